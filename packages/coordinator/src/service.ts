@@ -1,0 +1,137 @@
+/** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
+import type { DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
+
+export interface Service {
+  readonly databases: DatabaseService;
+  readonly documents: DocumentService;
+  readonly feeds: FeedService;
+  readonly inspector: Inspector;
+}
+
+export interface DatabaseService {
+  /** Stable for the life of the cluster's data: replicators key their checkpoints on it. */
+  serverUuid(): Promise<string>;
+  /** Whether the catalog is usable and most nodes are connected. */
+  ready(): boolean;
+  membership(): { readonly members: string[]; readonly live: string[] };
+  /** In byte order. */
+  names(): Promise<string[]>;
+  /** Fails with `not_found`. */
+  get(name: string): Promise<DatabaseRecord>;
+  /** Checks the name and the limit on `q`. `n` is lowered to the number of nodes. */
+  create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
+  drop(name: string): Promise<void>;
+  configure(name: string, settings: Partial<DatabaseSettings>): Promise<void>;
+}
+
+export interface WriteOptions {
+  readonly newEdits: boolean;
+  /** How many copies to wait for. A majority by default; more than `n` means `n`. */
+  readonly w?: number | undefined;
+}
+
+export interface WriteOutcome {
+  /** For each edit in order, its revision or why it was refused. */
+  readonly results: readonly (string | Rejection)[];
+  /** Whether everything that was taken is synced on `w` copies: 201 rather than 202. */
+  readonly quorum: boolean;
+}
+
+export interface ListOptions {
+  /** Bounds in the direction of the listing, as `_all_docs` takes them. */
+  readonly startKey?: string | undefined;
+  readonly endKey?: string | undefined;
+  readonly inclusiveEnd: boolean;
+  readonly descending: boolean;
+  readonly skip: number;
+  readonly limit: number;
+  readonly includeDocs: boolean;
+  readonly conflicts: boolean;
+  /** Lists `_local` documents instead. */
+  readonly local: boolean;
+}
+
+export interface ListedDocument {
+  readonly id: string;
+  readonly rev: string;
+  /** JSON, with `includeDocs`. */
+  readonly doc: string | undefined;
+}
+
+export interface Listing {
+  readonly total: number;
+  /** How many documents come before the first row, or null where counting them would be slow. */
+  readonly offset: number | null;
+  readonly pages: AsyncIterable<readonly ListedDocument[]>;
+}
+
+export interface DocumentService {
+  /** Edits of `_local/` ids may be mixed in. Edits of one id apply in order. */
+  write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
+  /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */
+  read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
+  /** A revision that was replaced in the last five minutes. */
+  readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
+  list(db: DatabaseRecord, options: ListOptions): Promise<Listing>;
+}
+
+export interface FeedOptions {
+  readonly since: Since;
+  /** `Infinity` for none. */
+  readonly limit: number;
+  readonly descending: boolean;
+  readonly includeDocs: boolean;
+  readonly conflicts: boolean;
+  /** `style=all_docs`. */
+  readonly allLeaves: boolean;
+  /** One row in this many gets a token, the others null. */
+  readonly seqInterval: number;
+  /** Shows nothing that is only on a minority. */
+  readonly durableOnly: boolean;
+  /** Whether `wait` will be called. */
+  readonly live: boolean;
+}
+
+/** Takes a row: its token or null, and its JSON text, which is on one line. */
+export type RowSink = (seq: string | null, row: string) => void;
+
+/** Why a feed cannot go on. After a rollback, the next request is the one that is told. */
+export type FeedEnd = "limit" | "rollback" | "trimmed" | "deleted" | "closed";
+
+export interface Feed {
+  /** The ranges that were rolled back when the feed opened, by name, and the seq that each went back to. */
+  readonly rollback: Readonly<Record<string, number>> | undefined;
+  readonly ended: FeedEnd | undefined;
+  /**
+   * Gives a bounded number of rows, perhaps none, to `sink`. Resolves false once the feed has caught up or ended.
+   * Reads ahead by a bounded amount, so a caller that waits for its socket has backpressure.
+   */
+  read(sink: RowSink): Promise<boolean>;
+  /** Resolves when there may be more to read, or when the feed has ended. */
+  wait(): Promise<void>;
+  /** The token after the last row given. */
+  lastSeq(): string;
+  pending(): number;
+  /** Releases everything, and ends a `wait`. Must be called, and may be at any time. */
+  close(): void;
+}
+
+export interface FeedService {
+  /** Resolves once every range has answered, so that a bad token or a dead range fails before any header is sent. */
+  open(db: DatabaseRecord, options: FeedOptions): Promise<Feed>;
+}
+
+export interface DatabaseInfo {
+  readonly documents: number;
+  readonly deleted: number;
+  readonly updateSeq: string;
+  readonly sizes: { readonly active: number; readonly external: number; readonly file: number };
+}
+
+export interface Inspector {
+  info(db: DatabaseRecord): Promise<DatabaseInfo>;
+  /** The body of `GET /{db}/_ranges`. */
+  ranges(db: DatabaseRecord): Promise<object>;
+  /** The body of `GET /{db}/_seq/{token}`. */
+  describe(db: DatabaseRecord, since: Since): Promise<object>;
+}

@@ -1,0 +1,66 @@
+import { ApiError } from "./errors.js";
+import { LIMITS } from "./limits.js";
+
+export interface Member {
+  readonly name: string;
+  /** `host:port`. */
+  readonly address: string;
+}
+
+export interface DatabaseSettings {
+  readonly revsLimit: number;
+}
+
+/** All that is agreed about a database. The catalog holds it, and so does every copy. */
+export interface DatabaseRecord {
+  readonly name: string;
+  readonly uuid: string;
+  /** Rises with each change, so that a copy can tell which of two records is newer. */
+  readonly version: number;
+  /** Milliseconds since 1970. */
+  readonly createdAt: number;
+  readonly q: number;
+  readonly n: number;
+  /** Every node that has ever held a copy. Only grows, because tokens name nodes by their index here. */
+  readonly nodes: readonly string[];
+  /** For each range, its nodes in the order in which they own it. */
+  readonly placement: readonly (readonly string[])[];
+  readonly settings: DatabaseSettings;
+}
+
+export const DEFAULT_Q = 4;
+export const DEFAULT_N = 3;
+export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
+
+const SYSTEM_DATABASES = ["_users"];
+
+export function checkDatabaseName(name: string): void {
+  if (name.length > LIMITS.databaseNameLengthMax) {
+    throw new ApiError("illegal_database_name", `A name may have at most ${LIMITS.databaseNameLengthMax} characters.`);
+  }
+  if (/^[a-z][a-z0-9_$()+/-]*$/.test(name) || SYSTEM_DATABASES.includes(name)) return;
+  throw new ApiError(
+    "illegal_database_name",
+    `Name: '${name}'. A name begins with a lowercase letter, and holds only a-z, 0-9 and any of _ $ ( ) + - /.`,
+  );
+}
+
+/** Deals the ranges round the nodes, beginning at `offset`, so that copies and owners are spread evenly. */
+export function placeRanges(nodes: readonly string[], q: number, n: number, offset: number): string[][] {
+  return Array.from({ length: q }, (_, range) =>
+    Array.from({ length: n }, (_, copy) => nodes[(offset + range + copy) % nodes.length] as string),
+  );
+}
+
+/** Names a copy on any node: the database's uuid, the range, and whether it is the range's log of `_local` documents. */
+export function copyName(databaseUuid: string, range: number, local: boolean): string {
+  return `${databaseUuid}/${range}${local ? "/local" : ""}`;
+}
+
+export function isLocalId(id: string): boolean {
+  return id.startsWith("_local/");
+}
+
+export function isDesignId(id: string): boolean {
+  return id.startsWith("_design/");
+}

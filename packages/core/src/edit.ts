@@ -1,0 +1,133 @@
+import { createHash } from "node:crypto";
+import type { ErrorCode } from "./errors.js";
+import { LIMITS } from "./limits.js";
+import { type Attachment, addLeaf, generationOf, hashOf, isOnPath, type Leaf, sameLeaves, stem } from "./revisions.js";
+
+/** An attachment in a write: new bytes (`revpos` 0 means this revision), or the name of one to keep. */
+export type AttachmentEdit = Attachment | { readonly name: string; readonly stub: true };
+
+/** One document's part of a write request. */
+export interface Edit {
+  readonly id: string;
+  /** The revision to replace, "" for none; with `new_edits=false`, the revision to store. */
+  readonly rev: string;
+  /** With `new_edits=false`, the hashes of the ancestors of `rev`, parent first. */
+  readonly ancestors: readonly string[];
+  readonly deleted: boolean;
+  /** As `Leaf.body`. */
+  readonly body: string;
+  readonly attachments: readonly AttachmentEdit[];
+}
+
+export interface Rejection {
+  readonly error: ErrorCode;
+  readonly reason: string;
+}
+
+/** The revision that the write stands for, and the new tree unless the old one already had it. */
+export type EditOutcome = { readonly rev: string; readonly leaves?: readonly Leaf[] } | Rejection;
+
+export interface EditContext {
+  /** Unique to this edit, and the same on every retry of it. */
+  readonly writeId: string;
+  readonly newEdits: boolean;
+  readonly revsLimit: number;
+}
+
+/** A retry comes within seconds, so only a few more writes can have landed on top of the first attempt. */
+const WRITES_KEPT = 8;
+const CONFLICT: Rejection = { error: "conflict", reason: "Document update conflict." };
+
+/** Rule 1: checks an edit against the merged heads and gives the document's next state. */
+export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditContext): EditOutcome {
+  const outcome = context.newEdits ? extend(leaves, edit, context.writeId) : graft(leaves, edit);
+  if ("error" in outcome || !outcome.leaves) return outcome;
+  if (outcome.leaves.length > Math.max(LIMITS.leavesMax, leaves.length)) {
+    return { error: "forbidden", reason: `A document may have at most ${LIMITS.leavesMax} leaf revisions.` };
+  }
+  if (sizeOf(outcome.leaves) > Math.max(LIMITS.entryBytesMax, sizeOf(leaves))) {
+    return {
+      error: "forbidden",
+      reason: `A document's leaves may hold at most ${LIMITS.entryBytesMax} bytes together.`,
+    };
+  }
+  return { rev: outcome.rev, leaves: stem(outcome.leaves, context.revsLimit) };
+}
+
+function sizeOf(leaves: readonly Leaf[]): number {
+  return leaves.reduce((bytes, leaf) => bytes + leaf.body.length + leaf.ancestors.length * leaf.rev.length, 0);
+}
+
+function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutcome {
+  const done = revisionWrittenBy(leaves, writeId);
+  if (done) return { rev: done };
+  const parent = edit.rev ? leaves.find((leaf) => leaf.rev === edit.rev) : leaves[0];
+  if (edit.rev ? !parent : parent && !parent.deleted) return CONFLICT;
+
+  const generation = parent ? generationOf(parent.rev) + 1 : 1;
+  const attachments = resolveAttachments(edit, generation, parent ? [parent] : []);
+  if ("error" in attachments) return attachments;
+  const named = attachments.map(({ name, contentType, digest }) => JSON.stringify([name, contentType, digest]));
+  const content = `${parent?.rev ?? ""}\n${edit.deleted}\n${named.join()}\n${edit.body}`;
+  const leaf: Leaf = {
+    rev: `${generation}-${createHash("md5").update(content).digest("hex")}`,
+    deleted: edit.deleted,
+    ancestors: parent ? [hashOf(parent.rev), ...parent.ancestors] : [],
+    writes: parent ? [writeId, ...parent.writes.slice(0, WRITES_KEPT - 1)] : [writeId],
+    body: edit.body,
+    attachments,
+  };
+  return { rev: leaf.rev, leaves: leaves.length > 1 ? addLeaf(leaves, leaf) : [leaf] };
+}
+
+/** Equal hashes would not do: two clients that make the same edit are still racing, and one must lose. */
+function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | undefined {
+  for (const leaf of leaves) {
+    const steps = leaf.writes.indexOf(writeId);
+    if (steps === 0) return leaf.rev;
+    const hash = steps > 0 && leaf.ancestors[steps - 1];
+    if (hash) return `${generationOf(leaf.rev) - steps}-${hash}`;
+  }
+  return undefined;
+}
+
+function graft(leaves: readonly Leaf[], edit: Edit): EditOutcome {
+  const { rev, ancestors, deleted, body } = edit;
+  const known = leaves.some((leaf) => isOnPath(leaf, rev));
+  // A stub may name bytes that only a sibling still has, when their common ancestor is no leaf any more.
+  const related = leaves.toSorted((a, b) => Number(isOnPath(edit, b.rev)) - Number(isOnPath(edit, a.rev)));
+  const attachments = known ? [] : resolveAttachments(edit, generationOf(rev), related);
+  if ("error" in attachments) return attachments;
+  const grown = addLeaf(leaves, { rev, deleted, ancestors, writes: [], body, attachments });
+  return sameLeaves(grown, leaves) ? { rev } : { rev, leaves: grown };
+}
+
+function resolveAttachments(edit: Edit, generation: number, sources: readonly Leaf[]): Attachment[] | Rejection {
+  const resolved: Attachment[] = [];
+  for (const given of edit.attachments) {
+    if (!("stub" in given)) {
+      resolved.push({ ...given, revpos: given.revpos || generation });
+      continue;
+    }
+    const kept = sources
+      .flatMap((leaf) =>
+        leaf.attachments.filter(({ revpos }) => isOnPath(edit, leaf.rev) || sharesRevision(edit, leaf, revpos)),
+      )
+      .find(({ name }) => name === given.name);
+    if (!kept) return { error: "missing_stub", reason: `Invalid attachment stub in ${edit.id} for ${given.name}` };
+    resolved.push(kept);
+  }
+  return resolved;
+}
+
+/** Whether the edit descends from the revision of `leaf`'s path at `generation`. */
+function sharesRevision(edit: Edit, leaf: Leaf, generation: number): boolean {
+  const hash = leaf.ancestors[generationOf(leaf.rev) - generation - 1];
+  return hash !== undefined && isOnPath(edit, `${generation}-${hash}`);
+}
+
+/** A `_local` document has no history and no conflicts: the last write wins, and counts on from the rev it gives. */
+export function applyLocalEdit(edit: Edit): EditOutcome {
+  const rev = edit.deleted ? "0-0" : `0-${(Number.parseInt(hashOf(edit.rev), 10) || 0) + 1}`;
+  return { rev, leaves: [{ rev, deleted: edit.deleted, ancestors: [], writes: [], body: edit.body, attachments: [] }] };
+}

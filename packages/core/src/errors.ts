@@ -1,0 +1,46 @@
+export const ERROR_CODES = [
+  "bad_request",
+  "query_parse_error",
+  "illegal_database_name",
+  "illegal_docid",
+  "doc_validation",
+  "unauthorized",
+  "forbidden",
+  "not_found",
+  "method_not_allowed",
+  "conflict",
+  "since_trimmed",
+  "file_exists",
+  "missing_stub",
+  "too_large",
+  "document_too_large",
+  "bad_content_type",
+  "too_many_requests",
+  "internal_server_error",
+  "not_implemented",
+  "service_unavailable",
+] as const;
+
+export type ErrorCode = (typeof ERROR_CODES)[number];
+
+/** A failure that the client is told about. `code` is CouchDB's `error`, and the message its `reason`. */
+export class ApiError extends Error {
+  constructor(
+    readonly code: ErrorCode,
+    reason: string,
+  ) {
+    super(reason);
+  }
+}
+
+/** A failure that the operator can mend, whose message is all that needs printing. */
+export class OperatorError extends Error {}
+
+/** Guards an invariant. A failure is a bug, never bad input. */
+export function assert(holds: unknown, invariant: string): asserts holds {
+  if (!holds) throw new Error(`invariant broken: ${invariant}`);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,14 @@
+export * from "./clock.js";
+export * from "./database.js";
+export * from "./edit.js";
+export * from "./entry.js";
+export * from "./env.js";
+export * from "./errors.js";
+export * from "./failover-log.js";
+export * from "./limits.js";
+export * from "./place.js";
+export * from "./range.js";
+export * from "./render.js";
+export * from "./revisions.js";
+export * from "./token.js";
+export { NODE_INDEX_MAX, type RangeToken } from "./token-words.js";

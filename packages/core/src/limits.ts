@@ -1,0 +1,17 @@
+const MIB = 1024 * 1024;
+
+/** The limits that a client can meet. Each is stated in docs/limits.md. */
+export const LIMITS = {
+  rangesMax: 256,
+  databaseNameLengthMax: 238,
+  idBytesMax: 8192,
+  revLengthMax: 256,
+  documentBytesMax: 8 * MIB,
+  /** All the leaves of a document together, without attachments. */
+  entryBytesMax: 64 * MIB,
+  requestBytesMax: 64 * MIB,
+  nestingMax: 256,
+  leavesMax: 1000,
+  revsLimitMax: 10_000,
+  tokenLengthMax: 60_000,
+} as const;
