@@ -1,0 +1,41 @@
+import { randomInt } from "node:crypto";
+import { createServer } from "node:net";
+
+// Below the ephemeral range, where an outgoing connection could take the port of a node that is down,
+// and above the ports that `shardfeed cluster` gives its nodes.
+const FIRST_PORT = 20_000;
+const BLOCK_SIZE = 32;
+const BLOCKS = 375;
+const ATTEMPTS_MAX = 100;
+
+/** Listens on a loopback port and serves nothing. Resolves with a function that lets go, or undefined if it is taken. */
+export function occupy(port) {
+  return new Promise((resolve) => {
+    const server = createServer((socket) => socket.destroy()).unref();
+    server.once("error", () => resolve(undefined));
+    server.listen(port, "127.0.0.1", () => resolve(() => new Promise((closed) => server.close(closed))));
+  });
+}
+
+export async function isFree(port) {
+  const release = await occupy(port);
+  await release?.();
+  return release !== undefined;
+}
+
+/**
+ * Reserves `count` ports against other users of this function, in any process. The first port of a block is its
+ * lock, which the system releases however the holder ends.
+ */
+export async function reservePorts(count) {
+  if (count >= BLOCK_SIZE) throw new Error(`At most ${BLOCK_SIZE - 1} ports can be reserved at once`);
+  for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+    const lock = FIRST_PORT + randomInt(BLOCKS) * BLOCK_SIZE;
+    const release = await occupy(lock);
+    if (!release) continue;
+    const ports = Array.from({ length: count }, (_, index) => lock + 1 + index);
+    if ((await Promise.all(ports.map(isFree))).every(Boolean)) return { ports, release };
+    await release();
+  }
+  throw new Error("Found no free ports");
+}
