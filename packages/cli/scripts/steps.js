@@ -1,0 +1,25 @@
+// Steps shared by the npm scripts. They run before anything is installed, so they import only Node's own modules.
+import { spawnSync } from "node:child_process";
+import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+
+export const ROOT = resolve(fileURLToPath(new URL("../../..", import.meta.url)));
+const STEP_MS_MAX = 15 * 60_000;
+
+/** Ends this process if the step fails. Its output goes to stderr, because `npm pack --json` owns stdout. */
+function step(command, args) {
+  const { status, error } = spawnSync(command, args, { cwd: ROOT, stdio: ["ignore", 2, 2], timeout: STEP_MS_MAX });
+  if (error) console.error(`Could not run ${command}: ${error.message}`);
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+/** Installs what the lock file names into this checkout, whatever mode the enclosing npm is in. */
+export function install() {
+  const here = ["--global=false", "--prefix", ROOT];
+  step("npm", ["install", ...here, "--no-save", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"]);
+}
+
+/** Compiles only what has changed. */
+export function build() {
+  step(process.execPath, [join(ROOT, "node_modules/typescript/bin/tsc"), "-b"]);
+}

@@ -1,0 +1,98 @@
+import { randomBytes, randomInt } from "node:crypto";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { OperatorError } from "@shardfeed/core";
+import { LOOPBACK } from "./address.js";
+import { prepareDirectory, readIfPresent, writePrivately } from "./files.js";
+import { NODES_DEFAULT, PORT_MAX } from "./flags.js";
+
+// Below the ephemeral range, where any outgoing connection could take the port of a node that is down.
+const NODE_PORTS = { from: 11_000, below: 20_000 };
+const PORT_ATTEMPTS_MAX = 100;
+
+export interface NodePlan {
+  readonly name: string;
+  readonly dir: string;
+  readonly port: number;
+}
+
+/** What `cluster` keeps between runs: a directory for each process, the secret, and the nodes' ports. */
+export class ClusterDirectory {
+  readonly path: string;
+  readonly coordinatorDir: string;
+  readonly secretFile: string;
+  readonly #portsFile: string;
+
+  constructor(dir: string) {
+    this.path = prepareDirectory(dir);
+    this.coordinatorDir = join(this.path, "coordinator");
+    this.secretFile = join(this.path, "secret");
+    this.#portsFile = join(this.path, "node-ports.json");
+  }
+
+  pidFile(node: string): string {
+    return join(this.path, `${node}.pid`);
+  }
+
+  secret(): string {
+    const kept = readIfPresent(this.secretFile)?.trim();
+    if (kept) return kept;
+    const secret = randomBytes(32).toString("hex");
+    writePrivately(this.secretFile, `${secret}\n`);
+    return secret;
+  }
+
+  /** Gives each node the port that it had last time, or another if that one is taken now. */
+  async planNodes(wanted: number | undefined, httpPort: number): Promise<NodePlan[]> {
+    const remembered = this.#rememberedPorts();
+    const count = wanted ?? (remembered.length || NODES_DEFAULT);
+    if (count < remembered.length) {
+      throw new OperatorError(`${this.path} holds ${remembered.length} nodes; --nodes ${count} would leave data out.`);
+    }
+    const plans: NodePlan[] = [];
+    for (let index = 0; index < count; index++) {
+      const name = `node${index + 1}`;
+      const port = await freePort(remembered[index], [httpPort, ...plans.map((plan) => plan.port)]);
+      plans.push({ name, dir: join(this.path, name), port });
+    }
+    return plans;
+  }
+
+  remember(plans: readonly NodePlan[]): void {
+    writePrivately(this.#portsFile, `${JSON.stringify(plans.map((plan) => plan.port))}\n`);
+  }
+
+  #rememberedPorts(): number[] {
+    const ports = parseJson(readIfPresent(this.#portsFile) ?? "[]");
+    if (Array.isArray(ports) && ports.every(isPort)) return ports;
+    throw new OperatorError(`${this.#portsFile} is damaged. Delete it, and give --nodes as before.`);
+  }
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function isPort(value: unknown): value is number {
+  return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= PORT_MAX;
+}
+
+async function freePort(preferred: number | undefined, spokenFor: readonly number[]): Promise<number> {
+  const anyPort = (): number => randomInt(NODE_PORTS.from, NODE_PORTS.below);
+  for (let attempt = 0, port = preferred ?? anyPort(); attempt < PORT_ATTEMPTS_MAX; attempt++, port = anyPort()) {
+    if (!spokenFor.includes(port) && (await isFree(port))) return port;
+  }
+  throw new OperatorError(`Found no free port for a node from ${NODE_PORTS.from} to ${NODE_PORTS.below - 1}.`);
+}
+
+function isFree(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const server = createServer((socket) => socket.destroy());
+    server.once("error", () => resolve(false));
+    server.listen(port, LOOPBACK, () => server.close(() => resolve(true)));
+  });
+}

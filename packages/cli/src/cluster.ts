@@ -1,0 +1,84 @@
+import { rmSync } from "node:fs";
+import type { Coordinator } from "@shardfeed/coordinator";
+import { type Env, OperatorError, sleep } from "@shardfeed/core";
+import { addressOf, LOOPBACK } from "./address.js";
+import { ClusterDirectory } from "./cluster-directory.js";
+import { coordinate, openCatalog, serve } from "./coordinator.js";
+import { realEnv } from "./env.js";
+import { writePrivately } from "./files.js";
+import type { Lifetime } from "./lifetime.js";
+import { NodeProcess } from "./node-process.js";
+import { readAdmin, readLogLevel, readSecret } from "./settings.js";
+import { say, shellQuote } from "./terminal.js";
+
+const CONNECT_MS_MAX = 30_000;
+const CONNECT_POLL_MS = 10;
+
+export interface ClusterOptions {
+  readonly dir: string;
+  readonly host: string;
+  readonly port: number;
+  readonly nodes?: number;
+}
+
+/** Runs the coordinator in this process and each node in a child. The port opens last: what answers is ready. */
+export async function startCluster(options: ClusterOptions, version: string, lifetime: Lifetime): Promise<void> {
+  const { host, port } = options;
+  const admin = readAdmin();
+  const logLevel = readLogLevel("warn");
+  const env = realEnv("coordinator", logLevel);
+
+  const directory = new ClusterDirectory(options.dir);
+  // The catalog's lock guards the whole directory, so it comes before the other files.
+  const catalog = await openCatalog(directory.coordinatorDir, lifetime);
+  const secret = readSecret() ?? directory.secret();
+  const plans = await directory.planNodes(options.nodes, port);
+
+  const nodes = plans.map((plan) => new NodeProcess(plan, secret, logLevel));
+  lifetime.defer(async () => {
+    await Promise.all(nodes.map((node) => node.stop()));
+  });
+  try {
+    await Promise.all(nodes.map((node) => node.listening()));
+  } catch (error) {
+    // Ctrl-C reaches the children too.
+    if (!lifetime.stopping) throw error;
+  }
+  if (lifetime.stopping) return;
+
+  const members = plans.map((plan) => ({ name: plan.name, address: addressOf(LOOPBACK, plan.port) }));
+  const service = await coordinate({ catalog, members, secret, env }, lifetime);
+  await untilConnected(service, env, lifetime);
+  if (lifetime.stopping) return;
+  const url = await serve({ service, host, port, admin, version, env }, lifetime);
+  directory.remember(plans);
+
+  for (const node of nodes) {
+    const pidFile = directory.pidFile(node.name);
+    writePrivately(pidFile, `${node.pid}\n`);
+    void node.ended.then((how) => {
+      rmSync(pidFile, { force: true });
+      if (!lifetime.stopping) say(`${node.name} ${how}. ${restartAdvice(node, directory)}`);
+    });
+    node.showLog();
+  }
+  const lines = nodes.map((node) => `  ${node.name}  pid ${node.pid}`);
+  say([`Shardfeed is listening on ${url}`, ...lines, `Data is in ${directory.path}. Ctrl-C stops it all.`].join("\n"));
+}
+
+async function untilConnected(coordinator: Coordinator, env: Env, lifetime: Lifetime): Promise<void> {
+  const deadline = env.now() + CONNECT_MS_MAX;
+  while (!lifetime.stopping) {
+    const { members, live } = coordinator.databases.membership();
+    const missing = members.filter((name) => !live.includes(name));
+    if (missing.length === 0) return;
+    if (env.now() > deadline) throw new OperatorError(`Could not connect to ${missing.join(", ")}.`);
+    await sleep(env, CONNECT_POLL_MS);
+  }
+}
+
+function restartAdvice(node: NodeProcess, directory: ClusterDirectory): string {
+  const command = node.command.map(shellQuote).join(" ");
+  if (readSecret()) return `To start it again, with the same SHARDFEED_SECRET set:\n  ${command}`;
+  return `To start it again:\n  SHARDFEED_SECRET="$(cat ${shellQuote(directory.secretFile)})" ${command}`;
+}

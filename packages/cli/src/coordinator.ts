@@ -1,0 +1,62 @@
+import { Catalog, openEmbeddedStore } from "@shardfeed/catalog";
+import { Coordinator, serveHttp } from "@shardfeed/coordinator";
+import type { Env, Member } from "@shardfeed/core";
+import { WebSocketNetwork } from "@shardfeed/wire";
+import { addressOf } from "./address.js";
+import { realEnv } from "./env.js";
+import { prepareDirectory } from "./files.js";
+import type { Lifetime } from "./lifetime.js";
+import { readAdmin, readLogLevel, requireSecret } from "./settings.js";
+import { say } from "./terminal.js";
+
+export interface CoordinatorOptions {
+  readonly dir: string;
+  readonly host: string;
+  readonly port: number;
+  readonly node: readonly Member[];
+}
+
+export async function startCoordinator(
+  options: CoordinatorOptions,
+  version: string,
+  lifetime: Lifetime,
+): Promise<void> {
+  const { dir, host, port } = options;
+  const secret = requireSecret();
+  const admin = readAdmin();
+  const env = realEnv("coordinator", readLogLevel("info"));
+
+  const catalog = await openCatalog(dir, lifetime);
+  const service = await coordinate({ catalog, members: options.node, secret, env }, lifetime);
+  say(`The coordinator is listening on ${await serve({ service, host, port, admin, version, env }, lifetime)}`);
+}
+
+export async function openCatalog(dir: string, lifetime: Lifetime): Promise<Catalog> {
+  const catalog = await Catalog.open(await openEmbeddedStore(prepareDirectory(dir)));
+  lifetime.defer(() => catalog.close());
+  return catalog;
+}
+
+interface Parts {
+  readonly catalog: Catalog;
+  readonly members: readonly Member[];
+  readonly secret: string;
+  readonly env: Env;
+}
+
+export async function coordinate(parts: Parts, lifetime: Lifetime): Promise<Coordinator> {
+  const coordinator = await Coordinator.start({
+    ...parts,
+    members: [...parts.members],
+    network: new WebSocketNetwork(),
+  });
+  lifetime.defer(() => coordinator.stop());
+  return coordinator;
+}
+
+/** Resolves with the server's URL. */
+export async function serve(options: Parameters<typeof serveHttp>[0], lifetime: Lifetime): Promise<string> {
+  const server = await serveHttp(options);
+  lifetime.defer(() => server.close());
+  return `http://${addressOf(options.host, server.port)}`;
+}

@@ -1,0 +1,15 @@
+import { OperatorError } from "@shardfeed/core";
+import { buildProgram } from "./program.js";
+import { complain } from "./terminal.js";
+
+/** Runs the `shardfeed` command to its end, and exits. Anything but an operator's fault keeps its stack trace. */
+export async function main(version: string): Promise<never> {
+  try {
+    await buildProgram(version).parseAsync();
+  } catch (error) {
+    if (!(error instanceof OperatorError)) throw error;
+    complain(error.message);
+    process.exit(1);
+  }
+  process.exit(0);
+}

@@ -1,0 +1,60 @@
+import { Command } from "commander";
+import { LOOPBACK } from "./address.js";
+import type { ClusterOptions } from "./cluster.js";
+import type { CoordinatorOptions } from "./coordinator.js";
+import { addMember, integerIn, NODES_DEFAULT, NODES_MAX, nodeName, nonEmpty, PORT_MAX } from "./flags.js";
+import { Lifetime } from "./lifetime.js";
+import type { NodeOptions } from "./node.js";
+import { complain } from "./terminal.js";
+
+const ENVIRONMENT_HELP = `
+Environment:
+  SHARDFEED_ADMIN   user:password. Requires Basic auth, and allows a --host beyond loopback
+  SHARDFEED_SECRET  shared by the cluster's processes; "cluster" makes one up
+  SHARDFEED_LOG     debug, info, warn, error or silent (default: info; warn for "cluster")`;
+
+/** Each command imports its own code when it runs, so that a node never loads the HTTP layer. */
+export function buildProgram(version: string): Command {
+  const program = new Command("shardfeed")
+    .description("A sharded, replicated document store whose CouchDB-style _changes feed resumes exactly.")
+    .version(version)
+    .addHelpText("afterAll", ENVIRONMENT_HELP)
+    .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) });
+
+  program
+    .command("cluster")
+    .description("run a coordinator and its nodes on this machine")
+    .option("--dir <dir>", "where the cluster keeps its data", nonEmpty, "./data")
+    .option("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX), 5984)
+    .option("--host <host>", "the address for HTTP; the nodes stay on loopback", nonEmpty, LOOPBACK)
+    .option("--nodes <count>", `how many nodes (default: as last time, or ${NODES_DEFAULT})`, integerIn(1, NODES_MAX))
+    .action(async (options: ClusterOptions) => {
+      await Lifetime.run(async (lifetime) => (await import("./cluster.js")).startCluster(options, version, lifetime));
+    });
+
+  program
+    .command("node")
+    .description("run one storage node")
+    .requiredOption("--name <name>", "the name that the coordinator knows it by", nodeName)
+    .requiredOption("--dir <dir>", "where the node keeps its data", nonEmpty)
+    .requiredOption("--port <port>", "the port for the coordinator and other nodes", integerIn(1, PORT_MAX))
+    .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
+    .action(async (options: NodeOptions) => {
+      await Lifetime.run(async (lifetime) => (await import("./node.js")).startNode(options, lifetime));
+    });
+
+  program
+    .command("coordinator")
+    .description("serve HTTP in front of nodes that run separately")
+    .requiredOption("--dir <dir>", "where the coordinator keeps its catalog", nonEmpty)
+    .requiredOption("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX))
+    .requiredOption("--node <name=host:port>", "a node; repeat for each", addMember)
+    .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
+    .action(async (options: CoordinatorOptions) => {
+      await Lifetime.run(async (lifetime) =>
+        (await import("./coordinator.js")).startCoordinator(options, version, lifetime),
+      );
+    });
+
+  return program;
+}

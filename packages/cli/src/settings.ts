@@ -1,0 +1,36 @@
+/** Settings from environment variables. No message repeats a password or a secret. */
+import { OperatorError } from "@shardfeed/core";
+
+const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
+export type LogLevel = (typeof LOG_LEVELS)[number];
+
+export interface Admin {
+  readonly name: string;
+  readonly password: string;
+}
+
+/** An empty value is refused: a variable that failed to expand must not leave the server open. */
+export function readAdmin(): Admin | undefined {
+  const text = process.env.SHARDFEED_ADMIN;
+  if (text === undefined) return undefined;
+  const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
+  if (!name || !password) throw new OperatorError("SHARDFEED_ADMIN must be user:password, with neither part empty.");
+  return { name, password };
+}
+
+export function readSecret(): string | undefined {
+  return process.env.SHARDFEED_SECRET || undefined;
+}
+
+export function requireSecret(): string {
+  const secret = readSecret();
+  if (secret) return secret;
+  throw new OperatorError("Set SHARDFEED_SECRET, to the same value for every process of the cluster.");
+}
+
+export function readLogLevel(fallback: LogLevel): LogLevel {
+  const text = process.env.SHARDFEED_LOG || fallback;
+  const level = LOG_LEVELS.find((known) => known === text);
+  if (!level) throw new OperatorError(`SHARDFEED_LOG must be one of ${LOG_LEVELS.join(", ")}.`);
+  return level;
+}
