@@ -44,3 +44,10 @@ export function assert(holds: unknown, invariant: string): asserts holds {
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+const EXCERPT_LENGTH_MAX = 80;
+
+/** A client's text, cut to a length that fits in an error. */
+export function excerpt(text: string): string {
+  return (text.length > EXCERPT_LENGTH_MAX ? `${text.slice(0, EXCERPT_LENGTH_MAX)}…` : text).toWellFormed();
+}

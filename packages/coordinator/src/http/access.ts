@@ -1,0 +1,62 @@
+/** Who may ask: the admin if there is one, else anything on this machine. */
+import { createHash, timingSafeEqual } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { BlockList, isIP } from "node:net";
+import { ApiError, excerpt, OperatorError } from "@shardfeed/core";
+
+export interface Admin {
+  readonly name: string;
+  readonly password: string;
+}
+
+/** Whom a route is for. */
+export type Audience = "anyone" | "admin";
+
+/** Throws unless the request may use a route for this audience. */
+export type Guard = (req: IncomingMessage, audience: Audience) => void;
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet("127.0.0.0", 8, "ipv4");
+LOOPBACK.addAddress("::1", "ipv6");
+
+function isLoopback(host: string): boolean {
+  const family = isIP(host);
+  return family === 0 ? host.toLowerCase() === "localhost" : LOOPBACK.check(host, family === 4 ? "ipv4" : "ipv6");
+}
+
+export function createGuard(admin: Admin | undefined, bindHost: string): Guard {
+  if (admin) return basicAuthGuard(admin);
+  if (isLoopback(bindHost)) return loopbackGuard();
+  throw new OperatorError(
+    `Refusing to listen on ${bindHost} with no admin: set SHARDFEED_ADMIN=user:password, or listen on 127.0.0.1.`,
+  );
+}
+
+function basicAuthGuard({ name, password }: Admin): Guard {
+  // Digests have one length, so the comparison gives away neither the password nor how long it is.
+  const digest = (bytes: Buffer): Buffer => createHash("sha256").update(bytes).digest();
+  const expected = digest(Buffer.from(`${name}:${password}`));
+  return (req, audience) => {
+    if (audience === "anyone") return;
+    const [, credentials] = /^basic +(\S+)$/i.exec(req.headers.authorization ?? "") ?? [];
+    if (credentials === undefined)
+      throw new ApiError("unauthorized", "Sign in as the admin, with Basic authentication.");
+    if (!timingSafeEqual(digest(Buffer.from(credentials, "base64")), expected)) {
+      throw new ApiError("unauthorized", "Name or password is incorrect.");
+    }
+  };
+}
+
+/** A web page can point its own name at 127.0.0.1 and so reach an open server, but its name stays in `Host`. */
+function loopbackGuard(): Guard {
+  let lastAccepted: string | undefined;
+  return ({ headers: { host } }) => {
+    if (host === undefined || host === lastAccepted) return;
+    const [, bracketed, plain] = /^(?:\[(.+)\]|([^:]+))(?::\d*)?$/.exec(host) ?? [];
+    if (!isLoopback(bracketed ?? plain ?? "")) {
+      const remedy = "use localhost or 127.0.0.1, or set SHARDFEED_ADMIN";
+      throw new ApiError("forbidden", `With no admin, the Host '${excerpt(host)}' is refused: ${remedy}.`);
+    }
+    lastAccepted = host;
+  };
+}

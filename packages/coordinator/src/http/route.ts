@@ -1,0 +1,43 @@
+/** What a route is, and what its handlers are given. */
+import type { DatabaseRecord, Env } from "@shardfeed/core";
+import type { Request, Response } from "express";
+import type { Service } from "../service.js";
+import type { Audience } from "./access.js";
+import type { Options } from "./options.js";
+import type { Shutdown } from "./shutdown.js";
+
+/** What all requests share. */
+export interface Site {
+  readonly service: Service;
+  readonly env: Env;
+  readonly version: string;
+  readonly shutdown: Shutdown;
+}
+
+/** One request. */
+export interface Call {
+  readonly site: Site;
+  readonly req: Request;
+  readonly res: Response;
+  readonly options: Options;
+}
+
+export type Handler = (call: Call) => void | Promise<void>;
+
+export interface Route {
+  /** In Express's syntax. */
+  readonly path: string | string[];
+  readonly audience: Audience;
+  /** `GET` also answers `HEAD`. */
+  readonly methods: Readonly<Partial<Record<"GET" | "PUT" | "POST" | "DELETE" | "COPY", Handler>>>;
+}
+
+/** A decoded part of the path. The slashes in a wildcard are kept. */
+export function pathPart({ req }: Call, name: string): string {
+  const part = req.params[name] ?? "";
+  return typeof part === "string" ? part : part.join("/");
+}
+
+export function databaseOf(call: Call): Promise<DatabaseRecord> {
+  return call.site.service.databases.get(pathPart(call, "db"));
+}

@@ -1,0 +1,51 @@
+/** Creating, describing and deleting a database. */
+import { ApiError, type DatabaseRecord } from "@shardfeed/core";
+import type { Service } from "../../service.js";
+import { sendJson } from "../reply.js";
+import { type Call, databaseOf, pathPart, type Route } from "../route.js";
+import { postDocument } from "./writes.js";
+
+export const DATABASE_ROUTES: readonly Route[] = [
+  { path: "/:db", audience: "admin", methods: { GET: info, PUT: create, DELETE: drop, POST: postDocument } },
+];
+
+export async function describeDatabase(service: Service, db: DatabaseRecord): Promise<object> {
+  const { documents, deleted, updateSeq, sizes } = await service.inspector.info(db);
+  return {
+    db_name: db.name,
+    doc_count: documents,
+    doc_del_count: deleted,
+    update_seq: updateSeq,
+    sizes,
+    props: {},
+    compact_running: false,
+    cluster: { q: db.q, n: db.n, w: Math.floor(db.n / 2) + 1, r: 1 },
+    instance_start_time: String(Math.floor(db.createdAt / 1000)),
+  };
+}
+
+async function info(call: Call): Promise<void> {
+  const db = await databaseOf(call);
+  // Whether a database exists can be told without asking any node.
+  if (call.req.method === "HEAD") call.res.writeHead(200, { "Content-Type": "application/json" }).end();
+  else sendJson(call.res, 200, await describeDatabase(call.site.service, db));
+}
+
+async function create(call: Call): Promise<void> {
+  const { site, res, options } = call;
+  if (options.flag("partitioned")) options.refuse("partitioned");
+  const name = pathPart(call, "db");
+  await site.service.databases.create(name, { q: options.integer("q", 1), n: options.integer("n", 1) });
+  sendJson(res, 201, { ok: true }, { Location: `/${encodeURIComponent(name)}` });
+}
+
+async function drop(call: Call): Promise<void> {
+  if (call.options.text("rev") !== undefined) {
+    throw new ApiError(
+      "bad_request",
+      "A database is deleted without `rev`. To delete a document, add its id to the URL.",
+    );
+  }
+  await call.site.service.databases.drop(pathPart(call, "db"));
+  sendJson(call.res, 200, { ok: true });
+}

@@ -1,0 +1,11 @@
+/** The routes of documents. */
+import type { Route } from "../route.js";
+import { getDocument } from "./reads.js";
+import { bulkDocuments, copyDocument, deleteDocument, putDocument } from "./writes.js";
+
+const methods = { GET: getDocument, PUT: putDocument, DELETE: deleteDocument, COPY: copyDocument };
+
+export const DOCUMENT_ROUTES: readonly Route[] = [
+  { path: "/:db/_bulk_docs", audience: "admin", methods: { POST: bulkDocuments } },
+  { path: ["/:db/:id", "/:db/_design/:design", "/:db/_local/:local"], audience: "admin", methods },
+];

@@ -1,0 +1,33 @@
+/** Where a database's ranges are, how far they have got, and what a token means. */
+import { parseSince, rangeName, rangeOf } from "@shardfeed/core";
+import { sendJson } from "../reply.js";
+import { type Call, databaseOf, pathPart, type Route } from "../route.js";
+
+export const INSPECTION_ROUTES: readonly Route[] = [
+  { path: "/:db/_shards", audience: "admin", methods: { GET: shards } },
+  { path: "/:db/_shards/*id", audience: "admin", methods: { GET: shardOfDocument } },
+  { path: "/:db/_ranges", audience: "admin", methods: { GET: ranges } },
+  { path: "/:db/_seq/:token", audience: "admin", methods: { GET: describeToken } },
+];
+
+async function shards(call: Call): Promise<void> {
+  const { placement, q } = await databaseOf(call);
+  sendJson(call.res, 200, {
+    shards: Object.fromEntries(placement.map((nodes, range) => [rangeName(range, q), nodes])),
+  });
+}
+
+async function shardOfDocument(call: Call): Promise<void> {
+  const { placement, q } = await databaseOf(call);
+  const range = rangeOf(pathPart(call, "id"), q);
+  sendJson(call.res, 200, { range: rangeName(range, q), nodes: placement[range] });
+}
+
+async function ranges(call: Call): Promise<void> {
+  sendJson(call.res, 200, await call.site.service.inspector.ranges(await databaseOf(call)));
+}
+
+async function describeToken(call: Call): Promise<void> {
+  const db = await databaseOf(call);
+  sendJson(call.res, 200, await call.site.service.inspector.describe(db, parseSince(pathPart(call, "token"))));
+}

@@ -1,0 +1,73 @@
+/** Opens and closes the coordinator's HTTP port. */
+import { once } from "node:events";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { type Env, LIMITS, messageOf, OperatorError } from "@shardfeed/core";
+import type { Service } from "../service.js";
+import { type Admin, createGuard } from "./access.js";
+import { createApp } from "./app.js";
+import { acceptRawUrls, explainParserErrors } from "./connections.js";
+import type { Site } from "./route.js";
+import { Shutdown } from "./shutdown.js";
+
+export interface HttpOptions {
+  readonly service: Service;
+  readonly host: string;
+  /** 0 takes any free port. */
+  readonly port: number;
+  readonly admin: Admin | undefined;
+  readonly version: string;
+  readonly env: Env;
+}
+
+export interface HttpServer {
+  readonly port: number;
+  /** Ends waiting feeds with a `last_seq`, and gives other requests a few seconds to finish before cutting them. */
+  close(): Promise<void>;
+}
+
+/** The longest token, and Node's usual allowance for the rest. */
+const HEADER_BYTES_MAX = LIMITS.tokenLengthMax + 16 * 1024;
+/** Longer than clients and proxies keep an idle connection, so that they never reuse one just as it closes. */
+const KEEP_ALIVE_MS = 65_000;
+const CLOSE_GRACE_MS = 5000;
+const CLOSE_SWEEP_MS = 20;
+
+const LISTEN_FAULTS: Readonly<Record<string, string>> = {
+  EADDRINUSE: "the port is already in use. Stop what is using it, or choose another with --port",
+  EACCES: "permission denied. Choose a port above 1023 with --port",
+  EADDRNOTAVAIL: "this machine has no such address",
+  ENOTFOUND: "the host name is unknown",
+};
+
+export async function serveHttp({ service, host, port, admin, version, env }: HttpOptions): Promise<HttpServer> {
+  const site: Site = { service, env, version, shutdown: new Shutdown() };
+  const app = createApp(site, createGuard(admin, host));
+  const server = createServer({ maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS }, app);
+  acceptRawUrls(server, site);
+  explainParserErrors(server, site);
+  try {
+    await once(server.listen(port, host), "listening");
+  } catch (error) {
+    const cause = LISTEN_FAULTS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
+    throw new OperatorError(`Cannot listen on ${host}:${port}: ${cause}.`);
+  }
+  server.on("error", (err) => env.log.error({ err }, "could not accept an HTTP connection"));
+  let closed: Promise<void> | undefined;
+  return { port: (server.address() as AddressInfo).port, close: () => (closed ??= close(server, site)) };
+}
+
+async function close(server: Server, { env, shutdown }: Site): Promise<void> {
+  const closed = new Promise((resolve) => server.close(resolve));
+  shutdown.begin();
+  const deadline = env.now() + CLOSE_GRACE_MS;
+  // Node closes only the connections that are idle now, and has no event for one that falls idle later.
+  const sweep = (): void => {
+    if (env.now() < deadline) server.closeIdleConnections();
+    else server.closeAllConnections();
+    cancel = env.after(CLOSE_SWEEP_MS, sweep);
+  };
+  let cancel = env.after(CLOSE_SWEEP_MS, sweep);
+  await closed;
+  cancel();
+}

@@ -1,0 +1,20 @@
+/** Tells whatever is waiting that the server is closing. An `AbortSignal` would search a list for each listener. */
+export class Shutdown {
+  readonly #listeners = new Set<() => void>();
+  #begun = false;
+
+  get begun(): boolean {
+    return this.#begun;
+  }
+
+  begin(): void {
+    this.#begun = true;
+    for (const listener of this.#listeners) listener();
+  }
+
+  /** Calls `listener` when the shutdown begins, unless the returned function is called first. */
+  listen(listener: () => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+}

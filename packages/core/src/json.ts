@@ -1,0 +1,201 @@
+/** Cuts JSON text into pieces of source text, so that big integers and key order survive and nothing is built twice. */
+import { isUtf8 } from "node:buffer";
+import { ApiError } from "./errors.js";
+import { LIMITS } from "./limits.js";
+
+const SPACE = 0x20;
+const QUOTE = 0x22;
+const COMMA = 0x2c;
+const COLON = 0x3a;
+const BACKSLASH = 0x5c;
+const OPEN_ARRAY = 0x5b;
+const CLOSE_ARRAY = 0x5d;
+const OPEN_OBJECT = 0x7b;
+const CLOSE_OBJECT = 0x7d;
+
+const SCALAR = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
+const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
+
+/** The text of a request body, without its byte order mark. */
+export function decodeJsonBytes(bytes: Buffer): string {
+  // UTF-16 without a mark is valid UTF-8 when it spells ASCII, but has a zero in its first character.
+  if (bytes[0] === 0xff || bytes[0] === 0xfe || bytes[0] === 0 || bytes[1] === 0) {
+    throw new ApiError("bad_request", "The body seems to be UTF-16 or UTF-32. JSON must be sent as UTF-8.");
+  }
+  if (!isUtf8(bytes)) throw new ApiError("bad_request", "The body is not valid UTF-8. JSON must be sent as UTF-8.");
+  return bytes.toString("utf8", bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 3 : 0);
+}
+
+/** The string that a piece of checked JSON spells, or undefined if it is another kind of value. */
+export function stringOf(json: string): string | undefined {
+  if (json.charCodeAt(0) !== QUOTE) return undefined;
+  return json.includes("\\") ? (JSON.parse(json) as string) : json.slice(1, -1);
+}
+
+/** Runs `read` on a reader of `text`, and checks that nothing follows. `subject` names the text in errors. */
+export function readJson<T>(text: string, subject: string, read: (reader: JsonReader) => T): T {
+  const reader = new JsonReader(text, subject);
+  const result = read(reader);
+  reader.end();
+  return result;
+}
+
+/** Walks JSON text once, accepting just what `JSON.parse` does. Every failure is a `bad_request` that says where. */
+export class JsonReader {
+  readonly #text: string;
+  readonly #subject: string;
+  #at = 0;
+  /** The value being cut out, up to the last whitespace in it, and where the rest of it starts. */
+  #kept = "";
+  #keepFrom = 0;
+
+  constructor(text: string, subject: string) {
+    this.#text = text;
+    this.#subject = subject;
+  }
+
+  /** Calls `visit` at each member of an object, to read its value. `subject` names the object in errors. */
+  members(subject: string, visit: (name: string, nameJson: string) => void): void {
+    if (this.#peek() !== OPEN_OBJECT) throw this.#wrongKind(subject, "object");
+    if (this.#enter(CLOSE_OBJECT)) {
+      do {
+        if (this.#peek() !== QUOTE) throw this.#unexpected("a name in double quotes");
+        const from = this.#at;
+        this.#skipString();
+        const nameJson = this.#text.slice(from, this.#at);
+        this.#skipColon();
+        visit(stringOf(nameJson) as string, nameJson);
+      } while (this.#advance(CLOSE_OBJECT));
+    }
+  }
+
+  /** Calls `visit` at each element of an array, to read it. */
+  elements(subject: string, visit: () => void): void {
+    if (this.#peek() !== OPEN_ARRAY) throw this.#wrongKind(subject, "array");
+    if (this.#enter(CLOSE_ARRAY)) {
+      do visit();
+      while (this.#advance(CLOSE_ARRAY));
+    }
+  }
+
+  /** The next value as it was written, less the whitespace outside strings. `depth` levels count as used already. */
+  value(depth = 0): string {
+    this.#peek();
+    this.#kept = "";
+    this.#keepFrom = this.#at;
+    this.#skipValue(depth);
+    const value = this.#kept + this.#text.slice(this.#keepFrom, this.#at);
+    this.#kept = "";
+    return value;
+  }
+
+  end(): void {
+    this.#peek();
+    if (this.#at < this.#text.length) throw this.#unexpected("the end");
+  }
+
+  /** The next character that is not whitespace, or NaN at the end. */
+  #peek(): number {
+    let code = this.#text.charCodeAt(this.#at);
+    if (!isSpace(code)) return code;
+    this.#kept += this.#text.slice(this.#keepFrom, this.#at);
+    do code = this.#text.charCodeAt(++this.#at);
+    while (isSpace(code));
+    this.#keepFrom = this.#at;
+    return code;
+  }
+
+  /** Steps into an object or array, and says whether it holds anything. */
+  #enter(close: number): boolean {
+    this.#at++;
+    if (this.#peek() !== close) return true;
+    this.#at++;
+    return false;
+  }
+
+  /** Steps over what follows an item, and says whether another item comes. */
+  #advance(close: number): boolean {
+    const code = this.#peek();
+    if (code !== COMMA && code !== close) throw this.#unexpected(`a comma or ${String.fromCharCode(close)}`);
+    this.#at++;
+    return code === COMMA;
+  }
+
+  #skipValue(depth: number): void {
+    const code = this.#peek();
+    if (code === QUOTE) this.#skipString();
+    else if (code === OPEN_OBJECT) this.#skipItems(CLOSE_OBJECT, depth + 1);
+    else if (code === OPEN_ARRAY) this.#skipItems(CLOSE_ARRAY, depth + 1);
+    else if (!this.#skipMatch(SCALAR)) throw this.#unexpected("a value");
+  }
+
+  #skipItems(close: number, depth: number): void {
+    if (depth > LIMITS.nestingMax) throw this.#invalid(`it is nested more than ${LIMITS.nestingMax} levels deep`);
+    if (!this.#enter(close)) return;
+    do {
+      if (close === CLOSE_OBJECT) {
+        if (this.#peek() !== QUOTE) throw this.#unexpected("a name in double quotes");
+        this.#skipString();
+        this.#skipColon();
+      }
+      this.#skipValue(depth);
+    } while (this.#advance(close));
+  }
+
+  #skipColon(): void {
+    if (this.#peek() !== COLON) throw this.#unexpected("a colon");
+    this.#at++;
+  }
+
+  #skipString(): void {
+    const text = this.#text;
+    for (let at = this.#at + 1; ; at = this.#at) {
+      let code = text.charCodeAt(at);
+      while (code >= SPACE && code !== QUOTE && code !== BACKSLASH) code = text.charCodeAt(++at);
+      this.#at = at;
+      if (code === QUOTE) break;
+      if (code !== BACKSLASH) throw this.#unexpected("a closing quote, or an escape for a control character");
+      if (!this.#skipMatch(ESCAPE)) throw this.#invalid("a backslash begins no known escape");
+    }
+    this.#at++;
+  }
+
+  #skipMatch(pattern: RegExp): boolean {
+    pattern.lastIndex = this.#at;
+    if (!pattern.test(this.#text)) return false;
+    this.#at = pattern.lastIndex;
+    return true;
+  }
+
+  #wrongKind(subject: string, kind: string): ApiError {
+    // Text that is no JSON at all is better told so.
+    this.#skipValue(0);
+    return new ApiError("bad_request", `${subject} must be a JSON ${kind}.`);
+  }
+
+  #unexpected(wanted: string): ApiError {
+    const code = this.#text.codePointAt(this.#at);
+    return this.#invalid(`expected ${wanted}, but found ${code === undefined ? "the end" : characterName(code)}`);
+  }
+
+  #invalid(cause: string): ApiError {
+    let line = 1;
+    let lineStart = 0;
+    for (let at = 0; at < this.#at; at++) {
+      if (this.#text.charCodeAt(at) !== 0x0a) continue;
+      line++;
+      lineStart = at + 1;
+    }
+    const place = `line ${line}, column ${this.#at - lineStart + 1}`;
+    return new ApiError("bad_request", `${this.#subject} is invalid JSON at ${place}: ${cause}.`);
+  }
+}
+
+function isSpace(code: number): boolean {
+  return code <= SPACE && (code === SPACE || code === 0x0a || code === 0x0d || code === 0x09);
+}
+
+function characterName(code: number): string {
+  if (code > SPACE && code < 0x7f) return `'${String.fromCharCode(code)}'`;
+  return `U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
+}

@@ -1,0 +1,92 @@
+import { LIMITS, parseBulkDocs, parseDocument, parseRev, toEdit } from "@shardfeed/core";
+import { expect, test } from "vitest";
+
+const failure = (code, reason = "") => expect.objectContaining({ code, message: expect.stringContaining(reason) });
+const bulk = (body) => parseBulkDocs(JSON.stringify(body), () => "made");
+
+test("reserved members are taken out, and the rest is kept as written", () => {
+  const text =
+    '{ "z": 9007199254740993, "_id": "a", "2": {"_x": 1}, "_rev": "1-a", "_deleted": true, "_conflicts": [] }';
+  const body = '{"z":9007199254740993,"2":{"_x":1}}';
+  expect(parseDocument(text)).toEqual({ id: "a", rev: "1-a", ancestors: [], deleted: true, body });
+});
+
+test("an escaped name is the same name, and the last of two counts", () => {
+  expect(parseDocument('{"_id":"a","\\u005fid":"b","_deleted":true,"_d\\u0065leted":false}')).toMatchObject({
+    id: "b",
+    deleted: false,
+    body: "{}",
+  });
+});
+
+test("names that JavaScript treats specially are data", () => {
+  const text = '{"constructor":1,"toJSON":2,"a":{"__proto__":{"b":3}}}';
+  expect(parseDocument(text).body).toBe(text);
+});
+
+test.each([
+  ["[]", "bad_request"],
+  ['{"_mine":1}', "doc_validation"],
+  ['{"\\u005fmine":1}', "doc_validation"],
+  ['{"__proto__":1}', "doc_validation"],
+  ['{"_deleted":"yes"}', "doc_validation"],
+  ['{"_attachments":[]}', "doc_validation"],
+  ['{"_attachments":{"a":{"data":""}}}', "not_implemented"],
+  ['{"_id":7}', "illegal_docid"],
+  ['{"_id":""}', "illegal_docid"],
+  ['{"_id":"_mine"}', "illegal_docid"],
+  ['{"_id":"_design/"}', "illegal_docid"],
+  ['{"_id":"\\ud800"}', "illegal_docid"],
+  ['{"_rev":null}', "bad_request"],
+  ['{"_rev":"1-"}', "bad_request"],
+  ['{"_rev":"-1-a"}', "bad_request"],
+  ['{"_rev":"1-\\ud800"}', "bad_request"],
+  ['{"_rev":"9007199254740992-a"}', "bad_request"],
+  ['{"_revisions":{"start":1.5,"ids":["a"]}}', "doc_validation"],
+  ['{"_revisions":{"start":1,"ids":[]}}', "doc_validation"],
+  ['{"_revisions":{"start":1,"ids":[1]}}', "doc_validation"],
+  ['{"_revisions":{"start":1,"ids":["b","a"]}}', "doc_validation"],
+])("%s is refused as %s", (text, code) => {
+  expect(() => parseDocument(text)).toThrow(failure(code));
+});
+
+test("ids and bodies are limited in bytes", () => {
+  const withId = (bytes) => JSON.stringify({ _id: "é".repeat(bytes / 2) });
+  expect(parseDocument(withId(LIMITS.idBytesMax)).id).toHaveLength(LIMITS.idBytesMax / 2);
+  expect(() => parseDocument(withId(LIMITS.idBytesMax + 2))).toThrow(failure("illegal_docid"));
+  const withBody = (bytes) => `{"a":"${"é".repeat((bytes - 8) / 2)}"}`;
+  expect(Buffer.byteLength(parseDocument(withBody(LIMITS.documentBytesMax)).body)).toBe(LIMITS.documentBytesMax);
+  expect(() => parseDocument(withBody(LIMITS.documentBytesMax + 2))).toThrow(failure("document_too_large"));
+});
+
+test("a revision has one spelling", () => {
+  expect(parseRev(`007-${"AB".repeat(16)}`)).toBe(`7-${"ab".repeat(16)}`);
+  expect(parseRev("1-Not-Hex")).toBe("1-Not-Hex");
+});
+
+test("_revisions overrules _rev, and gives ancestors only to a replicated edit", () => {
+  const draft = parseDocument('{"_revisions":{"ids":["c","b"],"start":3},"_rev":"1-x"}');
+  expect(toEdit("a", draft, false)).toMatchObject({ rev: "3-c", ancestors: ["b"] });
+  expect(toEdit("a", draft, true)).toMatchObject({ rev: "3-c", ancestors: [] });
+});
+
+test("a replicated revision leaves room for later edits", () => {
+  const edit = (generation, newEdits) => toEdit("a", parseDocument(`{"_rev":"${generation}-a"}`), newEdits);
+  for (const generation of [0, LIMITS.generationMax + 1]) expect(() => edit(generation, false)).toThrow("generation");
+  expect(edit(LIMITS.generationMax + 1, true).rev).toBe(`${LIMITS.generationMax + 1}-a`);
+});
+
+test("a bulk write names its new documents, and finds new_edits after them", () => {
+  expect(bulk({ docs: [{ _id: "a" }, { n: 1 }], other: [1] })).toMatchObject({
+    newEdits: true,
+    edits: [{ id: "a" }, { id: "made", body: '{"n":1}' }],
+  });
+  expect(bulk({ docs: [{ _id: "a", _rev: "2-b" }, { _id: "_local/c" }], new_edits: false }).newEdits).toBe(false);
+});
+
+test("a bulk write says which document it refuses", () => {
+  expect(() => bulk({ docs: [{}, { _mine: 1 }] })).toThrow(failure("doc_validation", "docs[1]"));
+  expect(() => bulk({ docs: [{}], new_edits: false })).toThrow(failure("bad_request", "docs[0]"));
+  expect(() => bulk({ docs: [], new_edits: "false" })).toThrow(failure("bad_request", "new_edits"));
+  expect(() => bulk({ docs: Array(LIMITS.requestItemsMax + 1).fill({}) })).toThrow(failure("too_large"));
+});
