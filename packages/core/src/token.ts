@@ -2,7 +2,7 @@ import { Packr } from "msgpackr";
 import type { BranchId } from "./clock.js";
 import { ApiError, assert } from "./errors.js";
 import { LIMITS } from "./limits.js";
-import { advancePlace, type Place } from "./place.js";
+import { advancePlace } from "./place.js";
 import { damagedToken, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
 
 export const TOKEN_VERSION = 1;
@@ -46,7 +46,6 @@ interface Segment {
   /** The branch whose seq is the last word, and the seq at which more than that word has to change. */
   moving: BranchId | undefined;
   patchBelow: number;
-  seq: number;
   stem: string;
   stemHash: number;
   text: string;
@@ -83,15 +82,9 @@ export class TokenWriter {
       return;
     }
     if (this.#around?.range !== range) this.#around = undefined;
-    segment.seq = seq;
     segment.text = segment.stem + spell(seq % WORD);
     segment.hash = mix(segment.stemHash, seq % WORD);
     this.#around ??= this.#surround(range);
-  }
-
-  place(range: number): Place {
-    const { token, moving, seq } = this.#segments[range] as Segment;
-    return moving === undefined ? token.place : advancePlace(token.place, moving, seq);
   }
 
   spell(passed: number): string {
@@ -126,7 +119,7 @@ function segmentOf(token: RangeToken, range: number, moving: BranchId | undefine
   const seq = moving === undefined ? 0 : (clock[moving] ?? 0);
   const nextWord = seq - (seq % WORD) + WORD;
   const patchBelow = moving === undefined ? 0 : Math.min(nextWord, end[moving] ?? nextWord, start[moving] ?? nextWord);
-  return { token, moving, patchBelow, seq, stem, stemHash, text: stem + spell(last), hash: mix(stemHash, last) };
+  return { token, moving, patchBelow, stem, stemHash, text: stem + spell(last), hash: mix(stemHash, last) };
 }
 
 export function encodeToken({ passed, identity, ranges }: Token): string {

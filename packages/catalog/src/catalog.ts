@@ -1,0 +1,117 @@
+import { ApiError, type DatabaseRecord, OperatorError } from "@shardfeed/core";
+import type { CatalogStore, Swap } from "./store.js";
+
+export const CATALOG_VERSION = 1;
+
+const VERSION = "version";
+const SERVER = "server";
+const DATABASE = "database/";
+const DROP = "drop/";
+const TRIES_MAX = 20;
+
+/** Called with a database's record before and after a change. */
+export type DatabaseListener = (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void;
+
+/** The cluster's databases and drop orders. Reads answer from memory; changes are compare-and-swap. */
+export class Catalog {
+  readonly #store: CatalogStore;
+  readonly #databases = new Map<string, DatabaseRecord>();
+  readonly #listeners: DatabaseListener[] = [];
+
+  private constructor(store: CatalogStore) {
+    this.#store = store;
+    for (const key of store.entries.keys()) this.#changed(key);
+    store.watch((key) => this.#changed(key));
+  }
+
+  static async open(store: CatalogStore): Promise<Catalog> {
+    const version = store.entries.get(VERSION);
+    if (version === undefined) await store.swap([{ key: VERSION, from: undefined, to: String(CATALOG_VERSION) }]);
+    else if (Number(version) !== CATALOG_VERSION) {
+      await store.close();
+      throw new OperatorError(`the catalog has version ${version}, and this program reads version ${CATALOG_VERSION}`);
+    }
+    return new Catalog(store);
+  }
+
+  /** Unset until the catalog has adopted what the nodes hold. */
+  get serverUuid(): string | undefined {
+    return this.#store.entries.get(SERVER);
+  }
+
+  get databases(): ReadonlyMap<string, DatabaseRecord> {
+    return this.#databases;
+  }
+
+  /** The uuids of deleted databases that some node has yet to confirm dropping. */
+  get drops(): string[] {
+    return [...this.#store.entries.keys()].flatMap((key) => (key.startsWith(DROP) ? [key.slice(DROP.length)] : []));
+  }
+
+  isDropping(uuid: string): boolean {
+    return this.#store.entries.has(DROP + uuid);
+  }
+
+  onDatabase(listener: DatabaseListener): void {
+    this.#listeners.push(listener);
+  }
+
+  async setServerUuid(uuid: string): Promise<void> {
+    await this.#store.swap([{ key: SERVER, from: undefined, to: uuid }]);
+  }
+
+  /** Replaces a name's record by what `change` makes of it, or leaves it if that is undefined. Tells which. */
+  update(name: string, change: (now: DatabaseRecord | undefined) => DatabaseRecord | undefined): Promise<boolean> {
+    return this.#transact(() => {
+      const record = change(this.#databases.get(name));
+      return record && [this.#swap(DATABASE + name, record)];
+    });
+  }
+
+  /** Deletes a database, and orders its nodes to drop their copies. Tells whether the name was that database's. */
+  async drop({ name, uuid, nodes }: DatabaseRecord): Promise<boolean> {
+    let named = false;
+    await this.#transact(() => {
+      named = this.#databases.get(name)?.uuid === uuid;
+      const order = this.#swap(DROP + uuid, nodes);
+      return named ? [order, this.#swap(DATABASE + name, undefined)] : [order];
+    });
+    return named;
+  }
+
+  async confirmDrop(uuid: string, node: string): Promise<void> {
+    await this.#transact(() => {
+      const waiting = JSON.parse(this.#store.entries.get(DROP + uuid) ?? "[]") as string[];
+      if (!waiting.includes(node)) return undefined;
+      return [this.#swap(DROP + uuid, waiting.length > 1 ? waiting.filter((other) => other !== node) : undefined)];
+    });
+  }
+
+  close(): Promise<void> {
+    return this.#store.close();
+  }
+
+  #swap(key: string, value: unknown): Swap {
+    return { key, from: this.#store.entries.get(key), to: value === undefined ? undefined : JSON.stringify(value) };
+  }
+
+  async #transact(plan: () => Swap[] | undefined): Promise<boolean> {
+    for (let tries = 0; tries < TRIES_MAX; tries++) {
+      const swaps = plan();
+      if (!swaps) return false;
+      if (await this.#store.swap(swaps)) return true;
+    }
+    throw new ApiError("service_unavailable", "Too many changes to this database are being made at once.");
+  }
+
+  #changed(key: string): void {
+    if (!key.startsWith(DATABASE)) return;
+    const name = key.slice(DATABASE.length);
+    const text = this.#store.entries.get(key);
+    const before = this.#databases.get(name);
+    const after = text === undefined ? undefined : (JSON.parse(text) as DatabaseRecord);
+    if (after) this.#databases.set(name, after);
+    else this.#databases.delete(name);
+    for (const listener of this.#listeners) listener(before, after);
+  }
+}

@@ -1,0 +1,3 @@
+export * from "./catalog.js";
+export * from "./embedded.js";
+export * from "./store.js";

@@ -1,0 +1,53 @@
+/** Sets `key` to `to` if it is now `from`. Undefined means absent. */
+export interface Swap {
+  readonly key: string;
+  readonly from: string | undefined;
+  readonly to: string | undefined;
+}
+
+/** The agreed state, as strings by key. */
+export interface CatalogStore {
+  /** What was last learned. Reading it never waits, and it includes this process's own swaps. */
+  readonly entries: ReadonlyMap<string, string>;
+  /** Makes all the swaps, durably, or none and resolves false. */
+  swap(swaps: readonly Swap[]): Promise<boolean>;
+  /** Sets the one listener, which is called with each key that has changed in `entries`. */
+  watch(listener: (key: string) => void): void;
+  close(): Promise<void>;
+}
+
+/** A store that one process has to itself. `persist` must not resolve before the swaps are on disk. */
+export class LocalStore implements CatalogStore {
+  #queue: Promise<unknown> = Promise.resolve();
+  #listener: ((key: string) => void) | undefined;
+
+  constructor(
+    readonly entries: Map<string, string>,
+    private readonly persist: (swaps: readonly Swap[]) => Promise<void>,
+    private readonly release: () => Promise<void>,
+  ) {}
+
+  swap(swaps: readonly Swap[]): Promise<boolean> {
+    const done = this.#queue.then(async () => {
+      if (swaps.some(({ key, from }) => this.entries.get(key) !== from)) return false;
+      await this.persist(swaps);
+      for (const { key, to } of swaps) {
+        if (to === undefined) this.entries.delete(key);
+        else this.entries.set(key, to);
+      }
+      for (const { key } of swaps) this.#listener?.(key);
+      return true;
+    });
+    this.#queue = done.catch(() => undefined);
+    return done;
+  }
+
+  watch(listener: (key: string) => void): void {
+    this.#listener = listener;
+  }
+
+  async close(): Promise<void> {
+    await this.#queue;
+    await this.release();
+  }
+}

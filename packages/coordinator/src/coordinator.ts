@@ -1,0 +1,39 @@
+import { Cluster, type ClusterOptions } from "./cluster.js";
+import { Databases } from "./databases.js";
+import { Documents } from "./documents.js";
+import { Feeds } from "./feed/feeds.js";
+import { ClusterInspector } from "./inspector.js";
+import { Maintenance } from "./maintenance.js";
+import { Router } from "./router.js";
+import type { Service } from "./service.js";
+
+/** Routes requests to the nodes and merges their answers. Holds no documents. */
+export class Coordinator implements Service {
+  readonly databases: Databases;
+  readonly documents: Documents;
+  readonly feeds: Feeds;
+  readonly inspector: ClusterInspector;
+  readonly maintenance: Maintenance;
+  readonly #cluster: Cluster;
+
+  private constructor(options: ClusterOptions) {
+    const { catalog, env } = options;
+    this.#cluster = new Cluster(options);
+    const router = new Router(this.#cluster, catalog, env);
+    this.databases = new Databases(catalog, this.#cluster, env);
+    this.documents = new Documents(router, env);
+    this.feeds = new Feeds(router, catalog, env);
+    this.inspector = new ClusterInspector(this.#cluster, router);
+    this.maintenance = new Maintenance(router);
+  }
+
+  /** Does not wait for the nodes: processes start in any order. */
+  static async start(options: ClusterOptions): Promise<Coordinator> {
+    return new Coordinator(options);
+  }
+
+  async stop(): Promise<void> {
+    this.feeds.close();
+    this.#cluster.close();
+  }
+}

@@ -1,0 +1,109 @@
+import type { Catalog } from "@shardfeed/catalog";
+import {
+  ApiError,
+  checkDatabaseName,
+  compareUtf8,
+  type DatabaseRecord,
+  type DatabaseSettings,
+  DEFAULT_N,
+  DEFAULT_Q,
+  DEFAULT_SETTINGS,
+  type Env,
+  LIMITS,
+  majorityOf,
+  placeRanges,
+} from "@shardfeed/core";
+import type { Cluster } from "./cluster.js";
+import type { DatabaseService } from "./service.js";
+
+const ADOPTION_TIMEOUT_MS = 4000;
+/** A node that has only just started should get its copies as new ones, which need no rebuilding. */
+const ALL_LIVE_TIMEOUT_MS = 300;
+
+export function missingDatabase(): ApiError {
+  return new ApiError("not_found", "Database does not exist.");
+}
+
+export class Databases implements DatabaseService {
+  readonly #catalog: Catalog;
+  readonly #cluster: Cluster;
+  readonly #env: Env;
+
+  constructor(catalog: Catalog, cluster: Cluster, env: Env) {
+    this.#catalog = catalog;
+    this.#cluster = cluster;
+    this.#env = env;
+  }
+
+  async serverUuid(): Promise<string> {
+    await this.#cluster.changes.until(() => this.#catalog.serverUuid !== undefined, ADOPTION_TIMEOUT_MS);
+    const uuid = this.#catalog.serverUuid;
+    if (uuid) return uuid;
+    throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
+  }
+
+  ready(): boolean {
+    const { live, members } = this.#cluster;
+    return this.#catalog.serverUuid !== undefined && live.length >= majorityOf(members.length);
+  }
+
+  membership(): { members: string[]; live: string[] } {
+    return { members: this.#cluster.members.map(({ name }) => name), live: this.#cluster.live };
+  }
+
+  async names(): Promise<string[]> {
+    await this.serverUuid();
+    return [...this.#catalog.databases.keys()].sort(compareUtf8);
+  }
+
+  async get(name: string): Promise<DatabaseRecord> {
+    const { databases } = this.#catalog;
+    // Only a catalog that has adopted the nodes' databases can say that there is no such one.
+    if (!databases.has(name)) await this.serverUuid();
+    const database = databases.get(name);
+    if (!database) throw missingDatabase();
+    return database;
+  }
+
+  async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
+    checkDatabaseName(name);
+    if (q > LIMITS.rangesMax) throw new ApiError("bad_request", `q may be at most ${LIMITS.rangesMax}.`);
+    await this.serverUuid();
+    const cluster = this.#cluster;
+    const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
+    if (this.#catalog.databases.has(name)) throw exists;
+    await cluster.changes.until(() => cluster.live.length === cluster.members.length, ALL_LIVE_TIMEOUT_MS);
+    const { members, live } = this.membership();
+    if (live.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
+
+    const copies = Math.min(n, members.length);
+    const placement = placeRanges(live.length >= copies ? live : members, q, copies, this.#catalog.databases.size);
+    const database: DatabaseRecord = {
+      name,
+      uuid: this.#env.randomHex(16),
+      version: 1,
+      createdAt: Math.floor(this.#env.date()),
+      q,
+      n: copies,
+      nodes: [...new Set(placement.flat())],
+      placement,
+      settings: DEFAULT_SETTINGS,
+    };
+    if (!(await this.#catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
+    await cluster.broadcast({ databases: [database], created: [database.uuid] });
+  }
+
+  async drop(name: string): Promise<void> {
+    const database = await this.get(name);
+    if (!(await this.#catalog.drop(database))) throw missingDatabase();
+    await this.#cluster.broadcast({ dropped: [database.uuid] });
+  }
+
+  async configure(name: string, settings: Partial<DatabaseSettings>): Promise<void> {
+    await this.#catalog.update(
+      name,
+      (known) => known && { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } },
+    );
+    await this.#cluster.broadcast({ databases: [await this.get(name)] });
+  }
+}

@@ -1,0 +1,109 @@
+import {
+  type DatabaseRecord,
+  decodeLeaves,
+  type Edit,
+  type Env,
+  isLocalId,
+  type Leaf,
+  majorityOf,
+  type Rejection,
+  rangeOf,
+} from "@shardfeed/core";
+import { listDocuments } from "./listing.js";
+import { allOf, type Router, type Target } from "./router.js";
+import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "./service.js";
+
+/** One message to a node. Small enough that applying it never makes the node miss a heartbeat. */
+const CHUNK_EDITS_MAX = 1000;
+const CHUNK_LENGTH_MAX = 1024 * 1024;
+const CHUNK_IDS_MAX = 1000;
+
+interface Share {
+  readonly target: Target;
+  /** Into the request's list. */
+  readonly indexes: number[];
+}
+
+function targetOf(db: DatabaseRecord, id: string): Target {
+  return { db, range: rangeOf(id, db.q), local: isLocalId(id) };
+}
+
+function shareOut(db: DatabaseRecord, ids: readonly string[]): Share[] {
+  const shares = new Map<number, Share>();
+  ids.forEach((id, index) => {
+    const target = targetOf(db, id);
+    const key = target.local ? -1 - target.range : target.range;
+    const share = shares.get(key);
+    if (share) share.indexes.push(index);
+    else shares.set(key, { target, indexes: [index] });
+  });
+  return [...shares.values()];
+}
+
+export class Documents implements DocumentService {
+  readonly #router: Router;
+  /** With a counter, unique to each write of each coordinator. */
+  readonly #instance: string;
+  #writes = 0;
+
+  constructor(router: Router, env: Env) {
+    this.#router = router;
+    this.#instance = Buffer.from(env.randomHex(6), "hex").toString("base64url");
+  }
+
+  async write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
+    const { newEdits, w = majorityOf(db.n) } = options;
+    const results = new Array<string | Rejection>(edits.length);
+    let quorum = true;
+    const writeShare = async ({ target, indexes }: Share): Promise<void> => {
+      for (let next = 0; next < indexes.length; ) {
+        const chunk: Edit[] = [];
+        for (
+          let length = 0;
+          next + chunk.length < indexes.length && chunk.length < CHUNK_EDITS_MAX && length < CHUNK_LENGTH_MAX;
+        ) {
+          const edit = edits[indexes[next + chunk.length] as number] as Edit;
+          length += edit.body.length;
+          chunk.push(edit);
+        }
+        const requestId = `${this.#instance}${(this.#writes++).toString(36)}.`;
+        const answer = await this.#router.send(target, (node, to) =>
+          node.call("write", { ...to, requestId, edits: chunk, newEdits, w }),
+        );
+        quorum &&= answer.quorum;
+        for (const result of answer.results) results[indexes[next++] as number] = result;
+      }
+    };
+    await allOf(
+      shareOut(
+        db,
+        edits.map(({ id }) => id),
+      ).map(writeShare),
+    );
+    return { results, quorum };
+  }
+
+  async read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
+    const trees = new Array<readonly Leaf[]>(ids.length);
+    const readShare = async ({ target, indexes }: Share): Promise<void> => {
+      for (let next = 0; next < indexes.length; ) {
+        const chunk = indexes.slice(next, next + CHUNK_IDS_MAX).map((index) => ids[index] as string);
+        const { entries } = await this.#router.send(target, (node, to) => node.call("read", { ...to, ids: chunk }));
+        for (const entry of entries) trees[indexes[next++] as number] = entry ? decodeLeaves(entry) : [];
+      }
+    };
+    await allOf(shareOut(db, ids).map(readShare));
+    return trees;
+  }
+
+  async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {
+    const { entry } = await this.#router.send(targetOf(db, id), (node, to) =>
+      node.call("readReplaced", { ...to, id, rev }),
+    );
+    return entry ? decodeLeaves(entry)[0] : undefined;
+  }
+
+  list(db: DatabaseRecord, options: ListOptions): Promise<Listing> {
+    return listDocuments(this.#router, db, options);
+  }
+}

@@ -1,0 +1,175 @@
+import { ApiError, type Env } from "@shardfeed/core";
+import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
+import type { FeedPosition } from "./position.js";
+import type { Batch, RangeReader } from "./range-reader.js";
+
+interface Lane {
+  readonly range: number;
+  readonly reader: RangeReader;
+  /** A batch that has been read ahead. */
+  next: Batch | undefined;
+  fetching: boolean;
+  /** Set while a live feed waits to try an unavailable range again. */
+  cancelRetry: (() => void) | undefined;
+}
+
+export interface FeedParts {
+  readonly env: Env;
+  readonly options: FeedOptions;
+  readonly readers: ReadonlyMap<number, RangeReader>;
+  readonly position: FeedPosition;
+  readonly rollback: Feed["rollback"];
+  release(): void;
+}
+
+const READ_LENGTH_MAX = 256 * 1024;
+const RETRY_MS = 500;
+
+/** Merges the ranges' batches into one feed, taking from each in turn. */
+export class MergedFeed implements Feed {
+  readonly rollback: Feed["rollback"];
+  ended: FeedEnd | undefined;
+  readonly #parts: FeedParts;
+  readonly #lanes: Lane[];
+  #remaining: number;
+  #turn: number;
+  #failure: unknown;
+  #resume: (() => void) | undefined;
+
+  constructor(parts: FeedParts) {
+    this.#parts = parts;
+    this.rollback = parts.rollback;
+    this.#lanes = [...parts.readers].map(([range, reader]) => ({
+      range,
+      reader,
+      next: undefined,
+      fetching: false,
+      cancelRetry: undefined,
+    }));
+    this.#remaining = parts.options.limit;
+    // Successive pages begin with different ranges, so that even `limit=1` starves none.
+    this.#turn = Number.parseInt(parts.position.token, 10) % this.#lanes.length;
+    if (this.#remaining === 0) this.ended = "limit";
+  }
+
+  async read(sink: RowSink): Promise<boolean> {
+    const { position, options } = this.#parts;
+    for (;;) {
+      if (this.ended) return false;
+      if (this.#failure) throw this.#failure;
+      const active = this.#refill();
+      if (active.length === 0) return false;
+      const ready = active.filter((lane) => position.left(lane.range) > 0).length;
+      // A cut-off page waits for every range, so that the quickest node does not fill it.
+      const fair = Number.isFinite(this.#remaining) && !options.live;
+      if (ready > 0 && (ready === active.length || !fair)) {
+        this.#takeTurns(Math.max(1, Math.floor(this.#remaining / active.length)), sink);
+        return !this.ended;
+      }
+      await this.#change();
+    }
+  }
+
+  async wait(): Promise<void> {
+    while (!this.ended && !this.#failure && !this.#lanes.some((lane) => this.#isActive(lane))) await this.#change();
+  }
+
+  /** A range may have more. */
+  nudge(): void {
+    const resume = this.#resume;
+    this.#resume = undefined;
+    resume?.();
+  }
+
+  lastSeq(): string {
+    return this.#parts.position.token;
+  }
+
+  pending(): number {
+    const unread = this.#lanes.filter((lane) => lane.cancelRetry || lane.next?.count).length;
+    const cutShort = this.ended === "rollback" || this.ended === "trimmed";
+    return Math.max(this.#parts.position.pending, unread, Number(cutShort));
+  }
+
+  close(): void {
+    this.end("closed");
+  }
+
+  end(cause: FeedEnd): void {
+    this.ended ??= cause;
+    for (const lane of this.#lanes) lane.cancelRetry?.();
+    this.#parts.release();
+    this.nudge();
+  }
+
+  #change(): Promise<void> {
+    const earlier = this.#resume;
+    return new Promise((resolve) => {
+      this.#resume = () => {
+        earlier?.();
+        resolve();
+      };
+    });
+  }
+
+  #isActive({ range, reader, next, fetching, cancelRetry }: Lane): boolean {
+    return this.#parts.position.left(range) > 0 || !!next || fetching || (reader.hasMore && !cancelRetry);
+  }
+
+  /** Moves spent lanes on to their next batch, fetches ahead, and returns the lanes that have or may get rows. */
+  #refill(): Lane[] {
+    const { position } = this.#parts;
+    for (const lane of this.#lanes) {
+      if (!lane.next || position.left(lane.range) > 0) continue;
+      position.begin(lane.range, lane.next);
+      lane.next = undefined;
+    }
+    const active = this.#lanes.filter((lane) => this.#isActive(lane));
+    const share = Math.ceil(this.#remaining / active.length);
+    for (const lane of active) {
+      const wanted = share - position.left(lane.range);
+      if (wanted > 0 && !lane.next && !lane.fetching && !lane.cancelRetry && lane.reader.hasMore)
+        void this.#fetch(lane, wanted);
+    }
+    return active;
+  }
+
+  async #fetch(lane: Lane, rows: number): Promise<void> {
+    lane.fetching = true;
+    try {
+      const batch = await lane.reader.fetch(rows);
+      if (batch.rollback === undefined) lane.next = batch;
+      else this.end("rollback");
+    } catch (error) {
+      this.#failed(lane, error);
+    }
+    lane.fetching = false;
+    this.nudge();
+  }
+
+  #failed(lane: Lane, error: unknown): void {
+    const { env, options } = this.#parts;
+    const code = error instanceof ApiError ? error.code : undefined;
+    if (code === "since_trimmed") this.end("trimmed");
+    else if (code !== "service_unavailable" || !options.live) this.#failure = error;
+    else if (!this.ended) {
+      lane.cancelRetry = env.after(RETRY_MS, () => {
+        lane.cancelRetry = undefined;
+        this.nudge();
+      });
+    }
+  }
+
+  #takeTurns(share: number, sink: RowSink): void {
+    const { position } = this.#parts;
+    let length = 0;
+    for (let turns = 0; turns < this.#lanes.length && length < READ_LENGTH_MAX && this.#remaining > 0; turns++) {
+      const { range } = this.#lanes[this.#turn] as Lane;
+      this.#turn = (this.#turn + 1) % this.#lanes.length;
+      const count = Math.min(share, position.left(range), this.#remaining);
+      if (count > 0) length += position.take(range, count, sink);
+      this.#remaining -= count;
+    }
+    if (this.#remaining === 0) this.end("limit");
+  }
+}

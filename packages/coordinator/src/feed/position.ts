@@ -1,0 +1,93 @@
+import { type DatabaseRecord, identityOf, type Place, type RangeToken, TokenWriter } from "@shardfeed/core";
+import type { Run } from "@shardfeed/wire";
+import type { RowSink } from "../service.js";
+import type { Batch } from "./range-reader.js";
+
+/** How far into a range's current batch the feed has got. */
+interface Cursor {
+  readonly batch: Batch;
+  readonly node: number;
+  left: number;
+  run: number;
+  index: number;
+  offset: number;
+  /** The writes passed in this range, as the batch's copy counts them. */
+  passed: number;
+}
+
+/** A feed's position. It moves only as rows are given out, so a token never passes a row that was not sent. */
+export class FeedPosition {
+  readonly #db: DatabaseRecord;
+  readonly #writer: TokenWriter;
+  readonly #seqInterval: number;
+  readonly #cursors: (Cursor | undefined)[] = [];
+  #passed: number;
+  #rows = 0;
+
+  constructor(db: DatabaseRecord, ranges: readonly RangeToken[], passed: number, seqInterval: number) {
+    this.#db = db;
+    this.#writer = new TokenWriter(identityOf(db.uuid), ranges);
+    this.#passed = passed;
+    this.#seqInterval = seqInterval;
+  }
+
+  get token(): string {
+    return this.#writer.spell(this.#passed);
+  }
+
+  get pending(): number {
+    return this.#cursors.reduce((sum, cursor) => sum + (cursor ? cursor.left + cursor.batch.pending : 0), 0);
+  }
+
+  /** The rows of the range's current batch that have not been given out. */
+  left(range: number): number {
+    return this.#cursors[range]?.left ?? 0;
+  }
+
+  /** Goes on to a range's next batch. */
+  begin(range: number, batch: Batch): void {
+    const node = this.#db.nodes.indexOf(batch.node);
+    const cursor = { batch, node, left: batch.count, run: 0, index: 0, offset: 0, passed: batch.passedBefore };
+    this.#cursors[range] = cursor;
+    if (batch.count > 0) this.#move(range, cursor, batch.from, batch.passedBefore);
+    else this.#move(range, cursor, batch.reached, batch.passed);
+  }
+
+  /** Gives out the next `count` rows of a range, and returns the length of their text. */
+  take(range: number, count: number, sink: RowSink): number {
+    const cursor = this.#cursors[range] as Cursor;
+    const { rows, runs, reached, passed } = cursor.batch;
+    let length = 0;
+    for (let taken = 0; taken < count; taken++) {
+      const run = runs[cursor.run] as Run;
+      if (--cursor.left === 0) this.#move(range, cursor, reached, passed);
+      else if (cursor.index === 0) this.#move(range, cursor, run.place, run.passed, run.branch);
+      else this.#step(range, cursor, run.seqs[cursor.index - 1] as number, run.seqs[cursor.index] as number);
+      if (++cursor.index === run.seqs.length) {
+        cursor.run++;
+        cursor.index = 0;
+      }
+      const end = rows.indexOf("\n", cursor.offset);
+      const seq = ++this.#rows % this.#seqInterval === 0 ? this.token : null;
+      const row = `{"seq":${seq === null ? "null" : `"${seq}"`},${rows.slice(cursor.offset, end)}`;
+      cursor.offset = end + 1;
+      length += row.length;
+      sink(seq, row);
+    }
+    // An idle feed must not keep its last batch alive.
+    if (cursor.left === 0) this.#cursors[range] = { ...cursor, batch: { ...cursor.batch, rows: "", runs: [] } };
+    return length;
+  }
+
+  #move(range: number, cursor: Cursor, place: Place, passed: number, branch?: string): void {
+    this.#writer.set(range, { node: cursor.node, place }, branch);
+    this.#passed += passed - cursor.passed;
+    cursor.passed = passed;
+  }
+
+  #step(range: number, cursor: Cursor, from: number, to: number): void {
+    this.#writer.advance(range, to);
+    this.#passed += to - from;
+    cursor.passed += to - from;
+  }
+}

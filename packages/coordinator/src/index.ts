@@ -1,0 +1,3 @@
+export { Coordinator } from "./coordinator.js";
+export { serveHttp } from "./http/server.js";
+export type * from "./service.js";

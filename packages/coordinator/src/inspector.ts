@@ -1,0 +1,120 @@
+import {
+  ApiError,
+  type Clock,
+  copyName,
+  type DatabaseRecord,
+  encodeToken,
+  highestSeq,
+  identityOf,
+  isZero,
+  join,
+  type RangeToken,
+  rangeName,
+  type Since,
+  type Token,
+  ZERO,
+} from "@shardfeed/core";
+import type { Result } from "@shardfeed/wire";
+import type { Cluster } from "./cluster.js";
+import { allOf, type Router } from "./router.js";
+import type { DatabaseInfo, Inspector } from "./service.js";
+import { belongsTo } from "./tokens.js";
+
+type Summary = Result<"summary"> & RangeToken;
+
+/** Describes databases, their ranges and their tokens. */
+export class ClusterInspector implements Inspector {
+  readonly #cluster: Cluster;
+  readonly #router: Router;
+
+  constructor(cluster: Cluster, router: Router) {
+    this.#cluster = cluster;
+    this.#router = router;
+  }
+
+  async info(db: DatabaseRecord): Promise<DatabaseInfo> {
+    const summaries = await this.#summaries(db);
+    const sum = (count: "documents" | "deleted" | "bodyBytes" | "diskBytes" | "passed"): number =>
+      summaries.reduce((total, summary) => total + summary[count], 0);
+    return {
+      documents: sum("documents"),
+      deleted: sum("deleted"),
+      updateSeq: encodeToken({ passed: sum("passed"), identity: identityOf(db.uuid), ranges: summaries }),
+      sizes: { active: sum("bodyBytes"), external: sum("bodyBytes"), file: sum("diskBytes") },
+    };
+  }
+
+  async ranges(db: DatabaseRecord): Promise<object> {
+    const described = db.placement.map(async (nodes, range) => [
+      rangeName(range, db.q),
+      await this.#range(db, range, nodes),
+    ]);
+    return { ranges: Object.fromEntries(await Promise.all(described)) };
+  }
+
+  async describe(db: DatabaseRecord, since: Since): Promise<object> {
+    const ranges = await this.#rangesOf(db, since);
+    return {
+      consistent: ranges.every(({ place }) => isZero(place.end)),
+      ranges: ranges.map(({ node, place }, range) => ({
+        node: db.nodes[node] ?? null,
+        range: rangeName(range, db.q),
+        seq: highestSeq(place.clock),
+        positions: Object.entries(place.clock).map(([branch, seq]) => ({ branch, seq })),
+        ...(!isZero(place.end) && { end: highestSeq(place.end) }),
+      })),
+    };
+  }
+
+  async #rangesOf(db: DatabaseRecord, since: Since): Promise<Token["ranges"]> {
+    if (since === "now") return this.#summaries(db);
+    if (since === "zero") throw new ApiError("bad_request", "0 is the beginning of the feed, and names no node.");
+    if (!belongsTo(since, db)) throw new ApiError("bad_request", "The sequence token is from another database.");
+    return since.ranges;
+  }
+
+  #summaries(db: DatabaseRecord): Promise<Summary[]> {
+    const summarise = (_: unknown, range: number): Promise<Summary> =>
+      this.#router.send({ db, range }, async (node, to) => ({
+        ...(await node.call("summary", to)),
+        node: db.nodes.indexOf(node.peer),
+      }));
+    return allOf(db.placement.map(summarise));
+  }
+
+  async #range(db: DatabaseRecord, range: number, nodes: readonly string[]): Promise<object> {
+    const copy = copyName(db.uuid, range, false);
+    const ask = (node: string): Promise<Result<"inspect"> | undefined> | undefined =>
+      this.#cluster
+        .connection(node)
+        ?.call("inspect", { copy })
+        .catch(() => undefined);
+    const answers = await Promise.all(nodes.map(ask));
+    const live = nodes.flatMap((node, index) => (answers[index] ? [{ node, ...answers[index] }] : []));
+    const highest = (clocks: Clock[]): number => highestSeq(clocks.reduce(join, ZERO));
+
+    const usable = live.filter(({ rebuilding }) => !rebuilding);
+    const owner =
+      usable.find(({ current }) => current) ?? usable.toSorted((a, b) => highestSeq(b.clock) - highestSeq(a.clock))[0];
+    const branches = new Map(live.flatMap(({ branches }) => branches.map((branch) => [branch.uuid, branch] as const)));
+    const copies = nodes.map((node, index) => {
+      const answer = answers[index];
+      const lastHeld = live.flatMap(({ peers }) => peers.flatMap(([peer, clock]) => (peer === node ? [clock] : [])));
+      if (!answer) return [node, { live: false, low: null, high: lastHeld.length > 0 ? highest(lastHeld) + 1 : null }];
+      const { trimmed, clock, current, rebuilding } = answer;
+      return [
+        node,
+        { live: true, low: highestSeq(trimmed) + 1, high: highestSeq(clock) + 1, current: current && !rebuilding },
+      ];
+    });
+    return {
+      owner: owner?.node ?? null,
+      durable: highest(live.map(({ durable }) => durable)),
+      stable: live.length > 0 ? Math.min(...live.map(({ stable }) => highestSeq(stable))) : 0,
+      failover_log: [...branches.values()]
+        .sort((a, b) => b.first - a.first || (a.uuid < b.uuid ? 1 : -1))
+        .map(({ uuid, node, first, base }) => ({ uuid, node, seq: first - 1, base })),
+      copies: Object.fromEntries(copies),
+    };
+  }
+}

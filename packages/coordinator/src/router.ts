@@ -1,0 +1,143 @@
+import type { Catalog } from "@shardfeed/catalog";
+import { ApiError, copyName, type DatabaseRecord, type Env, rangeName, sleep } from "@shardfeed/core";
+import { type Connection, Refusal, type Route, Unanswered } from "@shardfeed/wire";
+import type { Cluster } from "./cluster.js";
+import { missingDatabase } from "./databases.js";
+
+export interface Target {
+  readonly db: DatabaseRecord;
+  readonly range: number;
+  readonly local?: boolean;
+  /** The copy to try first, if not the owner. */
+  readonly prefer?: string | undefined;
+  /** The preferred copy has already answered this reader, so it need not prove again that it is up to date. */
+  readonly continuing?: boolean;
+}
+
+/** Makes one attempt. It must be safe to repeat on another copy. */
+export type Attempt<T> = (connection: Connection, to: { readonly copy: string; readonly route: Route }) => Promise<T>;
+
+/** Whom this coordinator holds to be a copy's owner. */
+interface Ownership {
+  owner: string | undefined;
+  /** Whether `owner` has answered since it was chosen. */
+  confirmed: boolean;
+  probeAfter: number;
+}
+
+const PATIENCE_MS = 4000;
+/** One slow failure must not use up the chance of a second round. */
+const ROUNDS_MIN = 3;
+const RETRY_MS = 25;
+const PROBE_INTERVAL_MS = 250;
+
+/** Rule 7, and the choice of owner: sends a request to the best live copy of a range, and on to the next. */
+export class Router {
+  readonly #cluster: Cluster;
+  readonly #catalog: Catalog;
+  readonly #env: Env;
+  readonly #ownerships = new Map<string, Ownership>();
+
+  constructor(cluster: Cluster, catalog: Catalog, env: Env) {
+    this.#cluster = cluster;
+    this.#catalog = catalog;
+    this.#env = env;
+    catalog.onDatabase((before, after) => {
+      if (!before || before.uuid === after?.uuid) return;
+      for (let range = 0; range < before.q; range++) {
+        for (const local of [false, true]) this.#ownerships.delete(copyName(before.uuid, range, local));
+      }
+    });
+  }
+
+  async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
+    const deadline = this.#env.now() + PATIENCE_MS;
+    const causes = new Set<string>();
+    for (let round = 1; ; round++) {
+      const answer = await this.#round(target, attempt, causes, round === 1);
+      if (answer) return answer.value;
+      if (round >= ROUNDS_MIN && this.#env.now() > deadline) break;
+      await sleep(this.#env, RETRY_MS * Math.min(round, 4));
+    }
+    const why = [...causes].join("; ") || "none of its nodes is connected";
+    throw new ApiError(
+      "service_unavailable",
+      `No copy of range ${rangeName(target.range, target.db.q)} can answer: ${why}.`,
+    );
+  }
+
+  async #round<T>(
+    target: Target,
+    attempt: Attempt<T>,
+    causes: Set<string>,
+    first: boolean,
+  ): Promise<{ value: T } | undefined> {
+    const { range, prefer } = target;
+    const db = this.#catalog.databases.get(target.db.name);
+    if (db?.uuid !== target.db.uuid) throw missingDatabase();
+    const copy = copyName(db.uuid, range, target.local ?? false);
+    const live = (db.placement[range] ?? []).filter((node) => this.#cluster.connection(node));
+    const ownership = this.#ownership(copy);
+    const owner = live.find((node) => node === ownership.owner) ?? live[0];
+    if (owner === undefined) return undefined;
+    if (owner !== live[0]) this.#probe(copy, live, live.slice(0, live.indexOf(owner)), ownership);
+
+    const preferred = prefer !== undefined && live.includes(prefer) ? prefer : owner;
+    const tries = [...new Set([preferred, owner, ...live])].map((node) => ({ node, force: false }));
+    const refusals: { node: string; held: number }[] = [];
+    for (const { node, force } of tries) {
+      const connection = this.#cluster.connection(node);
+      if (!connection) return undefined;
+      const own = node !== prefer || node === owner;
+      const renew = own && !(node === ownership.owner && ownership.confirmed);
+      const fresh = !(first && target.continuing && node === prefer);
+      try {
+        const before = ownership.owner;
+        const value = await attempt(connection, { copy, route: { live, own, renew: renew && fresh, fresh, force } });
+        // A slow answer from the old owner must not undo a handover made meanwhile.
+        if (own && fresh && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
+        return { value };
+      } catch (error) {
+        if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
+        causes.add(error.message);
+        if (error instanceof Unanswered ? !this.#cluster.connection(node) : error.ground === "settling")
+          return undefined;
+        if (error instanceof Refusal && error.ground !== "absent" && !force) refusals.push({ node, held: error.held });
+      }
+      if (node === tries.at(-1)?.node && !force) {
+        tries.push(...refusals.sort((a, b) => b.held - a.held).map((refusal) => ({ node: refusal.node, force: true })));
+      }
+    }
+    return undefined;
+  }
+
+  #ownership(copy: string): Ownership {
+    let ownership = this.#ownerships.get(copy);
+    if (!ownership) {
+      ownership = { owner: undefined, confirmed: false, probeAfter: 0 };
+      this.#ownerships.set(copy, ownership);
+    }
+    return ownership;
+  }
+
+  /** Hands a range back to a copy that comes earlier in its placement, once that has caught up. No request waits for it. */
+  #probe(copy: string, live: readonly string[], earlier: readonly string[], ownership: Ownership): void {
+    if (this.#env.now() < ownership.probeAfter) return;
+    ownership.probeAfter = Number.POSITIVE_INFINITY;
+    const route = { live, own: false, renew: false, fresh: true, force: false };
+    const asked = earlier.map(
+      (node) => this.#cluster.connection(node)?.call("ready", { copy, route }) ?? Promise.reject(),
+    );
+    void Promise.allSettled(asked).then((answers) => {
+      const owner = earlier[answers.findIndex(({ status }) => status === "fulfilled")];
+      if (owner) Object.assign(ownership, { owner, confirmed: false });
+      ownership.probeAfter = this.#env.now() + PROBE_INTERVAL_MS;
+    });
+  }
+}
+
+/** Like `Promise.all`, but nothing is still running when it fails. */
+export async function allOf<T>(tasks: readonly Promise<T>[]): Promise<T[]> {
+  if (tasks.length > 1) await Promise.allSettled(tasks);
+  return Promise.all(tasks);
+}

@@ -1,0 +1,141 @@
+import { type Branch, copyName, type DatabaseRecord } from "@shardfeed/core";
+import { Refusal } from "@shardfeed/wire";
+import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
+import { type CopyState, emptyState } from "./copy/state.js";
+import { CopyKeys, NODE_KEYS } from "./storage/keys.js";
+import { readAll } from "./storage/store.js";
+
+/** The databases that a node knows of, and its copies of their ranges. */
+export class Copies {
+  readonly databases = new Map<string, DatabaseRecord>();
+  /** Kept for good, so that a coordinator with an old catalog cannot bring a database back. */
+  readonly dropped = new Set<string>();
+  readonly #host: Host;
+  readonly #copies = new Map<string, Copy>();
+  #slots = 0;
+  #clearing: Promise<void> = Promise.resolve();
+  #closed = false;
+
+  constructor(host: Omit<Host, "rebuild">) {
+    this.#host = { ...host, rebuild: (copy) => this.#rebuild(copy) };
+  }
+
+  async load(): Promise<void> {
+    const { store } = this.#host.disk;
+    this.#slots = Number(store.get(NODE_KEYS.slots) ?? 0);
+    for (const [uuid] of await readAll(store, NODE_KEYS.dropped)) this.dropped.add(uuid);
+    const branches = new Map<string, Branch[]>();
+    for (const [key, text] of await readAll(store, NODE_KEYS.branch)) {
+      const slot = key.slice(0, key.indexOf("."));
+      if (!branches.has(slot)) branches.set(slot, []);
+      branches.get(slot)?.push(JSON.parse(text) as Branch);
+    }
+    const states = new Map(await readAll(store, NODE_KEYS.copy));
+    for (const [uuid, text] of await readAll(store, NODE_KEYS.database)) {
+      const database = JSON.parse(text) as DatabaseRecord;
+      this.databases.set(uuid, database);
+      for (const [name, identity] of this.#placedHere(database)) {
+        const stored = states.get(name);
+        if (stored === undefined) throw new Error(`the data is damaged: the state of copy ${name} is missing`);
+        const state = JSON.parse(stored) as CopyState;
+        this.#copies.set(name, new Copy(this.#host, identity, state, branches.get(state.slot) ?? []));
+      }
+    }
+    for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#clear(slot);
+  }
+
+  find(name: string): Copy | undefined {
+    return this.#copies.get(name);
+  }
+
+  get(name: string): Copy {
+    const copy = this.find(name);
+    if (!copy) throw new Refusal("absent", `${this.#host.node} has no such copy`);
+    return copy;
+  }
+
+  /** Takes a database's record, unless a newer one is known. `created` says that nothing has been written to it yet. */
+  configure(database: DatabaseRecord, created: boolean): void {
+    const { uuid, version } = database;
+    if (this.dropped.has(uuid) || version <= (this.databases.get(uuid)?.version ?? -1)) return;
+    this.databases.set(uuid, database);
+    this.#host.disk.put(NODE_KEYS.database + uuid, JSON.stringify(database));
+    for (const [name, identity] of this.#placedHere(database)) {
+      const copy = this.find(name);
+      if (copy) copy.database = database;
+      else this.#create(identity, !created);
+    }
+  }
+
+  drop(uuid: string): void {
+    if (this.dropped.has(uuid)) return;
+    const { disk } = this.#host;
+    const database = this.databases.get(uuid);
+    for (const [name] of database ? this.#placedHere(database) : []) this.#discard(this.get(name));
+    this.databases.delete(uuid);
+    this.dropped.add(uuid);
+    disk.delete(NODE_KEYS.database + uuid);
+    disk.put(NODE_KEYS.dropped + uuid, "");
+  }
+
+  peerChanged(node: string): void {
+    for (const copy of this.#copies.values()) if (copy.quorum.placement.includes(node)) copy.peerChanged(node);
+  }
+
+  /** Has the durable clocks saved, which are otherwise written only a moment after they grow. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const copy of this.#copies.values()) copy.saveDurable();
+    await this.#host.disk.synced().catch(() => undefined);
+    for (const copy of this.#copies.values()) copy.close();
+  }
+
+  *#placedHere(database: DatabaseRecord): Iterable<[string, CopyIdentity]> {
+    for (const [range, nodes] of database.placement.entries()) {
+      if (!nodes.includes(this.#host.node)) continue;
+      for (const local of [false, true]) yield [copyName(database.uuid, range, local), { database, range, local }];
+    }
+  }
+
+  #create(identity: CopyIdentity, rebuilding: boolean): void {
+    const slot = (this.#slots++).toString(36);
+    this.#host.disk.put(NODE_KEYS.slots, String(this.#slots));
+    const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding), []);
+    this.#copies.set(copy.name, copy);
+    copy.touch();
+    for (const connection of copy.quorum.connections) copy.quorum.report(connection, true);
+  }
+
+  #rebuild(copy: Copy): void {
+    const { database, range, local } = copy;
+    this.#host.env.log.warn({ database: database.name, range }, "a copy is older than the last trim: rebuilding it");
+    this.#discard(copy);
+    this.#create({ database, range, local }, true);
+  }
+
+  #discard(copy: Copy): void {
+    const { disk } = this.#host;
+    copy.close();
+    this.#copies.delete(copy.name);
+    disk.delete(NODE_KEYS.copy + copy.name);
+    for (const uuid in copy.state.applied) disk.delete(copy.keys.branch(uuid));
+    if (Object.keys(copy.state.applied).length === 0) return;
+    disk.put(NODE_KEYS.garbage + copy.keys.slot, "");
+    this.#clear(copy.keys.slot);
+  }
+
+  /** One slot at a time, to leave the thread pool to requests. What is left at a stop is taken up at the next start. */
+  #clear(slot: string): void {
+    const { disk, env } = this.#host;
+    const clear = async (): Promise<void> => {
+      const keys = new CopyKeys(slot).all;
+      await disk.synced();
+      await disk.store.clear(keys);
+      await disk.store.compact(keys);
+      disk.delete(NODE_KEYS.garbage + slot);
+    };
+    this.#clearing = this.#clearing.then(clear).catch((err) => {
+      if (!this.#closed) env.log.warn({ err }, "could not clear a dropped copy");
+    });
+  }
+}

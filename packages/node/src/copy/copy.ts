@@ -1,0 +1,203 @@
+import {
+  type Branch,
+  type Clock,
+  Condition,
+  copyName,
+  type DatabaseRecord,
+  type Env,
+  FailoverLog,
+  type Holdings,
+  includes,
+  join,
+  meet,
+} from "@shardfeed/core";
+import { type Peers, Refusal } from "@shardfeed/wire";
+import type { Disk, Participant } from "../storage/disk.js";
+import { EntryLog } from "../storage/entry-log.js";
+import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
+import { Chore } from "./chore.js";
+import { Documents } from "./documents.js";
+import { Ownership } from "./ownership.js";
+import { Quorum } from "./quorum.js";
+import { Replication } from "./replication.js";
+import { Retired } from "./retired.js";
+import { type CopyState, foldState, unfoldState } from "./state.js";
+import { Sweeper } from "./sweeper.js";
+import { Writer } from "./writer.js";
+
+/** What a copy needs of its node. */
+export interface Host {
+  readonly node: string;
+  readonly env: Env;
+  readonly disk: Disk;
+  readonly peers: Peers;
+  /** Rule 10: replaces the copy with an empty one. */
+  rebuild(copy: Copy): void;
+}
+
+export interface CopyIdentity {
+  readonly database: DatabaseRecord;
+  readonly range: number;
+  /** Whether this is the range's log of `_local` documents. */
+  readonly local: boolean;
+}
+
+/** Long enough for sweeps to share commits, short enough that scans seldom meet replaced entries. */
+const TIDY_DELAY_MS = 200;
+
+/** A range on this node: its clocks, and the parts that act on them. */
+export class Copy implements Holdings, Participant {
+  readonly name: string;
+  readonly range: number;
+  readonly local: boolean;
+  readonly env: Env;
+  readonly disk: Disk;
+  readonly keys: CopyKeys;
+  readonly log = new FailoverLog();
+  readonly state: CopyState;
+  /** Notified whenever a clock, or what is known of the peers, changes. */
+  readonly changes: Condition;
+  readonly entries: EntryLog;
+  readonly documents = new Documents(this);
+  readonly sweeper = new Sweeper(this);
+  readonly retired = new Retired(this);
+  readonly quorum = new Quorum(this);
+  readonly replication = new Replication(this);
+  readonly ownership = new Ownership(this);
+  readonly writer = new Writer(this);
+  database: DatabaseRecord;
+  /** What is synced. Only this is ever reported or served. */
+  clock: Clock;
+  /** The state as it is on disk, folded. */
+  stored: CopyState;
+  closed = false;
+  #sealedDurable: Clock;
+  readonly #tidying = new Chore(this, () => this.#tidy());
+
+  constructor(
+    readonly host: Host,
+    { database, range, local }: CopyIdentity,
+    stored: CopyState,
+    branches: readonly Branch[],
+  ) {
+    this.name = copyName(database.uuid, range, local);
+    this.database = database;
+    this.range = range;
+    this.local = local;
+    this.env = host.env;
+    this.disk = host.disk;
+    this.keys = new CopyKeys(stored.slot);
+    for (const branch of branches) this.log.add(branch);
+    this.stored = stored;
+    this.state = unfoldState(stored, this.log);
+    this.clock = this.state.applied;
+    this.#sealedDurable = this.durable;
+    this.changes = new Condition(host.env);
+    this.entries = new EntryLog(host.disk, this.keys);
+    this.#changed();
+  }
+
+  get durable(): Clock {
+    return this.state.durable;
+  }
+
+  get trimmed(): Clock {
+    return this.state.trimmed;
+  }
+
+  addBranch(branch: Branch): void {
+    if (this.log.has(branch.uuid)) return;
+    this.log.add(branch);
+    this.disk.put(this.keys.branch(branch.uuid), JSON.stringify(branch));
+    this.quorum.unfoldAgain();
+  }
+
+  /** Takes note of what is known to be durable, as far as this copy has it. */
+  learnDurable(clock: Clock): void {
+    const durable = join(this.durable, meet(clock, this.clock));
+    if (durable === this.durable) return;
+    this.state.durable = durable;
+    this.#changed();
+  }
+
+  /** Follows a trim, if this copy has all that it covers. */
+  learnTrimmed(trimmed: Clock): void {
+    if (includes(this.trimmed, trimmed) || !includes(this.clock, trimmed)) return;
+    this.state.trimmed = join(this.trimmed, this.log.unfold(trimmed));
+    this.learnDurable(this.trimmed);
+    this.touch();
+  }
+
+  /** Has the state written with the next commit. */
+  touch(): void {
+    if (!this.closed) this.disk.enlist(this);
+  }
+
+  /** The durable clock grows just after a commit, and is not worth a commit of its own at once. */
+  saveDurable(): void {
+    if (this.durable !== this.#sealedDurable) this.touch();
+  }
+
+  seal(): () => void {
+    if (this.closed) return () => undefined;
+    this.writer.ship();
+    this.entries.heads.flush();
+    this.sweeper.flush();
+    const { applied } = this.state;
+    this.#sealedDurable = this.durable;
+    const stored = foldState(this.state, this.log);
+    this.disk.put(NODE_KEYS.copy + this.name, JSON.stringify(stored));
+    return () => {
+      if (this.closed) return;
+      const before = this.stored;
+      this.clock = applied;
+      this.stored = stored;
+      this.quorum.synced(before);
+      this.#changed();
+    };
+  }
+
+  /** A peer has connected or gone. */
+  peerChanged(node: string): void {
+    this.quorum.peerChanged(node);
+    this.ownership.peerChanged(node);
+    this.#changed();
+  }
+
+  refusal(ground: Refusal["ground"], cause: string): Refusal {
+    return new Refusal(ground, `${this.host.node} ${cause}`, this.log.count(this.clock));
+  }
+
+  /** Call after every wait, before touching storage. */
+  checkOpen(): void {
+    if (this.closed) throw this.refusal("absent", "has closed its copy");
+  }
+
+  close(): void {
+    this.closed = true;
+    this.#tidying.stop();
+    this.replication.stop();
+    this.writer.stop();
+    this.changes.notify();
+  }
+
+  #changed(): void {
+    const dueInMs =
+      this.durable !== this.#sealedDurable || this.sweeper.hasWork ? TIDY_DELAY_MS : this.retired.expiresInMs;
+    if (dueInMs !== undefined) this.#tidying.within(dueInMs);
+    this.replication.review();
+    this.writer.review();
+    this.changes.notify();
+  }
+
+  async #tidy(): Promise<void> {
+    this.saveDurable();
+    while (await this.sweeper.step()) {
+      await this.disk.synced();
+      this.checkOpen();
+    }
+    await this.retired.expire();
+    const { expiresInMs } = this.retired;
+    if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
+  }
+}

@@ -1,0 +1,108 @@
+import { type Clock, heldByQuorum, includes, majorityOf, meet, sameClock, ZERO } from "@shardfeed/core";
+import type { Connection, Notice } from "@shardfeed/wire";
+import type { Copy } from "./copy.js";
+import type { CopyState } from "./state.js";
+
+type Report = Notice<"report">;
+
+/** What a copy knows of the range's other copies, and so what is durable and what is stable. */
+export class Quorum {
+  /** From connected peers only: one that comes back may have lost its disk. `clock` and `durable` are unfolded. */
+  readonly reports = new Map<string, Report>();
+  /** What each peer held when it was last heard, for display. */
+  readonly lastHeld = new Map<string, Clock>();
+  readonly #copy: Copy;
+
+  constructor(copy: Copy) {
+    this.#copy = copy;
+  }
+
+  get placement(): readonly string[] {
+    return this.#copy.database.placement[this.#copy.range] ?? [];
+  }
+
+  get majority(): number {
+    return majorityOf(this.placement.length);
+  }
+
+  get peers(): string[] {
+    return this.placement.filter((node) => node !== this.#copy.host.node);
+  }
+
+  get connections(): Connection[] {
+    return this.peers.flatMap((node) => this.#copy.host.peers.get(node) ?? []);
+  }
+
+  get allConnected(): boolean {
+    return this.connections.length === this.peers.length;
+  }
+
+  get inMinority(): boolean {
+    return this.connections.length + 1 < this.majority;
+  }
+
+  get stable(): Clock {
+    return this.peers.reduce((clock, node) => meet(clock, this.lastHeld.get(node) ?? ZERO), this.#copy.clock);
+  }
+
+  /** How many copies, this one included, are known to have synced `clock`. */
+  holders(clock: Clock): number {
+    let holders = Number(includes(this.#copy.clock, clock));
+    for (const report of this.reports.values()) holders += Number(includes(report.clock, clock));
+    return holders;
+  }
+
+  heard(report: Report, peer: string): void {
+    const copy = this.#copy;
+    if (!this.peers.includes(peer)) return;
+    this.#record(peer, report);
+    if (report.ask) this.report(copy.host.peers.get(peer));
+    this.#learn();
+    copy.replication.review();
+    copy.changes.notify();
+  }
+
+  /** A report may name a branch before this copy has its record. */
+  unfoldAgain(): void {
+    for (const [peer, report] of this.reports) this.#record(peer, report);
+  }
+
+  /** A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. */
+  synced(before: CopyState): void {
+    const after = this.#copy.stored;
+    const same = (["applied", "trimmed", "purged"] as const).every((name) => sameClock(before[name], after[name]));
+    this.#learn();
+    if (same && before.rebuilding === after.rebuilding) return;
+    for (const connection of this.connections) this.report(connection);
+  }
+
+  peerChanged(node: string): void {
+    this.reports.delete(node);
+    this.report(this.#copy.host.peers.get(node));
+  }
+
+  report(connection: Connection | undefined, ask = false): void {
+    const { name, log, clock, durable, stored } = this.#copy;
+    const { applied, trimmed, purged, rebuilding } = stored;
+    const held = log.frontier(meet(durable, clock));
+    connection?.notify("report", { copy: name, clock: applied, durable: held, trimmed, purged, rebuilding, ask });
+  }
+
+  #record(peer: string, report: Report): void {
+    const { log } = this.#copy;
+    const clock = log.unfold(report.clock);
+    this.reports.set(peer, { ...report, clock, durable: log.unfold(report.durable) });
+    this.lastHeld.set(peer, clock);
+  }
+
+  #learn(): void {
+    const copy = this.#copy;
+    const clocks = [copy.clock];
+    for (const report of this.reports.values()) {
+      clocks.push(report.clock);
+      copy.learnDurable(report.durable);
+      copy.learnTrimmed(report.trimmed);
+    }
+    copy.learnDurable(heldByQuorum(copy.clock, clocks, this.majority));
+  }
+}

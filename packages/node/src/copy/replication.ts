@@ -1,0 +1,218 @@
+import {
+  type BranchId,
+  type Clock,
+  covers,
+  decodeRow,
+  idOf,
+  includes,
+  isTooOld,
+  join,
+  meet,
+  ZERO,
+} from "@shardfeed/core";
+import { type Connection, type Notice, type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
+import { Chore } from "./chore.js";
+import type { Copy } from "./copy.js";
+import { scan } from "./scan.js";
+import { survey } from "./survey.js";
+
+type Push = Notice<"push">;
+
+const PULL_BUDGET = { entries: 2000, bytes: 1024 * 1024, whole: true };
+/** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
+const PULL_DELAY_MS = 25;
+const EARLY_LENGTH_MAX = 4 * 1024 * 1024;
+
+/** Takes other copies' entries: pushed as they are written, or pulled by a scan (rules 3, 8 and 10). */
+export class Replication {
+  readonly #copy: Copy;
+  readonly #pulling: Chore;
+  /** What each peer was known to hold when a pull was last found to be needed. */
+  #wanted: Map<string, Clock> | undefined;
+  /** Pushes that came before what they follow. Without them a copy under load would never catch up. */
+  #early: { push: Push; length: number }[] = [];
+  #earlyLength = 0;
+
+  constructor(copy: Copy) {
+    this.#copy = copy;
+    this.#pulling = new Chore(copy, () => this.#catchUp());
+  }
+
+  /** Whether a connected peer has something that this copy has not synced. */
+  get lagging(): boolean {
+    return [...this.#copy.quorum.reports.values()].some(({ clock }) => !includes(this.#copy.clock, clock));
+  }
+
+  /** Looks for work. Called whenever this copy or its knowledge of the others has changed. */
+  review(): void {
+    const copy = this.#copy;
+    if (copy.state.rebuilding && this.#isRebuilt()) {
+      copy.state.rebuilding = false;
+      copy.touch();
+    }
+    if (this.#wanted) return;
+    const ahead = this.#ahead();
+    if (ahead.size > 0) this.#wanted = ahead;
+    if (ahead.size > 0 || (this.#isOwed() && copy.quorum.allConnected)) this.#pulling.within(PULL_DELAY_MS);
+  }
+
+  /** A request is waiting for this copy to catch up. */
+  hurry(): void {
+    this.#wanted = this.#ahead();
+    this.#pulling.within(0);
+  }
+
+  stop(): void {
+    this.#pulling.stop();
+  }
+
+  pushed(push: Push): void {
+    // What is left out here is pulled once its writer reports it.
+    if (this.#copy.disk.congested) return;
+    const length = push.entries.reduce((sum, text) => sum + text.length, 0);
+    this.#early.push({ push, length });
+    this.#earlyLength += length;
+    this.#copy.ownership.upset();
+    this.#applyPushes();
+    while (this.#earlyLength > EARLY_LENGTH_MAX) this.#earlyLength -= this.#early.shift()?.length ?? 0;
+  }
+
+  /** Serves a peer's pull. */
+  async pulled({ clock, trimmed }: Params<"pull">): Promise<Result<"pull">> {
+    const copy = this.#copy;
+    // The asker will never get those tombstones, so it must not get what they deleted.
+    if (!includes(clock, trimmed) && !includes(copy.clock, trimmed))
+      throw copy.refusal("behind", "is older than the last trim");
+    copy.learnTrimmed(trimmed);
+    const held = copy.clock;
+    const { slices, reached, owed } = await scan(copy, clock, held, PULL_BUDGET);
+    return {
+      slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
+      branches: copy.log.ordered(reached).filter(({ uuid }) => !(uuid in clock)),
+      reached,
+      held,
+      durable: owed,
+      trimmed: copy.trimmed,
+    };
+  }
+
+  #ahead(): Map<string, Clock> {
+    const { quorum, state } = this.#copy;
+    const ahead = [...quorum.reports].filter(([, { clock }]) => !includes(state.applied, clock));
+    return new Map(ahead.map(([peer, { clock }]) => [peer, clock]));
+  }
+
+  /** Whether entries were passed over for the sake of others that have not arrived. */
+  #isOwed(): boolean {
+    const { applied, durable, trimmed } = this.#copy.state;
+    return !includes(applied, durable) || !includes(applied, trimmed);
+  }
+
+  /** Rule 10. If every copy began empty, there is nothing to wait for. */
+  #isRebuilt(): boolean {
+    const { quorum, state } = this.#copy;
+    const matched = [...quorum.reports.values()].filter(({ clock }) => includes(state.applied, clock));
+    return !this.#isOwed() && (matched.some((report) => !report.rebuilding) || matched.length === quorum.peers.length);
+  }
+
+  #applyPushes(): void {
+    const copy = this.#copy;
+    const follows = ({ push: { branch, after } }: { push: Push }): boolean =>
+      after < branch.first ? includes(copy.state.applied, branch.base) : covers(copy.state.applied, branch.uuid, after);
+    for (let index = this.#early.findIndex(follows); index >= 0; index = this.#early.findIndex(follows)) {
+      const [{ push, length }] = this.#early.splice(index, 1) as [{ push: Push; length: number }];
+      this.#earlyLength -= length;
+      const reached = { [push.branch.uuid]: push.after + push.entries.length };
+      if (includes(copy.state.applied, reached)) continue;
+      copy.addBranch(push.branch);
+      this.#store(push.branch.uuid, push.entries, copy.state.applied);
+      copy.state.applied = join(copy.state.applied, reached);
+      copy.touch();
+    }
+  }
+
+  #store(branch: BranchId, entries: readonly string[], known: Clock): void {
+    const { documents } = this.#copy;
+    for (const text of entries) {
+      const row = decodeRow(text);
+      if (covers(known, branch, row.seq)) continue;
+      const id = idOf(row);
+      documents.add(branch, { text, row }, id, documents.record(id));
+    }
+  }
+
+  async #catchUp(): Promise<void> {
+    const copy = this.#copy;
+    const wanted = this.#wanted ?? [];
+    let failure: unknown;
+    for (const [peer, clock] of wanted) {
+      try {
+        const connection = copy.host.peers.get(peer);
+        // The peer may have started again from nothing since it reported that clock.
+        for (let more = true; more && connection && !includes(copy.state.applied, clock); ) {
+          const { held } = await this.#pull(connection, copy.state.applied, false);
+          more = !includes(copy.state.applied, held);
+        }
+      } catch (error) {
+        if (copy.closed || !(error instanceof Refusal || error instanceof Unanswered)) throw error;
+        failure = error;
+      }
+    }
+    this.#wanted = this.#ahead();
+    if (this.#isOwed() && copy.quorum.allConnected) await this.#writeOffLosses();
+    if (failure) throw failure;
+    this.#wanted = undefined;
+    this.review();
+  }
+
+  /** Takes one batch. With `refill`, also entries that this copy's clock covers but that it passed over. */
+  async #pull(connection: Connection, from: Clock, refill: boolean): Promise<Result<"pull">> {
+    const copy = this.#copy;
+    const { state } = copy;
+    if (copy.disk.congested) await copy.disk.synced();
+    const batch = await connection.call("pull", { copy: copy.name, clock: from, trimmed: state.trimmed });
+    copy.checkOpen();
+    if (isTooOld(state.applied, state.trimmed, batch.trimmed)) {
+      if (includes(batch.held, state.applied)) copy.host.rebuild(copy);
+      throw copy.refusal("behind", "is older than the last trim");
+    }
+    for (const branch of batch.branches) copy.addBranch(branch);
+    for (const { branch, entries } of batch.slices) this.#store(branch, entries, refill ? ZERO : state.applied);
+    if (!includes(state.applied, batch.reached)) copy.ownership.owning = false;
+    state.applied = join(state.applied, batch.reached);
+    state.trimmed = join(state.trimmed, batch.trimmed);
+    state.durable = join(state.durable, join(batch.durable, batch.trimmed));
+    copy.touch();
+    this.#applyPushes();
+    return batch;
+  }
+
+  /**
+   * Rule 8, for a copy. If no copy has what this one is owed, that is lost, and the entries that were passed over for
+   * its sake count again. They are taken from whichever peer still has them.
+   */
+  async #writeOffLosses(): Promise<void> {
+    const copy = this.#copy;
+    const { state } = copy;
+    const owed = join(state.durable, state.trimmed);
+    const { allAnswered, exists } = await survey(copy, false);
+    if (!allAnswered || includes(exists, owed)) return;
+    copy.env.log.error(
+      { database: copy.database.name, range: copy.range },
+      "durable writes are on no copy: rolling back",
+    );
+    state.trimmed = meet(state.trimmed, exists);
+    for (const connection of copy.quorum.connections) await this.#refill(connection);
+    const kept = Object.entries(state.durable).filter(([branch, seq]) => !covers(owed, branch, seq));
+    state.durable = join(meet(state.durable, state.applied), Object.fromEntries(kept));
+    copy.touch();
+  }
+
+  async #refill(connection: Connection): Promise<void> {
+    for (let from = ZERO; ; ) {
+      const { reached, held } = await this.#pull(connection, from, true);
+      if (includes(reached, held)) return;
+      from = reached;
+    }
+  }
+}

@@ -1,0 +1,69 @@
+import { decodeLeaves, encodeEntry, generationOf, isOnPath, type Row, revOf } from "@shardfeed/core";
+import type { Stored } from "../storage/entry-log.js";
+import type { Copy } from "./copy.js";
+
+const MINUTE_MS = 60_000;
+const KEPT_MINUTES = 5;
+
+/** Replaced revisions, kept for five minutes more, because a replicator may ask for one that the feed just named. */
+export class Retired {
+  readonly #copy: Copy;
+
+  constructor(copy: Copy) {
+    this.#copy = copy;
+  }
+
+  /** How long until `expire` has work, if it ever will. */
+  get expiresInMs(): number | undefined {
+    const [oldest] = this.#copy.state.retiredMinutes;
+    return oldest === undefined ? undefined : (oldest + 1 + KEPT_MINUTES) * MINUTE_MS - this.#copy.env.date();
+  }
+
+  /** Keeps the leaves of a replaced entry that its successor does not have. */
+  keep(id: string, { text, row }: Stored, successor: Row): void {
+    const { disk, keys, local } = this.#copy;
+    if (local) return;
+    const surviving = new Set([revOf(successor), ...(successor.extras.others ?? []).map(([rev]) => rev)]);
+    for (const leaf of decodeLeaves(text, row)) {
+      if (surviving.has(leaf.rev)) continue;
+      const entry = encodeEntry(0, 0, id, [{ ...leaf, ancestors: [], writes: [] }]);
+      disk.put(keys.retired(this.#minute(), JSON.stringify([id, leaf.rev])), entry);
+    }
+  }
+
+  /** The revision as an entry of its own, with its history taken from the document's present tree. */
+  find(id: string, rev: string): string | undefined {
+    const { disk, keys, state, documents } = this.#copy;
+    const path = documents.leaves(documents.record(id)).find((leaf) => isOnPath(leaf, rev));
+    if (!path) return undefined;
+    const ancestors = path.ancestors.slice(generationOf(path.rev) - generationOf(rev));
+    for (const minute of state.retiredMinutes) {
+      const text = disk.get(keys.retired(minute, JSON.stringify([id, rev])));
+      if (text)
+        return encodeEntry(
+          0,
+          0,
+          id,
+          decodeLeaves(text).map((leaf) => ({ ...leaf, ancestors })),
+        );
+    }
+    return undefined;
+  }
+
+  async expire(): Promise<void> {
+    const copy = this.#copy;
+    const { disk, keys, state } = copy;
+    const [oldest] = state.retiredMinutes;
+    if (oldest === undefined || (this.expiresInMs ?? 0) > 0) return;
+    await disk.store.clear({ gte: keys.retired(0, ""), lt: keys.retired(oldest + 1, "") });
+    state.retiredMinutes.shift();
+    copy.touch();
+  }
+
+  #minute(): number {
+    const minutes = this.#copy.state.retiredMinutes;
+    const now = Math.floor(this.#copy.env.date() / MINUTE_MS);
+    if ((minutes.at(-1) ?? -1) < now) minutes.push(now);
+    return minutes.at(-1) as number;
+  }
+}

@@ -1,0 +1,43 @@
+import { type Clock, type FailoverLog, ZERO } from "@shardfeed/core";
+
+/** What a copy stores about itself, with every commit that changes it. Clocks are unfolded here and folded on disk. */
+export interface CopyState {
+  readonly slot: string;
+  /** All that it holds, synced or not. */
+  applied: Clock;
+  durable: Clock;
+  trimmed: Clock;
+  /** How far the trimmed tombstones have been deleted. */
+  purged: Clock;
+  /** It began empty after its database was created, and has not yet caught up. */
+  rebuilding: boolean;
+  documents: number;
+  deleted: number;
+  bodyBytes: number;
+  /** The documents that await a merge. */
+  splits: number;
+  /** The sweep orders not yet carried out, as a half-open range. */
+  sweepFirst: number;
+  sweepNext: number;
+  /** The minutes in which revisions were retired and are still kept, oldest first. */
+  retiredMinutes: number[];
+}
+
+export function emptyState(slot: string, rebuilding: boolean): CopyState {
+  const clocks = { applied: ZERO, durable: ZERO, trimmed: ZERO, purged: ZERO };
+  const counts = { documents: 0, deleted: 0, bodyBytes: 0, splits: 0, sweepFirst: 0, sweepNext: 0 };
+  return { slot, rebuilding, ...clocks, ...counts, retiredMinutes: [] };
+}
+
+function mapClocks(state: CopyState, map: (clock: Clock) => Clock): CopyState {
+  const { applied, durable, trimmed, purged } = state;
+  return { ...state, applied: map(applied), durable: map(durable), trimmed: map(trimmed), purged: map(purged) };
+}
+
+export function foldState(state: CopyState, log: FailoverLog): CopyState {
+  return mapClocks(state, (clock) => log.frontier(clock));
+}
+
+export function unfoldState(state: CopyState, log: FailoverLog): CopyState {
+  return mapClocks(state, (clock) => log.unfold(clock));
+}

@@ -1,0 +1,121 @@
+import {
+  type Branch,
+  type Clock,
+  decodeRow,
+  encodeEntry,
+  highestSeq,
+  includes,
+  isCurrent,
+  type Leaf,
+} from "@shardfeed/core";
+import { withPrefix } from "../storage/store.js";
+import { Chore } from "./chore.js";
+import type { Copy } from "./copy.js";
+import type { DocumentRecord } from "./documents.js";
+
+interface OpenBranch {
+  readonly branch: Branch;
+  readonly openedAt: number;
+  /** The copy's clock after its last append, while the branch implies all of that. */
+  alone: Clock | undefined;
+}
+
+interface Shipment {
+  readonly branch: Branch;
+  readonly after: number;
+  readonly entries: string[];
+}
+
+const BRANCH_INTERVAL_MS = 1000;
+const MERGES_MAX = 200;
+/** A copy that is not owning merges only after those before it in the placement have had their turn. */
+const MERGE_TURN_MS = 300;
+
+/** Appends this copy's own entries: rules 1, 2 and 5. */
+export class Writer {
+  readonly #copy: Copy;
+  readonly #merging: Chore;
+  /** Never stored, so that a copy restored from a backup cannot use a position twice. */
+  #open: OpenBranch | undefined;
+  #shipments: Shipment[] = [];
+  #time = 0;
+
+  constructor(copy: Copy) {
+    this.#copy = copy;
+    this.#merging = new Chore(copy, () => this.#merge());
+  }
+
+  /** Gives a document its next state. */
+  append(id: string, leaves: readonly Leaf[], record: DocumentRecord | undefined): void {
+    const copy = this.#copy;
+    const { state } = copy;
+    const open = this.#branchFor(record);
+    const { branch } = open;
+    const after = state.applied[branch.uuid] ?? branch.first - 1;
+    this.#time = Math.max(this.#time, Math.floor(copy.env.date()));
+    const text = encodeEntry(after + 1, this.#time, id, leaves);
+    copy.documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record);
+
+    const alone = open.alone === state.applied;
+    state.applied = { ...state.applied, [branch.uuid]: after + 1 };
+    open.alone = alone ? state.applied : undefined;
+    if (this.#shipments.at(-1)?.branch !== branch) this.#shipments.push({ branch, after, entries: [] });
+    this.#shipments.at(-1)?.entries.push(text);
+    copy.touch();
+  }
+
+  /** Sends the new entries to the other copies as their commit begins. One that misses them pulls them later. */
+  ship(): void {
+    if (this.#shipments.length === 0) return;
+    for (const connection of this.#copy.quorum.connections) {
+      if (connection.congested) continue;
+      for (const shipment of this.#shipments) connection.notify("push", { copy: this.#copy.name, ...shipment });
+    }
+    this.#shipments = [];
+  }
+
+  review(): void {
+    const { state, ownership, quorum, host } = this.#copy;
+    if (state.splits === 0) return;
+    this.#merging.within(ownership.owning ? 0 : (quorum.placement.indexOf(host.node) + 0.1) * MERGE_TURN_MS);
+  }
+
+  stop(): void {
+    this.#merging.stop();
+  }
+
+  #branchFor(record: DocumentRecord | undefined): OpenBranch {
+    const copy = this.#copy;
+    const { log, state, env } = copy;
+    const open = this.#open;
+    if (open?.alone === state.applied) return open as OpenBranch;
+    if (open && env.now() - open.openedAt < BRANCH_INTERVAL_MS) {
+      const implied = log.unfold({ [open.branch.uuid]: state.applied[open.branch.uuid] as number });
+      if (includes(implied, copy.trimmed) && includes(implied, Object.fromEntries(record?.heads ?? []))) return open;
+    }
+    const base = log.frontier(state.applied);
+    const branch = { uuid: env.randomHex(8), node: copy.host.node, first: highestSeq(base) + 1, base };
+    copy.addBranch(branch);
+    this.#open = { branch, openedAt: env.now(), alone: state.applied };
+    return this.#open;
+  }
+
+  async #merge(): Promise<void> {
+    const copy = this.#copy;
+    const { state, disk, keys, documents, ownership } = copy;
+    // A copy that is not current is woken again by the commit that makes it so.
+    if (state.splits === 0 || state.rebuilding || !isCurrent(copy)) return;
+    const prefix = keys.split("");
+    const found = await disk.store.entries({ ...withPrefix(prefix), limit: MERGES_MAX, bytesMax: 1024 * 1024 });
+    if (!(await ownership.takeOver(false)) || disk.congested) throw copy.refusal("behind", "cannot merge yet");
+    copy.checkOpen();
+    for (const [key] of found) {
+      const id = key.slice(prefix.length);
+      const record = documents.record(id);
+      if (record?.split && !disk.congested) this.append(id, documents.leaves(record), record);
+    }
+    ownership.promise(state.applied);
+    await disk.synced();
+    this.review();
+  }
+}

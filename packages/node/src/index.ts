@@ -1,0 +1,3 @@
+export { openLevelStore } from "./storage/level-store.js";
+export type { Store } from "./storage/store.js";
+export { type NodeOptions, StorageNode } from "./storage-node.js";

@@ -1,0 +1,36 @@
+import { ApiError, includes, meet } from "@shardfeed/core";
+import type { Params, Result } from "@shardfeed/wire";
+import type { Copy } from "../copy/copy.js";
+import { survey } from "../copy/survey.js";
+
+const STABLE_TIMEOUT_MS = 5000;
+const PURGE_TIMEOUT_MS = 20_000;
+
+/**
+ * Rule 9. The owner waits until all that it holds is merged and on every copy. If it is still owning then, any later
+ * entry implies its document's tombstone, so no merge can come to need one that is gone.
+ */
+export async function serveTrim(copy: Copy, { route, through }: Params<"trim">): Promise<Result<"trim">> {
+  const { quorum, ownership, state, log } = copy;
+  const away = new ApiError("service_unavailable", "A trim needs every copy, and one is away or behind.");
+  await ownership.prepare(route);
+  if (!(await survey(copy, false)).complete) throw away;
+  await ownership.untilShown();
+  const held = state.applied;
+  if (state.splits > 0 || !ownership.owning) throw copy.refusal("settling", "is merging");
+
+  const waitFor = async (done: () => boolean, timeoutMs: number): Promise<void> => {
+    await copy.changes.until(() => copy.closed || !quorum.allConnected || done(), timeoutMs);
+    copy.checkOpen();
+    if (!done()) throw away;
+  };
+  await waitFor(() => quorum.holders(held) === quorum.placement.length, STABLE_TIMEOUT_MS);
+  if (!ownership.owning) throw copy.refusal("settling", "has lost the range to another copy");
+
+  const trimmed = meet(log.unfold(through.clock), held);
+  copy.learnTrimmed(trimmed);
+  const purges = (): boolean[] =>
+    [copy.stored, ...quorum.reports.values()].map(({ purged }) => includes(log.unfold(purged), trimmed));
+  await waitFor(() => purges().filter(Boolean).length === quorum.placement.length, PURGE_TIMEOUT_MS);
+  return {};
+}

@@ -1,0 +1,50 @@
+import { ApiError, applyEdit, applyLocalEdit, type Clock, includes, join, type Rejection, ZERO } from "@shardfeed/core";
+import type { Params, Result } from "@shardfeed/wire";
+import type { Copy } from "../copy/copy.js";
+
+const QUORUM_TIMEOUT_MS = 5000;
+/** A copy that is being rebuilt may need minutes, and every write would wait for it in vain. */
+const REBUILDING_TIMEOUT_MS = 1000;
+
+/** Rule 1. */
+export async function serveWrite(copy: Copy, params: Params<"write">): Promise<Result<"write">> {
+  const { route, edits, requestId, newEdits } = params;
+  const { state, documents, writer, ownership } = copy;
+  await ownership.prepare(route);
+  if (!includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
+  if (!ownership.owning) throw copy.refusal("settling", "is taking over");
+  if (copy.disk.congested)
+    throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
+
+  const { revsLimit } = copy.database.settings;
+  const before = state.applied;
+  let taken = ZERO;
+  const results = edits.map((edit, index): string | Rejection => {
+    const record = documents.record(edit.id);
+    const context = { writeId: requestId + index.toString(36), newEdits, revsLimit };
+    const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(documents.leaves(record), edit, context);
+    if ("error" in outcome) return outcome;
+    if (outcome.leaves) writer.append(edit.id, outcome.leaves, record);
+    else taken = join(taken, Object.fromEntries(record?.heads ?? []));
+    return outcome.rev;
+  });
+  if (state.applied !== before) taken = join(taken, state.applied);
+
+  // Even a conflict is answered only from what is synced.
+  if (copy.clock !== state.applied) await copy.disk.synced();
+  const quorum = await untilHeld(copy, taken, Math.min(params.w, copy.quorum.placement.length));
+  copy.checkOpen();
+  ownership.promise(taken);
+  return { results, quorum };
+}
+
+/** Waits until `w` copies have synced `clock`, or all that can be reached have. */
+async function untilHeld(copy: Copy, clock: Clock, w: number): Promise<boolean> {
+  const { quorum } = copy;
+  const held = (): boolean => (w <= quorum.majority && includes(copy.durable, clock)) || quorum.holders(clock) >= w;
+  if (held()) return true;
+  const rebuilding = [...quorum.reports.values()].filter((report) => report.rebuilding).length;
+  const timeoutMs = quorum.connections.length + 1 - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
+  await copy.changes.until(() => copy.closed || held() || quorum.holders(clock) > quorum.connections.length, timeoutMs);
+  return held();
+}

@@ -1,0 +1,150 @@
+import { type Env, type Member, messageOf, OperatorError } from "@shardfeed/core";
+import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
+import { Copies } from "./copies.js";
+import { serveScan } from "./serve/feed.js";
+import { serveList, serveRead, serveReplaced } from "./serve/read.js";
+import { serveInspect, serveSummary } from "./serve/status.js";
+import { serveTrim } from "./serve/trim.js";
+import { serveWatch } from "./serve/watch.js";
+import { serveWrite } from "./serve/write.js";
+import { Disk } from "./storage/disk.js";
+import { NODE_KEYS, STORAGE_VERSION } from "./storage/keys.js";
+import type { Store } from "./storage/store.js";
+
+export interface NodeOptions {
+  readonly name: string;
+  readonly store: Store;
+  readonly network: Network;
+  /** `host:port` to listen on. */
+  readonly address: string;
+  readonly secret: string;
+  readonly env: Env;
+  /** The disk has failed. The node has left the cluster, and acknowledges nothing more. */
+  onFailure(error: Error): void;
+}
+
+/** What a node last learned from a coordinator, kept so that replication goes on without one. */
+interface Cluster {
+  readonly serverUuid: string;
+  readonly members: readonly Member[];
+}
+
+/** A process that keeps copies of ranges. */
+export class StorageNode {
+  readonly #options: NodeOptions;
+  readonly #disk: Disk;
+  readonly #peers: Peers;
+  readonly #copies: Copies;
+  #cluster: Cluster = { serverUuid: "", members: [] };
+  #listener: Listener | undefined;
+
+  private constructor(options: NodeOptions) {
+    const { name, secret, store, network, env } = options;
+    this.#options = options;
+    this.#disk = new Disk(store, env, (error) => this.#fail(error));
+    const changed = (node: string): void => this.#copies.peerChanged(node);
+    this.#peers = new Peers({ self: { name, secret }, network, env, handlers: this.#handlers(), changed });
+    this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers });
+  }
+
+  /** Closes the store if it fails. */
+  static async start(options: NodeOptions): Promise<StorageNode> {
+    const node = new StorageNode(options);
+    try {
+      await node.#open();
+    } catch (error) {
+      await node.stop();
+      throw error;
+    }
+    return node;
+  }
+
+  async stop(): Promise<void> {
+    this.#peers.close();
+    await this.#listener?.close();
+    this.#listener = undefined;
+    await this.#copies.close();
+    await this.#disk.close();
+  }
+
+  async #open(): Promise<void> {
+    const { name, store, network, address } = this.#options;
+    const identity = JSON.stringify({ version: STORAGE_VERSION, name });
+    const found = JSON.parse(store.get(NODE_KEYS.identity) ?? identity) as { version: number; name: string };
+    if (found.version !== STORAGE_VERSION) {
+      throw new OperatorError(
+        `the data has storage version ${found.version}, and this program reads version ${STORAGE_VERSION}`,
+      );
+    }
+    if (found.name !== name) throw new OperatorError(`the directory holds the data of ${found.name}, not of ${name}`);
+    this.#disk.put(NODE_KEYS.identity, identity);
+    await this.#copies.load();
+    await this.#disk.synced();
+    this.#listener = await network.listen(address, (link) => this.#peers.accept(link));
+    const cluster = store.get(NODE_KEYS.cluster);
+    if (cluster) this.#join(JSON.parse(cluster) as Cluster);
+  }
+
+  #join(cluster: Cluster): void {
+    this.#cluster = cluster;
+    // Of each pair, the node with the lower name calls.
+    this.#peers.dial(cluster.members.filter(({ name }) => name > this.#options.name));
+  }
+
+  async #configure({
+    serverUuid,
+    members,
+    databases,
+    created,
+    dropped,
+  }: Params<"configure">): Promise<Result<"configure">> {
+    const cluster: Cluster = { serverUuid: serverUuid || this.#cluster.serverUuid, members };
+    if (JSON.stringify(cluster) !== JSON.stringify(this.#cluster)) {
+      this.#disk.put(NODE_KEYS.cluster, JSON.stringify(cluster));
+      this.#join(cluster);
+    }
+    for (const uuid of dropped) this.#copies.drop(uuid);
+    for (const database of databases) this.#copies.configure(database, created.includes(database.uuid));
+    await this.#disk.synced();
+    return {};
+  }
+
+  #inventory(): Result<"inventory"> {
+    const { databases, dropped } = this.#copies;
+    return { serverUuid: this.#cluster.serverUuid, databases: [...databases.values()], dropped: [...dropped] };
+  }
+
+  #fail(error: unknown): void {
+    this.#peers.close();
+    this.#options.onFailure(new OperatorError(`storage failed, so this node has stopped: ${messageOf(error)}`));
+  }
+
+  #handlers(): Handlers {
+    const copyOf = ({ copy }: { copy: string }): ReturnType<Copies["get"]> => this.#copies.get(copy);
+    return {
+      requests: {
+        inventory: () => this.#inventory(),
+        configure: (params) => this.#configure(params),
+        inspect: (params) => serveInspect(copyOf(params)),
+        ready: (params) =>
+          copyOf(params)
+            .ownership.prepare(params.route)
+            .then(() => ({})),
+        write: (params) => serveWrite(copyOf(params), params),
+        read: (params) => serveRead(copyOf(params), params),
+        readReplaced: (params) => serveReplaced(copyOf(params), params),
+        list: (params) => serveList(copyOf(params), params),
+        summary: (params) => serveSummary(copyOf(params), params),
+        scan: (params) => serveScan(copyOf(params), params),
+        watch: (params) => serveWatch(copyOf(params), params),
+        trim: (params) => serveTrim(copyOf(params), params),
+        survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
+        pull: (params) => copyOf(params).replication.pulled(params),
+      },
+      notices: {
+        report: (report, peer) => this.#copies.find(report.copy)?.quorum.heard(report, peer),
+        push: (push) => this.#copies.find(push.copy)?.replication.pushed(push),
+      },
+    };
+  }
+}

@@ -1,0 +1,120 @@
+import { Condition, type Env } from "@shardfeed/core";
+import { Refusal } from "@shardfeed/wire";
+import type { Store } from "./store.js";
+
+/** State that is written once per commit, however often it changed. */
+export interface Participant {
+  /** Puts its state, and returns what to do once that is synced. */
+  seal(): () => void;
+}
+
+type Pending = Map<string, string | Uint8Array | undefined>;
+
+const CONGESTED_BYTES = 16 * 1024 * 1024;
+const SYNC_TIMEOUT_MS = 20_000;
+
+/**
+ * The node's group commit. Changes are visible to `get` at once, and all that were made in one task reach the disk
+ * atomically, in order, in the next synced write. After a failed write nothing is ever synced again.
+ */
+export class Disk {
+  readonly #env: Env;
+  readonly #onFailure: (error: unknown) => void;
+  readonly #progress: Condition;
+  #pending: Pending = new Map();
+  #writing: Pending | undefined;
+  #participants = new Set<Participant>();
+  #pendingBytes = 0;
+  #begun = 0;
+  #finished = 0;
+  #scheduled = false;
+  #stopped = false;
+
+  constructor(
+    readonly store: Store,
+    env: Env,
+    onFailure: (error: unknown) => void,
+  ) {
+    this.#env = env;
+    this.#onFailure = onFailure;
+    this.#progress = new Condition(env);
+  }
+
+  /** Whether so much awaits the next commit that more work should be turned away. */
+  get congested(): boolean {
+    return this.#pendingBytes > CONGESTED_BYTES;
+  }
+
+  get(key: string): string | undefined {
+    if (this.#pending.has(key)) return this.#pending.get(key) as string | undefined;
+    if (this.#writing?.has(key)) return this.#writing.get(key) as string | undefined;
+    return this.store.get(key);
+  }
+
+  put(key: string, value: string | Uint8Array): void {
+    this.#pending.set(key, value);
+    this.#pendingBytes += key.length + value.length;
+    this.#schedule();
+  }
+
+  delete(key: string): void {
+    this.#pending.set(key, undefined);
+    this.#pendingBytes += key.length;
+    this.#schedule();
+  }
+
+  enlist(participant: Participant): void {
+    this.#participants.add(participant);
+    this.#schedule();
+  }
+
+  /** Resolves once every change made so far is synced. */
+  async synced(): Promise<void> {
+    const commit = this.#begun + Number(this.#dirty);
+    await this.#progress.until(() => this.#finished >= commit || this.#stopped, SYNC_TIMEOUT_MS);
+    if (this.#finished < commit) throw new Refusal("absent", "its disk is not taking writes");
+  }
+
+  /** For a fault found anywhere in storage: what is in memory can no longer be trusted to match the disk. */
+  fail(error: unknown): void {
+    if (this.#stopped) return;
+    this.#stopped = true;
+    this.#progress.notify();
+    this.#onFailure(error);
+  }
+
+  async close(): Promise<void> {
+    await this.synced().catch(() => undefined);
+    this.#stopped = true;
+    await this.store.close();
+  }
+
+  get #dirty(): boolean {
+    return this.#pending.size > 0 || this.#participants.size > 0;
+  }
+
+  #schedule(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    this.#env.soon(() => void this.#commit().catch((error) => this.fail(error)));
+  }
+
+  async #commit(): Promise<void> {
+    if (this.#stopped) return;
+    const participants = this.#participants;
+    this.#participants = new Set();
+    const afterSync = [...participants].map((participant) => participant.seal());
+    this.#writing = this.#pending;
+    this.#pending = new Map();
+    this.#pendingBytes = 0;
+    this.#begun++;
+    await this.store.write(this.#writing);
+    this.#writing = undefined;
+    if (this.#stopped) return;
+    this.#finished++;
+    this.#scheduled = false;
+    if (this.#dirty) this.#schedule();
+    for (const action of afterSync) action();
+    this.#progress.notify();
+  }
+}

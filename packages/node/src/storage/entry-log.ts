@@ -1,0 +1,110 @@
+import { type BranchId, decodeRow, type Position, type Row } from "@shardfeed/core";
+import type { Disk } from "./disk.js";
+import { HeadIndex } from "./head-index.js";
+import type { CopyKeys } from "./keys.js";
+
+/** An entry as the log holds it: `text` may be only the row. See `whole`. */
+export interface Stored {
+  readonly text: string;
+  readonly row: Row;
+}
+
+/** Seqs of one branch, from `first` to `last`, both included. */
+export interface Stretch {
+  readonly branch: BranchId;
+  readonly first: number;
+  readonly last: number;
+}
+
+export interface Budget {
+  readonly entries: number;
+  readonly bytes: number;
+}
+
+/** A longer entry keeps its tree and bodies under a key of their own, so that a scan of rows does not read them. */
+const INLINE_LENGTH_MAX = 2048;
+/** So few seqs are quicker to look up one by one than with an iterator, which needs the thread pool. */
+const LOOK_UPS_MAX = 32;
+
+/** A copy's entries by position. */
+export class EntryLog {
+  readonly heads: HeadIndex;
+  readonly #disk: Disk;
+  readonly #keys: CopyKeys;
+
+  constructor(disk: Disk, keys: CopyKeys) {
+    this.heads = new HeadIndex(disk, keys);
+    this.#disk = disk;
+    this.#keys = keys;
+  }
+
+  put(branch: BranchId, { text, row }: Stored): void {
+    const inline = text.length <= INLINE_LENGTH_MAX;
+    this.#disk.put(this.#keys.entry(branch, row.seq), inline ? text : text.slice(0, row.length));
+    if (!inline) this.#disk.put(this.#keys.beside(branch, row.seq), text.slice(row.length));
+    this.heads.set(branch, row.seq, true);
+  }
+
+  get([branch, seq]: Position): Stored | undefined {
+    const text = this.#disk.get(this.#keys.entry(branch, seq));
+    return text === undefined ? undefined : { text, row: decodeRow(text) };
+  }
+
+  /** The whole of an entry that the copy's indexes name. */
+  load(position: Position): Stored {
+    return this.whole(position[0], this.get(position) ?? this.#missing(position));
+  }
+
+  whole(branch: BranchId, stored: Stored): Stored {
+    const { text, row } = stored;
+    if (text.length > row.length) return stored;
+    return {
+      text: text + (this.#disk.get(this.#keys.beside(branch, row.seq)) ?? this.#missing([branch, row.seq])),
+      row,
+    };
+  }
+
+  delete(branch: BranchId, { text, row }: Stored): void {
+    this.#disk.delete(this.#keys.entry(branch, row.seq));
+    if (text.length === row.length || text.length > INLINE_LENGTH_MAX)
+      this.#disk.delete(this.#keys.beside(branch, row.seq));
+    this.heads.set(branch, row.seq, false);
+  }
+
+  /**
+   * Entries from one end of a synced stretch, as many as the budget allows and at least one if there is one, and the
+   * seq up to which there are no others.
+   */
+  async read(stretch: Stretch, budget: Budget, reverse = false): Promise<{ entries: Stored[]; through: number }> {
+    const { branch, first, last } = stretch;
+    let entries: Stored[] = [];
+    if (last - first < LOOK_UPS_MAX) {
+      for (let seq = first; seq <= last; seq++) {
+        const entry = this.get([branch, seq]);
+        if (entry) entries.push(entry);
+      }
+      entries = (reverse ? entries.reverse() : entries).slice(0, budget.entries);
+    } else {
+      const range = { gte: this.#keys.entry(branch, first), lt: this.#keys.entry(branch, last + 1) };
+      const texts = await this.#disk.store.values({ ...range, reverse, limit: budget.entries, bytesMax: budget.bytes });
+      entries = texts.map((text) => ({ text, row: decodeRow(text) }));
+    }
+    const through = entries.at(-1)?.row.seq ?? (reverse ? first : last);
+    this.#checkWhole(reverse ? { branch, first: through, last } : { branch, first, last: through }, entries);
+    return { entries, through };
+  }
+
+  /** A damaged store can leave out keys without a word, and a feed must never pass over a change. */
+  #checkWhole({ branch, first, last }: Stretch, entries: readonly Stored[]): void {
+    let heads = 0;
+    for (const { row } of entries) if (this.heads.has(branch, row.seq)) heads++;
+    if (heads === this.heads.count(branch, first, last)) return;
+    for (let seq = first; seq <= last; seq++) if (this.heads.has(branch, seq)) this.load([branch, seq]);
+  }
+
+  #missing([branch, seq]: Position): never {
+    const error = new Error(`the data is damaged: entry ${seq} of branch ${branch} is missing`);
+    this.#disk.fail(error);
+    throw error;
+  }
+}

@@ -1,0 +1,68 @@
+/** Every key of a node's store. docs/formats.md describes the values. */
+import type { BranchId } from "@shardfeed/core";
+import { type KeyRange, withPrefix } from "./store.js";
+
+export const STORAGE_VERSION = 1;
+
+/** What a node loads when it starts. Those that end in a dot are prefixes. */
+export const NODE_KEYS = {
+  identity: "!identity",
+  cluster: "!cluster",
+  slots: "!slots",
+  database: "!database.",
+  dropped: "!dropped.",
+  copy: "!copy.",
+  branch: "!branch.",
+  garbage: "!garbage.",
+} as const;
+
+/** Fixed width, so that keys sort as their numbers do. */
+function sortable(value: number): string {
+  return value.toString(32).padStart(8, "0");
+}
+
+/**
+ * The keys of one copy. They share a short slot that is never used again, so dropping a copy is one small write,
+ * and its keys are cleared at leisure.
+ */
+export class CopyKeys {
+  constructor(readonly slot: string) {}
+
+  get all(): KeyRange {
+    return withPrefix(`${this.slot}.`);
+  }
+
+  branch(uuid: BranchId): string {
+    return `${NODE_KEYS.branch}${this.slot}.${uuid}`;
+  }
+
+  document(id: string): string {
+    return `${this.slot}.d${id}`;
+  }
+
+  entry(branch: BranchId, seq: number): string {
+    return `${this.slot}.e${branch}${sortable(seq)}`;
+  }
+
+  /** The tree and bodies of an entry too large to keep with its row. */
+  beside(branch: BranchId, seq: number): string {
+    return `${this.slot}.t${branch}${sortable(seq)}`;
+  }
+
+  headBlock(branch: BranchId, block: number): string {
+    return `${this.slot}.h${branch}${sortable(block)}`;
+  }
+
+  /** Present while the document awaits a merge. */
+  split(id: string): string {
+    return `${this.slot}.m${id}`;
+  }
+
+  sweep(order: number): string {
+    return `${this.slot}.s${sortable(order)}`;
+  }
+
+  retired(minute: number, what: string): string {
+    return `${this.slot}.r${sortable(minute)}${what}`;
+  }
+}

@@ -1,0 +1,57 @@
+/** Keys in the order of their UTF-8 bytes, from `gte` up to but not including `lt`. */
+export interface KeyRange {
+  readonly gte: string;
+  readonly lt: string;
+}
+
+export interface ReadOptions extends KeyRange {
+  readonly reverse?: boolean;
+  readonly limit: number;
+  /** Reading stops at the first value that takes the total past this. */
+  readonly bytesMax: number;
+}
+
+/** A new value for each key, or undefined to delete it. */
+export type Changes = ReadonlyMap<string, string | Uint8Array | undefined>;
+
+/** An ordered key-value store. Reads see only writes that are on disk. */
+export interface Store {
+  get(key: string): string | undefined;
+  getBytes(key: string): Promise<Uint8Array | undefined>;
+  /** The first values of a range, from one snapshot. Only an empty list means that the range is empty. */
+  values(options: ReadOptions): Promise<string[]>;
+  /** As `values`, with the keys. */
+  entries(options: ReadOptions): Promise<[key: string, value: string][]>;
+  /** Resolves once the changes are synced. A crash keeps all of them or none. One write at a time. */
+  write(changes: Changes): Promise<void>;
+  /** Deletes a range that nothing writes to any more. A crash may leave some of it. */
+  clear(range: KeyRange): Promise<void>;
+  /** Gives back the space of what was deleted or overwritten in a range. */
+  compact(range: KeyRange): Promise<void>;
+  /** Roughly the bytes on disk. */
+  size(range: KeyRange): Promise<number>;
+  close(): Promise<void>;
+}
+
+/** The keys that begin with `prefix`, whose last character must be ASCII. */
+export function withPrefix(prefix: string): KeyRange {
+  return { gte: prefix, lt: prefix.slice(0, -1) + String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1) };
+}
+
+/** The first key after `key`. */
+export function successor(key: string): string {
+  return `${key}\0`;
+}
+
+/** Every key and value under `prefix`, with the prefix taken off the keys. */
+export async function readAll(store: Store, prefix: string): Promise<[string, string][]> {
+  const all: [string, string][] = [];
+  for (let { gte, lt } = withPrefix(prefix); ; ) {
+    const page = await store.entries({ gte, lt, limit: 1000, bytesMax: 1024 * 1024 });
+    for (const [key, value] of page) {
+      all.push([key.slice(prefix.length), value]);
+      gte = successor(key);
+    }
+    if (page.length === 0) return all;
+  }
+}

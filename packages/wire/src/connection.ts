@@ -1,0 +1,173 @@
+import { ApiError, type Env } from "@shardfeed/core";
+import { decodeFrame, encode } from "./codec.js";
+import { errorOf, failureOf, Refusal, Unanswered } from "./failures.js";
+import { type Method, NOTICES, type Notice, type NoticeKind, type Params, REQUESTS, type Result } from "./messages.js";
+import type { Link } from "./transport.js";
+
+export interface Handlers {
+  readonly requests: { readonly [M in Method]?: (params: Params<M>, peer: string) => Promise<Result<M>> | Result<M> };
+  readonly notices: { readonly [K in NoticeKind]?: (notice: Notice<K>, peer: string) => void };
+}
+
+interface Call {
+  readonly method: Method;
+  readonly deadline: number;
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+}
+
+const [REQUEST, RESULT, FAILURE, NOTICE] = [0, 1, 2, 3];
+const TICK_MS = 375;
+/** Silence is counted in ticks, so that a pause of our own is not held against the peer. */
+const SILENT_TICKS_MAX = 4;
+/** After a pause this long the peer has given up, and what it sent before has been retried elsewhere. */
+const OWN_PAUSE_MS_MAX = 2500;
+const CALL_TIMEOUT_MS = 30_000;
+const FRAME_BYTES = 1024 * 1024;
+const CONGESTED_BYTES = 32 * 1024 * 1024;
+const PING = new Uint8Array(0);
+
+/** Requests and notices over an authenticated link, batched into frames. Closes when the peer falls silent. */
+export class Connection {
+  readonly #link: Link;
+  readonly #env: Env;
+  readonly #handlers: Handlers;
+  readonly #onClose: (cause: string) => void;
+  readonly #calls = new Map<number, Call>();
+  #nextCall = 0;
+  #outbox: Buffer[] = [];
+  #outboxBytes = 0;
+  #spoke = false;
+  #silentTicks = 0;
+  #tickedAt: number;
+  #cancelTick: () => void;
+  #open = true;
+
+  constructor(
+    readonly peer: string,
+    link: Link,
+    env: Env,
+    handlers: Handlers,
+    onClose: (cause: string) => void,
+  ) {
+    this.#link = link;
+    this.#env = env;
+    this.#handlers = handlers;
+    this.#onClose = onClose;
+    this.#tickedAt = env.now();
+    this.#cancelTick = env.after(TICK_MS, () => this.#tick());
+    link.attach({
+      frame: (frame) => this.#receive(frame),
+      activity: () => {
+        this.#silentTicks = 0;
+      },
+      closed: () => this.close("the connection closed"),
+    });
+  }
+
+  /** Whether so much is waiting to be sent that optional messages should be left out. */
+  get congested(): boolean {
+    return this.#link.queuedBytes > CONGESTED_BYTES;
+  }
+
+  /** Fails with a `Refusal`, an `ApiError` or `Unanswered`. */
+  call<M extends Method>(method: M, params: Params<M>, timeoutMs = CALL_TIMEOUT_MS): Promise<Result<M>> {
+    if (!this.#open) return Promise.reject(new Unanswered(`${this.peer}: the connection closed`));
+    return new Promise((resolve, reject) => {
+      const id = this.#nextCall++;
+      this.#calls.set(id, { method, deadline: this.#env.now() + timeoutMs, resolve, reject });
+      this.#send([REQUEST, id, method, params]);
+    });
+  }
+
+  notify<K extends NoticeKind>(kind: K, notice: Notice<K>): void {
+    this.#send([NOTICE, 0, kind, notice]);
+  }
+
+  close(cause: string): void {
+    if (!this.#open) return;
+    this.#flush();
+    this.#open = false;
+    this.#cancelTick();
+    this.#link.close();
+    this.#onClose(cause);
+    for (const call of this.#calls.values()) call.reject(new Unanswered(`${this.peer}: ${cause}`));
+    this.#calls.clear();
+  }
+
+  #send(message: unknown[]): void {
+    if (!this.#open) return;
+    const bytes = encode(message);
+    if (this.#outbox.length === 0) this.#env.soon(() => this.#flush());
+    this.#outbox.push(bytes);
+    this.#outboxBytes += bytes.length;
+    if (this.#outboxBytes >= FRAME_BYTES) this.#flush();
+  }
+
+  #flush(): void {
+    const [first, second] = this.#outbox;
+    if (!first || !this.#open) return;
+    this.#link.send(second ? Buffer.concat(this.#outbox) : first);
+    this.#outbox = [];
+    this.#outboxBytes = 0;
+    this.#spoke = true;
+  }
+
+  #tick(): void {
+    if (++this.#silentTicks > SILENT_TICKS_MAX) return this.close("it fell silent");
+    if (this.#wasPaused()) return;
+    const now = this.#env.now();
+    this.#tickedAt = now;
+    if (!this.#spoke) this.#link.send(PING);
+    this.#spoke = false;
+    for (const [id, call] of this.#calls) {
+      if (call.deadline > now) continue;
+      this.#calls.delete(id);
+      call.reject(new Unanswered(`${this.peer} did not answer in time`));
+    }
+    this.#cancelTick = this.#env.after(TICK_MS, () => this.#tick());
+  }
+
+  #wasPaused(): boolean {
+    if (this.#env.now() - this.#tickedAt > OWN_PAUSE_MS_MAX) this.close("this process was paused");
+    return !this.#open;
+  }
+
+  #receive(frame: Uint8Array): void {
+    if (this.#wasPaused()) return;
+    try {
+      for (const message of decodeFrame(frame)) if (this.#open) this.#dispatch(message);
+    } catch (err) {
+      this.#env.log.error({ peer: this.peer, err }, "could not handle a message");
+      this.close("it sent a message that could not be handled");
+    }
+  }
+
+  #dispatch(message: unknown): void {
+    const [type, id, name, body] = Array.isArray(message) ? message : [];
+    if (type === REQUEST && Object.hasOwn(this.#handlers.requests, name)) {
+      void this.#answer(id, name, REQUESTS[name as Method].params.parse(body));
+    } else if (type === NOTICE && Object.hasOwn(this.#handlers.notices, name)) {
+      const handle = this.#handlers.notices[name as NoticeKind] as (notice: unknown, peer: string) => void;
+      handle(NOTICES[name as NoticeKind].parse(body), this.peer);
+    } else if (type === RESULT || type === FAILURE) {
+      const call = this.#calls.get(id);
+      if (type === RESULT) call?.resolve(REQUESTS[call.method].result.parse(body));
+      else call?.reject(errorOf(body));
+      this.#calls.delete(id);
+    } else {
+      throw new Error("the message is of no known kind");
+    }
+  }
+
+  async #answer(id: unknown, method: Method, params: unknown): Promise<void> {
+    const handle = this.#handlers.requests[method] as (params: unknown, peer: string) => unknown;
+    try {
+      this.#send([RESULT, id, method, await handle(params, this.peer)]);
+    } catch (err) {
+      const expected = err instanceof Refusal || err instanceof ApiError;
+      if (!expected && this.#open) this.#env.log.error({ method, err }, "a request failed");
+      this.#send([FAILURE, id, method, failureOf(err)]);
+    }
+  }
+}

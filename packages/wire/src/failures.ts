@@ -1,0 +1,42 @@
+import { ApiError, ERROR_CODES, messageOf } from "@shardfeed/core";
+import { z } from "zod";
+
+const GROUNDS = ["settling", "behind", "isolated", "absent"] as const;
+
+/**
+ * A copy declines a request that another copy, or a later try, may serve.
+ * - settling: it is about to connect to a peer that the coordinator can reach;
+ * - behind: it lacks something that the request needs;
+ * - isolated: it reaches only a minority, although the coordinator reaches more;
+ * - absent: the node has no such copy, or none that is usable.
+ */
+export class Refusal extends Error {
+  constructor(
+    readonly ground: (typeof GROUNDS)[number],
+    message: string,
+    /** How many writes the copy holds, by which the most advanced one is chosen. */
+    readonly held = 0,
+  ) {
+    super(message);
+  }
+}
+
+/** A request got no answer, and may or may not have been carried out. */
+export class Unanswered extends Error {}
+
+const failure = z.union([
+  z.object({ ground: z.enum(GROUNDS), message: z.string(), held: z.number() }),
+  z.object({ code: z.enum(ERROR_CODES), message: z.string() }),
+]);
+
+export function failureOf(error: unknown): z.infer<typeof failure> {
+  if (error instanceof Refusal) return { ground: error.ground, message: error.message, held: error.held };
+  return { code: error instanceof ApiError ? error.code : "internal_server_error", message: messageOf(error) };
+}
+
+export function errorOf(received: unknown): Error {
+  const parsed = failure.parse(received);
+  return "code" in parsed
+    ? new ApiError(parsed.code, parsed.message)
+    : new Refusal(parsed.ground, parsed.message, parsed.held);
+}

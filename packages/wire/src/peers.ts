@@ -1,0 +1,116 @@
+import type { Env, Member } from "@shardfeed/core";
+import { Connection, type Handlers } from "./connection.js";
+import { type Credentials, greetCallee, greetCaller } from "./handshake.js";
+import type { Link, Network } from "./transport.js";
+
+export interface PeersOptions {
+  readonly self: Credentials;
+  readonly network: Network;
+  readonly env: Env;
+  readonly handlers: Handlers;
+  /** A node's connection has opened or closed. */
+  changed(node: string, connection: Connection | undefined): void;
+}
+
+interface Dialing {
+  readonly address: string;
+  complaint?: string;
+  cancel(): void;
+}
+
+const REDIAL_MS = 100;
+const REDIAL_AFTER_REFUSAL_MS = 1000;
+const COMPLAINT_INTERVAL_MS = 10_000;
+
+/** A process's connections: one to each node, redialled for as long as it is a member, and any from coordinators. */
+export class Peers {
+  readonly #options: PeersOptions;
+  readonly #nodes = new Map<string, Connection>();
+  readonly #coordinators = new Set<Connection>();
+  readonly #dialing = new Map<string, Dialing>();
+  #complainedAt = Number.NEGATIVE_INFINITY;
+  #closed = false;
+
+  constructor(options: PeersOptions) {
+    this.#options = options;
+  }
+
+  get(node: string): Connection | undefined {
+    return this.#nodes.get(node);
+  }
+
+  /** Sets which nodes this side calls. */
+  dial(members: readonly Member[]): void {
+    for (const [name, dialing] of this.#dialing) {
+      if (members.some((member) => member.name === name && member.address === dialing.address)) continue;
+      this.#dialing.delete(name);
+      dialing.cancel();
+      this.#nodes.get(name)?.close("it has moved or left");
+    }
+    for (const { name, address } of members) {
+      if (this.#dialing.has(name) || this.#closed) continue;
+      const dialing: Dialing = { address, cancel: () => undefined };
+      this.#dialing.set(name, dialing);
+      this.#call(name, dialing);
+    }
+  }
+
+  accept(link: Link): void {
+    const { self, env, handlers } = this.#options;
+    greetCaller(link, self, env, {
+      done: (peer) => {
+        if (this.#closed) return link.close();
+        if (peer) return this.#adopt(peer, link, () => undefined);
+        const connection = new Connection(peer, link, env, handlers, () => this.#coordinators.delete(connection));
+        this.#coordinators.add(connection);
+      },
+      failed: (cause, unreachable) => {
+        if (unreachable || env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
+        this.#complainedAt = env.now();
+        env.log.warn({ cause }, "refused a connection");
+      },
+    });
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.dial([]);
+    for (const connection of [...this.#nodes.values(), ...this.#coordinators])
+      connection.close("this process is stopping");
+  }
+
+  #call(node: string, dialing: Dialing): void {
+    const { self, network, env } = this.#options;
+    const again = (delayMs: number): void => {
+      if (this.#dialing.get(node) === dialing) dialing.cancel = env.after(delayMs, () => this.#call(node, dialing));
+    };
+    const link = network.connect(dialing.address);
+    dialing.cancel = () => link.close();
+    greetCallee(link, self, node, env, {
+      done: () => {
+        dialing.complaint = "";
+        this.#adopt(node, link, () => again(REDIAL_MS));
+      },
+      failed: (cause, unreachable) => {
+        if (!unreachable && dialing.complaint !== cause) env.log.error({ node, cause }, "cannot connect to a node");
+        dialing.complaint = cause;
+        again(unreachable ? REDIAL_MS : REDIAL_AFTER_REFUSAL_MS);
+      },
+    });
+  }
+
+  #adopt(node: string, link: Link, onClose: () => void): void {
+    const { env, handlers, changed } = this.#options;
+    this.#nodes.get(node)?.close("it connected anew");
+    const connection = new Connection(node, link, env, handlers, (cause) => {
+      this.#nodes.delete(node);
+      if (this.#closed) return;
+      env.log.warn({ node, cause }, "lost a node");
+      changed(node, undefined);
+      onClose();
+    });
+    this.#nodes.set(node, connection);
+    env.log.debug({ node }, "connected to a node");
+    changed(node, connection);
+  }
+}
