@@ -114,7 +114,7 @@ export class Connection {
   }
 
   #tick(): void {
-    if (++this.#silentTicks > SILENT_TICKS_MAX) return this.close("it fell silent");
+    if (++this.#silentTicks > SILENT_TICKS_MAX) this.close("it fell silent");
     if (this.#wasPaused()) return;
     const now = this.#env.now();
     this.#tickedAt = now;

@@ -80,7 +80,10 @@ export class Documents {
     const position: Position = [branch, entry.row.seq];
     if (before?.heads.some((head) => log.compare(head, position) === 0 || log.implies(head, position))) return;
     entries.put(branch, entry);
-    if (!before) return this.#save(id, before, [position], [], entry);
+    if (!before) {
+      this.#save(id, before, [position], [], entry);
+      return;
+    }
 
     const implied = before.heads.filter((head) => log.implies(position, head));
     for (const head of implied) {
