@@ -24,6 +24,20 @@ function tellReaper() {
   reaper.stdin.write(`${JSON.stringify({ groups: [...groups], dirs: [...dirs] })}\n`);
 }
 
+function forgetGroup(group) {
+  if (groups.delete(group)) tellReaper();
+}
+
+/** Returns whether anything was there to take the signal. */
+function send(pid, signal) {
+  try {
+    return process.kill(pid, signal);
+  } catch (error) {
+    if (error.code === "ESRCH") return false;
+    throw error;
+  }
+}
+
 export function makeTempDir() {
   const dir = mkdtempSync(join(tmpdir(), "shardfeed-"));
   dirs.add(dir);
@@ -66,8 +80,8 @@ export class Process {
     });
     child.on("close", (code, signal) => {
       this.exit = { code, signal };
-      groups.delete(this.pid);
-      tellReaper();
+      // Its children may live on, and are then left for `destroy`.
+      if (this.pid !== undefined && !send(-this.pid, 0)) forgetGroup(this.pid);
     });
     if (this.pid !== undefined) groups.add(this.pid);
     tellReaper();
@@ -79,12 +93,9 @@ export class Process {
 
   /** Signals the process alone, or with `group` all that it started, as Ctrl-C does. */
   signal(signal, { group = false } = {}) {
-    if (this.exit || this.pid === undefined) return;
-    try {
-      process.kill(group ? -this.pid : this.pid, signal);
-    } catch (error) {
-      if (error.code !== "ESRCH") throw error;
-    }
+    if (!groups.has(this.pid)) return;
+    if (group) send(-this.pid, signal);
+    else if (!this.exit) send(this.pid, signal);
   }
 
   /** Resolves with the match of `pattern` in the standard output. */
@@ -104,6 +115,7 @@ export class Process {
   async destroy() {
     this.signal("SIGKILL", { group: true });
     await this.ended();
+    forgetGroup(this.pid);
   }
 
   async #until(verb, timeoutMs, condition) {
