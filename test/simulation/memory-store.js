@@ -1,0 +1,71 @@
+import { compareUtf8 } from "@shardfeed/core";
+
+const within = (key, { gte, lt }) => compareUtf8(key, gte) >= 0 && compareUtf8(key, lt) < 0;
+
+/** A `Store` over a Map, which stands for the disk. `pause` is how long each step takes, and never ends after a crash. */
+export class MemoryStore {
+  #disk;
+  #pause;
+  #written;
+
+  constructor({ disk = new Map(), pause = async () => {}, written = () => {} } = {}) {
+    this.#disk = disk;
+    this.#pause = pause;
+    this.#written = written;
+  }
+
+  get(key) {
+    return this.#disk.get(key);
+  }
+
+  async getBytes(key) {
+    const value = this.#disk.get(key);
+    await this.#pause();
+    return value;
+  }
+
+  async values(options) {
+    return (await this.entries(options)).map(([, value]) => value);
+  }
+
+  async entries({ reverse, limit, bytesMax, ...range }) {
+    const keys = this.#keys(range).sort(compareUtf8);
+    const found = [];
+    let bytes = 0;
+    for (const key of reverse ? keys.reverse() : keys) {
+      if (found.length >= limit || bytes > bytesMax) break;
+      found.push([key, this.#disk.get(key)]);
+      bytes += this.#disk.get(key).length;
+    }
+    await this.#pause();
+    return found;
+  }
+
+  // A crash in the first pause loses the write; one in the second keeps it, unacknowledged.
+  async write(changes) {
+    await this.#pause();
+    for (const [key, value] of changes) {
+      if (value === undefined) this.#disk.delete(key);
+      else this.#disk.set(key, value);
+    }
+    this.#written(changes);
+    await this.#pause();
+  }
+
+  async clear(range) {
+    await this.#pause();
+    for (const key of this.#keys(range)) this.#disk.delete(key);
+  }
+
+  async compact() {}
+
+  async size(range) {
+    return this.#keys(range).reduce((bytes, key) => bytes + key.length + this.#disk.get(key).length, 0);
+  }
+
+  async close() {}
+
+  #keys(range) {
+    return [...this.#disk.keys()].filter((key) => within(key, range));
+  }
+}
