@@ -33,7 +33,7 @@ test("at q=4 a caught-up token has at most 120 characters, however many failover
   expect(prefixOf(last_seq)).toBe(1300);
 });
 
-test("at q=256 a token is under 8 KB and resumes exactly, caught up or not, across a failover", async () => {
+test("at q=256 a token is under 8 KB, or 11 KB while its reader is behind a failover, and resumes exactly", async () => {
   const db = await createDatabase(cluster.http, "wide", { q: 256, n: 3 });
   const [before, after] = [makeIds("before", 3000), makeIds("after", 3000)];
   expect(countByRange(before, 256)).not.toContain(0);
@@ -46,7 +46,8 @@ test("at q=256 a token is under 8 KB and resumes exactly, caught up or not, acro
 
   const rows = [...first.results, ...rest.results];
   expect(idsOf(rows)).toEqual([...after, ...before]);
-  expect(Math.max(rest.last_seq.length, ...rows.map((row) => row.seq.length))).toBeLessThan(8000);
+  expect(Math.max(rest.last_seq.length, ...first.results.map((row) => row.seq.length))).toBeLessThan(8000);
+  expect(Math.max(...rest.results.map((row) => row.seq.length))).toBeLessThan(11_000);
   expect((await db.changes({ since: rest.last_seq })).results).toEqual([]);
 });
 

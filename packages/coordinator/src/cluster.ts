@@ -43,6 +43,10 @@ export class Cluster {
         if (connection) this.#greet(connection).catch((err) => this.#giveUp(connection, err));
       },
     });
+    // A node restored from a backup may bring back a database whose drop order is long done.
+    catalog.onDatabase((before, after) => {
+      if (before && !after) this.#heard.dropped.add(before.uuid);
+    });
     this.#peers.dial(members);
   }
 

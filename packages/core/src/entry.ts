@@ -2,8 +2,8 @@
  * An entry as text, the same on disk and between nodes. Fields are separated by tabs, which JSON on one line never
  * holds, so a feed cuts out what it needs and splices it into its rows without parsing.
  *
- *     seq  time  kind  "id"  "rev"  {extras}    the row
- *     {winner's body}  [leaves]                 beside the row; a stub has none
+ *     seq  time  previous  kind  "id"  "rev"  {extras}    the row
+ *     {winner's body}  [leaves]                           beside the row
  */
 import type { Attachment, Leaf } from "./revisions.js";
 
@@ -19,6 +19,8 @@ export interface Row {
   readonly seq: number;
   /** When it was written, in milliseconds since 1970. Never falls along a branch. */
   readonly time: number;
+  /** The highest seq among the heads that it replaced, or 0. */
+  readonly previous: number;
   /** Whether the winner, and so every leaf, is deleted. */
   readonly deleted: boolean;
   readonly idJson: string;
@@ -37,7 +39,13 @@ type StoredLeaf = [
 
 const NO_EXTRAS: Extras = Object.freeze({});
 
-export function encodeEntry(seq: number, time: number, id: string, leaves: readonly Leaf[]): string {
+/** What the writer adds to a document's state to make an entry of it. */
+export type Stamp = Pick<Row, "seq" | "time" | "previous">;
+
+/** For a state that is passed or kept outside the log. */
+export const UNSTAMPED: Stamp = { seq: 0, time: 0, previous: 0 };
+
+export function encodeEntry({ seq, time, previous }: Stamp, id: string, leaves: readonly Leaf[]): string {
   const winner = leaves[0] as Leaf;
   const stored = leaves.map((leaf): StoredLeaf => {
     const { ancestors, writes, attachments, body } = leaf;
@@ -52,6 +60,7 @@ export function encodeEntry(seq: number, time: number, id: string, leaves: reado
   const row = {
     seq,
     time,
+    previous,
     deleted: winner.deleted,
     idJson: JSON.stringify(id),
     revJson: JSON.stringify(winner.rev),
@@ -60,15 +69,16 @@ export function encodeEntry(seq: number, time: number, id: string, leaves: reado
   return `${encodeRow(row)}\t${winner.body}\t${JSON.stringify(stored)}`;
 }
 
-export function encodeRow({ seq, time, deleted, idJson, revJson, extras }: Omit<Row, "length">): string {
+export function encodeRow({ seq, time, previous, deleted, idJson, revJson, extras }: Omit<Row, "length">): string {
   const extrasJson = JSON.stringify(extras);
-  return `${seq}\t${time}\t${deleted ? "d" : ""}\t${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
+  return `${seq}\t${time}\t${previous}\t${deleted ? "d" : ""}\t${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
 }
 
 /** Reads the row at the start of an entry. */
 export function decodeRow(text: string): Row {
   const time = text.indexOf("\t") + 1;
-  const kind = text.indexOf("\t", time) + 1;
+  const previous = text.indexOf("\t", time) + 1;
+  const kind = text.indexOf("\t", previous) + 1;
   const id = text.indexOf("\t", kind) + 1;
   const rev = text.indexOf("\t", id) + 1;
   const extras = text.indexOf("\t", rev) + 1;
@@ -76,7 +86,8 @@ export function decodeRow(text: string): Row {
   const length = tab < 0 ? text.length : tab;
   return {
     seq: digitsAt(text, 0, time - 1),
-    time: digitsAt(text, time, kind - 1),
+    time: digitsAt(text, time, previous - 1),
+    previous: digitsAt(text, previous, kind - 1),
     deleted: id - kind > 1,
     idJson: text.slice(id, rev - 1),
     revJson: text.slice(rev, extras - 1),

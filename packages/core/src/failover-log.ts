@@ -114,3 +114,15 @@ export function replacementOf(
 ): Position | undefined {
   return sameDocument.find((other) => covers(durable, other[0], other[1]) && log.implies(other, entry));
 }
+
+/**
+ * Whether `entry` tells a reader that has `twin`, an entry with the same leaves, nothing new. That needs more than equal
+ * leaves: an older state that only `entry` replaces could have reached the reader after `twin`, and must not be its last.
+ * `previous` bounds the seqs of the states that `entry` replaces.
+ */
+export function repeats(log: FailoverLog, entry: Position, previous: number, twin: Position): boolean {
+  const twinPast = log.unfold({ [twin[0]]: twin[1] });
+  return Object.entries(log.unfold({ [entry[0]]: entry[1] })).every(
+    ([branch, seq]) => previous < log.branch(branch).first || covers(twinPast, branch, Math.min(seq, previous)),
+  );
+}

@@ -20,8 +20,8 @@ const [REQUEST, RESULT, FAILURE, NOTICE] = [0, 1, 2, 3];
 const TICK_MS = 375;
 /** Silence is counted in ticks, so that a pause of our own is not held against the peer. */
 const SILENT_TICKS_MAX = 4;
-/** After a pause this long the peer has given up, and what it sent before has been retried elsewhere. */
-const OWN_PAUSE_MS_MAX = 2500;
+/** After a silence of our own this long the peer may have given up, and retried elsewhere what it had sent us. */
+const OWN_SILENCE_MS_MAX = SILENT_TICKS_MAX * TICK_MS;
 const CALL_TIMEOUT_MS = 30_000;
 const FRAME_BYTES = 1024 * 1024;
 const CONGESTED_BYTES = 32 * 1024 * 1024;
@@ -37,9 +37,8 @@ export class Connection {
   #nextCall = 0;
   #outbox: Buffer[] = [];
   #outboxBytes = 0;
-  #spoke = false;
   #silentTicks = 0;
-  #tickedAt: number;
+  #spokeAt: number;
   #cancelTick: () => void;
   #open = true;
 
@@ -54,7 +53,7 @@ export class Connection {
     this.#env = env;
     this.#handlers = handlers;
     this.#onClose = onClose;
-    this.#tickedAt = env.now();
+    this.#spokeAt = env.now();
     this.#cancelTick = env.after(TICK_MS, () => this.#tick());
     link.attach({
       frame: (frame) => this.#receive(frame),
@@ -107,19 +106,21 @@ export class Connection {
   #flush(): void {
     const [first, second] = this.#outbox;
     if (!first || !this.#open) return;
-    this.#link.send(second ? Buffer.concat(this.#outbox) : first);
+    this.#transmit(second ? Buffer.concat(this.#outbox) : first);
     this.#outbox = [];
     this.#outboxBytes = 0;
-    this.#spoke = true;
+  }
+
+  #transmit(frame: Uint8Array): void {
+    this.#link.send(frame);
+    this.#spokeAt = this.#env.now();
   }
 
   #tick(): void {
     if (++this.#silentTicks > SILENT_TICKS_MAX) this.close("it fell silent");
     if (this.#wasPaused()) return;
     const now = this.#env.now();
-    this.#tickedAt = now;
-    if (!this.#spoke) this.#link.send(PING);
-    this.#spoke = false;
+    if (now - this.#spokeAt > TICK_MS / 2) this.#transmit(PING);
     for (const [id, call] of this.#calls) {
       if (call.deadline > now) continue;
       this.#calls.delete(id);
@@ -129,7 +130,7 @@ export class Connection {
   }
 
   #wasPaused(): boolean {
-    if (this.#env.now() - this.#tickedAt > OWN_PAUSE_MS_MAX) this.close("this process was paused");
+    if (this.#env.now() - this.#spokeAt > OWN_SILENCE_MS_MAX) this.close("this process was paused");
     return !this.#open;
   }
 

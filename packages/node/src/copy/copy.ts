@@ -25,12 +25,21 @@ import { type CopyState, foldState, unfoldState } from "./state.js";
 import { Sweeper } from "./sweeper.js";
 import { Writer } from "./writer.js";
 
+/** Sizes that trade only speed. */
+export interface Tuning {
+  /** The entries in one batch of replication. */
+  readonly pullEntries: number;
+  /** Up to this many seqs are looked up one by one, which is quicker than an iterator on the thread pool. */
+  readonly lookUps: number;
+}
+
 /** What a copy needs of its node. */
 export interface Host {
   readonly node: string;
   readonly env: Env;
   readonly disk: Disk;
   readonly peers: Peers;
+  readonly tuning: Tuning;
   /** Rule 10: replaces the copy with an empty one. */
   rebuild(copy: Copy): void;
 }
@@ -93,7 +102,7 @@ export class Copy implements Holdings, Participant {
     this.clock = this.state.applied;
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
-    this.entries = new EntryLog(host.disk, this.keys);
+    this.entries = new EntryLog(host.disk, this.keys, host.tuning.lookUps);
     this.#changed();
   }
 
@@ -141,7 +150,7 @@ export class Copy implements Holdings, Participant {
   seal(): () => void {
     if (this.closed) return () => undefined;
     this.writer.ship();
-    this.entries.heads.flush();
+    this.entries.flush();
     this.sweeper.flush();
     const { applied } = this.state;
     this.#sealedDurable = this.durable;

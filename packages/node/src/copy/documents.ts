@@ -1,14 +1,20 @@
 import {
   type BranchId,
+  type Clock,
+  covers,
   decodeLeaves,
   decodeRow,
   encodeEntry,
+  idOf,
   type Leaf,
   mergeTrees,
   type Position,
+  type Row,
+  repeats,
   replacementOf,
   revOf,
   sameLeaves,
+  UNSTAMPED,
 } from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
@@ -65,13 +71,23 @@ export class Documents {
   /** The merged heads, as one entry. */
   merged(id: string, record: DocumentRecord): Stored {
     if (record.heads.length === 1) return this.#copy.entries.load(record.heads[0] as Position);
-    const text = encodeEntry(0, 0, id, this.leaves(record));
+    const text = encodeEntry(UNSTAMPED, id, this.leaves(record));
     return { text, row: decodeRow(text) };
   }
 
   /** Rule 4: the durable entry, if any, that makes this entry of the document needless. */
   replacementOf(position: Position, { heads, replaced }: DocumentRecord): Position | undefined {
     return replacementOf(this.#copy.log, position, [...heads, ...replaced], this.#copy.durable);
+  }
+
+  /** Whether a reader with this clock already has all that a head says, from another head. */
+  isRepeat(branch: BranchId, row: Row, clock: Clock): boolean {
+    const { log, entries } = this.#copy;
+    const record = entries.twins.has(branch, row.seq) ? this.record(idOf(row)) : undefined;
+    if (!record || record.split || !entries.heads.has(branch, row.seq)) return false;
+    return record.heads.some(
+      (twin) => twin[0] !== branch && covers(clock, ...twin) && repeats(log, [branch, row.seq], row.previous, twin),
+    );
   }
 
   /** Stores a whole entry as a head, unless the document already has it or one that implies it. */
@@ -113,7 +129,7 @@ export class Documents {
     replaced: readonly Position[],
     sole: Stored | undefined,
   ): void {
-    const { disk, keys } = this.#copy;
+    const { disk, keys, entries } = this.#copy;
     const after = sole && this.#summarise(heads, replaced, sole);
     if (after) {
       const flags = (after.deleted ? DELETED : 0) | (after.split ? SPLIT : 0);
@@ -124,6 +140,7 @@ export class Documents {
     } else {
       disk.delete(keys.document(id));
     }
+    if (heads.length > 1 && !after?.split) for (const head of heads) entries.twins.set(...head, true);
     if (after?.split) disk.put(keys.split(id), "");
     else if (before?.split) disk.delete(keys.split(id));
     if (before) this.#count(before, -1);

@@ -18,7 +18,7 @@ import { survey } from "./survey.js";
 
 type Push = Notice<"push">;
 
-const PULL_BUDGET = { entries: 2000, bytes: 1024 * 1024, whole: true };
+const PULL_BYTES = 1024 * 1024;
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
 const PULL_DELAY_MS = 25;
 const EARLY_LENGTH_MAX = 4 * 1024 * 1024;
@@ -85,7 +85,8 @@ export class Replication {
       throw copy.refusal("behind", "is older than the last trim");
     copy.learnTrimmed(trimmed);
     const held = copy.clock;
-    const { slices, reached, owed } = await scan(copy, clock, held, PULL_BUDGET);
+    const budget = { entries: copy.host.tuning.pullEntries, bytes: PULL_BYTES, whole: true };
+    const { slices, reached, owed } = await scan(copy, clock, held, budget);
     return {
       slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
       branches: copy.log.ordered(reached).filter(({ uuid }) => !(uuid in clock)),

@@ -1,4 +1,4 @@
-import { decodeLeaves, encodeEntry, generationOf, isOnPath, type Row, revOf } from "@shardfeed/core";
+import { decodeLeaves, encodeEntry, generationOf, isOnPath, type Row, revOf, UNSTAMPED } from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 
@@ -26,7 +26,7 @@ export class Retired {
     const surviving = new Set([revOf(successor), ...(successor.extras.others ?? []).map(([rev]) => rev)]);
     for (const leaf of decodeLeaves(text, row)) {
       if (surviving.has(leaf.rev)) continue;
-      const entry = encodeEntry(0, 0, id, [{ ...leaf, ancestors: [], writes: [] }]);
+      const entry = encodeEntry(UNSTAMPED, id, [{ ...leaf, ancestors: [], writes: [] }]);
       disk.put(keys.retired(this.#minute(), JSON.stringify([id, leaf.rev])), entry);
     }
   }
@@ -41,8 +41,7 @@ export class Retired {
       const text = disk.get(keys.retired(minute, JSON.stringify([id, rev])));
       if (text)
         return encodeEntry(
-          0,
-          0,
+          UNSTAMPED,
           id,
           decodeLeaves(text).map((leaf) => ({ ...leaf, ancestors })),
         );

@@ -53,7 +53,8 @@ export class Writer {
     const { branch } = open;
     const after = state.applied[branch.uuid] ?? branch.first - 1;
     this.#time = Math.max(this.#time, Math.floor(copy.env.date()));
-    const text = encodeEntry(after + 1, this.#time, id, leaves);
+    const previous = record ? Math.max(...record.heads.map(([, seq]) => seq)) : 0;
+    const text = encodeEntry({ seq: after + 1, time: this.#time, previous }, id, leaves);
     copy.documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record);
 
     const alone = open.alone === state.applied;

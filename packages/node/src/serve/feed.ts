@@ -87,12 +87,22 @@ async function readOn(copy: Copy, place: Place, { limit, bytesMax, view }: Param
   return {
     from: placeAt(given.clock),
     passedBefore: log.count(given.clock),
-    ...render(copy, slices, view, placeAt),
+    ...render(copy, withoutRepeats(copy, slices), view, placeAt),
     reached: placeAt(reached),
     passed: log.count(reached),
     // The count leaves out an entry whose replacement is not yet durable, and a zero must mean the end.
     pending: includes(reached, goal) ? 0 : Math.max(1, countHeads(copy, reached, meet(goal, copy.clock))),
   };
+}
+
+/** A write that was retried on another copy is in the log twice, but is one change. */
+function withoutRepeats({ documents }: Copy, slices: readonly Slice[]): Slice[] {
+  return slices
+    .map((slice) => ({
+      ...slice,
+      entries: slice.entries.filter(({ row }) => !documents.isRepeat(slice.branch, row, slice.from)),
+    }))
+    .filter(({ entries }) => entries.length > 0);
 }
 
 /** For `descending`, a place is what remains to be read. */

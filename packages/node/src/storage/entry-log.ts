@@ -1,7 +1,7 @@
 import { type BranchId, decodeRow, type Position, type Row } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
-import { HeadIndex } from "./head-index.js";
 import type { CopyKeys } from "./keys.js";
+import { PositionSet } from "./position-set.js";
 
 /** An entry as the log holds it: `text` may be only the row. See `whole`. */
 export interface Stored {
@@ -23,17 +23,21 @@ export interface Budget {
 
 /** A longer entry keeps its tree and bodies under a key of their own, so that a scan of rows does not read them. */
 const INLINE_LENGTH_MAX = 2048;
-/** So few seqs are quicker to look up one by one than with an iterator, which needs the thread pool. */
-const LOOK_UPS_MAX = 32;
 
 /** A copy's entries by position. */
 export class EntryLog {
-  readonly heads: HeadIndex;
+  /** The entries that no other implies. A scan shows them without a look-up, and `pending` counts them. */
+  readonly heads: PositionSet;
+  /** The heads that have had another with the same leaves, as when a write was retried on a second copy. */
+  readonly twins: PositionSet;
   readonly #disk: Disk;
   readonly #keys: CopyKeys;
+  readonly #lookUpsMax: number;
 
-  constructor(disk: Disk, keys: CopyKeys) {
-    this.heads = new HeadIndex(disk, keys);
+  constructor(disk: Disk, keys: CopyKeys, lookUpsMax: number) {
+    this.#lookUpsMax = lookUpsMax;
+    this.heads = new PositionSet(disk, (branch, block) => keys.headBlock(branch, block));
+    this.twins = new PositionSet(disk, (branch, block) => keys.twinBlock(branch, block));
     this.#disk = disk;
     this.#keys = keys;
   }
@@ -69,6 +73,12 @@ export class EntryLog {
     if (text.length === row.length || text.length > INLINE_LENGTH_MAX)
       this.#disk.delete(this.#keys.beside(branch, row.seq));
     this.heads.set(branch, row.seq, false);
+    this.twins.set(branch, row.seq, false);
+  }
+
+  flush(): void {
+    this.heads.flush();
+    this.twins.flush();
   }
 
   /**
@@ -78,7 +88,7 @@ export class EntryLog {
   async read(stretch: Stretch, budget: Budget, reverse = false): Promise<{ entries: Stored[]; through: number }> {
     const { branch, first, last } = stretch;
     let entries: Stored[] = [];
-    if (last - first < LOOK_UPS_MAX) {
+    if (last - first < this.#lookUpsMax) {
       for (let seq = first; seq <= last; seq++) {
         const entry = this.get([branch, seq]);
         if (entry) entries.push(entry);

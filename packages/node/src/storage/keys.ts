@@ -2,7 +2,7 @@
 import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 
-export const STORAGE_VERSION = 1;
+export const STORAGE_VERSION = 2;
 
 /** What a node loads when it starts. Those that end in a dot are prefixes. */
 export const NODE_KEYS = {
@@ -51,6 +51,10 @@ export class CopyKeys {
 
   headBlock(branch: BranchId, block: number): string {
     return `${this.slot}.h${branch}${sortable(block)}`;
+  }
+
+  twinBlock(branch: BranchId, block: number): string {
+    return `${this.slot}.i${branch}${sortable(block)}`;
   }
 
   /** Present while the document awaits a merge. */

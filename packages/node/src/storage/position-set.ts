@@ -1,6 +1,5 @@
 import type { BranchId } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
-import type { CopyKeys } from "./keys.js";
 
 const BLOCK_SEQS = 2048;
 
@@ -19,16 +18,16 @@ function countBits(bits: Buffer, length: number): number {
   return count;
 }
 
-/** One bit for each position, set while its entry is a head. Counts a feed's `pending`, and spares a scan look-ups. */
-export class HeadIndex {
+/** A stored set of positions, as bitmaps that are loaded when first needed. Counting a stretch reads no entry. */
+export class PositionSet {
   readonly #disk: Disk;
-  readonly #keys: CopyKeys;
+  readonly #keyOf: (branch: BranchId, block: number) => string;
   readonly #blocks = new Map<BranchId, Map<number, Block>>();
   #dirty: Set<Block> | undefined;
 
-  constructor(disk: Disk, keys: CopyKeys) {
+  constructor(disk: Disk, keyOf: (branch: BranchId, block: number) => string) {
     this.#disk = disk;
-    this.#keys = keys;
+    this.#keyOf = keyOf;
   }
 
   has(branch: BranchId, seq: number): boolean {
@@ -36,17 +35,17 @@ export class HeadIndex {
     return ((this.#block(branch, seq).bits[bit >> 3] as number) & (1 << (bit & 7))) !== 0;
   }
 
-  set(branch: BranchId, seq: number, isHead: boolean): void {
-    if (this.has(branch, seq) === isHead) return;
+  set(branch: BranchId, seq: number, member: boolean): void {
+    if (this.has(branch, seq) === member) return;
     const block = this.#block(branch, seq);
     const bit = seq % BLOCK_SEQS;
     block.bits[bit >> 3] = (block.bits[bit >> 3] as number) ^ (1 << (bit & 7));
-    block.count += isHead ? 1 : -1;
+    block.count += member ? 1 : -1;
     this.#dirty ??= new Set();
     this.#dirty.add(block);
   }
 
-  /** The heads from `first` to `last`, both included. */
+  /** The members from `first` to `last`, both included. */
   count(branch: BranchId, first: number, last: number): number {
     if (last < first) return 0;
     let count = -countBits(this.#block(branch, first).bits, first % BLOCK_SEQS);
@@ -70,7 +69,7 @@ export class HeadIndex {
   }
 
   #load(branch: BranchId, index: number): Block {
-    const key = this.#keys.headBlock(branch, index);
+    const key = this.#keyOf(branch, index);
     const bits = Buffer.alloc(BLOCK_SEQS / 8);
     bits.write(this.#disk.get(key) ?? "", "base64");
     const block = { key, bits, count: countBits(bits, BLOCK_SEQS) };

@@ -1,0 +1,67 @@
+// npm run simulate -- [COUNT] [--from SEED] [--jobs N]     many seeds
+// npm run simulate -- --seed SEED                          one seed, with all that happens in it
+import { once } from "node:events";
+import { availableParallelism } from "node:os";
+import { parseArgs } from "node:util";
+import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
+import { simulate } from "./run.js";
+
+const SEEDS_SHOWN = 8;
+
+async function runShare({ from, count, job, jobs }) {
+  const outcomes = [];
+  for (let seed = from + job; seed < from + count; seed += jobs) {
+    const { failure, counts, peaks } = await simulate(seed);
+    outcomes.push({ seed, check: failure && (failure.check ?? failure.message), counts, peaks });
+    if (failure) console.error(`seed ${seed}: ${failure.message}`);
+    // A run never leaves the microtask queue, so output would otherwise wait for the end.
+    await new Promise(setImmediate);
+  }
+  return outcomes;
+}
+
+function report(outcomes) {
+  const [totals, failures] = [{}, new Map()];
+  for (const { seed, check, counts, peaks } of outcomes) {
+    for (const [name, count] of Object.entries(counts)) totals[name] = (totals[name] ?? 0) + count;
+    for (const [name, peak] of Object.entries(peaks))
+      totals[`most ${name}`] = Math.max(totals[`most ${name}`] ?? 0, peak);
+    if (check) failures.set(check, [...(failures.get(check) ?? []), seed]);
+  }
+  for (const [name, total] of Object.entries(totals).sort()) console.log(`${String(total).padStart(9)}  ${name}`);
+  for (const [check, seeds] of failures)
+    console.log(`FAILED ${check}: ${seeds.length} seeds, such as ${seeds.slice(0, SEEDS_SHOWN)}`);
+  const failed = outcomes.filter(({ check }) => check).length;
+  console.log(`${outcomes.length - failed} passed, ${failed} failed`);
+  return failed;
+}
+
+function wholeNumber(text, what) {
+  if (/^[1-9]\d*$/.test(text)) return Number(text);
+  console.error(`${what} must be a whole number above 0, not "${text}"`);
+  process.exit(2);
+}
+
+async function main() {
+  const options = { seed: { type: "string" }, from: { type: "string" }, jobs: { type: "string" } };
+  const { values, positionals } = parseArgs({ options, allowPositionals: true });
+  if (values.seed) {
+    const { failure, fingerprint } = await simulate(wholeNumber(values.seed, "--seed"), console.log);
+    console.log(failure ?? `passed, with fingerprint ${fingerprint}`);
+    return failure;
+  }
+  const count = wholeNumber(positionals[0] ?? "1000", "the count");
+  const from = wholeNumber(values.from ?? "1", "--from");
+  const jobs = wholeNumber(values.jobs ?? String(availableParallelism()), "--jobs");
+  const shares = Array.from({ length: jobs }, async (_, job) => {
+    const [outcomes] = await once(
+      new Worker(new URL(import.meta.url), { workerData: { from, count, job, jobs } }),
+      "message",
+    );
+    return outcomes;
+  });
+  return report((await Promise.all(shares)).flat());
+}
+
+if (isMainThread) process.exitCode = (await main()) ? 1 : 0;
+else parentPort.postMessage(await runShare(workerData));

@@ -1,0 +1,42 @@
+/** A seeded generator (splitmix32). Everything that varies in a run comes from one of these. */
+export class Random {
+  #state;
+
+  constructor(seed) {
+    this.#state = Math.imul(seed, 0x2545f491);
+  }
+
+  next() {
+    this.#state = (this.#state + 0x9e3779b9) | 0;
+    let bits = Math.imul(this.#state ^ (this.#state >>> 16), 0x21f0aaad);
+    bits = Math.imul(bits ^ (bits >>> 15), 0x735a2d97);
+    return ((bits ^ (bits >>> 15)) >>> 0) / 2 ** 32;
+  }
+
+  /** From 0 up to but not including `bound`. */
+  below(bound) {
+    return Math.floor(this.next() * bound);
+  }
+
+  chance(probability) {
+    return this.next() < probability;
+  }
+
+  pick(items) {
+    return items[this.below(items.length)];
+  }
+
+  /** Picks from `[weight, item]` pairs. */
+  weighted(pairs) {
+    let roll = this.next() * pairs.reduce((sum, [weight]) => sum + weight, 0);
+    for (const [weight, item] of pairs) {
+      roll -= weight;
+      if (roll < 0) return item;
+    }
+    return undefined;
+  }
+
+  hex(bytes) {
+    return Array.from({ length: bytes }, () => this.below(256).toString(16).padStart(2, "0")).join("");
+  }
+}

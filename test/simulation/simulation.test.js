@@ -1,0 +1,23 @@
+import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { expect, test } from "vitest";
+
+const MAIN = fileURLToPath(new URL("main.js", import.meta.url));
+const simulate = (...args) => promisify(execFile)(process.execPath, [MAIN, ...args], { maxBuffer: 2 ** 26 });
+
+test("the promise holds in 300 simulated runs, which between them meet every kind of trouble", {
+  timeout: 300_000,
+}, async () => {
+  const { stdout } = await simulate("300", "--jobs", "1");
+  expect(stdout).toContain("300 passed, 0 failed");
+  for (const event of ["201", "202", "410", "rollbacks", "substitutions", "failed requests"]) {
+    expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
+  }
+});
+
+test("a seed replays exactly, and another seed does not", async () => {
+  const [first, again, other] = await Promise.all(["7", "7", "8"].map((seed) => simulate("--seed", seed)));
+  expect(again.stdout).toBe(first.stdout);
+  expect(other.stdout).not.toBe(first.stdout);
+});
