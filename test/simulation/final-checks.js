@@ -22,6 +22,10 @@ export function hasConverged(run, tidy) {
   });
 }
 
+export function describeCopies(run) {
+  return run.db.placement.flatMap((_, range) => copiesOf(run, range).map((copy) => `\n${range} ${JSON.stringify(copy)}`)).join("");
+}
+
 /** Each document's leaves, which all its copies must agree on. */
 export function finalState(run) {
   const { world, oracle, db, writers } = run;

@@ -4,8 +4,7 @@ import {
   checkCounts,
   checkDropped,
   checkFailoverLogs,
-  checkNothingLost,
-  finalState,
+  checkNothingLost, describeCopies, finalState,
   hasConverged,
 } from "./final-checks.js";
 import { Oracle } from "./oracle.js";
@@ -202,7 +201,7 @@ class Run {
     faults.healAll();
     const deadline = world.scheduler.now + CONVERGE_TIMEOUT_MS;
     while (this.recreating || !hasConverged(this, tidy)) {
-      if (world.scheduler.now > deadline) throw new Violation("copies do not converge");
+      if (world.scheduler.now > deadline) throw new Violation("copies do not converge", describeCopies(this));
       await world.scheduler.sleep(100);
     }
     if (faults.unrepaired.size > 0) faults.happened("every node is repaired");

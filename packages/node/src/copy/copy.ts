@@ -103,6 +103,8 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.entries = new EntryLog(host.disk, this.keys, host.tuning.lookUps);
+    // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
+    this.quorum.learn();
     this.#changed();
   }
 

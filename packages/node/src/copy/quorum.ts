@@ -57,7 +57,7 @@ export class Quorum {
     if (!this.peers.includes(peer)) return;
     this.#record(peer, report);
     if (report.ask) this.report(copy.host.peers.get(peer));
-    this.#learn();
+    this.learn();
     copy.replication.review();
     copy.changes.notify();
   }
@@ -71,7 +71,7 @@ export class Quorum {
   synced(before: CopyState): void {
     const after = this.#copy.stored;
     const same = (["applied", "trimmed", "purged"] as const).every((name) => sameClock(before[name], after[name]));
-    this.#learn();
+    this.learn();
     if (same && before.rebuilding === after.rebuilding) return;
     for (const connection of this.connections) this.report(connection);
   }
@@ -95,7 +95,8 @@ export class Quorum {
     this.lastHeld.set(peer, clock);
   }
 
-  #learn(): void {
+  /** Works out what is durable and trimmed from what the copies have reported. */
+  learn(): void {
     const copy = this.#copy;
     const clocks = [copy.clock];
     for (const report of this.reports.values()) {
