@@ -1,6 +1,7 @@
 import { type Env, type Member, messageOf, OperatorError } from "@shardfeed/core";
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
 import { Copies } from "./copies.js";
+import type { Tuning } from "./copy/copy.js";
 import { serveScan } from "./serve/feed.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
 import { serveInspect, serveSummary } from "./serve/status.js";
@@ -19,6 +20,7 @@ export interface NodeOptions {
   readonly address: string;
   readonly secret: string;
   readonly env: Env;
+  readonly tuning?: Tuning;
   /** The disk has failed. The node has left the cluster, and acknowledges nothing more. */
   onFailure(error: Error): void;
 }
@@ -28,6 +30,8 @@ interface Cluster {
   readonly serverUuid: string;
   readonly members: readonly Member[];
 }
+
+const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 32 };
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {
@@ -39,12 +43,12 @@ export class StorageNode {
   #listener: Listener | undefined;
 
   private constructor(options: NodeOptions) {
-    const { name, secret, store, network, env } = options;
+    const { name, secret, store, network, env, tuning = DEFAULT_TUNING } = options;
     this.#options = options;
     this.#disk = new Disk(store, env, (error) => this.#fail(error));
     const changed = (node: string): void => this.#copies.peerChanged(node);
     this.#peers = new Peers({ self: { name, secret }, network, env, handlers: this.#handlers(), changed });
-    this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers });
+    this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers, tuning });
   }
 
   /** Closes the store if it fails. */
