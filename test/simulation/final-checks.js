@@ -23,7 +23,9 @@ export function hasConverged(run, tidy) {
 }
 
 export function describeCopies(run) {
-  return run.db.placement.flatMap((_, range) => copiesOf(run, range).map((copy) => `\n${range} ${JSON.stringify(copy)}`)).join("");
+  return run.db.placement
+    .flatMap((_, range) => copiesOf(run, range).map((copy) => `\n${range} ${JSON.stringify(copy)}`))
+    .join("");
 }
 
 /** Each document's leaves, which all its copies must agree on. */

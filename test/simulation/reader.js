@@ -70,7 +70,13 @@ export class Reader {
     const { db } = run;
     const since = this.token ?? "zero";
     const begunAt = run.world.scheduler.now;
-    const view = { descending: false, includeDocs: run.world.random.chance(0.3), conflicts: false, allLeaves: true };
+    const view = {
+      descending: false,
+      includeDocs: run.world.random.chance(0.3),
+      attachments: false,
+      conflicts: false,
+      allLeaves: true,
+    };
     const label = `${this.#name} ${options.live ? "listens" : `reads ${options.limit}`}${this.#durableOnly ? " durable" : ""}`;
     return run.request(label, async ({ feeds }, life) => {
       let feed;

@@ -4,7 +4,9 @@ import {
   checkCounts,
   checkDropped,
   checkFailoverLogs,
-  checkNothingLost, describeCopies, finalState,
+  checkNothingLost,
+  describeCopies,
+  finalState,
   hasConverged,
 } from "./final-checks.js";
 import { Oracle } from "./oracle.js";

@@ -24,7 +24,7 @@ export class Coordinator implements Service {
     this.documents = new Documents(router, env);
     this.feeds = new Feeds(router, catalog, env);
     this.inspector = new ClusterInspector(this.#cluster, router);
-    this.maintenance = new Maintenance(router);
+    this.maintenance = new Maintenance(this.#cluster, router);
   }
 
   /** Does not wait for the nodes: processes start in any order. */

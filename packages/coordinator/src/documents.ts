@@ -1,4 +1,5 @@
 import {
+  type Attachment,
   type DatabaseRecord,
   decodeLeaves,
   type Edit,
@@ -9,6 +10,7 @@ import {
   type Rejection,
   rangeOf,
 } from "@shardfeed/core";
+import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { listDocuments } from "./listing.js";
 import { allOf, type Router, type Target } from "./router.js";
 import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "./service.js";
@@ -58,6 +60,7 @@ export class Documents implements DocumentService {
     const writeShare = async ({ target, indexes }: Share): Promise<void> => {
       for (let next = 0; next < indexes.length; ) {
         const chunk: Edit[] = [];
+        const carried = new Map<string, Uint8Array>();
         for (
           let length = 0;
           next + chunk.length < indexes.length && chunk.length < CHUNK_EDITS_MAX && length < CHUNK_LENGTH_MAX;
@@ -65,10 +68,16 @@ export class Documents implements DocumentService {
           const edit = edits[indexes[next + chunk.length] as number] as Edit;
           length += edit.body.length;
           chunk.push(edit);
+          for (const attachment of edit.attachments) {
+            const bytes = "blob" in attachment && options.blobs?.get(attachment.blob);
+            if (!bytes) continue;
+            carried.set(attachment.blob, bytes);
+            length += bytes.length;
+          }
         }
         const requestId = `${this.#instance}${(this.#writes++).toString(36)}.`;
         const answer = await this.#router.send(target, (node, to) =>
-          node.call("write", { ...to, requestId, edits: chunk, newEdits, w }),
+          node.call("write", { ...to, requestId, edits: chunk, blobs: [...carried], newEdits, w }),
         );
         quorum &&= answer.quorum;
         for (const result of answer.results) results[indexes[next++] as number] = result;
@@ -101,6 +110,24 @@ export class Documents implements DocumentService {
       node.call("readReplaced", { ...to, id, rev }),
     );
     return entry ? decodeLeaves(entry)[0] : undefined;
+  }
+
+  async *readAttachment(
+    db: DatabaseRecord,
+    id: string,
+    { blob, length }: Attachment,
+    start = 0,
+    end = length,
+  ): AsyncIterable<Uint8Array> {
+    const target = targetOf(db, id);
+    for (let offset = start; offset < end; ) {
+      const index = Math.floor(offset / BLOB_CHUNK_BYTES);
+      const { bytes } = await this.#router.send({ ...target, anyCopy: true }, (node, { copy }) =>
+        node.call("readBlob", { copy, blob, index }),
+      );
+      yield bytes.subarray(offset - index * BLOB_CHUNK_BYTES, end - index * BLOB_CHUNK_BYTES);
+      offset = (index + 1) * BLOB_CHUNK_BYTES;
+    }
   }
 
   list(db: DatabaseRecord, options: ListOptions): Promise<Listing> {

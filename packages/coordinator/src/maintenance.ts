@@ -1,16 +1,38 @@
-import { ApiError, type DatabaseRecord, type Since } from "@shardfeed/core";
+import { ApiError, copyName, type DatabaseRecord, type Since } from "@shardfeed/core";
+import type { Cluster } from "./cluster.js";
 import { allOf, type Router } from "./router.js";
+import type { MaintenanceService } from "./service.js";
 import { belongsTo } from "./tokens.js";
 
+const COMPACT_TIMEOUT_MS = 60 * 60_000;
+
 /** Work that an operator asks for on a whole database. */
-export class Maintenance {
+export class Maintenance implements MaintenanceService {
+  readonly #cluster: Cluster;
+  readonly #compacting = new Set<string>();
   readonly #router: Router;
 
-  constructor(router: Router) {
+  constructor(cluster: Cluster, router: Router) {
+    this.#cluster = cluster;
     this.#router = router;
   }
 
-  /** Rule 9. Resolves once every copy of every range has dropped the tombstones that `through` has passed. */
+  compact(db: DatabaseRecord): void {
+    if (this.isCompacting(db)) return;
+    this.#compacting.add(db.uuid);
+    const calls = db.placement.flatMap((nodes, range) =>
+      [false, true].flatMap((local) => {
+        const copy = copyName(db.uuid, range, local);
+        return nodes.map((node) => this.#cluster.connection(node)?.call("compact", { copy }, COMPACT_TIMEOUT_MS));
+      }),
+    );
+    void Promise.allSettled(calls).then(() => this.#compacting.delete(db.uuid));
+  }
+
+  isCompacting(db: DatabaseRecord): boolean {
+    return this.#compacting.has(db.uuid);
+  }
+
   async trim(db: DatabaseRecord, through: Since): Promise<void> {
     if (!belongsTo(through, db)) throw new ApiError("bad_request", "`through` must be a token of this database.");
     await allOf(

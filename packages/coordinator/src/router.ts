@@ -12,6 +12,8 @@ export interface Target {
   readonly prefer?: string | undefined;
   /** The preferred copy has already answered this reader, so it need not prove again that it is up to date. */
   readonly continuing?: boolean;
+  /** The request takes no route, so the copy that answers has not become the owner. */
+  readonly anyCopy?: boolean;
 }
 
 /** Makes one attempt. It must be safe to repeat on another copy. */
@@ -88,7 +90,7 @@ export class Router {
     for (const { node, force } of tries) {
       const connection = this.#cluster.connection(node);
       if (!connection) return undefined;
-      const own = node !== prefer || node === owner;
+      const own = !target.anyCopy && (node !== prefer || node === owner);
       const renew = own && !(node === ownership.owner && ownership.confirmed);
       const fresh = !(first && target.continuing && node === prefer);
       try {

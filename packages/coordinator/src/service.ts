@@ -1,11 +1,12 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
-import type { DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
+import type { Attachment, DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
 
 export interface Service {
   readonly databases: DatabaseService;
   readonly documents: DocumentService;
   readonly feeds: FeedService;
   readonly inspector: Inspector;
+  readonly maintenance: MaintenanceService;
 }
 
 export interface DatabaseService {
@@ -28,6 +29,8 @@ export interface WriteOptions {
   readonly newEdits: boolean;
   /** How many copies to wait for. A majority by default; more than `n` means `n`. */
   readonly w?: number | undefined;
+  /** The bytes of each attachment in the edits that is not a stub, by its `blob`. */
+  readonly blobs?: ReadonlyMap<string, Uint8Array> | undefined;
 }
 
 export interface WriteOutcome {
@@ -72,6 +75,14 @@ export interface DocumentService {
   read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
   /** A revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
+  /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */
+  readAttachment(
+    db: DatabaseRecord,
+    id: string,
+    attachment: Attachment,
+    start?: number,
+    end?: number,
+  ): AsyncIterable<Uint8Array>;
   list(db: DatabaseRecord, options: ListOptions): Promise<Listing>;
 }
 
@@ -81,6 +92,8 @@ export interface FeedOptions {
   readonly limit: number;
   readonly descending: boolean;
   readonly includeDocs: boolean;
+  /** With `includeDocs`, the data of attachments in place of stubs. */
+  readonly attachments: boolean;
   readonly conflicts: boolean;
   /** `style=all_docs`. */
   readonly allLeaves: boolean;
@@ -134,4 +147,12 @@ export interface Inspector {
   ranges(db: DatabaseRecord): Promise<object>;
   /** The body of `GET /{db}/_seq/{token}`. */
   describe(db: DatabaseRecord, since: Since): Promise<object>;
+}
+
+export interface MaintenanceService {
+  /** Rule 9. Resolves once every copy of every range has dropped the tombstones that `through` has passed. */
+  trim(db: DatabaseRecord, through: Since): Promise<void>;
+  /** Has the live copies drop replaced revisions and free their space, in the background. */
+  compact(db: DatabaseRecord): void;
+  isCompacting(db: DatabaseRecord): boolean;
 }

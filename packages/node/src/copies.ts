@@ -1,8 +1,9 @@
-import { type Branch, copyName, type DatabaseRecord } from "@shardfeed/core";
+import { type Branch, copyName, type DatabaseRecord, isZero } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
-import { CopyKeys, NODE_KEYS } from "./storage/keys.js";
+import { Reclaimer } from "./reclaimer.js";
+import { NODE_KEYS } from "./storage/keys.js";
 import { readAll } from "./storage/store.js";
 
 /** The databases that a node knows of, and its copies of their ranges. */
@@ -13,11 +14,9 @@ export class Copies {
   readonly #host: Host;
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
-  #clearing: Promise<void> = Promise.resolve();
-  #closed = false;
 
-  constructor(host: Omit<Host, "rebuild">) {
-    this.#host = { ...host, rebuild: (copy) => this.#rebuild(copy) };
+  constructor(host: Omit<Host, "rebuild" | "reclaimer">) {
+    this.#host = { ...host, reclaimer: new Reclaimer(host.disk, host.env), rebuild: (copy) => this.#rebuild(copy) };
   }
 
   async load(): Promise<void> {
@@ -41,7 +40,7 @@ export class Copies {
         this.#copies.set(name, new Copy(this.#host, identity, state, branches.get(state.slot) ?? []));
       }
     }
-    for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#clear(slot);
+    for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.reclaimer.clear(slot);
   }
 
   find(name: string): Copy | undefined {
@@ -84,7 +83,7 @@ export class Copies {
 
   /** Has the durable clocks saved, which are otherwise written only a moment after they grow. */
   async close(): Promise<void> {
-    this.#closed = true;
+    this.#host.reclaimer.close();
     for (const copy of this.#copies.values()) copy.saveDurable();
     await this.#host.disk.synced().catch(() => undefined);
     for (const copy of this.#copies.values()) copy.close();
@@ -119,23 +118,6 @@ export class Copies {
     this.#copies.delete(copy.name);
     disk.delete(NODE_KEYS.copy + copy.name);
     for (const uuid in copy.state.applied) disk.delete(copy.keys.branch(uuid));
-    if (Object.keys(copy.state.applied).length === 0) return;
-    disk.put(NODE_KEYS.garbage + copy.keys.slot, "");
-    this.#clear(copy.keys.slot);
-  }
-
-  /** One slot at a time, to leave the thread pool to requests. What is left at a stop is taken up at the next start. */
-  #clear(slot: string): void {
-    const { disk, env } = this.#host;
-    const clear = async (): Promise<void> => {
-      const keys = new CopyKeys(slot).all;
-      await disk.synced();
-      await disk.store.clear(keys);
-      await disk.store.compact(keys);
-      disk.delete(NODE_KEYS.garbage + slot);
-    };
-    this.#clearing = this.#clearing.then(clear).catch((err) => {
-      if (!this.#closed) env.log.warn({ err }, "could not clear a dropped copy");
-    });
+    if (!isZero(copy.state.applied) || copy.state.retiredMinutes.length > 0) this.#host.reclaimer.clear(copy.keys.slot);
   }
 }

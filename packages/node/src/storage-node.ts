@@ -2,6 +2,7 @@ import { type Env, type Member, messageOf, OperatorError } from "@shardfeed/core
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
+import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
 import { serveInspect, serveSummary } from "./serve/status.js";
@@ -134,6 +135,11 @@ export class StorageNode {
           copyOf(params)
             .ownership.prepare(params.route)
             .then(() => ({})),
+        compact: (params) =>
+          copyOf(params)
+            .compact()
+            .then(() => ({})),
+        readBlob: (params) => serveBlob(copyOf(params), params),
         write: (params) => serveWrite(copyOf(params), params),
         read: (params) => serveRead(copyOf(params), params),
         readReplaced: (params) => serveReplaced(copyOf(params), params),

@@ -18,10 +18,13 @@ import {
 export const MESSAGE_VERSION = 1;
 /** How long a node holds a `watch` on which nothing happens. */
 export const WATCH_MS = 60_000;
+/** Attachments are stored and fetched in chunks of this size. */
+export const BLOB_CHUNK_BYTES = 512 * 1024;
 
 const nothing = z.object({});
 /** See `copyName`. */
 const copy = z.string();
+const bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array);
 
 /** How the coordinator came to choose this copy. */
 const route = z.object({
@@ -40,6 +43,8 @@ const route = z.object({
 /** What a feed's rows are made of. */
 const view = z.object({
   includeDocs: z.boolean(),
+  /** With `includeDocs`, the data of attachments in place of stubs. */
+  attachments: z.boolean(),
   conflicts: z.boolean(),
   allLeaves: z.boolean(),
   descending: z.boolean(),
@@ -89,11 +94,24 @@ export const REQUESTS = {
       rebuilding: z.boolean(),
     }),
   },
+  /** Drops replaced revisions now, and answers once the space is free. */
+  compact: { params: z.object({ copy }), result: nothing },
+  /** Also sent by a copy that replicates an entry. */
+  readBlob: { params: z.object({ copy, blob: z.string(), index: count }), result: z.object({ bytes }) },
 
   // From a coordinator to the copy that it has chosen. Each may be refused.
   ready: { params: z.object({ copy, route }), result: nothing },
   write: {
-    params: z.object({ copy, route, requestId: z.string(), edits: list(edit), newEdits: z.boolean(), w: count }),
+    params: z.object({
+      copy,
+      route,
+      requestId: z.string(),
+      edits: list(edit),
+      /** The bytes of the attachments that the edits bring, by SHA-256. */
+      blobs: list(z.tuple([z.string(), bytes])),
+      newEdits: z.boolean(),
+      w: count,
+    }),
     result: z.object({ results: list(z.union([z.string(), rejection])), quorum: z.boolean() }),
   },
   read: {

@@ -26,8 +26,8 @@ export class Feeds implements FeedService {
   }
 
   async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
-    const { limit, descending, includeDocs, conflicts, allLeaves, durableOnly } = options;
-    const view: View = { descending, includeDocs, conflicts, allLeaves, durableOnly };
+    const { limit, descending, includeDocs, attachments, conflicts, allLeaves, durableOnly } = options;
+    const view: View = { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly };
     const since = descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
 

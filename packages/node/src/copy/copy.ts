@@ -12,6 +12,8 @@ import {
   meet,
 } from "@shardfeed/core";
 import { type Peers, Refusal } from "@shardfeed/wire";
+import type { Reclaimer } from "../reclaimer.js";
+import { Blobs } from "../storage/blobs.js";
 import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
@@ -39,6 +41,7 @@ export interface Host {
   readonly env: Env;
   readonly disk: Disk;
   readonly peers: Peers;
+  readonly reclaimer: Reclaimer;
   readonly tuning: Tuning;
   /** Rule 10: replaces the copy with an empty one. */
   rebuild(copy: Copy): void;
@@ -53,6 +56,7 @@ export interface CopyIdentity {
 
 /** Long enough for sweeps to share commits, short enough that scans seldom meet replaced entries. */
 const TIDY_DELAY_MS = 200;
+const GARBAGE_BYTES_MIN = 1024 * 1024;
 
 /** A range on this node: its clocks, and the parts that act on them. */
 export class Copy implements Holdings, Participant {
@@ -66,6 +70,7 @@ export class Copy implements Holdings, Participant {
   readonly state: CopyState;
   /** Notified whenever a clock, or what is known of the peers, changes. */
   readonly changes: Condition;
+  readonly blobs: Blobs;
   readonly entries: EntryLog;
   readonly documents = new Documents(this);
   readonly sweeper = new Sweeper(this);
@@ -102,7 +107,8 @@ export class Copy implements Holdings, Participant {
     this.clock = this.state.applied;
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
-    this.entries = new EntryLog(host.disk, this.keys, host.tuning.lookUps);
+    this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
+    this.entries = new EntryLog(host.disk, this.keys, this.blobs, host.tuning.lookUps);
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();
     this.#changed();
@@ -184,6 +190,13 @@ export class Copy implements Holdings, Participant {
     if (this.closed) throw this.refusal("absent", "has closed its copy");
   }
 
+  /** Drops replaced revisions without waiting for their five minutes, and frees their space. */
+  async compact(): Promise<void> {
+    await this.#sweep();
+    await this.retired.expire(true);
+    if (this.state.garbageBytes > 0) await this.#reclaim();
+  }
+
   close(): void {
     this.closed = true;
     this.#tidying.stop();
@@ -202,13 +215,26 @@ export class Copy implements Holdings, Participant {
   }
 
   async #tidy(): Promise<void> {
+    const { state, retired } = this;
     this.saveDurable();
+    await this.#sweep();
+    await retired.expire(false);
+    const { expiresInMs } = retired;
+    if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
+    // While writes go on, LevelDB compacts by itself.
+    else if (state.garbageBytes > Math.max(GARBAGE_BYTES_MIN, state.bodyBytes / 4)) await this.#reclaim();
+  }
+
+  async #sweep(): Promise<void> {
     while (await this.sweeper.step()) {
       await this.disk.synced();
       this.checkOpen();
     }
-    await this.retired.expire();
-    const { expiresInMs } = this.retired;
-    if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
+  }
+
+  #reclaim(): Promise<void> {
+    this.state.garbageBytes = 0;
+    this.touch();
+    return this.host.reclaimer.compact(this.keys.slot);
   }
 }

@@ -103,7 +103,9 @@ export class Documents {
 
     const implied = before.heads.filter((head) => log.implies(position, head));
     for (const head of implied) {
-      retired.keep(id, entries.load(head), entry.row);
+      const old = entries.load(head);
+      retired.keep(id, old, entry.row);
+      this.#copy.state.garbageBytes += old.text.length;
       entries.heads.set(head[0], head[1], false);
       sweeper.order(head);
     }
@@ -117,6 +119,7 @@ export class Documents {
   /** Deletes a head that has been trimmed. */
   remove(branch: BranchId, entry: Stored, id: string, before: DocumentRecord): void {
     this.#copy.entries.delete(branch, entry);
+    this.#copy.state.garbageBytes += entry.text.length;
     const heads = before.heads.filter((head) => head[0] !== branch || head[1] !== entry.row.seq);
     this.#save(id, before, heads, before.replaced, heads[0] && this.#copy.entries.load(heads[0]));
   }

@@ -11,6 +11,7 @@ import {
   ZERO,
 } from "@shardfeed/core";
 import { type Connection, type Notice, type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
+import type { Stored } from "../storage/entry-log.js";
 import { Chore } from "./chore.js";
 import type { Copy } from "./copy.js";
 import { scan } from "./scan.js";
@@ -22,6 +23,8 @@ const PULL_BYTES = 1024 * 1024;
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
 const PULL_DELAY_MS = 25;
 const EARLY_LENGTH_MAX = 4 * 1024 * 1024;
+
+const decodeAll = (texts: readonly string[]): Stored[] => texts.map((text) => ({ text, row: decodeRow(text) }));
 
 /** Takes other copies' entries: pushed as they are written, or pulled by a scan (rules 3, 8 and 10). */
 export class Replication {
@@ -125,21 +128,46 @@ export class Replication {
       this.#earlyLength -= length;
       const reached = { [push.branch.uuid]: push.after + push.entries.length };
       if (includes(copy.state.applied, reached)) continue;
+      const entries = decodeAll(push.entries);
+      // A pull fetches the attachments first.
+      if (this.#missingBlobs(entries).length > 0) continue;
       copy.addBranch(push.branch);
-      this.#store(push.branch.uuid, push.entries, copy.state.applied);
+      this.#store(push.branch.uuid, entries, copy.state.applied);
       copy.state.applied = join(copy.state.applied, reached);
       copy.touch();
     }
   }
 
-  #store(branch: BranchId, entries: readonly string[], known: Clock): void {
+  #store(branch: BranchId, entries: readonly Stored[], known: Clock): void {
     const { documents } = this.#copy;
-    for (const text of entries) {
-      const row = decodeRow(text);
-      if (covers(known, branch, row.seq)) continue;
-      const id = idOf(row);
-      documents.add(branch, { text, row }, id, documents.record(id));
+    for (const entry of entries) {
+      if (covers(known, branch, entry.row.seq)) continue;
+      const id = idOf(entry.row);
+      documents.add(branch, entry, id, documents.record(id));
     }
+  }
+
+  #missingBlobs(entries: readonly Stored[]): string[] {
+    const missing: string[] = [];
+    for (const { row } of entries)
+      if (row.extras.blobs) missing.push(...row.extras.blobs.filter((blob) => !this.#copy.blobs.has(blob)));
+    return missing;
+  }
+
+  /** Returns in a task in which the copy has every attachment that the entries name. */
+  async #fetchBlobs(connection: Connection, entries: readonly Stored[]): Promise<void> {
+    const copy = this.#copy;
+    for (const blob of this.#missingBlobs(entries)) {
+      while (!copy.blobs.has(blob)) {
+        if (copy.disk.congested) await copy.disk.synced();
+        const index = copy.blobs.chunks(blob);
+        const { bytes } = await connection.call("readBlob", { copy: copy.name, blob, index });
+        copy.checkOpen();
+        copy.blobs.append(blob, index, bytes);
+      }
+    }
+    if (this.#missingBlobs(entries).length > 0)
+      throw copy.refusal("behind", "dropped an attachment while it fetched others");
   }
 
   async #catchUp(): Promise<void> {
@@ -173,12 +201,17 @@ export class Replication {
     if (copy.disk.congested) await copy.disk.synced();
     const batch = await connection.call("pull", { copy: copy.name, clock: from, trimmed: state.trimmed });
     copy.checkOpen();
+    const slices = batch.slices.map(({ branch, entries }) => ({ branch, entries: decodeAll(entries) }));
+    await this.#fetchBlobs(
+      connection,
+      slices.flatMap(({ entries }) => entries),
+    );
     if (isTooOld(state.applied, state.trimmed, batch.trimmed)) {
       if (includes(batch.held, state.applied)) copy.host.rebuild(copy);
       throw copy.refusal("behind", "is older than the last trim");
     }
     for (const branch of batch.branches) copy.addBranch(branch);
-    for (const { branch, entries } of batch.slices) this.#store(branch, entries, refill ? ZERO : state.applied);
+    for (const { branch, entries } of slices) this.#store(branch, entries, refill ? ZERO : state.applied);
     if (!includes(state.applied, batch.reached)) copy.ownership.owning = false;
     state.applied = join(state.applied, batch.reached);
     state.trimmed = join(state.trimmed, batch.trimmed);

@@ -1,13 +1,16 @@
 import { decodeLeaves, encodeEntry, generationOf, isOnPath, type Row, revOf, UNSTAMPED } from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
+import { readAll } from "../storage/store.js";
 import type { Copy } from "./copy.js";
 
 const MINUTE_MS = 60_000;
 const KEPT_MINUTES = 5;
+const BLOB = "b";
 
-/** Replaced revisions, kept for five minutes more, because a replicator may ask for one that the feed just named. */
+/** Replaced revisions and their attachments, kept five minutes more for a replicator that has just read of them. */
 export class Retired {
   readonly #copy: Copy;
+  #firstFree = 0;
 
   constructor(copy: Copy) {
     this.#copy = copy;
@@ -49,19 +52,38 @@ export class Retired {
     return undefined;
   }
 
-  async expire(): Promise<void> {
+  /** Keeps a blob that no entry names for now. Returns the present minute. */
+  keepBlob(blob: string): number {
+    const { disk, keys } = this.#copy;
+    const minute = this.#minute();
+    disk.put(keys.retired(minute, BLOB + blob), blob);
+    this.#copy.touch();
+    return minute;
+  }
+
+  /** Deletes what has had its time, or with `all`, whatever has been kept so far. */
+  async expire(all: boolean): Promise<void> {
     const copy = this.#copy;
     const { disk, keys, state } = copy;
-    const [oldest] = state.retiredMinutes;
-    if (oldest === undefined || (this.expiresInMs ?? 0) > 0) return;
-    await disk.store.clear({ gte: keys.retired(0, ""), lt: keys.retired(oldest + 1, "") });
-    state.retiredMinutes.shift();
-    copy.touch();
+    const lastDue = Math.floor(copy.env.date() / MINUTE_MS) - 1 - KEPT_MINUTES;
+    const due = state.retiredMinutes.filter((minute) => all || minute <= lastDue);
+    for (const minute of due) {
+      // Whatever is retired from here on must not land among the keys that are being cleared.
+      this.#firstFree = Math.max(this.#firstFree, minute + 1);
+      await disk.synced();
+      const blobs = await readAll(disk.store, keys.retired(minute, BLOB));
+      copy.checkOpen();
+      for (const [, blob] of blobs) state.garbageBytes += copy.blobs.collect(blob, minute);
+      await disk.synced();
+      await disk.store.clear({ gte: keys.retired(minute, ""), lt: keys.retired(minute + 1, "") });
+      state.retiredMinutes = state.retiredMinutes.filter((other) => other !== minute);
+      copy.touch();
+    }
   }
 
   #minute(): number {
     const minutes = this.#copy.state.retiredMinutes;
-    const now = Math.floor(this.#copy.env.date() / MINUTE_MS);
+    const now = Math.max(this.#firstFree, Math.floor(this.#copy.env.date() / MINUTE_MS));
     if ((minutes.at(-1) ?? -1) < now) minutes.push(now);
     return minutes.at(-1) as number;
   }

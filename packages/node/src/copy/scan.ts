@@ -21,6 +21,8 @@ export interface Scanned {
 export interface ScanOptions extends Budget {
   /** Whether whole entries are needed, or rows will do. */
   readonly whole: boolean;
+  /** Bytes that an entry will cost beyond its text. */
+  readonly weigh?: ((entry: Stored) => number) | undefined;
 }
 
 /** What `horizon` covers and `from` does not, in scan order. */
@@ -83,8 +85,10 @@ class Sieve {
   readonly budget: { entries: number; bytes: number };
   readonly #copy: Copy;
   readonly #whole: boolean;
+  readonly #weigh: ScanOptions["weigh"];
 
-  constructor(copy: Copy, { entries, bytes, whole }: ScanOptions) {
+  constructor(copy: Copy, { entries, bytes, whole, weigh }: ScanOptions) {
+    this.#weigh = weigh;
     this.owed = copy.durable;
     this.budget = { entries, bytes };
     this.#copy = copy;
@@ -110,6 +114,7 @@ class Sieve {
         if (this.#whole) entry = copy.entries.whole(branch, found);
         shown.push(entry);
         this.budget.entries--;
+        if (this.#weigh) this.budget.bytes -= this.#weigh(entry);
       }
       this.budget.bytes -= entry.text.length;
       if (this.full) return seq;

@@ -14,6 +14,8 @@ export interface CopyState {
   documents: number;
   deleted: number;
   bodyBytes: number;
+  /** Roughly what has been deleted since the copy was last compacted. */
+  garbageBytes: number;
   /** The documents that await a merge. */
   splits: number;
   /** The sweep orders not yet carried out, as a half-open range. */
@@ -25,7 +27,7 @@ export interface CopyState {
 
 export function emptyState(slot: string, rebuilding: boolean): CopyState {
   const clocks = { applied: ZERO, durable: ZERO, trimmed: ZERO, purged: ZERO };
-  const counts = { documents: 0, deleted: 0, bodyBytes: 0, splits: 0, sweepFirst: 0, sweepNext: 0 };
+  const counts = { documents: 0, deleted: 0, bodyBytes: 0, garbageBytes: 0, splits: 0, sweepFirst: 0, sweepNext: 0 };
   return { slot, rebuilding, ...clocks, ...counts, retiredMinutes: [] };
 }
 

@@ -1,5 +1,6 @@
 import {
   ApiError,
+  AS_STUB,
   BEGINNING,
   type Clock,
   foldPlace,
@@ -21,9 +22,10 @@ import {
 } from "@shardfeed/core";
 import type { Params, Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import { countHeads, type Slice, scan, scanBackwards } from "../copy/scan.js";
+import { countHeads, type ScanOptions, type Slice, scan, scanBackwards } from "../copy/scan.js";
 import { survey } from "../copy/survey.js";
 import type { Stored } from "../storage/entry-log.js";
+import { attachmentsOf, withData } from "./blob.js";
 
 type Batch = Result<"scan">;
 
@@ -61,8 +63,9 @@ async function admit(copy: Copy, place: Place): Promise<Place> {
   return place;
 }
 
-async function readOn(copy: Copy, place: Place, { limit, bytesMax, view }: Params<"scan">): Promise<Batch> {
+async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
+  const { view } = params;
   const given = unfoldPlace(log, place);
   copy.learnDurable(join(given.end, given.start));
   const start = isZero(given.clock) ? copy.durable : given.start;
@@ -74,11 +77,7 @@ async function readOn(copy: Copy, place: Place, { limit, bytesMax, view }: Param
 
   checkAge();
   const horizon = horizonOf(copy, view.durableOnly);
-  const { slices, reached, owed } = await scan(copy, given.clock, horizon, {
-    entries: limit,
-    bytes: bytesMax,
-    whole: view.includeDocs,
-  });
+  const { slices, reached, owed } = await scan(copy, given.clock, horizon, scanOptions(params));
   checkAge();
 
   const end = join(given.end, owed);
@@ -87,7 +86,7 @@ async function readOn(copy: Copy, place: Place, { limit, bytesMax, view }: Param
   return {
     from: placeAt(given.clock),
     passedBefore: log.count(given.clock),
-    ...render(copy, withoutRepeats(copy, slices), view, placeAt),
+    ...(await render(copy, withoutRepeats(copy, slices), view, placeAt)),
     reached: placeAt(reached),
     passed: log.count(reached),
     // The count leaves out an entry whose replacement is not yet durable, and a zero must mean the end.
@@ -106,36 +105,45 @@ function withoutRepeats({ documents }: Copy, slices: readonly Slice[]): Slice[] 
 }
 
 /** For `descending`, a place is what remains to be read. */
-async function readBackwards(copy: Copy, { from, limit, bytesMax, view }: Params<"scan">): Promise<Batch> {
+async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
+  const { from, view } = params;
   await admit(copy, BEGINNING);
   const rest = typeof from === "string" ? horizonOf(copy, view.durableOnly) : meet(from.clock, copy.clock);
-  const { slices, reached } = await scanBackwards(copy, rest, {
-    entries: limit,
-    bytes: bytesMax,
-    whole: view.includeDocs,
-  });
+  const { slices, reached } = await scanBackwards(copy, rest, scanOptions(params));
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock });
   return {
     from: placeAt(rest),
     passedBefore: log.count(rest),
-    ...render(copy, slices, view, placeAt),
+    ...(await render(copy, slices, view, placeAt)),
     reached: placeAt(reached),
     passed: log.count(reached),
     pending: isZero(reached) ? 0 : Math.max(1, countHeads(copy, ZERO, reached)),
   };
 }
 
-function render(
+function scanOptions({ limit, bytesMax, view }: Params<"scan">): ScanOptions {
+  const weigh = (entry: Stored): number => attachmentsOf([entry]).reduce((bytes, { length }) => bytes + length, 0);
+  return {
+    entries: limit,
+    bytes: bytesMax,
+    whole: view.includeDocs,
+    weigh: view.includeDocs && view.attachments ? weigh : undefined,
+  };
+}
+
+async function render(
   copy: Copy,
   slices: readonly Slice[],
   view: View,
   placeAt: (clock: Clock) => Place,
-): Pick<Batch, "runs" | "rows"> {
+): Promise<Pick<Batch, "runs" | "rows">> {
+  const inline = view.includeDocs && view.attachments;
+  const form = inline ? await withData(copy, attachmentsOf(slices.flatMap(({ entries }) => entries))) : AS_STUB;
   let rows = "";
   const runs = slices.map(({ branch, from, entries }): Run => {
     for (const { text, row } of entries) {
-      const doc = view.includeDocs ? `,"doc":${renderWinner(text, row, view.conflicts)}` : "";
+      const doc = view.includeDocs ? `,"doc":${renderWinner(text, row, view.conflicts, form)}` : "";
       rows += `${renderChange(row, view.allLeaves)}${doc}}\n`;
     }
     const clock = { ...from, [branch]: (entries[0] as Stored).row.seq };

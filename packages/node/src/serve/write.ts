@@ -17,6 +17,7 @@ export async function serveWrite(copy: Copy, params: Params<"write">): Promise<R
     throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
 
   const { revsLimit } = copy.database.settings;
+  const blobs = new Map(params.blobs);
   const before = state.applied;
   let taken = ZERO;
   const results = edits.map((edit, index): string | Rejection => {
@@ -24,6 +25,12 @@ export async function serveWrite(copy: Copy, params: Params<"write">): Promise<R
     const context = { writeId: requestId + index.toString(36), newEdits, revsLimit };
     const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(documents.leaves(record), edit, context);
     if ("error" in outcome) return outcome;
+    for (const attachment of outcome.leaves ? edit.attachments : []) {
+      if ("stub" in attachment) continue;
+      const bytes = blobs.get(attachment.blob);
+      if (!bytes) return { error: "missing_stub", reason: `The data of attachment ${attachment.name} was not sent.` };
+      copy.blobs.put(attachment.blob, bytes);
+    }
     if (outcome.leaves) writer.append(edit.id, outcome.leaves, record);
     else taken = join(taken, Object.fromEntries(record?.heads ?? []));
     return outcome.rev;

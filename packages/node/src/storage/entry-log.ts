@@ -1,4 +1,5 @@
 import { type BranchId, decodeRow, type Position, type Row } from "@shardfeed/core";
+import type { Blobs } from "./blobs.js";
 import type { Disk } from "./disk.js";
 import type { CopyKeys } from "./keys.js";
 import { PositionSet } from "./position-set.js";
@@ -32,9 +33,11 @@ export class EntryLog {
   readonly twins: PositionSet;
   readonly #disk: Disk;
   readonly #keys: CopyKeys;
+  readonly #blobs: Blobs;
   readonly #lookUpsMax: number;
 
-  constructor(disk: Disk, keys: CopyKeys, lookUpsMax: number) {
+  constructor(disk: Disk, keys: CopyKeys, blobs: Blobs, lookUpsMax: number) {
+    this.#blobs = blobs;
     this.#lookUpsMax = lookUpsMax;
     this.heads = new PositionSet(disk, (branch, block) => keys.headBlock(branch, block));
     this.twins = new PositionSet(disk, (branch, block) => keys.twinBlock(branch, block));
@@ -47,6 +50,7 @@ export class EntryLog {
     this.#disk.put(this.#keys.entry(branch, row.seq), inline ? text : text.slice(0, row.length));
     if (!inline) this.#disk.put(this.#keys.beside(branch, row.seq), text.slice(row.length));
     this.heads.set(branch, row.seq, true);
+    if (row.extras.blobs) this.#blobs.addRefs(row.extras.blobs, 1);
   }
 
   get([branch, seq]: Position): Stored | undefined {
@@ -69,6 +73,7 @@ export class EntryLog {
   }
 
   delete(branch: BranchId, { text, row }: Stored): void {
+    if (row.extras.blobs && this.get([branch, row.seq])) this.#blobs.addRefs(row.extras.blobs, -1);
     this.#disk.delete(this.#keys.entry(branch, row.seq));
     if (text.length === row.length || text.length > INLINE_LENGTH_MAX)
       this.#disk.delete(this.#keys.beside(branch, row.seq));

@@ -62,6 +62,14 @@ export class CopyKeys {
     return `${this.slot}.m${id}`;
   }
 
+  blob(sha256: string): string {
+    return `${this.slot}.b${sha256}`;
+  }
+
+  blobChunk(sha256: string, index: number): string {
+    return `${this.slot}.c${sha256}${sortable(index)}`;
+  }
+
   sweep(order: number): string {
     return `${this.slot}.s${sortable(order)}`;
   }

@@ -42,6 +42,7 @@ function feedOptionsOf(options: Options, live: boolean): FeedOptions {
     limit: options.integer("limit", 0) ?? Number.POSITIVE_INFINITY,
     descending: options.flag("descending"),
     includeDocs: options.flag("include_docs"),
+    attachments: options.flag("attachments"),
     conflicts: options.flag("conflicts"),
     allLeaves: options.choice("style", ["main_only", "all_docs"]) === "all_docs",
     seqInterval: options.integer("seq_interval", 1) ?? 1,
