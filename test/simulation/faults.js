@@ -40,7 +40,9 @@ export class Faults {
     const down = this.#world.nodes.size - this.#world.upNodes.length;
     return [
       [when("crash", 6), () => this.#crash()],
-      [4 * down, () => this.#revive()],
+      [3 * down, () => this.#revive()],
+      [when("crash", 1), () => this.#leaveOne()],
+      [when("crash", down), () => this.#changeShifts()],
       [when("crash", 1), () => this.#restartCoordinator()],
       [when("network", 4), () => this.#partition()],
       [when("network", 2), () => this.#resetLinks()],
@@ -83,6 +85,23 @@ export class Faults {
     const node = this.#world.random.pick([...this.#world.nodes.values()].filter(({ life }) => !life.alive));
     this.happened(`${node.name} starts`);
     this.#world.startNode(node);
+  }
+
+  #leaveOne() {
+    const survivor = this.#anyNode();
+    this.happened(`all but ${survivor.name} crash`);
+    for (const node of this.#world.nodes.values()) if (node !== survivor) this.#world.kill(node);
+  }
+
+  /** The nodes that come up have heard nothing of what was last written and read. */
+  async #changeShifts() {
+    const up = this.#world.upNodes;
+    this.happened(`${up.map(({ name }) => name)} crash, and the others start`);
+    for (const node of this.#world.nodes.values()) {
+      if (up.includes(node)) this.#world.kill(node);
+      else this.#world.startNode(node);
+    }
+    if (this.#world.random.chance(0.5)) await this.#run.lull();
   }
 
   #restartCoordinator() {

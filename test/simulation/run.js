@@ -13,7 +13,7 @@ import { Violation, World } from "./world.js";
 import { Writers } from "./writers.js";
 
 const NAME = "db";
-const STEPS = 90;
+const STEPS = 75;
 const CONVERGE_TIMEOUT_MS = 20_000;
 const PAGES_MAX = 300;
 
@@ -141,7 +141,7 @@ class Run {
       [kinds.includes("trim") ? 5 : 0, start(() => this.writers.trim())],
       [kinds.includes("recreate") && !this.recreating ? 1 : 0, start(() => this.#recreate())],
       [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.#repair(false)],
-      [1, () => this.#lull()],
+      [1, () => this.lull()],
     ];
   }
 
@@ -151,7 +151,7 @@ class Run {
   }
 
   /** Lets things settle as they are, with some nodes perhaps down, and then expects the best. */
-  async #lull() {
+  async lull() {
     await this.world.scheduler.sleep(2700);
     for (const reader of this.readers) if (!reader.busy) this.#start(reader.page(2));
     this.#start(this.writers.edit());
