@@ -4,6 +4,7 @@ import { Documents } from "./documents.js";
 import { Feeds } from "./feed/feeds.js";
 import { ClusterInspector } from "./inspector.js";
 import { Maintenance } from "./maintenance.js";
+import { Retention } from "./retention.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
 
@@ -15,6 +16,7 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly #cluster: Cluster;
+  readonly #retention: Retention;
 
   private constructor(options: ClusterOptions) {
     const { catalog, env } = options;
@@ -25,6 +27,7 @@ export class Coordinator implements Service {
     this.feeds = new Feeds(router, catalog, env);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router);
+    this.#retention = new Retention(catalog, this.maintenance, env);
   }
 
   /** Does not wait for the nodes: processes start in any order. */
@@ -33,6 +36,7 @@ export class Coordinator implements Service {
   }
 
   async stop(): Promise<void> {
+    this.#retention.close();
     this.feeds.close();
     this.#cluster.close();
   }

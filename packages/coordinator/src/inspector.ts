@@ -22,6 +22,10 @@ import { belongsTo } from "./tokens.js";
 
 type Summary = Result<"summary"> & RangeToken;
 
+function positionsOf(clock: Clock): object[] {
+  return Object.entries(clock).map(([branch, seq]) => ({ branch, seq }));
+}
+
 /** Describes databases, their ranges and their tokens. */
 export class ClusterInspector implements Inspector {
   readonly #cluster: Cluster;
@@ -52,6 +56,19 @@ export class ClusterInspector implements Inspector {
     return { ranges: Object.fromEntries(await Promise.all(described)) };
   }
 
+  async channel(db: DatabaseRecord, channel: string): Promise<object> {
+    const describe = async (_: unknown, range: number): Promise<[string, object]> => {
+      const { clock, trimmed } = await this.#router.send({ db, range }, (node, to) =>
+        node.call("channel", { ...to, channel }),
+      );
+      return [
+        rangeName(range, db.q),
+        { seq: highestSeq(clock), positions: positionsOf(clock), trimmed: highestSeq(trimmed) },
+      ];
+    };
+    return { channel, ranges: Object.fromEntries(await allOf(db.placement.map(describe))) };
+  }
+
   async describe(db: DatabaseRecord, since: Since): Promise<object> {
     const ranges = await this.#rangesOf(db, since);
     return {
@@ -60,7 +77,7 @@ export class ClusterInspector implements Inspector {
         node: db.nodes[node] ?? null,
         range: rangeName(range, db.q),
         seq: highestSeq(place.clock),
-        positions: Object.entries(place.clock).map(([branch, seq]) => ({ branch, seq })),
+        positions: positionsOf(place.clock),
         ...(!isZero(place.end) && { end: highestSeq(place.end) }),
       })),
     };
@@ -68,7 +85,8 @@ export class ClusterInspector implements Inspector {
 
   async #rangesOf(db: DatabaseRecord, since: Since): Promise<Token["ranges"]> {
     if (since === "now") return this.#summaries(db);
-    if (since === "zero") throw new ApiError("bad_request", "0 is the beginning of the feed, and names no node.");
+    if (since === "zero" || typeof since === "number")
+      throw new ApiError("bad_request", "That is no token, and names no node.");
     if (!belongsTo(since, db)) throw new ApiError("bad_request", "The sequence token is from another database.");
     return since.ranges;
   }

@@ -1,9 +1,10 @@
-import { ApiError, copyName, type DatabaseRecord, type Since } from "@shardfeed/core";
+import { ApiError, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
 import { allOf, type Router } from "./router.js";
 import type { MaintenanceService } from "./service.js";
 import { belongsTo } from "./tokens.js";
 
+const TRIM_TIMEOUT_MS = 60_000;
 const COMPACT_TIMEOUT_MS = 60 * 60_000;
 
 /** Work that an operator asks for on a whole database. */
@@ -17,13 +18,15 @@ export class Maintenance implements MaintenanceService {
     this.#router = router;
   }
 
-  compact(db: DatabaseRecord): void {
+  compact(db: DatabaseRecord, always = true): void {
     if (this.isCompacting(db)) return;
     this.#compacting.add(db.uuid);
     const calls = db.placement.flatMap((nodes, range) =>
       [false, true].flatMap((local) => {
         const copy = copyName(db.uuid, range, local);
-        return nodes.map((node) => this.#cluster.connection(node)?.call("compact", { copy }, COMPACT_TIMEOUT_MS));
+        return nodes.map((node) =>
+          this.#cluster.connection(node)?.call("compact", { copy, always }, COMPACT_TIMEOUT_MS),
+        );
       }),
     );
     void Promise.allSettled(calls).then(() => this.#compacting.delete(db.uuid));
@@ -34,11 +37,16 @@ export class Maintenance implements MaintenanceService {
   }
 
   async trim(db: DatabaseRecord, through: Since): Promise<void> {
-    if (!belongsTo(through, db)) throw new ApiError("bad_request", "`through` must be a token of this database.");
-    await allOf(
-      through.ranges.map(({ place }, range) =>
-        this.#router.send({ db, range }, (node, to) => node.call("trim", { ...to, through: place })),
-      ),
-    );
+    if (through === "zero") return;
+    if (through !== "now" && typeof through !== "number" && !belongsTo(through, db)) {
+      throw new ApiError("bad_request", "`through` is a token of another database.");
+    }
+    const trimRange = (_: unknown, range: number): Promise<unknown> => {
+      const place = typeof through === "object" ? (through.ranges[range] as RangeToken).place : through;
+      return this.#router.send({ db, range }, (node, to) =>
+        node.call("trim", { ...to, through: place }, TRIM_TIMEOUT_MS),
+      );
+    };
+    await allOf(db.placement.map(trimRange));
   }
 }

@@ -101,6 +101,14 @@ export interface FeedOptions {
   readonly seqInterval: number;
   /** Shows nothing that is only on a minority. */
   readonly durableOnly: boolean;
+  /** Only the rows of these channels. */
+  readonly channels?: readonly string[] | undefined;
+  /** Only these ranges, by index. */
+  readonly ranges?: readonly number[] | undefined;
+  /** Leaves out the deletions and removals made before the reader began at zero. */
+  readonly activeOnly?: boolean;
+  /** Goes on although deletions that the reader has not had were trimmed. */
+  readonly acceptGap?: boolean;
   /** Whether `wait` will be called. */
   readonly live: boolean;
 }
@@ -122,6 +130,10 @@ export interface Feed {
   read(sink: RowSink): Promise<boolean>;
   /** Resolves when there may be more to read, or when the feed has ended. */
   wait(): Promise<void>;
+  /** Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh. */
+  refresh(): void;
+  /** Whether the reader is at a snapshot boundary in every range. */
+  readonly consistent: boolean;
   /** The token after the last row given. */
   lastSeq(): string;
   pending(): number;
@@ -145,6 +157,8 @@ export interface Inspector {
   info(db: DatabaseRecord): Promise<DatabaseInfo>;
   /** The body of `GET /{db}/_ranges`. */
   ranges(db: DatabaseRecord): Promise<object>;
+  /** The body of `GET /{db}/_channels/{name}`. */
+  channel(db: DatabaseRecord, channel: string): Promise<object>;
   /** The body of `GET /{db}/_seq/{token}`. */
   describe(db: DatabaseRecord, since: Since): Promise<object>;
 }
@@ -152,7 +166,7 @@ export interface Inspector {
 export interface MaintenanceService {
   /** Rule 9. Resolves once every copy of every range has dropped the tombstones that `through` has passed. */
   trim(db: DatabaseRecord, through: Since): Promise<void>;
-  /** Has the live copies drop replaced revisions and free their space, in the background. */
-  compact(db: DatabaseRecord): void;
+  /** Has the live copies drop replaced revisions and free their space, in the background. Unless `always`, only those with much to gain. */
+  compact(db: DatabaseRecord, always?: boolean): void;
   isCompacting(db: DatabaseRecord): boolean;
 }

@@ -9,6 +9,8 @@ export interface Member {
 
 export interface DatabaseSettings {
   readonly revsLimit: number;
+  /** How long tombstones and removals are kept. For ever, if unset or 0. */
+  readonly retentionSeconds?: number | undefined;
 }
 
 /** All that is agreed about a database. The catalog holds it, and so does every copy. */

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { channelsOf } from "./channels.js";
 import type { ErrorCode } from "./errors.js";
 import { LIMITS } from "./limits.js";
 import { type Attachment, addLeaf, generationOf, hashOf, isOnPath, type Leaf, sameLeaves, stem } from "./revisions.js";
@@ -40,6 +41,10 @@ const CONFLICT: Rejection = { error: "conflict", reason: "Document update confli
 
 /** Rule 1: checks an edit against the merged heads and gives the document's next state. */
 export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditContext): EditOutcome {
+  // Each name takes at least four characters, so most bodies need no parsing here.
+  if (edit.body.length > 4 * LIMITS.channelsPerDocumentMax && channelsOf(edit).length > LIMITS.channelsPerDocumentMax) {
+    return { error: "forbidden", reason: `A document may be in at most ${LIMITS.channelsPerDocumentMax} channels.` };
+  }
   const outcome = context.newEdits ? extend(leaves, edit, context.writeId) : graft(leaves, edit);
   if ("error" in outcome || !outcome.leaves) return outcome;
   if (outcome.leaves.length > Math.max(LIMITS.leavesMax, leaves.length)) {

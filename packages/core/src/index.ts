@@ -1,6 +1,8 @@
+export * from "./channels.js";
 export * from "./clock.js";
 export * from "./database.js";
 export * from "./document.js";
+export * from "./drops.js";
 export * from "./edit.js";
 export * from "./entry.js";
 export * from "./env.js";
@@ -12,5 +14,6 @@ export * from "./place.js";
 export * from "./range.js";
 export * from "./render.js";
 export * from "./revisions.js";
+export * from "./time.js";
 export * from "./token.js";
 export { NODE_INDEX_MAX, type RangeToken } from "./token-words.js";

@@ -19,6 +19,8 @@ export const LIMITS = {
   uuidsMax: 1000,
   nestingMax: 256,
   leavesMax: 1000,
+  channelsPerDocumentMax: 1000,
+  channelsPerRequestMax: 1000,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
 } as const;

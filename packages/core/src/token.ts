@@ -3,6 +3,7 @@ import type { BranchId } from "./clock.js";
 import { ApiError, assert } from "./errors.js";
 import { LIMITS } from "./limits.js";
 import { advancePlace } from "./place.js";
+import { parseTime } from "./time.js";
 import { damagedToken, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
 
 export const TOKEN_VERSION = 1;
@@ -15,8 +16,8 @@ export interface Token {
   readonly ranges: readonly RangeToken[];
 }
 
-/** What a `since` parameter asks for. `foreign` is a token of CouchDB's own. */
-export type Since = Token | "zero" | "now" | "foreign";
+/** What a `since` parameter asks for. A number is a time; `foreign` is a token of CouchDB's own. */
+export type Since = Token | number | "zero" | "now" | "foreign";
 
 const IDENTITY_BYTES = 7;
 const CHECKSUM_BYTES = 6;
@@ -134,12 +135,12 @@ export function parseSince(text: string): Since {
   if (bare === "now") return "now";
   // Erlang's term format, compressed or not, in base64.
   if (/^\d+-g(1AAA|2wAAA)[\w-]{8,}$/.test(bare)) return "foreign";
-  return decodeToken(bare);
+  return parseTime(bare) ?? decodeToken(bare);
 }
 
 export function decodeToken(text: string): Token {
   const [, digits, body] = /^(\d{1,15})-([\w-]+)$/.exec(text) ?? [];
-  if (digits === undefined || body === undefined) throw damagedToken("it is not 0, now, or of the form N-…");
+  if (digits === undefined || body === undefined) throw damagedToken("it is not 0, now, a time, or of the form N-…");
   const payload = openEnvelope(body);
   const checksumAt = payload.length - CHECKSUM_BYTES;
   const passed = Number(digits);

@@ -5,7 +5,7 @@ import type { Tuning } from "./copy/copy.js";
 import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
-import { serveInspect, serveSummary } from "./serve/status.js";
+import { serveChannel, serveInspect, serveSummary } from "./serve/status.js";
 import { serveTrim } from "./serve/trim.js";
 import { serveWatch } from "./serve/watch.js";
 import { serveWrite } from "./serve/write.js";
@@ -137,7 +137,7 @@ export class StorageNode {
             .then(() => ({})),
         compact: (params) =>
           copyOf(params)
-            .compact()
+            .compact(params.always)
             .then(() => ({})),
         readBlob: (params) => serveBlob(copyOf(params), params),
         write: (params) => serveWrite(copyOf(params), params),
@@ -147,6 +147,7 @@ export class StorageNode {
         summary: (params) => serveSummary(copyOf(params), params),
         scan: (params) => serveScan(copyOf(params), params),
         watch: (params) => serveWatch(copyOf(params), params),
+        channel: (params) => serveChannel(copyOf(params), params),
         trim: (params) => serveTrim(copyOf(params), params),
         survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
         pull: (params) => copyOf(params).replication.pulled(params),

@@ -49,6 +49,10 @@ const view = z.object({
   allLeaves: z.boolean(),
   descending: z.boolean(),
   durableOnly: z.boolean(),
+  /** Unset for the whole feed. */
+  channels: strings.optional(),
+  activeOnly: z.boolean(),
+  acceptGap: z.boolean(),
 });
 
 /** Rows of a feed that lie on one branch. */
@@ -94,8 +98,8 @@ export const REQUESTS = {
       rebuilding: z.boolean(),
     }),
   },
-  /** Drops replaced revisions now, and answers once the space is free. */
-  compact: { params: z.object({ copy }), result: nothing },
+  /** Drops replaced revisions now, and answers once the space is free. Unless `always`, only if that is much. */
+  compact: { params: z.object({ copy, always: z.boolean() }), result: nothing },
   /** Also sent by a copy that replicates an entry. */
   readBlob: { params: z.object({ copy, blob: z.string(), index: count }), result: z.object({ bytes }) },
 
@@ -154,7 +158,8 @@ export const REQUESTS = {
     params: z.object({
       copy,
       route,
-      from: z.union([place, z.enum(["zero", "now"])]),
+      /** A number is a time. */
+      from: z.union([place, z.enum(["zero", "now"]), z.number()]),
       limit: count,
       bytesMax: count,
       view,
@@ -175,8 +180,13 @@ export const REQUESTS = {
     }),
   },
   /** Answers once the feed reaches beyond `seen`, or after a long while. */
-  watch: { params: z.object({ copy, route, seen: horizon.optional() }), result: horizon },
-  trim: { params: z.object({ copy, route, through: place }), result: nothing },
+  watch: {
+    params: z.object({ copy, route, seen: horizon.optional(), nameChannels: z.boolean() }),
+    /** If `channels` is given, no others have anything new. */
+    result: z.object({ horizon, channels: strings.optional() }),
+  },
+  channel: { params: z.object({ copy, route, channel: z.string() }), result: z.object({ clock, trimmed: clock }) },
+  trim: { params: z.object({ copy, route, through: z.union([place, z.literal("now"), z.number()]) }), result: nothing },
 
   // Between the copies of a range.
   survey: {

@@ -1,5 +1,5 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { type DatabaseRecord, type Env, rangeName } from "@shardfeed/core";
+import { BEGINNING, type DatabaseRecord, type Env, rangeName, type Token } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf, type Router } from "../router.js";
 import type { Feed, FeedOptions, FeedService } from "../service.js";
@@ -7,7 +7,7 @@ import { belongsTo } from "../tokens.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { type Batch, RangeReader } from "./range-reader.js";
-import { Tail } from "./tail.js";
+import { Tail, type TailListener } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {
@@ -26,52 +26,41 @@ export class Feeds implements FeedService {
   }
 
   async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
-    const { limit, descending, includeDocs, attachments, conflicts, allLeaves, durableOnly } = options;
-    const view: View = { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly };
-    const since = descending ? "zero" : options.since;
+    const view = viewOf(options);
+    const since = view.descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
+    const foreign = !token && (since === "foreign" || typeof since === "object");
+    const start = since === "now" || typeof since === "number" ? since : "zero";
 
     let feed: MergedFeed | undefined;
     const leaving: (() => void)[] = [];
-    const readers = db.placement.map((_, range) => {
+    const readers = new Map<number, RangeReader>();
+    for (const range of options.ranges ?? db.placement.keys()) {
       const given = token?.ranges[range];
       // The feed listens before its first scan, so no write can fall between the two.
       const listener = (node: string): void => {
-        reader.wake(node);
+        readers.get(range)?.wake(node);
         feed?.nudge();
       };
-      const tail = options.live && !descending ? this.#listen(db, range, listener) : undefined;
-      leaving.push(() => tail?.listeners.delete(listener));
-      const from = given?.place ?? (since === "now" ? "now" : "zero");
-      const reader = new RangeReader(
-        { router: this.#router, db, range, view, tail },
-        from,
-        given && db.nodes[given.node],
-      );
-      return reader;
-    });
+      const followed = options.live && !view.descending ? this.#listen(db, range, listener, view) : undefined;
+      if (followed) leaving.push(followed.leave);
+      const source = { router: this.#router, db, range, view, tail: followed?.tail };
+      readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
+    }
     const release = (): void => {
-      for (const leave of leaving) leave();
+      for (const leave of leaving.splice(0)) leave();
       if (feed) this.#open.delete(feed);
     };
 
-    const batches = await allOf(readers.map((reader) => reader.fetch(Math.ceil(limit / db.q)))).catch((error) => {
+    const rows = Math.ceil(options.limit / readers.size);
+    const fetches = [...readers].map(async ([range, reader]) => [range, await reader.fetch(rows)] as const);
+    const batches = await allOf(fetches).catch((error) => {
       release();
       throw error;
     });
-    const rollback = rollbackOf(db, batches, since !== "zero" && since !== "now" && !token);
-    const passed = token && !rollback ? token.passed : batches.reduce((sum, batch) => sum + batch.passedBefore, 0);
-    const ranges = batches.map(({ node, from }) => ({ node: db.nodes.indexOf(node), place: from }));
-    const position = new FeedPosition(db, ranges, passed, options.seqInterval);
-    for (const [range, batch] of batches.entries()) position.begin(range, batch);
-    feed = new MergedFeed({
-      env: this.#env,
-      options,
-      readers: new Map(readers.entries()),
-      position,
-      rollback,
-      release,
-    });
+    const rollback = rollbackOf(db, batches, foreign);
+    const position = positionOf(db, token, batches, !!rollback, options.seqInterval);
+    feed = new MergedFeed({ env: this.#env, options, readers, position, rollback, release });
     this.#open.set(feed, db);
     return feed;
   }
@@ -80,22 +69,47 @@ export class Feeds implements FeedService {
     for (const feed of this.#open.keys()) feed.close();
   }
 
-  #listen(db: DatabaseRecord, range: number, listener: (node: string) => void): Tail {
+  #listen(db: DatabaseRecord, range: number, listener: TailListener, view: View): { tail: Tail; leave(): void } {
     const key = `${db.uuid}/${range}`;
     const followed = this.#tails.get(key);
     const tail = followed ?? new Tail();
-    tail.listeners.add(listener);
+    const leave = tail.listen(listener, view.channels);
     if (!followed) {
       this.#tails.set(key, tail);
       void tail.follow(this.#router, this.#env, db, range, () => this.#tails.delete(key));
     }
-    return tail;
+    return { tail, leave };
   }
 }
 
+type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
+
+function viewOf(options: FeedOptions): View {
+  const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels } = options;
+  const { activeOnly = false, acceptGap = false } = options;
+  return { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, activeOnly, acceptGap };
+}
+
+/** The ranges that are not read stay where the token had them. */
+function positionOf(
+  db: DatabaseRecord,
+  token: Token | undefined,
+  batches: FirstBatches,
+  rolledBack: boolean,
+  seqInterval: number,
+): FeedPosition {
+  const ranges = db.placement.map(
+    (nodes, range) => token?.ranges[range] ?? { node: db.nodes.indexOf(nodes[0] ?? ""), place: BEGINNING },
+  );
+  const passed = token && !rolledBack ? token.passed : batches.reduce((sum, [, batch]) => sum + batch.passedBefore, 0);
+  const position = new FeedPosition(db, ranges, passed, seqInterval);
+  for (const [range, batch] of batches) position.begin(range, batch);
+  return position;
+}
+
 /** A token from another database is a rollback of every range to zero. */
-function rollbackOf(db: DatabaseRecord, batches: readonly Batch[], foreign: boolean): Feed["rollback"] {
-  const seqs = batches.flatMap(({ rollback }, range) =>
+function rollbackOf(db: DatabaseRecord, batches: FirstBatches, foreign: boolean): Feed["rollback"] {
+  const seqs = batches.flatMap(([range, { rollback }]) =>
     foreign || rollback !== undefined ? [[rangeName(range, db.q), rollback ?? 0]] : [],
   );
   return seqs.length > 0 ? Object.fromEntries(seqs) : undefined;

@@ -81,6 +81,15 @@ export class MergedFeed implements Feed {
     resume?.();
   }
 
+  refresh(): void {
+    for (const { reader } of this.#lanes) reader.refresh();
+    this.nudge();
+  }
+
+  get consistent(): boolean {
+    return this.#lanes.every(({ range }) => this.#parts.position.isConsistent(range));
+  }
+
   lastSeq(): string {
     return this.#parts.position.token;
   }

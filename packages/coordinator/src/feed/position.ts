@@ -1,4 +1,4 @@
-import { type DatabaseRecord, identityOf, type Place, type RangeToken, TokenWriter } from "@shardfeed/core";
+import { type DatabaseRecord, identityOf, isZero, type Place, type RangeToken, TokenWriter } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
 import type { Batch } from "./range-reader.js";
@@ -42,6 +42,11 @@ export class FeedPosition {
   /** The rows of the range's current batch that have not been given out. */
   left(range: number): number {
     return this.#cursors[range]?.left ?? 0;
+  }
+
+  isConsistent(range: number): boolean {
+    const cursor = this.#cursors[range];
+    return cursor?.left === 0 && isZero(cursor.batch.reached.end);
   }
 
   /** Goes on to a range's next batch. */

@@ -30,6 +30,8 @@ export class RangeReader {
   #continuing = false;
   #behind = true;
   #woken = false;
+  /** The moves of the tail that the last fetch can have seen. */
+  #moves = 0;
 
   constructor(source: RangeSource, from: Params<"scan">["from"], node: string | undefined) {
     this.#source = source;
@@ -48,12 +50,19 @@ export class RangeReader {
     this.#node = node;
   }
 
+  /** Wakes itself if the range has moved without waking it. */
+  refresh(): void {
+    const { tail } = this.#source;
+    if (tail?.node && tail.moves !== this.#moves) this.wake(tail.node);
+  }
+
   /** One at a time. */
   async fetch(rows: number): Promise<Batch> {
     const { view, tail } = this.#source;
     const limit = Math.min(rows, BATCH_ROWS_MAX);
     const shared = this.#woken && this.#continuing && tail;
     this.#woken = false;
+    this.#moves = tail?.moves ?? 0;
     this.#behind = true;
     const batch = await (shared
       ? shared.share(JSON.stringify([this.#from, limit, view]), () => this.#scan(limit))

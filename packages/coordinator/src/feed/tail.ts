@@ -10,25 +10,44 @@ const RETRY_MS = 250;
 
 /** Follows the end of one range for all the live feeds that read it. */
 export class Tail {
-  readonly listeners = new Set<TailListener>();
+  /** How often the range has moved, and the node that last said so. */
+  moves = 0;
+  node: string | undefined;
+  readonly #ofAll = new Set<TailListener>();
+  readonly #byChannel = new Map<string, Set<TailListener>>();
   /** The scans begun since the last change. Listeners that were woken at the same place ask for the same thing. */
   #scans = new Map<string, Promise<Batch>>();
+
+  /** With `channels`, only their entries wake the listener. Returns the function that removes it. */
+  listen(listener: TailListener, channels: readonly string[] | undefined): () => void {
+    const byChannel = this.#byChannel;
+    if (!channels) this.#ofAll.add(listener);
+    for (const channel of channels ?? [])
+      byChannel.set(channel, (byChannel.get(channel) ?? new Set<TailListener>()).add(listener));
+    return () => {
+      this.#ofAll.delete(listener);
+      for (const channel of channels ?? []) {
+        byChannel.get(channel)?.delete(listener);
+        if (byChannel.get(channel)?.size === 0) byChannel.delete(channel);
+      }
+    };
+  }
 
   /** Runs until a change or a time-out finds no listener left. */
   async follow(router: Router, env: Env, db: DatabaseRecord, range: number, onEnd: () => void): Promise<void> {
     let last: { connection: Connection; horizon: Horizon } | undefined;
-    while (this.listeners.size > 0) {
+    while (this.#ofAll.size + this.#byChannel.size > 0) {
       try {
         const before = last;
-        last = await router.send({ db, range }, async (connection, to) => {
+        const answer = await router.send({ db, range }, async (connection, to) => {
           // A node that has reconnected may have less than before, which the listeners must find out too.
           const seen = before?.connection === connection ? before.horizon : undefined;
-          return { connection, horizon: await connection.call("watch", { ...to, seen }, 2 * WATCH_MS) };
+          const nameChannels = this.#byChannel.size > 0;
+          return { connection, seen, ...(await connection.call("watch", { ...to, seen, nameChannels }, 2 * WATCH_MS)) };
         });
-        if (before?.connection === last.connection && JSON.stringify(before.horizon) === JSON.stringify(last.horizon))
-          continue;
-        this.#scans = new Map();
-        for (const listener of this.listeners) listener(last.connection.peer);
+        last = answer;
+        if (JSON.stringify(answer.seen) !== JSON.stringify(answer.horizon))
+          this.#moved(answer.connection.peer, answer.channels);
       } catch {
         last = undefined;
         await sleep(env, RETRY_MS);
@@ -45,5 +64,13 @@ export class Tail {
       scans.set(key, batch);
     }
     return batch;
+  }
+
+  #moved(node: string, channels: Iterable<string> = this.#byChannel.keys()): void {
+    this.moves++;
+    this.node = node;
+    this.#scans = new Map();
+    for (const listener of this.#ofAll) listener(node);
+    for (const channel of channels) for (const listener of this.#byChannel.get(channel) ?? []) listener(node);
   }
 }

@@ -14,6 +14,7 @@ import {
 import { type Peers, Refusal } from "@shardfeed/wire";
 import type { Reclaimer } from "../reclaimer.js";
 import { Blobs } from "../storage/blobs.js";
+import { ChannelIndex } from "../storage/channel-index.js";
 import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
@@ -56,7 +57,7 @@ export interface CopyIdentity {
 
 /** Long enough for sweeps to share commits, short enough that scans seldom meet replaced entries. */
 const TIDY_DELAY_MS = 200;
-const GARBAGE_BYTES_MIN = 1024 * 1024;
+const GARBAGE_BYTES_MIN = 128 * 1024;
 
 /** A range on this node: its clocks, and the parts that act on them. */
 export class Copy implements Holdings, Participant {
@@ -71,6 +72,7 @@ export class Copy implements Holdings, Participant {
   /** Notified whenever a clock, or what is known of the peers, changes. */
   readonly changes: Condition;
   readonly blobs: Blobs;
+  readonly channels: ChannelIndex;
   readonly entries: EntryLog;
   readonly documents = new Documents(this);
   readonly sweeper = new Sweeper(this);
@@ -108,7 +110,8 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    this.entries = new EntryLog(host.disk, this.keys, this.blobs, host.tuning.lookUps);
+    this.channels = new ChannelIndex(host.disk, this.keys, this.log);
+    this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();
     this.#changed();
@@ -142,6 +145,7 @@ export class Copy implements Holdings, Participant {
     if (includes(this.trimmed, trimmed) || !includes(this.clock, trimmed)) return;
     this.state.trimmed = join(this.trimmed, this.log.unfold(trimmed));
     this.learnDurable(this.trimmed);
+    this.#tidying.within(0);
     this.touch();
   }
 
@@ -191,8 +195,9 @@ export class Copy implements Holdings, Participant {
   }
 
   /** Drops replaced revisions without waiting for their five minutes, and frees their space. */
-  async compact(): Promise<void> {
+  async compact(always: boolean): Promise<void> {
     await this.#sweep();
+    if (!always && !this.#hasMuchGarbage()) return;
     await this.retired.expire(true);
     if (this.state.garbageBytes > 0) await this.#reclaim();
   }
@@ -215,14 +220,18 @@ export class Copy implements Holdings, Participant {
   }
 
   async #tidy(): Promise<void> {
-    const { state, retired } = this;
+    const { retired } = this;
     this.saveDurable();
     await this.#sweep();
     await retired.expire(false);
     const { expiresInMs } = retired;
     if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
     // While writes go on, LevelDB compacts by itself.
-    else if (state.garbageBytes > Math.max(GARBAGE_BYTES_MIN, state.bodyBytes / 4)) await this.#reclaim();
+    else if (this.#hasMuchGarbage()) await this.#reclaim();
+  }
+
+  #hasMuchGarbage(): boolean {
+    return this.state.garbageBytes > Math.max(GARBAGE_BYTES_MIN, this.state.bodyBytes / 4);
   }
 
   async #sweep(): Promise<void> {

@@ -6,9 +6,12 @@ import {
   decodeRow,
   encodeEntry,
   idOf,
+  isOutstanding,
   type Leaf,
   mergeTrees,
+  nextRemovals,
   type Position,
+  type Removal,
   type Row,
   repeats,
   replacementOf,
@@ -19,35 +22,44 @@ import {
 import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 
-/** What a copy knows of a document without reading its entries. */
-export interface DocumentRecord {
-  /** Of the winner of the merged heads. */
+/** What the heads say together. */
+interface Summary {
+  /** Of the winner. */
   readonly rev: string;
   readonly deleted: boolean;
   readonly bytes: number;
-  /** In scan order. */
-  readonly heads: readonly Position[];
-  /** The latest entries that are no heads, while no durable entry is known to imply them. */
-  readonly replaced: readonly Position[];
   /** Whether the heads have different leaves. */
   readonly split: boolean;
 }
+
+interface Positions {
+  /** In scan order. None while a copy that is catching up has only stubs of the document. */
+  readonly heads: readonly Position[];
+  /** The latest entries that are no heads, while no durable entry is known to imply them. */
+  readonly replaced: readonly Position[];
+  readonly removals: readonly Removal[];
+}
+
+/** What a copy knows of a document without reading its entries. */
+export type DocumentRecord = Summary & Positions;
 
 type StoredRecord = [
   rev: string,
   flags: number,
   bytes: number,
-  heads: readonly Position[],
-  replaced: readonly Position[],
+  heads: Positions["heads"],
+  replaced: Positions["replaced"],
+  removals: Positions["removals"],
 ];
 
+const NO_POSITIONS: Positions = { heads: [], replaced: [], removals: [] };
 const [DELETED, SPLIT] = [1, 2];
 /** Forgetting one only means that a scan shows it until it is swept. */
 const REPLACED_KEPT = 32;
 
 export function decodeRecord(text: string): DocumentRecord {
-  const [rev, flags, bytes, heads, replaced] = JSON.parse(text) as StoredRecord;
-  return { rev, deleted: (flags & DELETED) !== 0, bytes, heads, replaced, split: (flags & SPLIT) !== 0 };
+  const [rev, flags, bytes, heads, replaced, removals] = JSON.parse(text) as StoredRecord;
+  return { rev, deleted: (flags & DELETED) !== 0, bytes, heads, replaced, removals, split: (flags & SPLIT) !== 0 };
 }
 
 /** A copy's entries by document: which are the heads, and what they say together. */
@@ -90,75 +102,87 @@ export class Documents {
     );
   }
 
-  /** Stores a whole entry as a head, unless the document already has it or one that implies it. */
+  /** Stores a stub, or a whole entry as a head, unless the document already has it. */
   add(branch: BranchId, entry: Stored, id: string, before: DocumentRecord | undefined): void {
-    const { log, entries, sweeper, retired } = this.#copy;
-    const position: Position = [branch, entry.row.seq];
-    if (before?.heads.some((head) => log.compare(head, position) === 0 || log.implies(head, position))) return;
+    const { log, entries, sweeper, durable } = this.#copy;
+    const { seq, extras } = entry.row;
+    const position: Position = [branch, seq];
+    const isKnown = (head: Position): boolean => log.compare(head, position) === 0 || log.implies(head, position);
+    if (extras.stub ? entries.get(position) : before?.heads.some(isKnown)) return;
     entries.put(branch, entry);
-    if (!before) {
-      this.#save(id, before, [position], [], entry);
-      return;
-    }
 
-    const implied = before.heads.filter((head) => log.implies(position, head));
-    for (const head of implied) {
-      const old = entries.load(head);
-      retired.keep(id, old, entry.row);
-      this.#copy.state.garbageBytes += old.text.length;
-      entries.heads.set(head[0], head[1], false);
-      sweeper.order(head);
+    let { heads, replaced, removals } = before ?? NO_POSITIONS;
+    if (removals.length > 0 || extras.removed) {
+      const next = nextRemovals(log, removals, position, extras, durable);
+      for (const removal of next.superseded) sweeper.order(removal);
+      removals = next.removals;
     }
-    const heads = [...before.heads.filter((head) => !implied.includes(head)), position].sort((a, b) =>
-      log.compare(a, b),
+    if (!extras.stub && before) {
+      const implied = heads.filter((head) => log.implies(position, head));
+      for (const head of implied) this.#replace(id, head, entry.row);
+      heads = [...heads.filter((head) => !implied.includes(head)), position].sort((a, b) => log.compare(a, b));
+      replaced = [...replaced.filter((old) => !this.replacementOf(old, before)), ...implied].slice(-REPLACED_KEPT);
+    } else if (!extras.stub) {
+      heads = [position];
+    }
+    this.#save(id, before, { heads, replaced, removals }, extras.stub ? undefined : entry);
+  }
+
+  /** Takes an entry's removals out of the record after a trim, and with `asHead` the entry too. */
+  forget(id: string, before: DocumentRecord, [branch, seq]: Position, asHead: boolean): void {
+    const isOther = (other: Position | Removal): boolean => other[0] !== branch || other[1] !== seq;
+    const heads = asHead ? before.heads.filter(isOther) : before.heads;
+    const removals = before.removals.filter(
+      (removal) => isOther(removal) && isOutstanding(removal, this.#copy.durable),
     );
-    const replaced = [...before.replaced.filter((old) => !this.replacementOf(old, before)), ...implied];
-    this.#save(id, before, heads, replaced.slice(-REPLACED_KEPT), entry);
+    this.#save(id, before, { heads, replaced: before.replaced, removals }, undefined);
   }
 
-  /** Deletes a head that has been trimmed. */
-  remove(branch: BranchId, entry: Stored, id: string, before: DocumentRecord): void {
-    this.#copy.entries.delete(branch, entry);
-    this.#copy.state.garbageBytes += entry.text.length;
-    const heads = before.heads.filter((head) => head[0] !== branch || head[1] !== entry.row.seq);
-    this.#save(id, before, heads, before.replaced, heads[0] && this.#copy.entries.load(heads[0]));
+  #replace(id: string, head: Position, successor: Row): void {
+    const { entries, retired, sweeper, state } = this.#copy;
+    const old = entries.load(head);
+    retired.keep(id, old, successor);
+    state.garbageBytes += old.text.length;
+    entries.heads.set(...head, false);
+    sweeper.order(head);
   }
 
-  /** `sole` is the whole entry of the only head, if there is only one. */
-  #save(
-    id: string,
-    before: DocumentRecord | undefined,
-    heads: Position[],
-    replaced: readonly Position[],
-    sole: Stored | undefined,
-  ): void {
+  /** `latest` is a head that has just been stored, which spares reading it back. */
+  #save(id: string, before: DocumentRecord | undefined, positions: Positions, latest: Stored | undefined): void {
     const { disk, keys, entries } = this.#copy;
-    const after = sole && this.#summarise(heads, replaced, sole);
-    if (after) {
-      const flags = (after.deleted ? DELETED : 0) | (after.split ? SPLIT : 0);
-      disk.put(
-        keys.document(id),
-        JSON.stringify([after.rev, flags, after.bytes, heads, replaced] satisfies StoredRecord),
-      );
-    } else {
-      disk.delete(keys.document(id));
-    }
-    if (heads.length > 1 && !after?.split) for (const head of heads) entries.twins.set(...head, true);
-    if (after?.split) disk.put(keys.split(id), "");
+    const { heads, replaced, removals } = positions;
+    const after = this.#summarise(heads, latest);
+    const flags = (after.deleted ? DELETED : 0) | (after.split ? SPLIT : 0);
+    const stored: StoredRecord = [after.rev, flags, after.bytes, heads, replaced, removals];
+    if (heads.length + removals.length > 0) disk.put(keys.document(id), JSON.stringify(stored));
+    else disk.delete(keys.document(id));
+    if (heads.length > 1 && !after.split) for (const head of heads) entries.twins.set(...head, true);
+    if (after.split) disk.put(keys.split(id), "");
     else if (before?.split) disk.delete(keys.split(id));
-    if (before) this.#count(before, -1);
-    if (after) this.#count(after, 1);
+    if (before?.heads.length) this.#count(before, -1);
+    if (heads.length > 0) this.#count(after, 1);
   }
 
-  #summarise(heads: readonly Position[], replaced: readonly Position[], { text, row }: Stored): DocumentRecord {
-    if (heads.length === 1 && !row.extras.blobs) {
-      const bytes = text.indexOf("\t", row.length + 1) - row.length - 1;
-      return { rev: revOf(row), deleted: row.deleted, bytes, heads, replaced, split: false };
+  #summarise(heads: readonly Position[], latest: Stored | undefined): Summary {
+    if (heads.length === 1 && latest && !latest.row.extras.blobs) {
+      const { text, row } = latest;
+      return {
+        rev: revOf(row),
+        deleted: row.deleted,
+        bytes: text.indexOf("\t", row.length + 1) - row.length - 1,
+        split: false,
+      };
     }
     const trees = this.#trees(heads);
-    const { rev, deleted, body, attachments } = mergeTrees(trees)[0] as Leaf;
-    const bytes = attachments.reduce((sum, { length }) => sum + length, body.length);
-    return { rev, deleted, bytes, heads, replaced, split: trees.some((tree) => !sameLeaves(tree, trees[0] ?? [])) };
+    const [winner] = mergeTrees(trees);
+    if (!winner) return { rev: "", deleted: true, bytes: 0, split: false };
+    const bytes = winner.attachments.reduce((sum, { length }) => sum + length, winner.body.length);
+    return {
+      rev: winner.rev,
+      deleted: winner.deleted,
+      bytes,
+      split: trees.some((tree) => !sameLeaves(tree, trees[0] ?? [])),
+    };
   }
 
   /** Of `_local` documents only the last in scan order counts, so they never need a merge. */
@@ -169,7 +193,7 @@ export class Documents {
     });
   }
 
-  #count({ deleted, bytes, split }: DocumentRecord, sign: 1 | -1): void {
+  #count({ deleted, bytes, split }: Summary, sign: 1 | -1): void {
     const { state } = this.#copy;
     if (deleted) state.deleted += sign;
     else state.documents += sign;

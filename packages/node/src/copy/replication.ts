@@ -14,7 +14,7 @@ import { type Connection, type Notice, type Params, Refusal, type Result, Unansw
 import type { Stored } from "../storage/entry-log.js";
 import { Chore } from "./chore.js";
 import type { Copy } from "./copy.js";
-import { scan } from "./scan.js";
+import { logSource, scan } from "./scan.js";
 import { survey } from "./survey.js";
 
 type Push = Notice<"push">;
@@ -88,7 +88,13 @@ export class Replication {
       throw copy.refusal("behind", "is older than the last trim");
     copy.learnTrimmed(trimmed);
     const held = copy.clock;
-    const budget = { entries: copy.host.tuning.pullEntries, bytes: PULL_BYTES, whole: true };
+    const budget = {
+      entries: copy.host.tuning.pullEntries,
+      bytes: PULL_BYTES,
+      whole: true,
+      stubs: true,
+      source: logSource(copy),
+    };
     const { slices, reached, owed } = await scan(copy, clock, held, budget);
     return {
       slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
@@ -210,6 +216,10 @@ export class Replication {
       if (includes(batch.held, state.applied)) copy.host.rebuild(copy);
       throw copy.refusal("behind", "is older than the last trim");
     }
+    if (!includes(join(state.applied, state.trimmed), batch.trimmed)) {
+      state.unseen = join(state.unseen, batch.trimmed);
+      state.droppedAt = copy.env.date();
+    }
     for (const branch of batch.branches) copy.addBranch(branch);
     for (const { branch, entries } of slices) this.#store(branch, entries, refill ? ZERO : state.applied);
     if (!includes(state.applied, batch.reached)) copy.ownership.owning = false;
@@ -236,6 +246,7 @@ export class Replication {
       "durable writes are on no copy: rolling back",
     );
     state.trimmed = meet(state.trimmed, exists);
+    state.unseen = meet(state.unseen, exists);
     for (const connection of copy.quorum.connections) await this.#refill(connection);
     const kept = Object.entries(state.durable).filter(([branch, seq]) => !covers(owed, branch, seq));
     state.durable = join(meet(state.durable, state.applied), Object.fromEntries(kept));

@@ -1,4 +1,4 @@
-import { type Clock, type FailoverLog, ZERO } from "@shardfeed/core";
+import { type Clock, type Drop, type FailoverLog, ZERO } from "@shardfeed/core";
 
 /** What a copy stores about itself, with every commit that changes it. Clocks are unfolded here and folded on disk. */
 export interface CopyState {
@@ -9,6 +9,11 @@ export interface CopyState {
   trimmed: Clock;
   /** How far the trimmed tombstones have been deleted. */
   purged: Clock;
+  /** What had been trimmed before this copy got there, so that it cannot tell what that dropped. */
+  unseen: Clock;
+  /** Of the rest: which documents it concerned, and the time of the latest deletion among them. */
+  drops: readonly Drop[];
+  droppedAt: number;
   /** It began empty after its database was created, and has not yet caught up. */
   rebuilding: boolean;
   documents: number;
@@ -26,14 +31,21 @@ export interface CopyState {
 }
 
 export function emptyState(slot: string, rebuilding: boolean): CopyState {
-  const clocks = { applied: ZERO, durable: ZERO, trimmed: ZERO, purged: ZERO };
+  const clocks = { applied: ZERO, durable: ZERO, trimmed: ZERO, purged: ZERO, unseen: ZERO };
   const counts = { documents: 0, deleted: 0, bodyBytes: 0, garbageBytes: 0, splits: 0, sweepFirst: 0, sweepNext: 0 };
-  return { slot, rebuilding, ...clocks, ...counts, retiredMinutes: [] };
+  return { slot, rebuilding, ...clocks, ...counts, drops: [], droppedAt: 0, retiredMinutes: [] };
 }
 
 function mapClocks(state: CopyState, map: (clock: Clock) => Clock): CopyState {
-  const { applied, durable, trimmed, purged } = state;
-  return { ...state, applied: map(applied), durable: map(durable), trimmed: map(trimmed), purged: map(purged) };
+  const { applied, durable, trimmed, purged, unseen } = state;
+  return {
+    ...state,
+    applied: map(applied),
+    durable: map(durable),
+    trimmed: map(trimmed),
+    purged: map(purged),
+    unseen: map(unseen),
+  };
 }
 
 export function foldState(state: CopyState, log: FailoverLog): CopyState {

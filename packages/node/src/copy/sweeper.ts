@@ -1,22 +1,36 @@
-import { type Clock, idOf, includes, join, type Position, ZERO } from "@shardfeed/core";
+import {
+  addDrop,
+  type BranchId,
+  type Clock,
+  idOf,
+  includes,
+  join,
+  type Position,
+  type Removal,
+  ZERO,
+} from "@shardfeed/core";
+import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 import { stretches } from "./scan.js";
 
-/** The entries that one commit replaced, which may go once `clock`, a frontier, is durable. */
+/** A replaced entry, or with a channel, a removal from it that a later entry has made needless. */
+type Needless = readonly [branch: BranchId, seq: number, channel?: string];
+
+/** What one commit made needless, which may go once `clock`, a frontier, is durable. */
 interface SweepOrder {
   readonly clock: Clock;
-  readonly positions: readonly Position[];
+  readonly needless: readonly Needless[];
 }
 
 const DELETIONS_MAX = 2000;
 const PURGE_BUDGET = { entries: 2000, bytes: 1024 * 1024 };
 
-/** Deletes what no scan shows any more: entries replaced by durable ones (rule 4), and trimmed tombstones (rule 9). */
+/** Deletes what no scan shows any more: entries replaced by durable ones (rule 4), and what was trimmed (rule 9). */
 export class Sweeper {
   /** Covers every entry for whose sake another has been deleted since the copy was opened. */
   sweptFor: Clock = ZERO;
   readonly #copy: Copy;
-  #replaced: Position[] = [];
+  #needless: Needless[] = [];
 
   constructor(copy: Copy) {
     this.#copy = copy;
@@ -27,16 +41,16 @@ export class Sweeper {
     return state.sweepFirst < state.sweepNext || (!includes(state.purged, trimmed) && includes(clock, trimmed));
   }
 
-  order(replaced: Position): void {
-    this.#replaced.push(replaced);
+  order(needless: Position | Removal): void {
+    this.#needless.push(needless.slice(0, 3) as unknown as Needless);
   }
 
   flush(): void {
-    if (this.#replaced.length === 0) return;
+    if (this.#needless.length === 0) return;
     const { disk, keys, log, state } = this.#copy;
-    const order: SweepOrder = { clock: log.frontier(state.applied), positions: this.#replaced };
+    const order: SweepOrder = { clock: log.frontier(state.applied), needless: this.#needless };
     disk.put(keys.sweep(state.sweepNext++), JSON.stringify(order));
-    this.#replaced = [];
+    this.#needless = [];
   }
 
   /** Does a bounded amount of work, and tells whether it found any. */
@@ -51,14 +65,17 @@ export class Sweeper {
     let deletions = 0;
     while (state.sweepFirst < state.sweepNext && deletions < DELETIONS_MAX) {
       const key = keys.sweep(state.sweepFirst);
-      const { clock, positions } = JSON.parse(disk.get(key) as string) as SweepOrder;
+      const { clock, needless } = JSON.parse(disk.get(key) as string) as SweepOrder;
       if (!includes(copy.durable, clock)) break;
-      for (const position of positions) {
-        const entry = entries.get(position);
-        if (entry) entries.delete(position[0], entry);
+      for (const [branch, seq, channel] of needless) {
+        const entry = entries.get([branch, seq]);
+        const removed = entry?.row.extras.removed?.filter((other) => other !== channel) ?? [];
+        // A copy that is catching up may get a document's later removals before the entry that replaces its head.
+        if (entry && !entries.heads.has(branch, seq)) entries.reduce(branch, entry, removed);
+        else if (channel !== undefined) copy.channels.delete(channel, [branch, seq], true);
       }
       this.sweptFor = join(this.sweptFor, copy.log.unfold(clock));
-      deletions += positions.length;
+      deletions += needless.length;
       disk.delete(key);
       state.sweepFirst++;
       copy.touch();
@@ -68,26 +85,39 @@ export class Sweeper {
 
   async #purge(): Promise<boolean> {
     const copy = this.#copy;
-    const { state, entries, documents } = copy;
+    const { state, entries } = copy;
     const [stretch] = includes(copy.clock, copy.trimmed) ? stretches(copy, state.purged, copy.trimmed) : [];
     if (!stretch) return false;
     const { branch } = stretch;
     const found = await entries.read(stretch, PURGE_BUDGET);
     copy.checkOpen();
-    for (const entry of found.entries) {
-      const position: Position = [branch, entry.row.seq];
-      const isHead = entries.heads.has(...position);
-      if (isHead && !entry.row.deleted) continue;
-      const id = idOf(entry.row);
-      const record = documents.record(id);
-      if (!record) continue;
-      if (isHead) documents.remove(branch, entry, id, record);
-      // Its sweep may be yet to come, and it must not outlive the tombstone that hides it.
-      else if (documents.replacementOf(position, record)) entries.delete(branch, entry);
+    for (const { row } of found.entries) {
+      const isPlainHead = entries.heads.has(branch, row.seq) && !row.deleted && !row.extras.removed;
+      const entry = isPlainHead ? undefined : entries.get([branch, row.seq]);
+      if (entry) this.#trim(branch, entry);
     }
     this.sweptFor = join(this.sweptFor, copy.trimmed);
     state.purged = join(state.purged, { [branch]: found.through });
     copy.touch();
     return true;
+  }
+
+  #trim(branch: BranchId, entry: Stored): void {
+    const { state, entries, documents, channels } = this.#copy;
+    const { seq, time, born, deleted, extras } = entry.row;
+    const position: Position = [branch, seq];
+    const id = idOf(entry.row);
+    const record = documents.record(id);
+    const isHead = entries.heads.has(branch, seq);
+    // Its sweep may be yet to come, and it must not outlive a tombstone that hides it.
+    const isReplaced = !isHead && (!record || extras.stub || !!documents.replacementOf(position, record));
+    if ((deleted && !isReplaced) || extras.removed) {
+      state.drops = addDrop(state.drops, position, born);
+      state.droppedAt = Math.max(state.droppedAt, time);
+    }
+    for (const channel of extras.removed ?? []) channels.trim(channel, position);
+    if (isReplaced || (isHead && deleted)) entries.reduce(branch, entry, []);
+    if (isHead && deleted) state.garbageBytes += entry.text.length;
+    if (record) documents.forget(id, record, position, isHead && deleted);
   }
 }

@@ -1,12 +1,16 @@
 import {
   type Branch,
   type Clock,
+  channelsLeft,
+  channelsOf,
   decodeRow,
   encodeEntry,
   highestSeq,
   includes,
   isCurrent,
   type Leaf,
+  NO_CHANNELS,
+  type Stamp,
 } from "@shardfeed/core";
 import { withPrefix } from "../storage/store.js";
 import { Chore } from "./chore.js";
@@ -53,12 +57,22 @@ export class Writer {
     const { branch } = open;
     const after = state.applied[branch.uuid] ?? branch.first - 1;
     this.#time = Math.max(this.#time, Math.floor(copy.env.date()));
-    const previous = record ? Math.max(...record.heads.map(([, seq]) => seq)) : 0;
-    const text = encodeEntry({ seq: after + 1, time: this.#time, previous }, id, leaves);
+    const seq = after + 1;
+    const replaced = record?.heads.map((head) => copy.entries.row(head)) ?? [];
+    const channels = copy.local ? NO_CHANNELS : channelsOf(leaves[0] as Leaf);
+    const stamp: Stamp = {
+      seq,
+      time: this.#time,
+      previous: Math.max(0, ...replaced.map((row) => row.seq)),
+      born: Math.min(seq, ...replaced.map((row) => row.born)),
+      channels,
+      removed: record ? channelsLeft(replaced, channels) : NO_CHANNELS,
+    };
+    const text = encodeEntry(stamp, id, leaves);
     copy.documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record);
 
     const alone = open.alone === state.applied;
-    state.applied = { ...state.applied, [branch.uuid]: after + 1 };
+    state.applied = { ...state.applied, [branch.uuid]: seq };
     open.alone = alone ? state.applied : undefined;
     if (this.#shipments.at(-1)?.branch !== branch) this.#shipments.push({ branch, after, entries: [] });
     this.#shipments.at(-1)?.entries.push(text);

@@ -1,31 +1,29 @@
 import {
-  ApiError,
-  AS_STUB,
   BEGINNING,
   type Clock,
   foldPlace,
   highestSeq,
   holdsPlace,
   includes,
-  isTooOld,
   isZero,
   join,
   mayServe,
   meet,
   type Place,
-  type Reader,
-  renderChange,
-  renderWinner,
   rollBack,
   unfoldPlace,
   ZERO,
 } from "@shardfeed/core";
-import type { Params, Result, Run, View } from "@shardfeed/wire";
+import type { Params, Result } from "@shardfeed/wire";
+import { ChannelSource } from "../copy/channel-source.js";
 import type { Copy } from "../copy/copy.js";
-import { countHeads, type ScanOptions, type Slice, scan, scanBackwards } from "../copy/scan.js";
+import { clockBefore } from "../copy/moments.js";
+import { logSource, type ScanOptions, scan, scanBackwards } from "../copy/scan.js";
 import { survey } from "../copy/survey.js";
 import type { Stored } from "../storage/entry-log.js";
-import { attachmentsOf, withData } from "./blob.js";
+import { sinceTrimmed, startOf, trimmedFor } from "./age.js";
+import { attachmentsOf } from "./blob.js";
+import { RowMaker } from "./rows.js";
 
 type Batch = Result<"scan">;
 
@@ -44,11 +42,13 @@ export async function serveScan(copy: Copy, params: Params<"scan">): Promise<Bat
   const { route, from, view } = params;
   await copy.ownership.prepare(route);
   if (route.fresh) await copy.ownership.untilShown();
+  const given = typeof from === "object" && !view.descending ? from : BEGINNING;
+  const admitted = await admit(copy, given);
   if (view.descending) return readBackwards(copy, params);
 
-  const given = typeof from === "string" ? BEGINNING : from;
-  const admitted = await admit(copy, given);
-  const place = from === "now" ? placeOfNow(copy, view.durableOnly) : admitted;
+  let place = admitted;
+  if (from === "now") place = placeOfNow(copy, view.durableOnly);
+  else if (typeof from === "number") place = await placeAtTime(copy, from, params);
   const batch = await readOn(copy, place, params);
   return admitted === given ? batch : { ...batch, rollback: highestSeq(admitted.clock) };
 }
@@ -63,91 +63,73 @@ async function admit(copy: Copy, place: Place): Promise<Place> {
   return place;
 }
 
+async function placeAtTime(copy: Copy, time: number, { view }: Params<"scan">): Promise<Place> {
+  const clock = await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
+  const { droppedAt, purged } = copy.state;
+  // The search cannot see what has been trimmed, and may have passed over it.
+  if (time <= droppedAt && !isZero(clock) && !view.acceptGap) throw sinceTrimmed();
+  return foldPlace(copy, { clock, end: ZERO, start: purged }, []);
+}
+
 async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
   const { view } = params;
   const given = unfoldPlace(log, place);
   copy.learnDurable(join(given.end, given.start));
-  const start = isZero(given.clock) ? copy.durable : given.start;
-  const checkAge = (): void => {
-    if (isZero(given.clock) ? includes(start, copy.trimmed) : !isTooOld(given.clock, start, copy.trimmed)) return;
-    if (isZero(given.clock)) throw copy.refusal("settling", "was trimmed during the scan");
-    throw new ApiError("since_trimmed", "Deletions after this token have been trimmed. Read again from since=0.");
+  const start = await startOf(copy, given, params);
+  const checkUnchanged = (): void => {
+    if (mayServe(copy, place) && includes(join(given.clock, start), trimmedFor(copy, view))) return;
+    throw copy.refusal("settling", "was trimmed, or fell behind, during the scan");
   };
 
-  checkAge();
+  checkUnchanged();
   const horizon = horizonOf(copy, view.durableOnly);
-  const { slices, reached, owed } = await scan(copy, given.clock, horizon, scanOptions(params));
-  checkAge();
+  const options = scanOptions(copy, params);
+  const { slices, reached, owed } = await scan(copy, given.clock, horizon, options);
+  checkUnchanged();
 
   const end = join(given.end, owed);
-  const placeAt = (clock: Clock): Place => foldPlace(copy, { clock, end, start } satisfies Reader, place.folded);
+  const placeAt = (clock: Clock): Place => foldPlace(copy, { clock, end, start }, place.folded);
+  const maker = new RowMaker(copy, view, horizon);
+  const rows = await maker.render(maker.select(slices, start), placeAt);
   const goal = join(horizon, end);
-  return {
-    from: placeAt(given.clock),
-    passedBefore: log.count(given.clock),
-    ...(await render(copy, withoutRepeats(copy, slices), view, placeAt)),
-    reached: placeAt(reached),
-    passed: log.count(reached),
-    // The count leaves out an entry whose replacement is not yet durable, and a zero must mean the end.
-    pending: includes(reached, goal) ? 0 : Math.max(1, countHeads(copy, reached, meet(goal, copy.clock))),
-  };
-}
-
-/** A write that was retried on another copy is in the log twice, but is one change. */
-function withoutRepeats({ documents }: Copy, slices: readonly Slice[]): Slice[] {
-  return slices
-    .map((slice) => ({
-      ...slice,
-      entries: slice.entries.filter(({ row }) => !documents.isRepeat(slice.branch, row, slice.from)),
-    }))
-    .filter(({ entries }) => entries.length > 0);
+  // A count can leave out an entry whose replacement is not yet durable, and a zero must mean the end.
+  const pending = includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
+  const before = { from: placeAt(given.clock), passedBefore: log.count(given.clock) };
+  return { ...before, ...rows, reached: placeAt(reached), passed: log.count(reached), pending };
 }
 
 /** For `descending`, a place is what remains to be read. */
 async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
   const { from, view } = params;
-  await admit(copy, BEGINNING);
-  const rest = typeof from === "string" ? horizonOf(copy, view.durableOnly) : meet(from.clock, copy.clock);
-  const { slices, reached } = await scanBackwards(copy, rest, scanOptions(params));
+  const rest = typeof from === "object" ? meet(from.clock, copy.clock) : horizonOf(copy, view.durableOnly);
+  const options = scanOptions(copy, params);
+  const { slices, reached } = await scanBackwards(copy, rest, options);
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock });
+  const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
+  const rows = await maker.render(maker.select(slices, rest), placeAt);
+  const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));
   return {
     from: placeAt(rest),
     passedBefore: log.count(rest),
-    ...(await render(copy, slices, view, placeAt)),
+    ...rows,
     reached: placeAt(reached),
     passed: log.count(reached),
-    pending: isZero(reached) ? 0 : Math.max(1, countHeads(copy, ZERO, reached)),
+    pending,
   };
 }
 
-function scanOptions({ limit, bytesMax, view }: Params<"scan">): ScanOptions {
+function scanOptions(copy: Copy, { limit, bytesMax, view }: Params<"scan">): ScanOptions {
+  const { channels, descending, includeDocs, attachments } = view;
   const weigh = (entry: Stored): number => attachmentsOf([entry]).reduce((bytes, { length }) => bytes + length, 0);
   return {
+    source: channels ? new ChannelSource(copy, channels, descending) : logSource(copy, descending),
     entries: limit,
     bytes: bytesMax,
-    whole: view.includeDocs,
-    weigh: view.includeDocs && view.attachments ? weigh : undefined,
+    whole: includeDocs,
+    stubs: !!channels,
+    untilPurged: !!channels,
+    weigh: includeDocs && attachments ? weigh : undefined,
   };
-}
-
-async function render(
-  copy: Copy,
-  slices: readonly Slice[],
-  view: View,
-  placeAt: (clock: Clock) => Place,
-): Promise<Pick<Batch, "runs" | "rows">> {
-  const inline = view.includeDocs && view.attachments;
-  const form = inline ? await withData(copy, attachmentsOf(slices.flatMap(({ entries }) => entries))) : AS_STUB;
-  let rows = "";
-  const runs = slices.map(({ branch, from, entries }): Run => {
-    for (const { text, row } of entries) {
-      const doc = view.includeDocs ? `,"doc":${renderWinner(text, row, view.conflicts, form)}` : "";
-      rows += `${renderChange(row, view.allLeaves)}${doc}}\n`;
-    }
-    const clock = { ...from, [branch]: (entries[0] as Stored).row.seq };
-    return { branch, seqs: entries.map(({ row }) => row.seq), place: placeAt(clock), passed: copy.log.count(clock) };
-  });
-  return { runs, rows };
 }

@@ -29,7 +29,7 @@ export async function serveRead(copy: Copy, { route, ids }: Params<"read">): Pro
   for (const id of ids) {
     if (length > READ_LENGTH_MAX) break;
     const record = copy.documents.record(id);
-    const text = record ? copy.documents.merged(id, record).text : "";
+    const text = record?.heads.length ? copy.documents.merged(id, record).text : "";
     if (record) shown.add(record);
     entries.push(text);
     length += text.length;

@@ -1,4 +1,4 @@
-import { isCurrent, meet } from "@shardfeed/core";
+import { ALL_CHANNELS, isCurrent, meet } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { horizonOf, placeOfNow } from "./feed.js";
@@ -23,4 +23,14 @@ export function serveInspect(copy: Copy): Result<"inspect"> {
     current: isCurrent(copy),
     rebuilding: state.rebuilding,
   };
+}
+
+export async function serveChannel(copy: Copy, { route, channel }: Params<"channel">): Promise<Result<"channel">> {
+  await copy.ownership.prepare(route);
+  await copy.ownership.untilShown();
+  const { log } = copy;
+  const horizon = horizonOf(copy, false);
+  if (channel === ALL_CHANNELS) return { clock: log.frontier(horizon), trimmed: log.frontier(copy.trimmed) };
+  const { clock, trimmed } = copy.channels.clocks(channel);
+  return { clock: log.frontier(meet(log.unfold(clock), horizon)), trimmed };
 }

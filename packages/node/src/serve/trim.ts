@@ -1,7 +1,9 @@
-import { ApiError, includes, meet } from "@shardfeed/core";
+import { ApiError, type Clock, includes, meet } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
+import { clockBefore } from "../copy/moments.js";
 import { survey } from "../copy/survey.js";
+import { horizonOf } from "./feed.js";
 
 const STABLE_TIMEOUT_MS = 5000;
 const PURGE_TIMEOUT_MS = 20_000;
@@ -14,6 +16,8 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   const { quorum, ownership, state, log } = copy;
   const away = new ApiError("service_unavailable", "A trim needs every copy, and one is away or behind.");
   await ownership.prepare(route);
+  await ownership.untilShown();
+  const asked = await clockOf(copy, through);
   if (!(await survey(copy, false)).complete) throw away;
   await ownership.untilShown();
   const held = state.applied;
@@ -27,10 +31,15 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   await waitFor(() => quorum.holders(held) === quorum.placement.length, STABLE_TIMEOUT_MS);
   if (!ownership.owning) throw copy.refusal("settling", "has lost the range to another copy");
 
-  const trimmed = meet(log.unfold(through.clock), held);
+  const trimmed = meet(asked, held);
   copy.learnTrimmed(trimmed);
   const purges = (): boolean[] =>
     [copy.stored, ...quorum.reports.values()].map(({ purged }) => includes(log.unfold(purged), trimmed));
   await waitFor(() => purges().filter(Boolean).length === quorum.placement.length, PURGE_TIMEOUT_MS);
   return {};
+}
+
+async function clockOf(copy: Copy, through: Params<"trim">["through"]): Promise<Clock> {
+  if (typeof through === "object") return copy.log.unfold(through.clock);
+  return through === "now" ? horizonOf(copy, true) : clockBefore(copy, horizonOf(copy, true), through);
 }

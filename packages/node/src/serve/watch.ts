@@ -1,19 +1,42 @@
-import { includes } from "@shardfeed/core";
+import { type Clock, includes } from "@shardfeed/core";
 import { type Params, type Result, WATCH_MS } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
+import { logSource, scan } from "../copy/scan.js";
 import { horizonOf } from "./feed.js";
 
+const BATCH = { entries: 2000, bytes: 1024 * 1024, whole: false, stubs: true, untilPurged: true };
+const BATCHES_MAX = 10;
+const CHANNELS_MAX = 20_000;
+
 /** Holds a coordinator's request until the feed has more, so that nothing polls. */
-export async function serveWatch(copy: Copy, { route, seen }: Params<"watch">): Promise<Result<"watch">> {
+export async function serveWatch(copy: Copy, { route, seen, nameChannels }: Params<"watch">): Promise<Result<"watch">> {
   const { log, quorum } = copy;
   await copy.ownership.prepare(route);
-  if (seen) {
-    const [shown, durable] = [log.unfold(seen.shown), log.unfold(seen.durable)];
+  const before = seen && { shown: log.unfold(seen.shown), durable: log.unfold(seen.durable) };
+  if (before) {
     const { inMinority } = quorum;
-    const moved = (): boolean => !includes(shown, horizonOf(copy, false)) || !includes(durable, horizonOf(copy, true));
+    const moved = (): boolean =>
+      !includes(before.shown, horizonOf(copy, false)) || !includes(before.durable, horizonOf(copy, true));
     // Cut off from its peers, this copy may be the wrong one to follow.
     await copy.changes.until(() => copy.closed || quorum.inMinority !== inMinority || moved(), WATCH_MS);
     copy.checkOpen();
   }
-  return { shown: log.frontier(horizonOf(copy, false)), durable: log.frontier(horizonOf(copy, true)) };
+  const shown = horizonOf(copy, false);
+  const horizon = { shown: log.frontier(shown), durable: log.frontier(horizonOf(copy, true)) };
+  return { horizon, channels: before && nameChannels ? await channelsBetween(copy, before.durable, shown) : undefined };
+}
+
+/** The channels that have entries between two clocks, unless those are too many to say. */
+async function channelsBetween(copy: Copy, from: Clock, horizon: Clock): Promise<string[] | undefined> {
+  const channels = new Set<string>();
+  for (let [clock, batches] = [from, 0]; batches < BATCHES_MAX && channels.size <= CHANNELS_MAX; batches++) {
+    const { slices, reached } = await scan(copy, clock, horizon, { ...BATCH, source: logSource(copy) });
+    for (const { row } of slices.flatMap(({ entries }) => entries)) {
+      for (const channel of [...(row.extras.channels ?? []), ...(row.extras.removed ?? [])]) channels.add(channel);
+    }
+    // A trim may have taken a removal away, and its channel's readers must find that out.
+    if (includes(reached, horizon)) return includes(from, copy.trimmed) ? [...channels] : undefined;
+    clock = reached;
+  }
+  return undefined;
 }

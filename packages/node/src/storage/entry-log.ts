@@ -1,5 +1,6 @@
-import { type BranchId, decodeRow, type Position, type Row } from "@shardfeed/core";
+import { type BranchId, decodeRow, type Position, type Row, stubOf } from "@shardfeed/core";
 import type { Blobs } from "./blobs.js";
+import type { ChannelIndex } from "./channel-index.js";
 import type { Disk } from "./disk.js";
 import type { CopyKeys } from "./keys.js";
 import { PositionSet } from "./position-set.js";
@@ -15,6 +16,12 @@ export interface Stretch {
   readonly branch: BranchId;
   readonly first: number;
   readonly last: number;
+}
+
+/** What is kept in step with the entries. */
+interface Indexes {
+  readonly blobs: Blobs;
+  readonly channels: ChannelIndex;
 }
 
 export interface Budget {
@@ -33,11 +40,11 @@ export class EntryLog {
   readonly twins: PositionSet;
   readonly #disk: Disk;
   readonly #keys: CopyKeys;
-  readonly #blobs: Blobs;
+  readonly #indexes: Indexes;
   readonly #lookUpsMax: number;
 
-  constructor(disk: Disk, keys: CopyKeys, blobs: Blobs, lookUpsMax: number) {
-    this.#blobs = blobs;
+  constructor(disk: Disk, keys: CopyKeys, indexes: Indexes, lookUpsMax: number) {
+    this.#indexes = indexes;
     this.#lookUpsMax = lookUpsMax;
     this.heads = new PositionSet(disk, (branch, block) => keys.headBlock(branch, block));
     this.twins = new PositionSet(disk, (branch, block) => keys.twinBlock(branch, block));
@@ -45,12 +52,17 @@ export class EntryLog {
     this.#keys = keys;
   }
 
+  /** Stores a whole entry as a head, or a stub. */
   put(branch: BranchId, { text, row }: Stored): void {
-    const inline = text.length <= INLINE_LENGTH_MAX;
-    this.#disk.put(this.#keys.entry(branch, row.seq), inline ? text : text.slice(0, row.length));
-    if (!inline) this.#disk.put(this.#keys.beside(branch, row.seq), text.slice(row.length));
-    this.heads.set(branch, row.seq, true);
-    if (row.extras.blobs) this.#blobs.addRefs(row.extras.blobs, 1);
+    const { seq, extras } = row;
+    const inline = text.length <= INLINE_LENGTH_MAX || extras.stub;
+    this.#disk.put(this.#keys.entry(branch, seq), inline ? text : text.slice(0, row.length));
+    if (!inline) this.#disk.put(this.#keys.beside(branch, seq), text.slice(row.length));
+    if (!extras.stub) this.heads.set(branch, seq, true);
+    if (extras.blobs) this.#indexes.blobs.addRefs(extras.blobs, 1);
+    if (extras.channels)
+      for (const channel of extras.channels) this.#indexes.channels.add(channel, [branch, seq], false);
+    if (extras.removed) for (const channel of extras.removed) this.#indexes.channels.add(channel, [branch, seq], true);
   }
 
   get([branch, seq]: Position): Stored | undefined {
@@ -58,32 +70,44 @@ export class EntryLog {
     return text === undefined ? undefined : { text, row: decodeRow(text) };
   }
 
-  /** The whole of an entry that the copy's indexes name. */
+  /** The row of an entry that the copy's indexes name. */
+  row(position: Position): Row {
+    return (this.get(position) ?? this.#missing(position)).row;
+  }
+
+  /** The whole of such an entry. */
   load(position: Position): Stored {
     return this.whole(position[0], this.get(position) ?? this.#missing(position));
   }
 
   whole(branch: BranchId, stored: Stored): Stored {
     const { text, row } = stored;
-    if (text.length > row.length) return stored;
+    if (text.length > row.length || row.extras.stub) return stored;
     return {
       text: text + (this.#disk.get(this.#keys.beside(branch, row.seq)) ?? this.#missing([branch, row.seq])),
       row,
     };
   }
 
-  delete(branch: BranchId, { text, row }: Stored): void {
-    if (row.extras.blobs && this.get([branch, row.seq])) this.#blobs.addRefs(row.extras.blobs, -1);
-    this.#disk.delete(this.#keys.entry(branch, row.seq));
-    if (text.length === row.length || text.length > INLINE_LENGTH_MAX)
-      this.#disk.delete(this.#keys.beside(branch, row.seq));
-    this.heads.set(branch, row.seq, false);
-    this.twins.set(branch, row.seq, false);
+  /** Deletes an entry, as `get` has just given it, but for a stub that tells of these removals, if there are any. */
+  reduce(branch: BranchId, { text, row }: Stored, removed: readonly string[]): void {
+    const { blobs, channels } = this.#indexes;
+    const { seq, extras } = row;
+    blobs.addRefs(extras.blobs ?? [], -1);
+    for (const channel of extras.channels ?? []) channels.delete(channel, [branch, seq], false);
+    for (const channel of extras.removed ?? [])
+      if (!removed.includes(channel)) channels.delete(channel, [branch, seq], true);
+    if (text.length === row.length && !extras.stub) this.#disk.delete(this.#keys.beside(branch, seq));
+    if (removed.length > 0) this.#disk.put(this.#keys.entry(branch, seq), stubOf(row, removed).text);
+    else this.#disk.delete(this.#keys.entry(branch, seq));
+    this.heads.set(branch, seq, false);
+    this.twins.set(branch, seq, false);
   }
 
   flush(): void {
     this.heads.flush();
     this.twins.flush();
+    this.#indexes.channels.flush();
   }
 
   /**

@@ -62,6 +62,14 @@ export class CopyKeys {
     return `${this.slot}.m${id}`;
   }
 
+  channel(name: string): string {
+    return `${this.slot}.k${name}`;
+  }
+
+  channelBlock(name: string, branch: BranchId, block: number): string {
+    return `${this.slot}.n${name}${branch}${sortable(block)}`;
+  }
+
   blob(sha256: string): string {
     return `${this.slot}.b${sha256}`;
   }

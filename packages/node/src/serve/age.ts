@@ -1,0 +1,41 @@
+/** Rule 9: whether a reader may have missed a deletion that has been trimmed. */
+import { ApiError, type Clock, includes, isTooOld, isZero, join, mayHaveMissed, type Reader } from "@shardfeed/core";
+import type { Params, View } from "@shardfeed/wire";
+import type { Copy } from "../copy/copy.js";
+
+const PURGE_TIMEOUT_MS = 2000;
+
+export function sinceTrimmed(): ApiError {
+  return new ApiError(
+    "since_trimmed",
+    "Deletions after this point of the feed have been trimmed, so you may hold documents that are gone. " +
+      "Read again from since=0 and drop what does not come, or pass accept_gap=true to go on without those deletions.",
+  );
+}
+
+/** What has been trimmed that this view would have shown. Only a channel's own removals concern its readers. */
+export function trimmedFor(copy: Copy, { channels }: View): Clock {
+  if (!channels) return copy.trimmed;
+  return channels.reduce((clock, channel) => join(clock, copy.channels.clocks(channel).trimmed), copy.state.unseen);
+}
+
+/** The reader's `start` from here on: it is known to need no deletion that this covers. */
+export async function startOf(copy: Copy, reader: Reader, { from, view, route }: Params<"scan">): Promise<Clock> {
+  const { clock, start, end } = reader;
+  const { state } = copy;
+  // A reader that has been given nothing could begin anew, but `active_only` has promised it every later deletion.
+  if (isZero(clock)) return view.activeOnly && from !== "zero" ? join(start, copy.trimmed) : copy.durable;
+  if (!isTooOld(clock, start, trimmedFor(copy, view))) return start;
+  if (view.acceptGap) return join(start, copy.trimmed);
+
+  const paging = !isZero(start) || !isZero(end);
+  if (isTooOld(clock, start, state.unseen)) {
+    // This copy was rebuilt after the trim and cannot tell what it dropped. Another may know better.
+    if ((paging || view.channels) && !route.force) throw copy.refusal("behind", "was rebuilt after the last trim");
+  } else if (paging) {
+    const purged = (): boolean => includes(state.purged, copy.trimmed);
+    await copy.changes.until(purged, PURGE_TIMEOUT_MS);
+    if (purged() && !mayHaveMissed(state.drops, clock, start)) return join(start, copy.trimmed);
+  }
+  throw sinceTrimmed();
+}

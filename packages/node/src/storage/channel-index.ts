@@ -1,0 +1,125 @@
+import { createHash } from "node:crypto";
+import { type BranchId, type Clock, type FailoverLog, join, type Position, ZERO } from "@shardfeed/core";
+import type { Disk } from "./disk.js";
+import type { Stretch } from "./entry-log.js";
+import type { CopyKeys } from "./keys.js";
+
+/** Frontiers of the channel's latest entries, and of its latest removals that have been trimmed. */
+export interface ChannelClocks {
+  readonly clock: Clock;
+  readonly trimmed: Clock;
+}
+
+export interface Mark {
+  readonly seq: number;
+  readonly removal: boolean;
+}
+
+const BLOCK_SEQS = 1024;
+/** Keeps a mark clear of control characters. */
+const FIRST_CODE = 0x20;
+const NAME_LENGTH_MAX = 100;
+const EMPTY: ChannelClocks = { clock: ZERO, trimmed: ZERO };
+
+/** A name in a key: no name is a prefix of another, and none is long. */
+function keyName(channel: string): string {
+  const quoted = JSON.stringify(channel);
+  return quoted.length <= NAME_LENGTH_MAX ? quoted : `#${createHash("sha256").update(quoted).digest("base64url")}`;
+}
+
+function codeOf(seq: number, removal: boolean): string {
+  return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
+}
+
+/**
+ * For each channel, the positions of its entries. A block of 1,024 seqs is a list with one character for each entry that
+ * it has, so a dense channel needs few keys and a sparse one no padding. docs/channels.md compares the alternatives.
+ */
+export class ChannelIndex {
+  readonly #disk: Disk;
+  readonly #keys: CopyKeys;
+  readonly #log: FailoverLog;
+  /** Changed since the last commit began. */
+  #clocks: Map<string, ChannelClocks> | undefined;
+
+  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog) {
+    this.#disk = disk;
+    this.#keys = keys;
+    this.#log = log;
+  }
+
+  clocks(channel: string): ChannelClocks {
+    const changed = this.#clocks?.get(channel);
+    const stored = changed ? undefined : this.#disk.get(this.#keys.channel(keyName(channel)));
+    return changed ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
+  }
+
+  add(channel: string, [branch, seq]: Position, removal: boolean): void {
+    const key = this.#blockKey(channel, branch, seq);
+    const block = this.#disk.get(key) ?? `${seq - (seq % BLOCK_SEQS)}:`;
+    const code = codeOf(seq, removal);
+    if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
+    this.#raise(channel, "clock", [branch, seq]);
+  }
+
+  delete(channel: string, [branch, seq]: Position, removal: boolean): void {
+    const key = this.#blockKey(channel, branch, seq);
+    const block = this.#disk.get(key) ?? "";
+    const marks = block.indexOf(":") + 1;
+    const at = block.indexOf(codeOf(seq, removal), marks);
+    if (at < 0) return;
+    if (block.length === marks + 1) this.#disk.delete(key);
+    else this.#disk.put(key, block.slice(0, at) + block.slice(at + 1));
+  }
+
+  /** Deletes a removal that a reader may not have been told of. */
+  trim(channel: string, position: Position): void {
+    this.delete(channel, position, true);
+    this.#raise(channel, "trimmed", position);
+  }
+
+  /** The marks in up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
+  async read(
+    channel: string,
+    stretch: Stretch,
+    blocksMax: number,
+    reverse: boolean,
+  ): Promise<{ marks: Mark[]; through: number }> {
+    const { branch, first, last } = stretch;
+    const [gte, lt] = [this.#blockKey(channel, branch, first), this.#blockKey(channel, branch, last + BLOCK_SEQS)];
+    const blocks =
+      gte === this.#blockKey(channel, branch, last)
+        ? [this.#disk.get(gte) ?? "0:"]
+        : await this.#disk.store.values({ gte, lt, reverse, limit: blocksMax, bytesMax: 2 ** 30 });
+    const marks: Mark[] = [];
+    let base = 0;
+    for (const block of blocks) {
+      base = Number.parseInt(block, 10);
+      for (let at = block.indexOf(":") + 1; at < block.length; at++) {
+        const code = block.charCodeAt(at) - FIRST_CODE;
+        const seq = base + (code >> 1);
+        if (seq >= first && seq <= last) marks.push({ seq, removal: (code & 1) === 1 });
+      }
+    }
+    if (blocks.length < blocksMax) return { marks, through: reverse ? first : last };
+    return { marks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
+  }
+
+  flush(): void {
+    for (const [channel, { clock, trimmed }] of this.#clocks ?? []) {
+      const folded: ChannelClocks = { clock: this.#log.frontier(clock), trimmed: this.#log.frontier(trimmed) };
+      this.#disk.put(this.#keys.channel(keyName(channel)), JSON.stringify(folded));
+    }
+    this.#clocks = undefined;
+  }
+
+  #raise(channel: string, which: keyof ChannelClocks, [branch, seq]: Position): void {
+    const clocks = this.clocks(channel);
+    this.#clocks ??= new Map();
+    this.#clocks.set(channel, { ...clocks, [which]: join(clocks[which], { [branch]: seq }) });
+  }
+
+  #blockKey(channel: string, branch: BranchId, seq: number): string {
+    return this.#keys.channelBlock(keyName(channel), branch, Math.floor(seq / BLOCK_SEQS));
+  }
+}
