@@ -79,12 +79,18 @@ class Cluster {
       .join("");
   }
 
-  /** Resolves once the process listens and, unless `connected` is false, the coordinator sees every running node. */
-  async start(name, { connected = true, env } = {}) {
+  /**
+   * Resolves once the process listens and, unless `connected` is false, the coordinator sees every running node.
+   * `ports` tells a coordinator to find some nodes elsewhere, as behind a proxy.
+   */
+  async start(name, { connected = true, ports = {}, env } = {}) {
     if (this.isRunning(name)) throw new Error(`${name} is already running`);
     const role =
       name === COORDINATOR
-        ? ["coordinator", ...this.nodes.flatMap((node) => ["--node", `${node}=127.0.0.1:${this.portOf(node)}`])]
+        ? [
+            "coordinator",
+            ...this.nodes.flatMap((node) => ["--node", `${node}=127.0.0.1:${ports[node] ?? this.portOf(node)}`]),
+          ]
         : ["node", "--name", name];
     const args = [...role, "--dir", this.dirOf(name), "--port", this.portOf(name)];
     const child = shardfeed(args, { env: { ...this.#env, ...env } });
