@@ -1,0 +1,63 @@
+// npm run chaos -- [--short] [scenario…]
+import { parseArgs } from "node:util";
+import { startCluster } from "../support/cluster.js";
+import { createDatabase } from "../support/database.js";
+import { Reader } from "./reader.js";
+import { SCENARIOS } from "./scenarios.js";
+import { DB, Trial } from "./trial.js";
+import { breachesOf, measure, TABLE_HEAD, tableRow } from "./verdict.js";
+import { Writers } from "./writers.js";
+
+const FULL = { documents: 5000, freezeMs: 15_000 };
+const SHORT = { documents: 1000, freezeMs: 5000 };
+const LOG_LENGTH_MAX = 2000;
+
+async function perform({ play, bounds }, size) {
+  const cluster = await startCluster({ nodes: 3 });
+  const trial = new Trial(cluster);
+  const [reader, writers] = [new Reader(trial), new Writers(trial)];
+  const logs = () => cluster.names.map((name) => `--- ${name}\n${cluster.output(name).slice(-LOG_LENGTH_MAX)}`);
+  try {
+    const db = await createDatabase(cluster.http, DB.slice(1), { q: 4, n: 3 });
+    await writers.seed(size.documents);
+    await db.untilReplicated();
+    // Loading is not part of the scenario.
+    trial.slowestMs = 0;
+
+    await play({ trial, reader, writers, ...size });
+    await writers.stop();
+    await db.untilReplicated();
+    await reader.finish();
+    const result = measure(trial, reader, await trial.stored());
+    return { result, breaches: breachesOf(result, bounds), logs: logs() };
+  } catch (error) {
+    return { breaches: [error.stack, ...trial.failures.slice(0, 3).map(({ what }) => what)], logs: logs() };
+  } finally {
+    await Promise.all([writers.stop(), reader.stop(), cluster.stop()]);
+  }
+}
+
+function readArguments() {
+  const names = SCENARIOS.map(({ name }) => name);
+  try {
+    const { values, positionals } = parseArgs({ options: { short: { type: "boolean" } }, allowPositionals: true });
+    const unknown = positionals.find((name) => !names.includes(name));
+    if (unknown !== undefined) throw new Error(`There is no scenario '${unknown}'`);
+    const chosen = SCENARIOS.filter(({ name }) => positionals.length === 0 || positionals.includes(name));
+    return { chosen, size: values.short ? SHORT : FULL };
+  } catch (error) {
+    console.error(`${error.message}\nUsage: npm run chaos -- [--short] [${names.join("|")}]…`);
+    return process.exit(2);
+  }
+}
+
+const { chosen, size } = readArguments();
+console.log(`q=4, n=3, ${size.documents} documents to begin with\n\n${TABLE_HEAD}`);
+const reports = [];
+for (const scenario of chosen) {
+  const { result, breaches, logs } = await perform(scenario, size);
+  console.log(tableRow(scenario.name, result, breaches));
+  if (breaches.length > 0) reports.push([`\n${scenario.name} is out of bounds:`, ...breaches, ...logs].join("\n"));
+}
+for (const report of reports) console.error(report);
+process.exitCode = reports.length > 0 ? 1 : 0;
