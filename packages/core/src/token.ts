@@ -138,7 +138,7 @@ export function parseSince(text: string): Since {
 }
 
 export function decodeToken(text: string): Token {
-  const [, digits, body] = /^(\d{1,15})-([\w-]+)$/.exec(text) ?? [];
+  const [, digits, body] = /^(0|[1-9]\d{0,14})-([\w-]+)$/.exec(text) ?? [];
   if (digits === undefined || body === undefined) throw damagedToken("it is not 0, now, or of the form N-…");
   const payload = openEnvelope(body);
   const checksumAt = payload.length - CHECKSUM_BYTES;
@@ -160,6 +160,8 @@ export function decodeToken(text: string): Token {
     sum = (sum + hash) | 0;
   } while (offset < checksumAt);
   sum = mix(mix(sum, passed % WORD), Math.floor(passed / WORD));
+  // Decoding drops a character beyond a multiple of four, so one added before the checksum would pass unseen.
+  if (body.length % 4 !== 0) throw damagedToken("it is cut short or runs on");
   if (!body.endsWith(spell(sum >>> 8) + spell(mix(sum, 0) >>> 8))) throw damagedToken("its checksum does not match");
   return { passed, identity: payload.toString("hex", 0, IDENTITY_BYTES), ranges };
 }
