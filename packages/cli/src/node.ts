@@ -24,7 +24,7 @@ export async function startNode({ name, dir, host, port }: NodeOptions, lifetime
     process.exit(1);
   };
 
-  const store = await openLevelStore(prepareDirectory(dir));
+  const store = await openLevelStore(prepareDirectory(dir), onFailure);
   const network = new WebSocketNetwork();
   const node = await StorageNode.start({ name, store, network, address, secret, env, onFailure });
   lifetime.defer(() => node.stop());

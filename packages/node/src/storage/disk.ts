@@ -1,6 +1,7 @@
 import { Condition, type Env } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { Store } from "./store.js";
+import { watchStore } from "./watched-store.js";
 
 /** State that is written once per commit, however often it changed. */
 export interface Participant {
@@ -18,6 +19,8 @@ const SYNC_TIMEOUT_MS = 20_000;
  * atomically, in order, in the next synced write. After a failed write nothing is ever synced again.
  */
 export class Disk {
+  /** A failed read stops the node as a failed write does, so that another copy answers. */
+  readonly store: Store;
   readonly #env: Env;
   readonly #onFailure: (error: unknown) => void;
   readonly #progress: Condition;
@@ -30,11 +33,8 @@ export class Disk {
   #scheduled = false;
   #stopped = false;
 
-  constructor(
-    readonly store: Store,
-    env: Env,
-    onFailure: (error: unknown) => void,
-  ) {
+  constructor(store: Store, env: Env, onFailure: (error: unknown) => void) {
+    this.store = watchStore(store, (error) => this.fail(error));
     this.#env = env;
     this.#onFailure = onFailure;
     this.#progress = new Condition(env);

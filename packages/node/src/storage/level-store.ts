@@ -1,82 +1,203 @@
-import { messageOf, OperatorError } from "@shardfeed/core";
+import { mkdirSync } from "node:fs";
+import { OperatorError } from "@shardfeed/core";
 import type { ClassicLevel } from "classic-level";
 import { Level } from "level";
+import { CommitMark } from "./integrity/commit-mark.js";
+import { explain, isDamage, recordDamage } from "./integrity/damage.js";
+import { checkDirectory } from "./integrity/directory.js";
+import { Patrol } from "./integrity/patrol.js";
+import { sealBytes, sealText, unsealBytes, unsealText } from "./integrity/seal.js";
+import { STORAGE_VERSION } from "./keys.js";
 import type { Changes, KeyRange, ReadOptions, Store } from "./store.js";
 
 const MIB = 1024 * 1024;
 const TUNING = { writeBufferSize: 8 * MIB, cacheSize: 8 * MIB, maxFileSize: 8 * MIB };
 /** `getSync` cuts a long string key short before a multi-byte character, so it is given bytes. */
 const BYTE_KEY = { keyEncoding: "buffer", valueEncoding: "utf8" } as const;
-const BYTE_VALUE = { valueEncoding: "view" } as const;
+const BYTE_VALUE = { valueEncoding: "buffer" } as const;
+/** No UTF-8 holds this byte, so the count of commits is outside every range that a caller can name. */
+const COMMITS_KEY = Buffer.from([0xff]);
 
-export async function openLevelStore(dir: string): Promise<Store> {
-  // `Level` is `ClassicLevel` under Node, but its types leave out compaction.
-  const db = new Level(dir, TUNING) as unknown as ClassicLevel;
+/** `onFailure` hears of what the store finds by itself, between calls. Every later call fails with the same error. */
+export async function openLevelStore(dir: string, onFailure?: (error: Error) => void): Promise<Store> {
+  let db: ClassicLevel | undefined;
   try {
-    await db.open();
+    mkdirSync(dir, { recursive: true });
+    await checkDirectory(dir).catch(async (error) => {
+      // The files of a running store change under the check. With these options LevelDB only tries the lock.
+      const refusal = await open(dir, { createIfMissing: false, errorIfExists: true }).catch((cause) => cause);
+      throw refusal instanceof OperatorError ? refusal : error;
+    });
+    db = await open(dir, TUNING);
+    return await LevelStore.over(db, dir, onFailure);
   } catch (error) {
-    const cause = ((error as Error).cause ?? error) as NodeJS.ErrnoException;
-    if (cause.code === "LEVEL_LOCKED") throw new OperatorError(`${dir} is locked: another process is using it`);
-    throw new OperatorError(`cannot open ${dir}: ${messageOf(cause)}`);
+    await db?.close();
+    if (db && isDamage(error)) recordDamage(dir, error);
+    throw error instanceof OperatorError ? error : explain(dir, error);
   }
-  return new LevelStore(db);
 }
 
+async function open(dir: string, options: object): Promise<ClassicLevel> {
+  // `Level` is `ClassicLevel` under Node, but its types leave out compaction.
+  const db = new Level(dir, options) as unknown as ClassicLevel;
+  try {
+    await db.open();
+    return db;
+  } catch (error) {
+    const cause = ((error as Error).cause ?? error) as NodeJS.ErrnoException;
+    throw cause.code === "LEVEL_LOCKED" ? new OperatorError(`${dir} is locked: another process is using it`) : cause;
+  }
+}
+
+/** LevelDB, with the checks that its binding leaves off. docs/disks.md lists them. */
 class LevelStore implements Store {
   readonly #db: ClassicLevel;
+  readonly #dir: string;
+  readonly #mark: CommitMark;
+  readonly #patrol: Patrol;
+  #commits: number;
+  #failure: Error | undefined;
+  #closed: Promise<void> | undefined;
 
-  constructor(db: ClassicLevel) {
+  static async over(db: ClassicLevel, dir: string, onFailure?: (error: Error) => void): Promise<LevelStore> {
+    const count = db.getSync<Buffer, string>(COMMITS_KEY, BYTE_KEY);
+    if (count === undefined && (await db.keys({ limit: 1 }).all()).length > 0) {
+      throw new OperatorError(
+        `${dir} is not a node's directory, or has storage version 1, and this program reads version ${STORAGE_VERSION}`,
+      );
+    }
+    const commits = count === undefined ? 0 : Number(unsealText(count));
+    const mark = new CommitMark(dir);
+    try {
+      mark.check(commits);
+      return new LevelStore(db, dir, mark, commits, onFailure);
+    } catch (error) {
+      mark.close();
+      throw error;
+    }
+  }
+
+  constructor(db: ClassicLevel, dir: string, mark: CommitMark, commits: number, onFailure?: (error: Error) => void) {
     this.#db = db;
+    this.#dir = dir;
+    this.#mark = mark;
+    this.#commits = commits;
+    this.#patrol = new Patrol(dir, (error) => {
+      if (this.#failure) return;
+      const failure = this.#fail(error);
+      onFailure?.(failure);
+    });
   }
 
   get(key: string): string | undefined {
-    return this.#db.getSync<Buffer, string>(Buffer.from(key), BYTE_KEY);
+    if (this.#failure) throw this.#failure;
+    try {
+      const sealed = this.#db.getSync<Buffer, string>(Buffer.from(key), BYTE_KEY);
+      return sealed === undefined ? undefined : unsealText(sealed);
+    } catch (error) {
+      throw this.#fail(error);
+    }
   }
 
   getBytes(key: string): Promise<Uint8Array | undefined> {
-    return this.#db.get<string, Uint8Array>(key, BYTE_VALUE);
+    return this.#attempt(async () => {
+      const sealed = await this.#db.get<string, Buffer>(key, BYTE_VALUE);
+      return sealed === undefined ? undefined : unsealBytes(sealed);
+    });
   }
 
-  async values(options: ReadOptions): Promise<string[]> {
-    return (await this.#read(options, false)).map(([, value]) => value);
+  values(options: ReadOptions): Promise<string[]> {
+    return this.#attempt(async () => (await this.#read(options, false)).map((row) => unsealText(row[1])));
   }
 
   entries(options: ReadOptions): Promise<[string, string][]> {
-    return this.#read(options, true);
+    return this.#attempt(async () => {
+      const rows = await this.#read(options, true);
+      for (const row of rows) row[1] = unsealText(row[1]);
+      return rows;
+    });
   }
 
   async #read({ gte, lt, reverse = false, limit, bytesMax }: ReadOptions, keys: boolean): Promise<[string, string][]> {
-    const iterator = this.#db.iterator({ gte, lt, reverse, limit, keys, highWaterMarkBytes: bytesMax });
+    if (limit < 1) return [];
+    const iterator = this.#db.iterator({ gte, lt, reverse, keys, highWaterMarkBytes: bytesMax });
     try {
-      return await iterator.nextv(limit);
+      const rows = await iterator.nextv(limit);
+      // An iterator steps over a block that it cannot read, and says so only once it reaches the end of its range.
+      if (rows.length > 0 && mayBeCutShort(rows, limit, bytesMax)) {
+        iterator.seek(reverse ? Buffer.from(gte) : justBelow(lt), { keyEncoding: "buffer" });
+        if ((await iterator.nextv(2)).length > 0) await iterator.nextv(1);
+      }
+      return rows;
     } finally {
       await iterator.close();
     }
   }
 
   write(changes: Changes): Promise<void> {
-    const batch = this.#db.batch();
-    for (const [key, value] of changes) {
-      if (value === undefined) batch.del(key);
-      else if (typeof value === "string") batch.put(key, value);
-      else batch.put<string, Uint8Array>(key, value, BYTE_VALUE);
-    }
-    return batch.write({ sync: true });
+    return this.#attempt(async () => {
+      if (changes.size === 0) return;
+      const batch = this.#db.batch();
+      for (const [key, value] of changes) {
+        if (value === undefined) batch.del(key);
+        else if (typeof value === "string") batch.put(key, sealText(value));
+        else batch.put<string, Buffer>(key, sealBytes(value), BYTE_VALUE);
+      }
+      const commits = ++this.#commits;
+      batch.put<Buffer, string>(COMMITS_KEY, sealText(String(commits)), BYTE_KEY);
+      await batch.write({ sync: true });
+      if (!this.#closed) this.#mark.set(commits);
+    });
   }
 
   clear(range: KeyRange): Promise<void> {
-    return this.#db.clear(range);
+    return this.#attempt(() => this.#db.clear(range));
   }
 
   compact({ gte, lt }: KeyRange): Promise<void> {
-    return this.#db.compactRange(gte, lt);
+    return this.#attempt(() => this.#db.compactRange(gte, lt));
   }
 
   size({ gte, lt }: KeyRange): Promise<number> {
-    return this.#db.approximateSize(gte, lt);
+    return this.#attempt(() => this.#db.approximateSize(gte, lt));
   }
 
   close(): Promise<void> {
-    return this.#db.close();
+    this.#closed ??= this.#db.close().finally(() => {
+      this.#patrol.close();
+      this.#mark.close();
+    });
+    return this.#closed;
   }
+
+  async #attempt<T>(action: () => Promise<T>): Promise<T> {
+    if (this.#failure) throw this.#failure;
+    const result = await action().catch((error) => {
+      throw this.#fail(error);
+    });
+    // Damage that was found meanwhile may have been read.
+    if (this.#failure) throw this.#failure;
+    return result;
+  }
+
+  #fail(error: unknown): Error {
+    if (this.#failure) return this.#failure;
+    if (isDamage(error)) recordDamage(this.#dir, error);
+    else if (this.#closed) return error as Error;
+    this.#failure = explain(this.#dir, error);
+    return this.#failure;
+  }
+}
+
+/** Whether the rows could have stopped at a limit. A UTF-16 unit takes at most three bytes. */
+function mayBeCutShort(rows: readonly [string | undefined, string][], limit: number, bytesMax: number): boolean {
+  if (rows.length >= limit) return true;
+  return rows.reduce((units, row) => units + (row[0]?.length ?? 0) + row[1].length, 0) * 3 > bytesMax;
+}
+
+/** Bytes that sort before `key`, and after all UTF-8 that does, but for a `key` that ends in NUL: the last of that. */
+function justBelow(key: string): Buffer {
+  const bytes = Buffer.from(key);
+  const last = bytes.at(-1) ?? 0;
+  return last === 0 ? bytes.subarray(0, -1) : Buffer.concat([bytes.subarray(0, -1), Buffer.from([last - 1, 0xff])]);
 }

@@ -1,0 +1,42 @@
+import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
+import { join } from "node:path";
+import { Damage } from "./damage.js";
+import { sealText, unsealText } from "./seal.js";
+
+const NAME = "COMMITS";
+const DIGITS = 16;
+
+/**
+ * The number of commits, kept outside LevelDB: a log that has lost its end looks like one that a crash tore. The mark
+ * is written after each sync and is not synced itself, so it can lag behind the store but never lead it.
+ */
+export class CommitMark {
+  readonly #fd: number;
+
+  constructor(dir: string) {
+    this.#fd = openSync(join(dir, NAME), constants.O_RDWR | constants.O_CREAT, 0o644);
+  }
+
+  check(commits: number): void {
+    const marked = this.#read();
+    if (marked > commits) throw new Damage(`it holds only ${commits} of ${marked} commits`);
+  }
+
+  set(commits: number): void {
+    writeSync(this.#fd, sealText(String(commits).padStart(DIGITS, "0")), 0);
+  }
+
+  close(): void {
+    closeSync(this.#fd);
+  }
+
+  #read(): number {
+    const text = readFileSync(this.#fd, "utf8");
+    try {
+      return Number(unsealText(text));
+    } catch {
+      // A mark that is new, or that a power cut tore, says nothing about the data.
+      return 0;
+    }
+  }
+}

@@ -1,0 +1,38 @@
+/** Reads the record format of LevelDB's write-ahead logs and manifests. */
+import { checksumOf } from "./bytes.js";
+import { Damage } from "./damage.js";
+
+const BLOCK_BYTES = 32 * 1024;
+/** The checksum, the length and the kind. */
+const HEADER_BYTES = 7;
+const KIND = { whole: 1, first: 2, middle: 3, last: 4 } as const;
+
+/**
+ * The records that LevelDB would recover. A crash can tear only the last, so a bad record before a good one is damage.
+ * LevelDB would drop the one and apply the other.
+ */
+export function* recordsOf(name: string, bytes: Buffer): Generator<Buffer, void> {
+  let parts: Buffer[] | undefined;
+  let badAt: number | undefined;
+  for (let block = 0; block < bytes.length; block += BLOCK_BYTES) {
+    const blockEnd = Math.min(block + BLOCK_BYTES, bytes.length);
+    for (let at = block; at + HEADER_BYTES <= blockEnd; ) {
+      const kind = bytes[at + HEADER_BYTES - 1];
+      const end = at + HEADER_BYTES + bytes.readUInt16LE(at + 4);
+      if (end > blockEnd || checksumOf(bytes.subarray(at + HEADER_BYTES - 1, end)) !== bytes.readUInt32LE(at)) {
+        badAt ??= at;
+        parts = undefined;
+        break;
+      }
+      if (kind === KIND.whole || kind === KIND.first) parts = [];
+      if (!parts) badAt ??= at;
+      parts?.push(bytes.subarray(at + HEADER_BYTES, end));
+      if (parts && (kind === KIND.whole || kind === KIND.last)) {
+        if (badAt !== undefined) throw new Damage(`the record at byte ${badAt} of ${name} fails its checksum`);
+        yield Buffer.concat(parts);
+        parts = undefined;
+      }
+      at = end;
+    }
+  }
+}

@@ -1,0 +1,26 @@
+import type { Store } from "./store.js";
+
+/** `store`, with each failure told to `onFailure` before the caller meets it. */
+export function watchStore(store: Store, onFailure: (error: unknown) => void): Store {
+  const report = (error: unknown): never => {
+    onFailure(error);
+    throw error;
+  };
+  return {
+    get(key) {
+      try {
+        return store.get(key);
+      } catch (error) {
+        return report(error);
+      }
+    },
+    getBytes: (key) => store.getBytes(key).catch(report),
+    values: (options) => store.values(options).catch(report),
+    entries: (options) => store.entries(options).catch(report),
+    write: (changes) => store.write(changes),
+    clear: (range) => store.clear(range).catch(report),
+    compact: (range) => store.compact(range).catch(report),
+    size: (range) => store.size(range).catch(report),
+    close: () => store.close(),
+  };
+}

@@ -1,0 +1,50 @@
+// Seeded damage to the files of a LevelDB directory.
+import { createHash } from "node:crypto";
+import { closeSync, openSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeSync } from "node:fs";
+import { join } from "node:path";
+
+export const HARMS = ["flip", "zero", "truncate", "delete"];
+export const FILES = { table: /\.ldb$/, log: /\.log$/, manifest: /^MANIFEST/, current: /^CURRENT$/ };
+
+/** Every harm to every kind of file, each with a seed of its own. */
+export function damageCases(rounds, kinds = Object.keys(FILES)) {
+  const pairs = kinds.flatMap((kind) => HARMS.map((harm) => ({ kind, harm })));
+  return Array.from({ length: rounds * pairs.length }, (_, seed) => ({ ...pairs[seed % pairs.length], seed }));
+}
+
+/** Text that is the same on every run, and compresses about as documents do. */
+export function filler(seed, length) {
+  return createHash("shake256", { outputLength: length / 4 })
+    .update(String(seed))
+    .digest("hex")
+    .padEnd(length, "shardfeed ");
+}
+
+export function filesOf(dir, kind) {
+  const paths = readdirSync(dir)
+    .filter((name) => FILES[kind].test(name))
+    .map((name) => join(dir, name));
+  return paths.filter((path) => statSync(path).size > 0).sort();
+}
+
+/** Overwrites in place, as a disk would. */
+export function overwrite(path, offset, bytes) {
+  const fd = openSync(path, "r+");
+  writeSync(fd, bytes, 0, bytes.length, offset);
+  closeSync(fd);
+}
+
+/** Returns a description of what it did. */
+export function damage(dir, { kind, harm, seed }) {
+  const below = (bound, label) => createHash("sha256").update(`${seed} ${label}`).digest().readUInt32BE() % bound;
+  const paths = filesOf(dir, kind);
+  if (paths.length === 0) throw new Error(`${dir} has no ${kind} to damage`);
+  const path = paths[below(paths.length, "file")];
+  const bytes = readFileSync(path);
+  const offset = below(bytes.length, "offset");
+  if (harm === "flip") overwrite(path, offset, Buffer.of(bytes[offset] ^ (1 << below(8, "bit"))));
+  if (harm === "zero") overwrite(path, offset, Buffer.alloc(Math.min(512, bytes.length - offset)));
+  if (harm === "truncate") truncateSync(path, offset);
+  if (harm === "delete") rmSync(path);
+  return `seed ${seed}: ${harm} ${path} at ${offset} of ${bytes.length}`;
+}
