@@ -59,6 +59,22 @@ export function checkCounts(info, truth) {
   if (info.documents !== live) throw new Violation("doc_count is wrong", `${info.documents}, not ${live}`);
 }
 
+/** Once all is swept, nothing is left over on one copy that another has dropped, however each came by its entries. */
+export function checkIndexIsTidy(run) {
+  const { world, oracle, db, faults } = run;
+  if (faults.disaster) return;
+  db.placement.forEach((nodes, range) => {
+    const counts = nodes.map((name) => {
+      const node = world.nodes.get(name);
+      const { slot } = oracle.copyOn(node, db, range);
+      const under = (kind) =>
+        [...node.disk].flatMap(([key, value]) => (key.startsWith(`${slot}.${kind}`) ? [value] : []));
+      return `${under("e").length} entries, ${under("n").reduce((sum, block) => sum + block.length - block.indexOf(":") - 1, 0)} marks`;
+    });
+    if (new Set(counts).size > 1) throw new Violation("copies keep different entries or marks", counts.join(" / "));
+  });
+}
+
 /** A branch is only ever opened for a fault, or for the first write. */
 export function checkFailoverLogs(run) {
   run.db.placement.forEach((_, range) => {

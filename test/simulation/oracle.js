@@ -44,18 +44,20 @@ export class Oracle {
 
   #sawEntry(branch, text) {
     const row = decodeRow(text);
+    if (row.extras.stub) return;
     const name = `${branch}:${row.seq}`;
     const known = this.#texts.get(name);
     if (known !== undefined && known !== text) throw new Violation("a position was used twice", name);
     if (known !== undefined) return;
     this.#texts.set(name, text);
-    const entry = { position: [branch, row.seq], leaves: decodeLeaves(text, row), row };
+    const leaves = decodeLeaves(text, row);
+    const entry = { position: [branch, row.seq], leaves, revs: revsOf(leaves), row };
     this.entries.set(idOf(row), [...(this.entries.get(idOf(row)) ?? []), entry]);
   }
 
   /** The entries that a feed row with these leaves could stand for. */
   entriesLike(id, revs) {
-    return (this.entries.get(id) ?? []).filter(({ leaves }) => revsOf(leaves) === revs);
+    return (this.entries.get(id) ?? []).filter((entry) => entry.revs === revs);
   }
 
   /** Whether each position has been on a majority of the disks, at one time or another. */

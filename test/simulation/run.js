@@ -4,11 +4,13 @@ import {
   checkCounts,
   checkDropped,
   checkFailoverLogs,
+  checkIndexIsTidy,
   checkNothingLost,
   describeCopies,
   finalState,
   hasConverged,
 } from "./final-checks.js";
+import { CHANNELS, Interest } from "./interest.js";
 import { Oracle } from "./oracle.js";
 import { Reader } from "./reader.js";
 import { Violation, World } from "./world.js";
@@ -232,16 +234,20 @@ class Run {
 
     const truth = finalState(this);
     checkNothingLost(this, truth);
-    listener.checkFinal(truth);
+    listener.mirror.checkFinal(truth);
     stop();
     await listening;
-    for (const reader of [...pagers, new Reader(this, "newcomer")]) {
-      await this.#retry(() => reader.page(1 + random.below(5)));
-      reader.checkFinal(truth);
+    const newcomers = [undefined, ...CHANNELS].map(
+      (name) => new Reader(this, `new ${name ?? "*"}`, new Interest({ channels: name && [name] })),
+    );
+    for (const reader of [...pagers, ...newcomers]) {
+      await this.#retry(() => reader.page(2 + random.below(8)));
+      reader.mirror.checkFinal(truth);
       const longest = Math.max(...reader.token.ranges.map(({ place }) => Object.keys(place.clock).length));
       if (longest > 1) throw new Violation("a token did not shrink", `${longest} positions`);
     }
     checkCounts(await this.#insist("info", ({ inspector }) => inspector.info(this.db)), truth);
+    checkIndexIsTidy(this);
     checkFailoverLogs(this);
     checkDropped(this);
   }

@@ -23,6 +23,10 @@ export class Scheduler {
     };
   }
 
+  get date() {
+    return EPOCH_MS + this.now;
+  }
+
   sleep(delayMs) {
     return new Promise((resolve) => this.after(delayMs, resolve));
   }
@@ -70,7 +74,7 @@ export class Life {
     const logAt = (level) => (fields, message) => log(name, level, message, fields);
     this.env = {
       now: () => scheduler.now,
-      date: () => EPOCH_MS + scheduler.now,
+      date: () => scheduler.date,
       after: (delayMs, action) => this.after(delayMs, action),
       soon: (action) => void this.after(0, action),
       randomHex: (bytes) => random.hex(bytes),

@@ -1,3 +1,4 @@
+import { CHANNELS } from "./interest.js";
 import { Violation } from "./world.js";
 
 /** The clients that write to one database, and their record of what they were told. */
@@ -50,7 +51,11 @@ export class Writers {
     const parent = random.pick(newEdits ? live : leaves);
     const deleted = !!parent && random.chance(this.#run.shape.kinds.includes("trim") ? 0.5 : 0.25);
     // No two bodies are alike, so no two edits make the same revision. Some are too large to lie with their row.
-    const body = JSON.stringify({ n: this.#bodies++, pad: random.chance(0.05) ? "x".repeat(2100) : undefined });
+    const body = JSON.stringify({
+      n: this.#bodies++,
+      channels: CHANNELS.filter(() => random.chance(0.4)),
+      pad: random.chance(0.05) ? "x".repeat(2100) : undefined,
+    });
     const edit = { id, rev: parent?.rev ?? "", ancestors: [], deleted, body, attachments: [] };
     if (newEdits) return edit;
     const generation = parent ? Number.parseInt(parent.rev, 10) : 1;

@@ -69,7 +69,9 @@ export class Sweeper {
       if (!includes(copy.durable, clock)) break;
       for (const [branch, seq, channel] of needless) {
         const entry = entries.get([branch, seq]);
-        const removed = entry?.row.extras.removed?.filter((other) => other !== channel) ?? [];
+        // Some of its removals may have been swept or trimmed while it was a head.
+        const isLeft = (other: string): boolean => other !== channel && copy.channels.has(other, [branch, seq], true);
+        const removed = entry?.row.extras.removed?.filter(isLeft) ?? [];
         // A copy that is catching up may get a document's later removals before the entry that replaces its head.
         if (entry && !entries.heads.has(branch, seq)) entries.reduce(branch, entry, removed);
         else if (channel !== undefined) copy.channels.delete(channel, [branch, seq], true);

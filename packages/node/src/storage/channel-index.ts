@@ -54,6 +54,11 @@ export class ChannelIndex {
     return changed ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
   }
 
+  has(channel: string, [branch, seq]: Position, removal: boolean): boolean {
+    const block = this.#disk.get(this.#blockKey(channel, branch, seq)) ?? "";
+    return block.includes(codeOf(seq, removal), block.indexOf(":") + 1);
+  }
+
   add(channel: string, [branch, seq]: Position, removal: boolean): void {
     const key = this.#blockKey(channel, branch, seq);
     const block = this.#disk.get(key) ?? `${seq - (seq % BLOCK_SEQS)}:`;

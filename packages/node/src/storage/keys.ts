@@ -2,7 +2,7 @@
 import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 
-export const STORAGE_VERSION = 2;
+export const STORAGE_VERSION = 1;
 
 /** What a node loads when it starts. Those that end in a dot are prefixes. */
 export const NODE_KEYS = {

@@ -7,7 +7,6 @@ import { explain, isDamage, recordDamage } from "./integrity/damage.js";
 import { checkDirectory } from "./integrity/directory.js";
 import { Patrol } from "./integrity/patrol.js";
 import { sealBytes, sealText, unsealBytes, unsealText } from "./integrity/seal.js";
-import { STORAGE_VERSION } from "./keys.js";
 import type { Changes, KeyRange, ReadOptions, Store } from "./store.js";
 
 const MIB = 1024 * 1024;
@@ -62,9 +61,7 @@ class LevelStore implements Store {
   static async over(db: ClassicLevel, dir: string, onFailure?: (error: Error) => void): Promise<LevelStore> {
     const count = db.getSync<Buffer, string>(COMMITS_KEY, BYTE_KEY);
     if (count === undefined && (await db.keys({ limit: 1 }).all()).length > 0) {
-      throw new OperatorError(
-        `${dir} is not a node's directory, or has storage version 1, and this program reads version ${STORAGE_VERSION}`,
-      );
+      throw new OperatorError(`${dir} holds a LevelDB that is not a node's`);
     }
     const commits = count === undefined ? 0 : Number(unsealText(count));
     const mark = new CommitMark(dir);

@@ -1,0 +1,101 @@
+import { covers, isOnPath, rangeOf } from "@shardfeed/core";
+import { revsOf } from "./oracle.js";
+import { Violation } from "./world.js";
+
+/** What one reader has been given since it last began, and the checks of that against all that was written. */
+export class Mirror {
+  rolledBack = false;
+  #run;
+  #name;
+  #interest;
+  /** By id, the leaves of each row, oldest first. */
+  #rows = new Map();
+  /** By id, the channels that a client would take the document to be in. */
+  #held = new Map();
+
+  constructor(run, name, interest) {
+    this.#run = run;
+    this.#name = name;
+    this.#interest = interest;
+  }
+
+  take(text, q) {
+    const { id, changes, doc, deleted, removed = [] } = JSON.parse(text);
+    const interest = this.#interest;
+    const revs = revsOf(changes);
+    const like = this.#run.oracle.entriesLike(id, revs);
+    if (like.length === 0) throw new Violation("a row that is on no disk", text);
+    const channels = interest.channelsOf(like[0].leaves);
+    if (!interest.hasDocument(id, q) || (channels.length === 0 && !like.some((entry) => interest.isRemoval(entry)))) {
+      throw new Violation("a row that the reader did not ask for", text);
+    }
+    if (
+      doc?._removed
+        ? removed.length === 0
+        : doc?._rev === changes[0].rev && doc.n !== JSON.parse(like[0].leaves[0].body).n
+    ) {
+      throw new Violation("a row has the wrong body", text);
+    }
+    const rows = [...(this.#rows.get(id) ?? []), revs];
+    this.#rows.set(id, rows);
+    if (!this.rolledBack && rows.filter((each) => each === revs).length > like.length)
+      throw new Violation("an entry came twice", text);
+    const left = interest.channels || !deleted ? removed : ["*"];
+    this.#held.set(
+      id,
+      [...new Set([...(this.#held.get(id) ?? []), ...channels])].filter((name) => !left.includes(name)),
+    );
+  }
+
+  #entriesSeen(id) {
+    return (this.#rows.get(id) ?? []).flatMap((revs) => this.#run.oracle.entriesLike(id, revs));
+  }
+
+  /** At a snapshot boundary the reader has each entry that its clock covers, or a later one of the same document. */
+  checkConsistent(range, clock) {
+    const { oracle, faults, writers, db } = this.#run;
+    const interest = this.#interest;
+    if (faults.disaster || this.rolledBack) return;
+    const skipsRemovals = writers.trims.length > 0 || interest.activeOnly;
+    for (const id of writers.ids.filter((each) => rangeOf(each, db.q) === range)) {
+      const covered = (oracle.entries.get(id) ?? []).filter(({ position }) => covers(clock, ...position));
+      if (covered.length === 0) continue;
+      const isPresent = (entry) => interest.channelsOf(entry.leaves).length > 0;
+      const unowed = covered.filter((entry) => !isPresent(entry) && (skipsRemovals || !interest.isRemoval(entry)));
+      const known = [...this.#entriesSeen(id), ...unowed];
+      for (const entry of covered.filter((each) => interest.isRecent(each))) {
+        if (known.some((later) => later === entry || oracle.log.implies(later.position, entry.position))) continue;
+        throw new Violation("a feed ended early", `${this.#name} lacks ${id} ${revsOf(entry.leaves)}`);
+      }
+    }
+  }
+
+  /** `truth` has each document's final leaves, from a full read of the disks. */
+  checkFinal(truth) {
+    const { oracle, db, faults } = this.#run;
+    const interest = this.#interest;
+    for (const [id, leaves] of truth) {
+      if (!interest.hasDocument(id, db.q)) continue;
+      if (!this.#rows.has(id) && !oracle.entriesLike(id, revsOf(leaves)).every((entry) => interest.isRecent(entry)))
+        continue;
+      const channels = interest.channelsOf(leaves);
+      const seen = this.#entriesSeen(id).flatMap((entry) => entry.leaves);
+      if (channels.length > 0 && !leaves.every(({ rev }) => seen.some((leaf) => isOnPath(leaf, rev)))) {
+        throw new Violation("a change was missed", `${this.#name} lacks ${id} ${revsOf(leaves)}`);
+      }
+      // A removal that was kept only as a stub can be lost with the entries after it.
+      if (this.rolledBack || (interest.channels && faults.disaster)) continue;
+      const held = this.#held.get(id) ?? [];
+      const last = this.#rows.get(id)?.at(-1);
+      if (held.toSorted().join() !== channels.toSorted().join() || (channels.length > 0 && last !== revsOf(leaves))) {
+        const check = interest.channels
+          ? "a channel feed disagrees with a full scan"
+          : "the last row is not the final state";
+        throw new Violation(
+          check,
+          `${this.#name} has ${id} ${last} in [${held}], not ${revsOf(leaves)} in [${channels}]`,
+        );
+      }
+    }
+  }
+}
