@@ -155,10 +155,10 @@ test("a compaction does not pass damage off as good", async () => {
   await expect(openLevelStore(dir)).rejects.toThrow(ADVICE);
 });
 
-test("data without checksums is refused by its version, and not called damaged", async () => {
+test("a LevelDB of some other program is refused, and not called damaged", async () => {
   const dir = useDir();
   const old = new Level(dir);
   await old.put("!identity", '{"version":1,"name":"node1"}');
   await old.close();
-  await expect(openLevelStore(dir)).rejects.toThrow(/storage version 1, and this program reads version 2/);
+  await expect(openLevelStore(dir)).rejects.toThrow(/holds a LevelDB that is not a node/);
 });
