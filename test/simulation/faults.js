@@ -27,7 +27,8 @@ export class Faults {
   calmSince(time) {
     const quiet = !this.#networkIsFaulty && this.#lastAt + CALM_AFTER_MS < time;
     const { nodes, upNodes } = this.#world;
-    const away = nodes.size - upNodes.length;
+    // While a copy moves, the old majority and the new one may each be one short.
+    const away = (nodes.size - upNodes.length) * (this.#run.shape.kinds.includes("move") ? 2 : 1);
     return (
       quiet && !this.disaster && this.unrepaired.size === 0 && this.#run.shape.n - away >= majorityOf(this.#run.shape.n)
     );
@@ -50,7 +51,7 @@ export class Faults {
       [when("network", 1), () => this.#freeze()],
       [this.#networkIsFaulty ? 5 : 0, () => this.#healNetwork()],
       [when("disk", 4), () => this.#backUp()],
-      [when("disk", 4), () => this.#loseDisk()],
+      [when("disk", 4), () => this.loseDisk(this.#anyNode(), this.#world.random.chance(0.4))],
       [when("disaster", 1.5), () => this.#restoreAll()],
     ];
   }
@@ -168,13 +169,14 @@ export class Faults {
     this.#backups.set(node, new Map(node.disk));
   }
 
-  #loseDisk() {
-    const node = this.#anyNode();
+  /** Tells whether it did: outside a disaster it stays within the promise. */
+  loseDisk(node, wipe) {
     const { n, kinds } = this.#run.shape;
     const tolerated = new Set([...this.unrepaired, node]).size <= Math.floor(n / 2);
-    if (!tolerated && !kinds.includes("disaster")) return;
+    if (!tolerated && !kinds.includes("disaster")) return false;
     this.disaster ||= !tolerated;
-    this.#restore(node, this.#world.random.chance(0.4) ? undefined : this.#backups.get(node));
+    this.#restore(node, wipe ? undefined : this.#backups.get(node));
+    return true;
   }
 
   #restoreAll() {

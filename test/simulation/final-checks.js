@@ -80,14 +80,16 @@ export function checkFailoverLogs(run) {
   run.db.placement.forEach((_, range) => {
     const branches = Object.keys(copiesOf(run, range)[0].applied).length;
     run.peak("branches in a range", branches);
-    if (branches > 1 + 3 * run.faults.count) throw new Violation("a failover log is too long", `${branches} branches`);
+    if (branches > 1 + 3 * run.faults.count + run.db.version)
+      throw new Violation("a failover log is too long", `${branches} branches`);
   });
 }
 
 export function checkDropped({ world, dropped, faults }) {
   // With every disk and the coordinator's memory gone back in time, nothing knows of the deletion.
   if (faults.disaster) return;
-  for (const { name, disk } of world.nodes.values()) {
+  const members = world.catalog.membership.members.filter(({ state }) => state !== "removed");
+  for (const { name, disk } of members.map((member) => world.nodes.get(member.name))) {
     if (dropped.some(({ uuid }) => disk.has(NODE_KEYS.database + uuid)))
       throw new Violation("a deleted database is still there", name);
   }

@@ -142,7 +142,7 @@ export class Reader {
     const run = this.#run;
     run.world.note(`  ${this.#name} gets 410`);
     run.count("410");
-    if (db === run.db && !run.faults.disaster && !this.#mayBeTooOld()) throw new Violation("a needless 410");
+    if (run.isCurrent(db) && !run.faults.disaster && !this.#mayBeTooOld()) throw new Violation("a needless 410");
     this.startAgain();
   }
 
@@ -158,7 +158,7 @@ export class Reader {
       succeededAt < this.#begunAt && faults.disksLost === this.#disksLostAtBeginning;
     if (writers.trims.every((trim) => hasPassed(trim) || predates(trim))) return false;
     // Unless a copy has been rebuilt, a channel's reader is too old only for the sake of that channel's removals.
-    if (!interest.channels || faults.disksLost > 0 || dropped.length > 0) return true;
+    if (!interest.channels || faults.disksLost > 0 || dropped.length > 0 || db.version > 1) return true;
     const isUnread = (id) => (entry) =>
       interest.isRemoval(entry) && !covers(this.#clock(rangeOf(id, db.q)), ...entry.position);
     return writers.ids.some((id) => oracle.entries.get(id)?.some(isUnread(id)));
@@ -198,7 +198,7 @@ export class Reader {
         this.#exposed = true;
       }
       const moved = JSON.stringify(place) !== JSON.stringify(before?.ranges[range].place);
-      if (moved && isZero(place.end) && db === run.db) this.mirror.checkConsistent(range, this.#clock(range));
+      if (moved && isZero(place.end) && run.isCurrent(db)) this.mirror.checkConsistent(range, this.#clock(range));
     });
   }
 
@@ -207,7 +207,7 @@ export class Reader {
     const { oracle, faults, writers } = this.#run;
     if (this.#places().some(({ end }) => !isZero(end)))
       throw new Violation("nothing is pending, but the token is behind");
-    if (!faults.calmSince(begunAt) || db !== this.#run.db) return;
+    if (!faults.calmSince(begunAt) || !this.#run.isCurrent(db)) return;
     for (const { id, rev, endedAt } of writers.acknowledged) {
       if (endedAt >= begunAt || !this.interest.hasDocument(id, db.q)) continue;
       const clock = this.#clock(rangeOf(id, db.q));

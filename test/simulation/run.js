@@ -11,6 +11,7 @@ import {
   hasConverged,
 } from "./final-checks.js";
 import { CHANNELS, Interest } from "./interest.js";
+import { Operator } from "./operator.js";
 import { Oracle } from "./oracle.js";
 import { Reader } from "./reader.js";
 import { Violation, World } from "./world.js";
@@ -36,10 +37,10 @@ export async function simulate(seed, print) {
 /** Each seed has its own mix of faults, so that no kind is always drowned out by another. */
 function chooseShape(random) {
   const n = random.pick([1, 2, 3, 3, 3, 3, 5]);
-  const odds = { crash: 0.8, network: 0.6, disk: 0.55, trim: 0.4, recreate: 0.1 };
+  const odds = { crash: 0.8, network: 0.6, disk: 0.55, trim: 0.4, recreate: 0.1, move: 0.3 };
   const kinds = Object.keys(odds).filter((kind) => random.chance(odds[kind]));
   if (kinds.includes("disk") && random.chance(0.25)) kinds.push("disaster");
-  const nodes = n + Number(n < 5 && random.chance(0.15));
+  const nodes = n + (kinds.includes("move") ? 1 + random.below(n < 5 ? 2 : 1) : Number(n < 5 && random.chance(0.15)));
   return {
     n,
     nodes,
@@ -56,7 +57,7 @@ class Run {
   peaks = {};
   dropped = [];
   recreating = false;
-  db;
+  #db;
   writers;
   #tasks = new Set();
 
@@ -64,6 +65,7 @@ class Run {
     this.world = world;
     this.shape = chooseShape(world.random);
     this.faults = new Faults(this);
+    this.operator = new Operator(this);
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
     world.onWritten = (node, changes) => {
       try {
@@ -72,6 +74,20 @@ class Run {
         world.failure ??= error;
       }
     };
+  }
+
+  /** The database's latest record. */
+  get db() {
+    const latest = this.world.catalog?.databases.get(NAME);
+    if (latest && latest.uuid === this.#db?.uuid && latest.version > this.#db.version) {
+      if (`${latest.placement}` !== `${this.#db.placement}`) this.count("moves");
+      this.#db = latest;
+    }
+    return this.#db;
+  }
+
+  isCurrent(db) {
+    return db?.uuid === this.#db?.uuid;
   }
 
   count(name) {
@@ -99,7 +115,8 @@ class Run {
       if (!["died", "service_unavailable", "not_found"].includes(error.code)) throw error;
       world.note(`  ${label} fails: ${error.message}`);
       this.count("failed requests");
-      const excused = mayFail || recreating || this.recreating || db !== this.db || !this.faults.calmSince(begunAt);
+      const excused =
+        mayFail || recreating || this.recreating || !this.isCurrent(db) || !this.faults.calmSince(begunAt);
       if (!excused) throw new Violation("a request failed although a majority was up", error.message);
       return undefined;
     }
@@ -145,6 +162,7 @@ class Run {
       [kinds.includes("trim") ? 5 : 0, start(() => this.writers.trim())],
       [kinds.includes("recreate") && !this.recreating ? 1 : 0, start(() => this.#recreate())],
       [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.#repair(false)],
+      [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
       [1, () => this.lull()],
     ];
   }
@@ -174,7 +192,7 @@ class Run {
   async #create() {
     const { q, n } = this.shape;
     const ignoreExisting = (error) => (error.code === "file_exists" ? undefined : Promise.reject(error));
-    this.db = await this.#insist("create", ({ databases }) =>
+    this.#db = await this.#insist("create", ({ databases }) =>
       databases
         .create(NAME, { q, n })
         .catch(ignoreExisting)
@@ -194,7 +212,7 @@ class Run {
     await this.#insist("delete", ({ databases }) => databases.drop(NAME).then(() => true, isGone));
     this.dropped.push(db);
     await Promise.race([this.#create(), world.scheduler.sleep(3000).then(() => faults.healAll())]);
-    while (this.db === db) await world.scheduler.sleep(100);
+    while (this.isCurrent(db)) await world.scheduler.sleep(100);
     for (const node of world.nodes.values()) faults.unrepaired.add(node);
     faults.happened("the database exists again");
     this.recreating = false;
@@ -204,7 +222,7 @@ class Run {
     const { faults, world } = this;
     faults.healAll();
     const deadline = world.scheduler.now + CONVERGE_TIMEOUT_MS;
-    while (this.recreating || !hasConverged(this, tidy)) {
+    while (this.recreating || !this.operator.isDone || !hasConverged(this, tidy)) {
       if (world.scheduler.now > deadline) throw new Violation("copies do not converge", describeCopies(this));
       await world.scheduler.sleep(100);
     }
@@ -248,6 +266,7 @@ class Run {
     }
     checkCounts(await this.#insist("info", ({ inspector }) => inspector.info(this.db)), truth);
     checkIndexIsTidy(this);
+    this.operator.check();
     checkFailoverLogs(this);
     checkDropped(this);
   }

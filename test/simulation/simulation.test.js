@@ -11,7 +11,7 @@ test("the promise holds in 300 simulated runs, which between them meet every kin
 }, async () => {
   const { stdout } = await simulate("300", "--jobs", "1");
   expect(stdout).toContain("300 passed, 0 failed");
-  for (const event of ["201", "202", "410", "removals", "rollbacks", "substitutions", "failed requests"]) {
+  for (const event of ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
   }
 });

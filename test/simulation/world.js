@@ -26,6 +26,8 @@ export class World {
   nodes = new Map();
   /** `{ name, life, service }`; `service` is unset while it starts. */
   coordinators = [];
+  /** That of the coordinator that started last. */
+  catalog;
   failure;
   /** Called with a node and the changes that have just reached its disk. */
   onWritten = () => {};
@@ -84,9 +86,11 @@ export class World {
     coordinator.service = undefined;
     const catalog = await Catalog.open({
       entries,
+      refresh: async () => {},
       swap: (swaps) => (life.alive ? store.swap(swaps) : new Promise(() => {})),
       watch: (listener) => listeners.add({ life, listener }),
     });
+    if (life.alive) this.catalog = catalog;
     const members = [...this.nodes.keys()].map((name) => ({ name, address: name }));
     if (life.alive) coordinator.service = await Coordinator.start({ catalog, members, ...this.#wiring(life) });
   }

@@ -1,10 +1,11 @@
-import { ApiError, type DatabaseRecord, OperatorError } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, type Membership, NO_MEMBERS, OperatorError } from "@shardfeed/core";
 import type { CatalogStore, Swap } from "./store.js";
 
 export const CATALOG_VERSION = 1;
 
 const VERSION = "version";
 const SERVER = "server";
+const MEMBERS = "members";
 const DATABASE = "database/";
 const DROP = "drop/";
 const TRIES_MAX = 20;
@@ -12,11 +13,13 @@ const TRIES_MAX = 20;
 /** Called with a database's record before and after a change. */
 export type DatabaseListener = (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void;
 
-/** The cluster's databases and drop orders. Reads answer from memory; changes are compare-and-swap. */
+/** The cluster's members, databases and drop orders. Reads answer from memory; changes are compare-and-swap. */
 export class Catalog {
   readonly #store: CatalogStore;
   readonly #databases = new Map<string, DatabaseRecord>();
   readonly #listeners: DatabaseListener[] = [];
+  readonly #memberListeners: (() => void)[] = [];
+  #membership = NO_MEMBERS;
 
   private constructor(store: CatalogStore) {
     this.#store = store;
@@ -50,6 +53,32 @@ export class Catalog {
 
   isDropping(uuid: string): boolean {
     return this.#store.entries.has(DROP + uuid);
+  }
+
+  get membership(): Membership {
+    return this.#membership;
+  }
+
+  /** Call before answering that something does not exist: another coordinator may just have made it. */
+  refresh(): Promise<void> {
+    return this.#store.refresh();
+  }
+
+  onMembership(listener: () => void): void {
+    this.#memberListeners.push(listener);
+  }
+
+  /** As `update`. */
+  updateMembership(change: (now: Membership) => Omit<Membership, "version"> | undefined): Promise<boolean> {
+    return this.#transact(() => {
+      const changed = change(this.#membership);
+      return changed && [this.#swap(MEMBERS, { ...changed, version: this.#membership.version + 1 })];
+    });
+  }
+
+  /** Takes a node's record of the members, if that is newer. */
+  async adoptMembership(found: Membership): Promise<void> {
+    await this.#transact(() => (found.version > this.#membership.version ? [this.#swap(MEMBERS, found)] : undefined));
   }
 
   onDatabase(listener: DatabaseListener): void {
@@ -105,6 +134,10 @@ export class Catalog {
   }
 
   #changed(key: string): void {
+    if (key === MEMBERS) {
+      this.#membership = JSON.parse(this.#store.entries.get(key) ?? "null") ?? NO_MEMBERS;
+      for (const listener of this.#memberListeners) listener();
+    }
     if (!key.startsWith(DATABASE)) return;
     const name = key.slice(DATABASE.length);
     const text = this.#store.entries.get(key);

@@ -9,8 +9,13 @@ export interface Swap {
 export interface CatalogStore {
   /** What was last learned. Reading it never waits, and it includes this process's own swaps. */
   readonly entries: ReadonlyMap<string, string>;
-  /** Makes all the swaps, durably, or none and resolves false. */
+  /**
+   * Makes all the swaps, durably, or none and resolves false with `entries` up to date. Fails with `service_unavailable`
+   * if the store cannot be reached.
+   */
   swap(swaps: readonly Swap[]): Promise<boolean>;
+  /** Brings `entries` up to date with what other processes have done, if it can within a moment. Never fails. */
+  refresh(): Promise<void>;
   /** Sets the one listener, which is called with each key that has changed in `entries`. */
   watch(listener: (key: string) => void): void;
   close(): Promise<void>;
@@ -41,6 +46,8 @@ export class LocalStore implements CatalogStore {
     this.#queue = done.catch(() => undefined);
     return done;
   }
+
+  async refresh(): Promise<void> {}
 
   watch(listener: (key: string) => void): void {
     this.#listener = listener;

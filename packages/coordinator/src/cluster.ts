@@ -1,38 +1,43 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { Condition, type DatabaseRecord, type Env, type Member, majorityOf } from "@shardfeed/core";
-import { type Connection, type Network, type Params, Peers, type Result, Unanswered } from "@shardfeed/wire";
+import { ApiError, Condition, type Env, type Member, type MemberRecord, majorityOf } from "@shardfeed/core";
+import { type Connection, type Network, Peers, Unanswered } from "@shardfeed/wire";
+import { Adoption, type Orders, withGiven } from "./adoption.js";
 
 export interface ClusterOptions {
   readonly catalog: Catalog;
+  /** Added to the catalog's members, unless they have been removed. */
   readonly members: readonly Member[];
   readonly network: Network;
   readonly secret: string;
   readonly env: Env;
 }
 
-type Orders = Partial<Pick<Params<"configure">, "databases" | "created" | "dropped">>;
-
 /** How long an empty catalog waits for the remaining nodes, once most have told it what they hold. */
 const ADOPTION_GRACE_MS = 1000;
+const ADOPTION_RETRY_MS = 2000;
 
 /** The coordinator's connections to the nodes. Keeps each node and the catalog abreast of the other. */
 export class Cluster {
-  readonly members: readonly Member[];
+  /** The nodes that are expected to answer. */
+  members: readonly MemberRecord[] = [];
   /** Notified when a node becomes live or the catalog becomes usable. */
   readonly changes: Condition;
   readonly #catalog: Catalog;
+  readonly #given: readonly Member[];
   readonly #env: Env;
   readonly #peers: Peers;
+  readonly #adoption: Adoption;
   readonly #live = new Map<string, Connection>();
-  /** What the nodes have said since this process started. */
-  readonly #heard = { nodes: new Set<string>(), dropped: new Set<string>(), serverUuid: "" };
-  #cancelGrace: (() => void) | undefined;
+  /** The nodes whose inventory is in the catalog. */
+  readonly #adopted = new Set<string>();
+  readonly #timers = new Map<string, () => void>();
 
   constructor({ catalog, members, network, secret, env }: ClusterOptions) {
-    this.members = members;
     this.changes = new Condition(env);
     this.#catalog = catalog;
+    this.#given = members;
     this.#env = env;
+    this.#adoption = new Adoption(catalog, env, members, (orders) => this.broadcast(orders));
     this.#peers = new Peers({
       self: { name: "", secret },
       network,
@@ -43,11 +48,11 @@ export class Cluster {
         if (connection) this.#greet(connection).catch((err) => this.#giveUp(connection, err));
       },
     });
-    // A node restored from a backup may bring back a database whose drop order is long done.
-    catalog.onDatabase((before, after) => {
-      if (before && !after) this.#heard.dropped.add(before.uuid);
+    catalog.onMembership(() => {
+      this.#dial();
+      void this.broadcast({});
     });
-    this.#peers.dial(members);
+    this.#dial();
   }
 
   /** The connection to a node that is live and knows the catalog. */
@@ -62,29 +67,70 @@ export class Cluster {
   /** Tells the connected nodes of a change. The others hear of it when they connect. */
   async broadcast(orders: Orders): Promise<void> {
     const connections = this.members.flatMap(({ name }) => this.#peers.get(name) ?? []);
-    await Promise.all(connections.map((to) => this.#configure(to, orders).catch((err) => this.#giveUp(to, err))));
+    await Promise.all(connections.map((to) => this.configure(to, orders).catch((err) => this.#giveUp(to, err))));
+  }
+
+  async configure(connection: Connection, { databases = [], created = [], dropped = [] }: Orders): Promise<void> {
+    const catalog = this.#catalog;
+    const membership = { ...catalog.membership, members: withGiven(catalog.membership.members, this.#given) };
+    await connection.call("configure", {
+      serverUuid: catalog.serverUuid ?? "",
+      membership,
+      databases,
+      created,
+      dropped,
+    });
+    // An order that stays is only given again.
+    for (const uuid of dropped) await catalog.confirmDrop(uuid, connection.peer).catch(() => undefined);
   }
 
   close(): void {
-    this.#cancelGrace?.();
+    for (const cancel of this.#timers.values()) cancel();
     this.#live.clear();
     this.#peers.close();
   }
 
+  #dial(): void {
+    const members = withGiven(this.#catalog.membership.members, this.#given);
+    this.members = members.filter(({ state }) => state !== "gone" && state !== "removed");
+    this.#peers.dial(this.members);
+  }
+
   async #greet(connection: Connection): Promise<void> {
     const catalog = this.#catalog;
-    await this.#adopt(await connection.call("inventory", {}));
-    await this.#configure(connection, { databases: [...catalog.databases.values()], dropped: catalog.drops });
-    if (this.#peers.get(connection.peer) !== connection) return;
-    this.#live.set(connection.peer, connection);
-    this.#heard.nodes.add(connection.peer);
-    if (this.#heard.nodes.size === this.members.length) await this.#finishAdoption();
-    else if (this.#heard.nodes.size >= majorityOf(this.members.length)) {
-      this.#cancelGrace ??= this.#env.after(ADOPTION_GRACE_MS, () => {
-        this.#finishAdoption().catch((err) => this.#giveUp(connection, err));
-      });
-    }
+    const node = connection.peer;
+    await this.#orLater(node, connection, async () => {
+      await this.#adoption.adopt(node, await connection.call("inventory", {}));
+      this.#adopted.add(node);
+    });
+    await this.configure(connection, { databases: [...catalog.databases.values()], dropped: catalog.drops });
+    if (this.#peers.get(node) !== connection) return;
+    this.#live.set(node, connection);
     this.changes.notify();
+    if (catalog.serverUuid) return;
+
+    const adopted = this.members.filter(({ name }) => this.#adopted.has(name)).length;
+    const finish = (): Promise<void> => this.#orLater(node, connection, () => this.#finishAdoption());
+    if (adopted === this.members.length) await finish();
+    else if (adopted >= majorityOf(this.members.length)) this.#later("", ADOPTION_GRACE_MS, connection, finish);
+  }
+
+  /** Data must flow while the catalog cannot be changed, so the node is used now and greeted again later. */
+  async #orLater(node: string, connection: Connection, change: () => Promise<void>): Promise<void> {
+    try {
+      await change();
+    } catch (error) {
+      if (!(error instanceof ApiError && error.code === "service_unavailable")) throw error;
+      this.#later(node, ADOPTION_RETRY_MS, connection, () => this.#greet(connection));
+    }
+  }
+
+  #later(name: string, delayMs: number, connection: Connection, work: () => Promise<void>): void {
+    this.#timers.get(name)?.();
+    this.#timers.set(
+      name,
+      this.#env.after(delayMs, () => void work().catch((err) => this.#giveUp(connection, err))),
+    );
   }
 
   /** Reconnecting starts the exchange afresh, so nothing that the node missed stays missed. */
@@ -93,44 +139,9 @@ export class Cluster {
     connection.close("it could not be configured");
   }
 
-  async #configure(connection: Connection, { databases = [], created = [], dropped = [] }: Orders): Promise<void> {
-    const serverUuid = this.#catalog.serverUuid ?? "";
-    await connection.call("configure", { serverUuid, members: this.members, databases, created, dropped });
-    for (const uuid of dropped) await this.#catalog.confirmDrop(uuid, connection.peer);
-  }
-
-  /** Takes what a node knows and the catalog does not, as after the loss of the coordinator's directory. */
-  async #adopt({ serverUuid, databases, dropped }: Result<"inventory">): Promise<void> {
-    const catalog = this.#catalog;
-    const heard = this.#heard;
-    heard.serverUuid ||= serverUuid;
-    for (const uuid of dropped) heard.dropped.add(uuid);
-    for (const database of [...catalog.databases.values(), ...databases]) {
-      if (!heard.dropped.has(database.uuid) || catalog.isDropping(database.uuid)) continue;
-      await catalog.drop(database);
-      await this.broadcast({ dropped: [database.uuid] });
-    }
-    for (const database of databases) {
-      if (await catalog.update(database.name, (known) => this.#newer(known, database))) {
-        await this.broadcast({ databases: [database] });
-      }
-    }
-  }
-
-  #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {
-    if (this.#heard.dropped.has(found.uuid) || this.#catalog.isDropping(found.uuid)) return undefined;
-    if (!known) return found;
-    if (known.uuid === found.uuid) return found.version > known.version ? found : undefined;
-    this.#env.log.warn(
-      { database: found.name },
-      "two databases have one name: the older is kept on its nodes, but not served",
-    );
-    return found.createdAt > known.createdAt ? found : undefined;
-  }
-
   async #finishAdoption(): Promise<void> {
-    if (this.#catalog.serverUuid) return;
-    await this.#catalog.setServerUuid(this.#heard.serverUuid || this.#env.randomHex(16));
+    if (!this.#catalog.serverUuid)
+      await this.#catalog.setServerUuid(this.#adoption.serverUuid || this.#env.randomHex(16));
     this.changes.notify();
     await this.broadcast({});
   }

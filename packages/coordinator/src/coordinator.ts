@@ -4,6 +4,8 @@ import { Documents } from "./documents.js";
 import { Feeds } from "./feed/feeds.js";
 import { ClusterInspector } from "./inspector.js";
 import { Maintenance } from "./maintenance.js";
+import { Members } from "./members.js";
+import { Mover } from "./mover.js";
 import { Retention } from "./retention.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
@@ -15,7 +17,9 @@ export class Coordinator implements Service {
   readonly feeds: Feeds;
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
+  readonly members: Members;
   readonly #cluster: Cluster;
+  readonly #mover: Mover;
   readonly #retention: Retention;
 
   private constructor(options: ClusterOptions) {
@@ -27,6 +31,8 @@ export class Coordinator implements Service {
     this.feeds = new Feeds(router, catalog, env);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router);
+    this.#mover = new Mover(catalog, this.#cluster, env);
+    this.members = new Members(catalog, this.#cluster, this.#mover);
     this.#retention = new Retention(catalog, this.maintenance, env);
   }
 
@@ -36,6 +42,7 @@ export class Coordinator implements Service {
   }
 
   async stop(): Promise<void> {
+    this.#mover.close();
     this.#retention.close();
     this.feeds.close();
     this.#cluster.close();

@@ -52,14 +52,14 @@ export class Databases implements DatabaseService {
   }
 
   async names(): Promise<string[]> {
-    await this.serverUuid();
+    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
     return [...this.#catalog.databases.keys()].sort(compareUtf8);
   }
 
   async get(name: string): Promise<DatabaseRecord> {
     const { databases } = this.#catalog;
     // Only a catalog that has adopted the nodes' databases can say that there is no such one.
-    if (!databases.has(name)) await this.serverUuid();
+    if (!databases.has(name)) await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
     const database = databases.get(name);
     if (!database) throw missingDatabase();
     return database;
@@ -68,12 +68,13 @@ export class Databases implements DatabaseService {
   async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
     checkDatabaseName(name);
     if (q > LIMITS.rangesMax) throw new ApiError("bad_request", `q may be at most ${LIMITS.rangesMax}.`);
-    await this.serverUuid();
+    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
     const cluster = this.#cluster;
     const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
     if (this.#catalog.databases.has(name)) throw exists;
     await cluster.changes.until(() => cluster.live.length === cluster.members.length, ALL_LIVE_TIMEOUT_MS);
-    const { members, live } = this.membership();
+    const members = cluster.members.filter(({ state }) => state === "active");
+    const live = members.filter(({ name }) => cluster.connection(name));
     if (live.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
 
     const copies = Math.min(n, members.length);
@@ -100,6 +101,7 @@ export class Databases implements DatabaseService {
   }
 
   async configure(name: string, settings: Partial<DatabaseSettings>): Promise<void> {
+    await this.serverUuid();
     await this.#catalog.update(
       name,
       (known) => known && { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } },

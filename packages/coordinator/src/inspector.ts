@@ -95,7 +95,7 @@ export class ClusterInspector implements Inspector {
     const summarise = (_: unknown, range: number): Promise<Summary> =>
       this.#router.send({ db, range }, async (node, to) => ({
         ...(await node.call("summary", to)),
-        node: db.nodes.indexOf(node.peer),
+        node: this.#router.indexOf(db, node.peer),
       }));
     return allOf(db.placement.map(summarise));
   }

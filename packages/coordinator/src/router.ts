@@ -52,6 +52,12 @@ export class Router {
     });
   }
 
+  /** The index by which a token names a node, which may have joined since `db` was read. */
+  indexOf(db: DatabaseRecord, node: string): number {
+    const now = this.#catalog.databases.get(db.name);
+    return Math.max(0, (now?.uuid === db.uuid ? now : db).nodes.indexOf(node));
+  }
+
   async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
     const deadline = this.#env.now() + PATIENCE_MS;
     const causes = new Set<string>();
@@ -82,7 +88,8 @@ export class Router {
     const ownership = this.#ownership(copy);
     const owner = live.find((node) => node === ownership.owner) ?? live[0];
     if (owner === undefined) return undefined;
-    if (owner !== live[0]) this.#probe(copy, live, live.slice(0, live.indexOf(owner)), ownership);
+    if (owner !== live[0])
+      this.#probe(copy, { version: db.version, live }, live.slice(0, live.indexOf(owner)), ownership);
 
     const preferred = prefer !== undefined && live.includes(prefer) ? prefer : owner;
     const tries = [...new Set([preferred, owner, ...live])].map((node) => ({ node, force: false }));
@@ -95,13 +102,21 @@ export class Router {
       const fresh = !(first && target.continuing && node === prefer);
       try {
         const before = ownership.owner;
-        const value = await attempt(connection, { copy, route: { live, own, renew: renew && fresh, fresh, force } });
+        const value = await attempt(connection, {
+          copy,
+          route: { version: db.version, live, own, renew: renew && fresh, fresh, force },
+        });
         // A slow answer from the old owner must not undo a handover made meanwhile.
         if (own && fresh && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
         return { value };
       } catch (error) {
         if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
         causes.add(error.message);
+        // The coordinator that changed the record may have died before it told the nodes.
+        if (error instanceof Refusal && error.ground === "outdated") {
+          await this.#cluster.configure(connection, { databases: [db] }).catch(() => undefined);
+          return undefined;
+        }
         if (error instanceof Unanswered ? !this.#cluster.connection(node) : error.ground === "settling")
           return undefined;
         if (error instanceof Refusal && error.ground !== "absent" && !force) refusals.push({ node, held: error.held });
@@ -123,10 +138,10 @@ export class Router {
   }
 
   /** Hands a range back to a copy that comes earlier in its placement, once that has caught up. No request waits for it. */
-  #probe(copy: string, live: readonly string[], earlier: readonly string[], ownership: Ownership): void {
+  #probe(copy: string, known: Pick<Route, "version" | "live">, earlier: readonly string[], ownership: Ownership): void {
     if (this.#env.now() < ownership.probeAfter) return;
     ownership.probeAfter = Number.POSITIVE_INFINITY;
-    const route = { live, own: false, renew: false, fresh: true, force: false };
+    const route = { ...known, own: false, renew: false, fresh: true, force: false };
     const asked = earlier.map(
       (node) => this.#cluster.connection(node)?.call("ready", { copy, route }) ?? Promise.reject(),
     );

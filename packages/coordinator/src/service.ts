@@ -1,11 +1,22 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
-import type { Attachment, DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
+import type {
+  Attachment,
+  DatabaseRecord,
+  DatabaseSettings,
+  Edit,
+  Leaf,
+  Member,
+  MemberRecord,
+  Rejection,
+  Since,
+} from "@shardfeed/core";
 
 export interface Service {
   readonly databases: DatabaseService;
   readonly documents: DocumentService;
   readonly feeds: FeedService;
   readonly inspector: Inspector;
+  readonly members: MemberService;
   readonly maintenance: MaintenanceService;
 }
 
@@ -169,4 +180,34 @@ export interface MaintenanceService {
   /** Has the live copies drop replaced revisions and free their space, in the background. Unless `always`, only those with much to gain. */
   compact(db: DatabaseRecord, always?: boolean): void;
   isCompacting(db: DatabaseRecord): boolean;
+}
+
+export interface ClusterStatus {
+  readonly nodes: readonly (MemberRecord & { readonly live: boolean; readonly copies: number })[];
+  readonly rebalancing: boolean;
+  /** Whether copies are being moved, or are still to be. */
+  readonly busy: boolean;
+  /** The move under way. The new copy has got to `seq` of the range's `of`. */
+  readonly move:
+    | {
+        readonly database: string;
+        readonly range: string;
+        readonly from: string;
+        readonly to: string;
+        readonly phase: "copying" | "handing over";
+        readonly seq: number;
+        readonly of: number;
+      }
+    | undefined;
+  readonly waitingFor: string | undefined;
+}
+
+/** Each change resolves once it is recorded. `status` tells when the copies have moved. */
+export interface MemberService {
+  status(): Promise<ClusterStatus>;
+  /** Adds a node, gives one a new address, or makes a draining one active again. It gets old copies only by a move. */
+  add(member: Member): Promise<void>;
+  /** See `MEMBER_STATES`. Fails with `conflict` if too few active nodes would be left. */
+  retire(name: string, state: "draining" | "leaving" | "gone"): Promise<void>;
+  rebalance(): Promise<void>;
 }

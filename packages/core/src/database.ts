@@ -1,10 +1,13 @@
 import { ApiError } from "./errors.js";
 import { LIMITS } from "./limits.js";
 
-export interface Member {
-  readonly name: string;
-  /** `host:port`. */
-  readonly address: string;
+/** One copy on its way from one node to another. */
+export interface Move {
+  readonly range: number;
+  readonly from: string;
+  readonly to: string;
+  /** Whether `to` has taken the place of `from` in the placement. */
+  readonly swapped: boolean;
 }
 
 export interface DatabaseSettings {
@@ -25,8 +28,9 @@ export interface DatabaseRecord {
   readonly n: number;
   /** Every node that has ever held a copy. Only grows, because tokens name nodes by their index here. */
   readonly nodes: readonly string[];
-  /** For each range, its nodes in the order in which they own it. */
+  /** For each range, the nodes whose copies count towards a majority, in the order in which they own it. */
   readonly placement: readonly (readonly string[])[];
+  readonly move?: Move | undefined;
   readonly settings: DatabaseSettings;
 }
 
@@ -44,13 +48,6 @@ export function checkDatabaseName(name: string): void {
   throw new ApiError(
     "illegal_database_name",
     `Name: '${name}'. A name begins with a lowercase letter, and holds only a-z, 0-9 and any of _ $ ( ) + - /.`,
-  );
-}
-
-/** Deals the ranges round the nodes, beginning at `offset`, so that copies and owners are spread evenly. */
-export function placeRanges(nodes: readonly string[], q: number, n: number, offset: number): string[][] {
-  return Array.from({ length: q }, (_, range) =>
-    Array.from({ length: n }, (_, copy) => nodes[(offset + range + copy) % nodes.length] as string),
   );
 }
 

@@ -11,6 +11,7 @@ export * from "./failover-log.js";
 export * from "./json.js";
 export * from "./limits.js";
 export * from "./place.js";
+export * from "./placement.js";
 export * from "./range.js";
 export * from "./render.js";
 export * from "./revisions.js";

@@ -31,5 +31,12 @@ test("ids sort as their UTF-8 bytes do", () => {
 });
 
 test("placement spreads owners and never puts two copies on one node", () => {
-  expect(placeRanges(["a", "b", "c"], 4, 2, 1).map((nodes) => nodes.join(""))).toEqual(["bc", "ca", "ab", "bc"]);
+  expect(
+    placeRanges(
+      [..."abc"].map((name) => ({ name, zone: "" })),
+      4,
+      2,
+      1,
+    ).map((nodes) => nodes.join("")),
+  ).toEqual(["bc", "ca", "ab", "bc"]);
 });

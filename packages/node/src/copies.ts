@@ -1,4 +1,4 @@
-import { type Branch, copyName, type DatabaseRecord, isZero } from "@shardfeed/core";
+import { type Branch, copyName, type DatabaseRecord, holdersOf, isZero } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
@@ -49,19 +49,24 @@ export class Copies {
 
   get(name: string): Copy {
     const copy = this.find(name);
-    if (!copy) throw new Refusal("absent", `${this.#host.node} has no such copy`);
-    return copy;
+    if (copy) return copy;
+    const uuid = name.slice(0, name.indexOf("/"));
+    const known = this.databases.has(uuid) || this.dropped.has(uuid);
+    throw new Refusal(known ? "absent" : "outdated", `${this.#host.node} has no such copy`);
   }
 
   /** Takes a database's record, unless a newer one is known. `created` says that nothing has been written to it yet. */
   configure(database: DatabaseRecord, created: boolean): void {
     const { uuid, version } = database;
-    if (this.dropped.has(uuid) || version <= (this.databases.get(uuid)?.version ?? -1)) return;
+    const known = this.databases.get(uuid);
+    if (this.dropped.has(uuid) || version <= (known?.version ?? -1)) return;
     this.databases.set(uuid, database);
     this.#host.disk.put(NODE_KEYS.database + uuid, JSON.stringify(database));
-    for (const [name, identity] of this.#placedHere(database)) {
+    const placed = new Map(this.#placedHere(database));
+    for (const [name] of known ? this.#placedHere(known) : []) if (!placed.has(name)) this.#discard(this.get(name));
+    for (const [name, identity] of placed) {
       const copy = this.find(name);
-      if (copy) copy.database = database;
+      if (copy) copy.configure(database);
       else this.#create(identity, !created);
     }
   }
@@ -78,7 +83,7 @@ export class Copies {
   }
 
   peerChanged(node: string): void {
-    for (const copy of this.#copies.values()) if (copy.quorum.placement.includes(node)) copy.peerChanged(node);
+    for (const copy of this.#copies.values()) if (copy.quorum.peers.includes(node)) copy.peerChanged(node);
   }
 
   /** Has the durable clocks saved, which are otherwise written only a moment after they grow. */
@@ -90,8 +95,8 @@ export class Copies {
   }
 
   *#placedHere(database: DatabaseRecord): Iterable<[string, CopyIdentity]> {
-    for (const [range, nodes] of database.placement.entries()) {
-      if (!nodes.includes(this.#host.node)) continue;
+    for (const range of database.placement.keys()) {
+      if (!holdersOf(database, range).includes(this.#host.node)) continue;
       for (const local of [false, true]) yield [copyName(database.uuid, range, local), { database, range, local }];
     }
   }

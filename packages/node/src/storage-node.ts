@@ -1,4 +1,4 @@
-import { type Env, type Member, messageOf, OperatorError } from "@shardfeed/core";
+import { type Env, type MemberRecord, type Membership, messageOf, NO_MEMBERS, OperatorError } from "@shardfeed/core";
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
@@ -19,6 +19,8 @@ export interface NodeOptions {
   readonly network: Network;
   /** `host:port` to listen on. */
   readonly address: string;
+  /** Copies of a range go to different zones where they can. */
+  readonly zone?: string | undefined;
   readonly secret: string;
   readonly env: Env;
   readonly tuning?: Tuning;
@@ -29,7 +31,7 @@ export interface NodeOptions {
 /** What a node last learned from a coordinator, kept so that replication goes on without one. */
 interface Cluster {
   readonly serverUuid: string;
-  readonly members: readonly Member[];
+  readonly membership: Membership;
 }
 
 const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 32 };
@@ -40,7 +42,7 @@ export class StorageNode {
   readonly #disk: Disk;
   readonly #peers: Peers;
   readonly #copies: Copies;
-  #cluster: Cluster = { serverUuid: "", members: [] };
+  #cluster: Cluster = { serverUuid: "", membership: NO_MEMBERS };
   #listener: Listener | undefined;
 
   private constructor(options: NodeOptions) {
@@ -93,17 +95,21 @@ export class StorageNode {
   #join(cluster: Cluster): void {
     this.#cluster = cluster;
     // Of each pair, the node with the lower name calls.
-    this.#peers.dial(cluster.members.filter(({ name }) => name > this.#options.name));
+    const isCalled = ({ name, state }: MemberRecord): boolean =>
+      name > this.#options.name && state !== "gone" && state !== "removed";
+    this.#peers.dial(cluster.membership.members.filter(isCalled));
   }
 
   async #configure({
     serverUuid,
-    members,
+    membership,
     databases,
     created,
     dropped,
   }: Params<"configure">): Promise<Result<"configure">> {
-    const cluster: Cluster = { serverUuid: serverUuid || this.#cluster.serverUuid, members };
+    const known = this.#cluster;
+    const newest = membership.version >= known.membership.version ? membership : known.membership;
+    const cluster: Cluster = { serverUuid: serverUuid || known.serverUuid, membership: newest };
     if (JSON.stringify(cluster) !== JSON.stringify(this.#cluster)) {
       this.#disk.put(NODE_KEYS.cluster, JSON.stringify(cluster));
       this.#join(cluster);
@@ -116,7 +122,12 @@ export class StorageNode {
 
   #inventory(): Result<"inventory"> {
     const { databases, dropped } = this.#copies;
-    return { serverUuid: this.#cluster.serverUuid, databases: [...databases.values()], dropped: [...dropped] };
+    return {
+      ...this.#cluster,
+      zone: this.#options.zone ?? "",
+      databases: [...databases.values()],
+      dropped: [...dropped],
+    };
   }
 
   #fail(error: unknown): void {

@@ -1,11 +1,12 @@
 import { ApiError, ERROR_CODES, messageOf } from "@shardfeed/core";
 import { z } from "zod";
 
-const GROUNDS = ["settling", "behind", "isolated", "absent"] as const;
+const GROUNDS = ["settling", "outdated", "behind", "isolated", "absent"] as const;
 
 /**
  * A copy declines a request that another copy, or a later try, may serve.
  * - settling: it is about to connect to a peer that the coordinator can reach;
+ * - outdated: it has an older record of the database than the coordinator, or none;
  * - behind: it lacks something that the request needs;
  * - isolated: it reaches only a minority, although the coordinator reaches more;
  * - absent: the node has no such copy, or none that is usable.

@@ -8,7 +8,7 @@ import {
   databaseRecord,
   edit,
   list,
-  member,
+  membership,
   numbers,
   place,
   rejection,
@@ -28,6 +28,8 @@ const bytes = z.custom<Uint8Array>((value) => value instanceof Uint8Array);
 
 /** How the coordinator came to choose this copy. */
 const route = z.object({
+  /** Of the database's record. */
+  version: count,
   /** The range's nodes that the coordinator can reach. */
   live: strings,
   /** The coordinator holds this copy to be the owner. */
@@ -71,12 +73,18 @@ export const REQUESTS = {
   // From a coordinator to a node.
   inventory: {
     params: nothing,
-    result: z.object({ serverUuid: z.string(), databases: list(databaseRecord), dropped: strings }),
+    result: z.object({
+      serverUuid: z.string(),
+      zone: z.string(),
+      membership,
+      databases: list(databaseRecord),
+      dropped: strings,
+    }),
   },
   configure: {
     params: z.object({
       serverUuid: z.string(),
-      members: list(member),
+      membership,
       databases: list(databaseRecord),
       /** The databases that are being created now, whose empty copies therefore lack nothing. */
       created: strings,
@@ -94,6 +102,8 @@ export const REQUESTS = {
       branches: list(branch),
       /** What each peer last said that it held. */
       peers: list(z.tuple([z.string(), clock])),
+      /** Of the database's record. */
+      version: count,
       current: z.boolean(),
       rebuilding: z.boolean(),
     }),
@@ -192,7 +202,7 @@ export const REQUESTS = {
   survey: {
     params: z.object({ copy, takeOver: z.boolean() }),
     /** `busy`: a copy that comes earlier in the placement is taking over at the same moment. */
-    result: z.object({ clock, busy: z.boolean() }),
+    result: z.object({ clock, busy: z.boolean(), version: count }),
   },
   pull: {
     params: z.object({ copy, clock, trimmed: clock }),
@@ -217,6 +227,8 @@ export const NOTICES = {
     trimmed: clock,
     purged: clock,
     rebuilding: z.boolean(),
+    /** Whether it holds itself to be in the placement, rather than joining or leaving. */
+    voter: z.boolean(),
     ask: z.boolean(),
   }),
   /** The entries that follow `after` on a branch, sent while their writer syncs them. */

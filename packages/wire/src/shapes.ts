@@ -6,7 +6,8 @@ import {
   type Edit,
   ERROR_CODES,
   LIMITS,
-  type Member,
+  MEMBER_STATES,
+  type Membership,
   type Place,
   type Rejection,
 } from "@shardfeed/core";
@@ -43,7 +44,11 @@ export const branch: z.ZodType<Branch> = z.object({
 
 export const place: z.ZodType<Place> = z.object({ clock, folded: strings, end: clock, start: clock });
 
-export const member: z.ZodType<Member> = z.object({ name: z.string(), address: z.string() });
+export const membership: z.ZodType<Membership> = z.object({
+  version: count,
+  members: list(z.object({ name: z.string(), address: z.string(), zone: z.string(), state: z.enum(MEMBER_STATES) })),
+  rebalancing: z.boolean(),
+});
 
 export const databaseRecord: z.ZodType<DatabaseRecord> = z
   .object({
@@ -55,6 +60,7 @@ export const databaseRecord: z.ZodType<DatabaseRecord> = z
     n: count.min(1),
     nodes: strings,
     placement: list(strings),
+    move: z.object({ range: count, from: z.string(), to: z.string(), swapped: z.boolean() }).optional(),
     settings: z.looseObject({ revsLimit: count.min(1) }),
   })
   .refine(({ q, placement }) => placement.length === q);

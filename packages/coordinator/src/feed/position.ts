@@ -6,7 +6,6 @@ import type { Batch } from "./range-reader.js";
 /** How far into a range's current batch the feed has got. */
 interface Cursor {
   readonly batch: Batch;
-  readonly node: number;
   left: number;
   run: number;
   index: number;
@@ -17,7 +16,6 @@ interface Cursor {
 
 /** A feed's position. It moves only as rows are given out, so a token never passes a row that was not sent. */
 export class FeedPosition {
-  readonly #db: DatabaseRecord;
   readonly #writer: TokenWriter;
   readonly #seqInterval: number;
   readonly #cursors: (Cursor | undefined)[] = [];
@@ -25,7 +23,6 @@ export class FeedPosition {
   #rows = 0;
 
   constructor(db: DatabaseRecord, ranges: readonly RangeToken[], passed: number, seqInterval: number) {
-    this.#db = db;
     this.#writer = new TokenWriter(identityOf(db.uuid), ranges);
     this.#passed = passed;
     this.#seqInterval = seqInterval;
@@ -51,8 +48,7 @@ export class FeedPosition {
 
   /** Goes on to a range's next batch. */
   begin(range: number, batch: Batch): void {
-    const node = this.#db.nodes.indexOf(batch.node);
-    const cursor = { batch, node, left: batch.count, run: 0, index: 0, offset: 0, passed: batch.passedBefore };
+    const cursor = { batch, left: batch.count, run: 0, index: 0, offset: 0, passed: batch.passedBefore };
     this.#cursors[range] = cursor;
     if (batch.count > 0) this.#move(range, cursor, batch.from, batch.passedBefore);
     else this.#move(range, cursor, batch.reached, batch.passed);
@@ -85,7 +81,7 @@ export class FeedPosition {
   }
 
   #move(range: number, cursor: Cursor, place: Place, passed: number, branch?: string): void {
-    this.#writer.set(range, { node: cursor.node, place }, branch);
+    this.#writer.set(range, { node: cursor.batch.nodeIndex, place }, branch);
     this.#passed += passed - cursor.passed;
     cursor.passed = passed;
   }

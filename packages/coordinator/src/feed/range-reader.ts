@@ -6,6 +6,7 @@ import type { Tail } from "./tail.js";
 /** Never changed, because several feeds may be reading it. */
 export interface Batch extends Result<"scan"> {
   readonly node: string;
+  readonly nodeIndex: number;
   readonly count: number;
 }
 
@@ -80,7 +81,12 @@ export class RangeReader {
     const from = this.#from;
     return router.send({ db, range, prefer: this.#node, continuing: this.#continuing }, async (connection, to) => {
       const batch = await connection.call("scan", { ...to, from, limit, bytesMax, view });
-      return { ...batch, node: connection.peer, count: batch.runs.reduce((sum, { seqs }) => sum + seqs.length, 0) };
+      return {
+        ...batch,
+        node: connection.peer,
+        nodeIndex: router.indexOf(db, connection.peer),
+        count: batch.runs.reduce((sum, { seqs }) => sum + seqs.length, 0),
+      };
     });
   }
 }

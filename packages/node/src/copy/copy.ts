@@ -7,6 +7,7 @@ import {
   type Env,
   FailoverLog,
   type Holdings,
+  holdersOf,
   includes,
   join,
   meet,
@@ -176,6 +177,18 @@ export class Copy implements Holdings, Participant {
       this.quorum.synced(before);
       this.#changed();
     };
+  }
+
+  /** Takes a newer record of the database. */
+  configure(database: DatabaseRecord): void {
+    const groupOf = (record: DatabaseRecord): string =>
+      JSON.stringify([record.placement[this.range], holdersOf(record, this.range)]);
+    const regrouped = groupOf(database) !== groupOf(this.database);
+    this.database = database;
+    if (!regrouped) return;
+    this.ownership.upset();
+    this.quorum.regroup();
+    this.#changed();
   }
 
   /** A peer has connected or gone. */

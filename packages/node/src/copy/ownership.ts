@@ -47,8 +47,8 @@ export class Ownership {
     }
     const caughtUp = route.own ? await this.takeOver(route.force) : (await survey(copy, false)).caughtUp;
     this.promise(copy.clock);
-    if (route.force) return;
-    if (!caughtUp || !(await this.untilCurrent())) throw copy.refusal("behind", "lacks writes that another copy has");
+    if (!route.force && !(caughtUp && (await this.untilCurrent())))
+      throw copy.refusal("behind", "lacks writes that another copy has");
     this.#checkReach(route);
   }
 
@@ -91,7 +91,7 @@ export class Ownership {
     if (copy.clock !== copy.state.applied) await copy.disk.synced();
     copy.checkOpen();
     copy.quorum.report(copy.host.peers.get(peer));
-    return { clock: copy.clock, busy };
+    return { clock: copy.clock, busy, version: copy.database.version };
   }
 
   upset(): void {
@@ -120,9 +120,11 @@ export class Ownership {
     return false;
   }
 
-  #checkReach({ live, force }: Route): void {
+  #checkReach({ version, live, force }: Route): void {
     const copy = this.#copy;
     copy.checkOpen();
+    if (version > copy.database.version) throw copy.refusal("outdated", "has an old record of the database");
+    if (!copy.quorum.isVoter) throw copy.refusal("absent", "is not in the range's placement");
     if (force) return;
     const missing = live.filter((node) => node !== copy.host.node && !copy.host.peers.get(node));
     if (missing.length === 0) return;

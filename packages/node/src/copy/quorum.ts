@@ -1,4 +1,4 @@
-import { type Clock, heldByQuorum, includes, majorityOf, meet, sameClock, ZERO } from "@shardfeed/core";
+import { type Clock, heldByQuorum, holdersOf, includes, majorityOf, meet, sameClock, ZERO } from "@shardfeed/core";
 import type { Connection, Notice } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
 import type { CopyState } from "./state.js";
@@ -25,8 +25,21 @@ export class Quorum {
     return majorityOf(this.placement.length);
   }
 
+  /** Whether this copy counts towards a majority. One that is joining or leaving only replicates. */
+  get isVoter(): boolean {
+    return this.placement.includes(this.#copy.host.node);
+  }
+
+  /** The other copies, voters or not. */
   get peers(): string[] {
-    return this.placement.filter((node) => node !== this.#copy.host.node);
+    const { database, range, host } = this.#copy;
+    return holdersOf(database, range).filter((node) => node !== host.node);
+  }
+
+  /** How many voters this copy can reach, itself included. */
+  get reachable(): number {
+    const { node, peers } = this.#copy.host;
+    return this.placement.filter((voter) => voter === node || peers.get(voter)).length;
   }
 
   get connections(): Connection[] {
@@ -38,18 +51,34 @@ export class Quorum {
   }
 
   get inMinority(): boolean {
-    return this.connections.length + 1 < this.majority;
+    return this.reachable < this.majority;
   }
 
   get stable(): Clock {
     return this.peers.reduce((clock, node) => meet(clock, this.lastHeld.get(node) ?? ZERO), this.#copy.clock);
   }
 
-  /** How many copies, this one included, are known to have synced `clock`. */
+  /** How many voters, this one included, are known to have synced `clock`. */
   holders(clock: Clock): number {
-    let holders = Number(includes(this.#copy.clock, clock));
-    for (const report of this.reports.values()) holders += Number(includes(report.clock, clock));
-    return holders;
+    return this.#votes().filter((held) => includes(held, clock)).length;
+  }
+
+  /** A peer counts only if both sides take it for a voter, since either's record may be the older. */
+  #votes(): Clock[] {
+    const clocks = this.isVoter ? [this.#copy.clock] : [];
+    for (const [peer, { voter, clock }] of this.reports) if (voter && this.placement.includes(peer)) clocks.push(clock);
+    return clocks;
+  }
+
+  /** The range's copies have changed. */
+  regroup(): void {
+    for (const peer of this.lastHeld.keys()) {
+      if (this.peers.includes(peer)) continue;
+      this.reports.delete(peer);
+      this.lastHeld.delete(peer);
+    }
+    for (const connection of this.connections) this.report(connection, true);
+    this.learn();
   }
 
   heard(report: Report, peer: string): void {
@@ -85,7 +114,16 @@ export class Quorum {
     const { name, log, clock, durable, stored } = this.#copy;
     const { applied, trimmed, purged, rebuilding } = stored;
     const held = log.frontier(meet(durable, clock));
-    connection?.notify("report", { copy: name, clock: applied, durable: held, trimmed, purged, rebuilding, ask });
+    connection?.notify("report", {
+      copy: name,
+      clock: applied,
+      durable: held,
+      trimmed,
+      purged,
+      rebuilding,
+      voter: this.isVoter,
+      ask,
+    });
   }
 
   #record(peer: string, report: Report): void {
@@ -98,12 +136,10 @@ export class Quorum {
   /** Works out what is durable and trimmed from what the copies have reported. */
   learn(): void {
     const copy = this.#copy;
-    const clocks = [copy.clock];
     for (const report of this.reports.values()) {
-      clocks.push(report.clock);
       copy.learnDurable(report.durable);
       copy.learnTrimmed(report.trimmed);
     }
-    copy.learnDurable(heldByQuorum(copy.clock, clocks, this.majority));
+    copy.learnDurable(heldByQuorum(copy.clock, this.#votes(), this.majority));
   }
 }

@@ -19,13 +19,16 @@ const CATCH_UP_TIMEOUT_MS = 1500;
 /** Asks the reachable copies what they hold at this moment, and waits briefly to hold it too. */
 export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
   const held = new Map<Connection, Clock>();
+  const { database } = copy;
   let busy = false;
+  let outdated = false;
   await Promise.all(
     copy.quorum.connections.map(async (connection) => {
       try {
         const answer = await connection.call("survey", { copy: copy.name, takeOver }, ANSWER_TIMEOUT_MS);
         held.set(connection, answer.clock);
         busy ||= answer.busy;
+        outdated ||= answer.version > database.version;
       } catch (error) {
         if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
       }
@@ -37,6 +40,7 @@ export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
   const caughtUp = !busy && (await copy.changes.until(() => copy.closed || holdsAll(), CATCH_UP_TIMEOUT_MS));
   copy.checkOpen();
   const exists = [...held.values()].reduce(join, copy.clock);
-  const allAnswered = held.size === copy.quorum.peers.length;
+  // Under a newer record there may be a copy that was not asked.
+  const allAnswered = !outdated && copy.database === database && held.size === copy.quorum.peers.length;
   return { allAnswered, complete: allAnswered && includes(copy.clock, exists), caughtUp, busy, exists };
 }

@@ -91,7 +91,7 @@ export class Writer {
 
   review(): void {
     const { state, ownership, quorum, host } = this.#copy;
-    if (state.splits === 0) return;
+    if (state.splits === 0 || !quorum.isVoter) return;
     this.#merging.within(ownership.owning ? 0 : (quorum.placement.indexOf(host.node) + 0.1) * MERGE_TURN_MS);
   }
 
@@ -119,10 +119,11 @@ export class Writer {
     const copy = this.#copy;
     const { state, disk, keys, documents, ownership } = copy;
     // A copy that is not current is woken again by the commit that makes it so.
-    if (state.splits === 0 || state.rebuilding || !isCurrent(copy)) return;
+    if (state.splits === 0 || state.rebuilding || !isCurrent(copy) || !copy.quorum.isVoter) return;
     const prefix = keys.split("");
     const found = await disk.store.entries({ ...withPrefix(prefix), limit: MERGES_MAX, bytesMax: 1024 * 1024 });
-    if (!(await ownership.takeOver(false)) || disk.congested) throw copy.refusal("behind", "cannot merge yet");
+    if (!(await ownership.takeOver(false)) || disk.congested || !copy.quorum.isVoter)
+      throw copy.refusal("behind", "cannot merge yet");
     copy.checkOpen();
     for (const [key] of found) {
       const id = key.slice(prefix.length);

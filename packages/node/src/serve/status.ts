@@ -11,7 +11,11 @@ export async function serveSummary(copy: Copy, { route }: Params<"summary">): Pr
   return { documents, deleted, bodyBytes, ...now, diskBytes: await copy.disk.store.size(copy.keys.all) };
 }
 
-export function serveInspect(copy: Copy): Result<"inspect"> {
+/** Answers once all that the copy has taken is synced, which a move relies on. */
+export async function serveInspect(copy: Copy): Promise<Result<"inspect">> {
+  const { version } = copy.database;
+  if (copy.clock !== copy.state.applied) await copy.disk.synced();
+  copy.checkOpen();
   const { clock, durable, trimmed, quorum, state } = copy;
   return {
     clock,
@@ -20,6 +24,7 @@ export function serveInspect(copy: Copy): Result<"inspect"> {
     trimmed: meet(trimmed, clock),
     branches: copy.log.ordered(clock),
     peers: [...quorum.lastHeld],
+    version,
     current: isCurrent(copy),
     rebuilding: state.rebuilding,
   };

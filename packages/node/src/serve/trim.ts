@@ -18,6 +18,8 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   await ownership.prepare(route);
   await ownership.untilShown();
   const asked = await clockOf(copy, through);
+  if (quorum.peers.length >= quorum.placement.length)
+    throw new ApiError("service_unavailable", "A copy of this range is being moved.");
   if (!(await survey(copy, false)).complete) throw away;
   await ownership.untilShown();
   const held = state.applied;
@@ -35,7 +37,7 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   copy.learnTrimmed(trimmed);
   const purges = (): boolean[] =>
     [copy.stored, ...quorum.reports.values()].map(({ purged }) => includes(log.unfold(purged), trimmed));
-  await waitFor(() => purges().filter(Boolean).length === quorum.placement.length, PURGE_TIMEOUT_MS);
+  await waitFor(() => purges().filter(Boolean).length > quorum.peers.length, PURGE_TIMEOUT_MS);
   return {};
 }
 

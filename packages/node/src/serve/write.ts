@@ -50,8 +50,8 @@ async function untilHeld(copy: Copy, clock: Clock, w: number): Promise<boolean> 
   const { quorum } = copy;
   const held = (): boolean => (w <= quorum.majority && includes(copy.durable, clock)) || quorum.holders(clock) >= w;
   if (held()) return true;
-  const rebuilding = [...quorum.reports.values()].filter((report) => report.rebuilding).length;
-  const timeoutMs = quorum.connections.length + 1 - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
-  await copy.changes.until(() => copy.closed || held() || quorum.holders(clock) > quorum.connections.length, timeoutMs);
+  const rebuilding = quorum.placement.filter((voter) => quorum.reports.get(voter)?.rebuilding).length;
+  const timeoutMs = quorum.reachable - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
+  await copy.changes.until(() => copy.closed || held() || quorum.holders(clock) >= quorum.reachable, timeoutMs);
   return held();
 }

@@ -1,0 +1,50 @@
+import { countCopies } from "@shardfeed/core";
+import { Violation } from "./world.js";
+
+/** Changes the membership: drains and removes nodes, replaces dead ones, brings them back, and rebalances. */
+export class Operator {
+  #run;
+
+  constructor(run) {
+    this.#run = run;
+  }
+
+  async act() {
+    const { world, faults, shape } = this.#run;
+    const node = world.random.pick([...world.nodes.values()]);
+    const { name } = node;
+    const verb = world.random.pick(["add", "add", "draining", "leaving", "gone", "rebalance"]);
+    // To give a node up for good is to lose its disk.
+    if (verb === "gone" && !(shape.kinds.includes("disk") && !node.life.alive && faults.loseDisk(node, true))) return;
+    const ask = ({ members }) => {
+      if (verb === "add") return members.add({ name, address: name });
+      return verb === "rebalance" ? members.rebalance() : members.retire(name, verb);
+    };
+    faults.happened(`the operator asks: ${verb} ${name}`);
+    const ignoreRefusal = (error) =>
+      error.code === "conflict" ? world.note(`  ${error.message}`) : Promise.reject(error);
+    await this.#run.request(verb, (service) => ask(service).catch(ignoreRefusal), { mayFail: true });
+  }
+
+  /** Whether no move is under way or still to come. */
+  get isDone() {
+    const { membership, databases } = this.#run.world.catalog;
+    const copies = countCopies(databases.values());
+    const isSettled = ({ name, state }) =>
+      state === "active" || state === "removed" || (state === "draining" && !copies.has(name));
+    return (
+      !membership.rebalancing &&
+      membership.members.every(isSettled) &&
+      ![...databases.values()].some(({ move }) => move)
+    );
+  }
+
+  check() {
+    const { db, world } = this.#run;
+    const active = world.catalog.membership.members.filter(({ state }) => state === "active").map(({ name }) => name);
+    for (const nodes of db.placement) {
+      if (new Set(nodes).size !== db.n || !nodes.every((node) => active.includes(node)))
+        throw new Violation("a placement is wrong", `${nodes}`);
+    }
+  }
+}
