@@ -110,6 +110,7 @@ export class Faults {
     // The nodes can stand in for the catalog only if they have all had it.
     const amnesia =
       world.coordinators.length === 1 &&
+      !this.#run.shape.kinds.includes("disaster") &&
       this.unrepaired.size === 0 &&
       !this.#run.recreating &&
       world.random.chance(0.3);

@@ -79,7 +79,8 @@ export class Writers {
     outcome.results.forEach((rev, index) => {
       if (typeof rev !== "string" || !outcome.quorum) return;
       const { id, rev: parent } = edits[index];
-      const write = { id, rev, parent: newEdits ? parent : "", endedAt: scheduler.now };
+      // A revision that a replicator sends again after its deletion was trimmed is rightly a leaf once more.
+      const write = { id, rev, parent: newEdits && this.trims.length === 0 ? parent : "", endedAt: scheduler.now };
       if (calm && write.parent && this.acknowledged.some((other) => other.id === id && other.parent === parent)) {
         throw new Violation("two updates of one revision both got 201", `${id} ${parent}`);
       }

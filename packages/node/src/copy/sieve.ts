@@ -1,4 +1,13 @@
-import { type BranchId, type Clock, idOf, isOutstanding, join, type Position, stubOf } from "@shardfeed/core";
+import {
+  type BranchId,
+  type Clock,
+  idOf,
+  isCurrent,
+  isOutstanding,
+  join,
+  type Position,
+  stubOf,
+} from "@shardfeed/core";
 import type { Budget, Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 
@@ -63,8 +72,9 @@ export class Sieve {
     if (!record) return undefined;
     if (!entry.row.extras.stub && !documents.replacementOf(position, record)) return entry;
     this.owed = join(this.owed, durable);
-    // After a disaster a stub may have outlived the entries that followed it.
-    if (!this.#options.stubs || trimmed || !record.heads.some((head) => log.implies(head, position))) return undefined;
+    if (!this.#options.stubs || trimmed) return undefined;
+    // If no later entry is here, and none is still to come, they were lost, and the removal is void with them.
+    if (!record.heads.some((head) => log.implies(head, position)) && isCurrent(this.#copy)) return undefined;
     const removed = record.removals
       .filter((removal) => removal[0] === position[0] && removal[1] === position[1] && isOutstanding(removal, durable))
       .map(([, , channel]) => channel);
