@@ -9,6 +9,8 @@ export interface Member {
 
 export interface DatabaseSettings {
   readonly revsLimit: number;
+  /** The `_security` object, as JSON text so that it reads back as written. */
+  readonly security?: string | undefined;
 }
 
 /** All that is agreed about a database. The catalog holds it, and so does every copy. */
@@ -32,7 +34,8 @@ export const DEFAULT_Q = 4;
 export const DEFAULT_N = 3;
 export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
 
-const SYSTEM_DATABASES = ["_users"];
+export const USERS_DATABASE = "_users";
+const SYSTEM_DATABASES = [USERS_DATABASE];
 
 export function checkDatabaseName(name: string): void {
   if (name.length > LIMITS.databaseNameLengthMax) {

@@ -17,8 +17,11 @@ export const LIMITS = {
   /** Names in `_dbs_info`. */
   databasesAskedMax: 100,
   uuidsMax: 1000,
+  /** Open at once on one coordinator, beyond which no live feed is opened. */
+  feedsMax: 20_000,
   nestingMax: 256,
   leavesMax: 1000,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
+  securityBytesMax: 64 * 1024,
 } as const;

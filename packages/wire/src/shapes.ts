@@ -55,7 +55,7 @@ export const databaseRecord: z.ZodType<DatabaseRecord> = z
     n: count.min(1),
     nodes: strings,
     placement: list(strings),
-    settings: z.looseObject({ revsLimit: count.min(1) }),
+    settings: z.looseObject({ revsLimit: count.min(1), security: z.string().max(LIMITS.securityBytesMax).optional() }),
   })
   .refine(({ q, placement }) => placement.length === q);
 

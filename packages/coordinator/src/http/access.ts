@@ -2,18 +2,36 @@
 import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { BlockList, isIP } from "node:net";
-import { ApiError, excerpt, OperatorError } from "@shardfeed/core";
+import { ApiError, excerpt, OperatorError, SERVER_ADMIN_ROLE, STRANGER, type User } from "@shardfeed/core";
+import type { Call } from "./route.js";
 
 export interface Admin {
   readonly name: string;
   readonly password: string;
 }
 
-/** Whom a route is for. */
-export type Audience = "anyone" | "admin";
+type Guard = (req: IncomingMessage) => void;
 
-/** Throws unless the request may use a route for this audience. */
-export type Guard = (req: IncomingMessage, audience: Audience) => void;
+export class Access {
+  readonly #admin: Admin | undefined;
+  readonly #guard: Guard;
+
+  constructor(admin: Admin | undefined, bindHost: string) {
+    this.#admin = admin;
+    this.#guard = createGuard(admin, bindHost);
+  }
+
+  identify(req: IncomingMessage): User {
+    if (this.#admin && !req.headers.authorization) return STRANGER;
+    this.#guard(req);
+    return { name: this.#admin?.name ?? null, roles: [SERVER_ADMIN_ROLE] };
+  }
+
+  /** Calls `onLost` once, never from within this call, if the caller loses the route. Returns how to stop watching. */
+  watch(_call: Call, _onLost: (refusal: ApiError) => void): () => void {
+    return () => {};
+  }
+}
 
 const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet("127.0.0.0", 8, "ipv4");
@@ -24,7 +42,7 @@ function isLoopback(host: string): boolean {
   return family === 0 ? host.toLowerCase() === "localhost" : LOOPBACK.check(host, family === 4 ? "ipv4" : "ipv6");
 }
 
-export function createGuard(admin: Admin | undefined, bindHost: string): Guard {
+function createGuard(admin: Admin | undefined, bindHost: string): Guard {
   if (admin) return basicAuthGuard(admin);
   if (isLoopback(bindHost)) return loopbackGuard();
   throw new OperatorError(
@@ -36,8 +54,7 @@ function basicAuthGuard({ name, password }: Admin): Guard {
   // Digests have one length, so the comparison gives away neither the password nor how long it is.
   const digest = (bytes: Buffer): Buffer => createHash("sha256").update(bytes).digest();
   const expected = digest(Buffer.from(`${name}:${password}`));
-  return (req, audience) => {
-    if (audience === "anyone") return;
+  return (req) => {
     const [, credentials] = /^basic +(\S+)$/i.exec(req.headers.authorization ?? "") ?? [];
     if (credentials === undefined)
       throw new ApiError("unauthorized", "Sign in as the admin, with Basic authentication.");

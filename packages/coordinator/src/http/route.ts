@@ -1,8 +1,9 @@
 /** What a route is, and what its handlers are given. */
-import type { DatabaseRecord, Env } from "@shardfeed/core";
+import type { DatabaseRecord, Env, User } from "@shardfeed/core";
 import type { Request, Response } from "express";
 import type { Service } from "../service.js";
-import type { Audience } from "./access.js";
+import type { Access } from "./access.js";
+import type { Audience } from "./auth/rights.js";
 import type { Options } from "./options.js";
 import type { Shutdown } from "./shutdown.js";
 
@@ -12,6 +13,7 @@ export interface Site {
   readonly env: Env;
   readonly version: string;
   readonly shutdown: Shutdown;
+  readonly access: Access;
 }
 
 /** One request. */
@@ -20,16 +22,23 @@ export interface Call {
   readonly req: Request;
   readonly res: Response;
   readonly options: Options;
+  readonly user: User;
+  /** What the route asked of `user`. */
+  readonly audience: Audience;
 }
 
 export type Handler = (call: Call) => void | Promise<void>;
+
+export type Method = "GET" | "PUT" | "POST" | "DELETE" | "COPY";
 
 export interface Route {
   /** In Express's syntax. */
   readonly path: string | string[];
   readonly audience: Audience;
+  /** The methods that have another audience. */
+  readonly audiences?: Readonly<Partial<Record<Method, Audience>>>;
   /** `GET` also answers `HEAD`. */
-  readonly methods: Readonly<Partial<Record<"GET" | "PUT" | "POST" | "DELETE" | "COPY", Handler>>>;
+  readonly methods: Readonly<Partial<Record<Method, Handler>>>;
 }
 
 /** A decoded part of the path. The slashes in a wildcard are kept. */

@@ -4,7 +4,7 @@ import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import { type Env, LIMITS, messageOf, OperatorError } from "@shardfeed/core";
 import type { Service } from "../service.js";
-import { type Admin, createGuard } from "./access.js";
+import { Access, type Admin } from "./access.js";
 import { createApp } from "./app.js";
 import { acceptRawUrls, explainParserErrors } from "./connections.js";
 import type { Site } from "./route.js";
@@ -41,8 +41,8 @@ const LISTEN_FAULTS: Readonly<Record<string, string>> = {
 };
 
 export async function serveHttp({ service, host, port, admin, version, env }: HttpOptions): Promise<HttpServer> {
-  const site: Site = { service, env, version, shutdown: new Shutdown() };
-  const app = createApp(site, createGuard(admin, host));
+  const site: Site = { service, env, version, shutdown: new Shutdown(), access: new Access(admin, host) };
+  const app = createApp(site);
   const server = createServer({ maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS }, app);
   acceptRawUrls(server, site);
   explainParserErrors(server, site);

@@ -11,7 +11,7 @@ const WAIT_MAX_MS = 24 * 60 * 60_000;
 const HEARTBEAT_MIN_MS = 10;
 
 export const CHANGES_ROUTES: readonly Route[] = [
-  { path: "/:db/_changes", audience: "admin", methods: { GET: changes, POST: changes } },
+  { path: "/:db/_changes", audience: "member", methods: { GET: changes, POST: changes } },
 ];
 
 async function changes(call: Call): Promise<void> {

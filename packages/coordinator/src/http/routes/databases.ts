@@ -6,7 +6,12 @@ import { type Call, databaseOf, pathPart, type Route } from "../route.js";
 import { postDocument } from "./writes.js";
 
 export const DATABASE_ROUTES: readonly Route[] = [
-  { path: "/:db", audience: "admin", methods: { GET: info, PUT: create, DELETE: drop, POST: postDocument } },
+  {
+    path: "/:db",
+    audience: "member",
+    audiences: { PUT: "admin", DELETE: "admin", POST: "document" },
+    methods: { GET: info, PUT: create, DELETE: drop, POST: postDocument },
+  },
 ];
 
 export async function describeDatabase(service: Service, db: DatabaseRecord): Promise<object> {

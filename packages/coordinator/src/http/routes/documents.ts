@@ -6,6 +6,6 @@ import { bulkDocuments, copyDocument, deleteDocument, putDocument } from "./writ
 const methods = { GET: getDocument, PUT: putDocument, DELETE: deleteDocument, COPY: copyDocument };
 
 export const DOCUMENT_ROUTES: readonly Route[] = [
-  { path: "/:db/_bulk_docs", audience: "admin", methods: { POST: bulkDocuments } },
-  { path: ["/:db/:id", "/:db/_design/:design", "/:db/_local/:local"], audience: "admin", methods },
+  { path: "/:db/_bulk_docs", audience: "document", methods: { POST: bulkDocuments } },
+  { path: ["/:db/:id", "/:db/_design/:design", "/:db/_local/:local"], audience: "document", methods },
 ];

@@ -4,10 +4,10 @@ import { sendJson } from "../reply.js";
 import { type Call, databaseOf, pathPart, type Route } from "../route.js";
 
 export const INSPECTION_ROUTES: readonly Route[] = [
-  { path: "/:db/_shards", audience: "admin", methods: { GET: shards } },
-  { path: "/:db/_shards/*id", audience: "admin", methods: { GET: shardOfDocument } },
-  { path: "/:db/_ranges", audience: "admin", methods: { GET: ranges } },
-  { path: "/:db/_seq/:token", audience: "admin", methods: { GET: describeToken } },
+  { path: "/:db/_shards", audience: "member", methods: { GET: shards } },
+  { path: "/:db/_shards/*id", audience: "member", methods: { GET: shardOfDocument } },
+  { path: "/:db/_ranges", audience: "member", methods: { GET: ranges } },
+  { path: "/:db/_seq/:token", audience: "member", methods: { GET: describeToken } },
 ];
 
 async function shards(call: Call): Promise<void> {

@@ -23,7 +23,7 @@ export const LISTING_ROUTES: readonly Route[] = [listingRoute("_all_docs", false
 
 function listingRoute(name: string, local: boolean): Route {
   const handler = (call: Call): Promise<void> => list(call, local);
-  return { path: `/:db/${name}`, audience: "admin", methods: { GET: handler, POST: handler } };
+  return { path: `/:db/${name}`, audience: "member", methods: { GET: handler, POST: handler } };
 }
 
 type KeyRange = Omit<ListOptions, "includeDocs" | "conflicts" | "local">;

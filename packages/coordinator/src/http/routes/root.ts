@@ -15,7 +15,7 @@ export const SERVER_ROUTES: readonly Route[] = [
   { path: "/_all_dbs", audience: "admin", methods: { GET: allDatabases } },
   { path: "/_dbs_info", audience: "admin", methods: { POST: databasesInfo } },
   { path: "/_membership", audience: "admin", methods: { GET: membership } },
-  { path: "/_uuids", audience: "admin", methods: { GET: uuids } },
+  { path: "/_uuids", audience: "anyone", methods: { GET: uuids } },
 ];
 
 async function welcome({ site, res }: Call): Promise<void> {

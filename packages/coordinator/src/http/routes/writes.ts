@@ -16,6 +16,7 @@ import { mediaTypeOf, readPosted, readText } from "../body.js";
 import { Options } from "../options.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf } from "../route.js";
+import { writeDocuments } from "../write-gate.js";
 import { agreedRev, documentIdOf, etagOf, locationOf } from "./naming.js";
 import { StoredDocument } from "./reads.js";
 
@@ -67,11 +68,11 @@ function destinationOf({ req }: Call): { id: string; rev: string } {
 }
 
 async function writeOne(call: Call, db: DatabaseRecord, id: string, draft: Draft, status: number): Promise<void> {
-  const { site, res, options } = call;
+  const { res, options } = call;
   const newEdits = options.flag("new_edits", true);
   const batch = options.choice("batch", ["ok"]);
   const edits = [toEdit(id, draft, newEdits)];
-  const { results, quorum } = await site.service.documents.write(db, edits, { newEdits, w: options.integer("w", 1) });
+  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w: options.integer("w", 1) });
   const rev = results[0] as string | Rejection;
   if (typeof rev !== "string") throw new ApiError(rev.error, rev.reason);
   // Every write is batched already, so `batch=ok` changes only the answer.
@@ -91,7 +92,7 @@ export async function bulkDocuments(call: Call): Promise<void> {
   const w = options.integer("w", 1);
   const newId = (): string => site.env.randomHex(ID_BYTES);
   const { edits, newEdits } = parseBulkDocs(await readPosted(req), newId, options.flag("new_edits", true));
-  const { results, quorum } = await site.service.documents.write(db, edits, { newEdits, w });
+  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w });
   const rows: object[] = [];
   results.forEach((result, index) => {
     const { id, rev } = edits[index] as Edit;
