@@ -144,7 +144,7 @@ describe("an open server", () => {
   });
 
   test("refuses what it cannot do rather than ignore it", async () => {
-    for (const path of ["_changes?filter=_doc_ids", "_changes?feed=continuous", "a?open_revs=all"]) {
+    for (const path of ["_changes?filter=_doc_ids", "a?open_revs=all"]) {
       expect(await http.get(`${db.path}/${path}`)).toMatchObject(failure(501, "not_implemented"));
     }
     const attached = { _attachments: { "a.txt": { data: "" } } };

@@ -6,6 +6,7 @@ import { ClusterInspector } from "./inspector.js";
 import { Maintenance } from "./maintenance.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
+import { Updates } from "./updates.js";
 
 /** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
@@ -14,6 +15,7 @@ export class Coordinator implements Service {
   readonly feeds: Feeds;
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
+  readonly updates: Updates;
   readonly #cluster: Cluster;
 
   private constructor(options: ClusterOptions) {
@@ -21,10 +23,12 @@ export class Coordinator implements Service {
     this.#cluster = new Cluster(options);
     const router = new Router(this.#cluster, catalog, env);
     this.databases = new Databases(catalog, this.#cluster, env);
-    this.documents = new Documents(router, env);
+    this.documents = new Documents(router, env, (db, certain) => this.updates.written(db, certain));
     this.feeds = new Feeds(router, catalog, env);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router);
+    const { databases, documents, inspector } = this;
+    this.updates = new Updates({ catalog, databases, documents, inspector, env });
   }
 
   /** Does not wait for the nodes: processes start in any order. */
@@ -34,6 +38,7 @@ export class Coordinator implements Service {
 
   async stop(): Promise<void> {
     this.feeds.close();
+    this.updates.close();
     this.#cluster.close();
   }
 }

@@ -11,6 +11,7 @@ import {
   type Env,
   LIMITS,
   majorityOf,
+  NOTES_DATABASE,
   placeRanges,
 } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
@@ -19,6 +20,7 @@ import type { DatabaseService } from "./service.js";
 const ADOPTION_TIMEOUT_MS = 4000;
 /** A node that has only just started should get its copies as new ones, which need no rebuilding. */
 const ALL_LIVE_TIMEOUT_MS = 300;
+const NOTE_REVS = 10;
 
 export function missingDatabase(): ApiError {
   return new ApiError("not_found", "Database does not exist.");
@@ -53,7 +55,7 @@ export class Databases implements DatabaseService {
 
   async names(): Promise<string[]> {
     await this.serverUuid();
-    return [...this.#catalog.databases.keys()].sort(compareUtf8);
+    return [...this.#catalog.databases.keys()].filter((name) => name !== NOTES_DATABASE).sort(compareUtf8);
   }
 
   async get(name: string): Promise<DatabaseRecord> {
@@ -61,13 +63,24 @@ export class Databases implements DatabaseService {
     // Only a catalog that has adopted the nodes' databases can say that there is no such one.
     if (!databases.has(name)) await this.serverUuid();
     const database = databases.get(name);
-    if (!database) throw missingDatabase();
+    if (!database || name === NOTES_DATABASE) throw missingDatabase();
     return database;
   }
 
   async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
     checkDatabaseName(name);
     if (q > LIMITS.rangesMax) throw new ApiError("bad_request", `q may be at most ${LIMITS.rangesMax}.`);
+    await this.#create(name, q, n, DEFAULT_SETTINGS);
+  }
+
+  /** Makes the hidden database behind `_db_updates`, unless it exists. Nobody reads the history of a note. */
+  async createNotes(): Promise<void> {
+    await this.#create(NOTES_DATABASE, 1, DEFAULT_N, { ...DEFAULT_SETTINGS, revsLimit: NOTE_REVS }).catch((error) => {
+      if (!this.#catalog.databases.has(NOTES_DATABASE)) throw error;
+    });
+  }
+
+  async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<void> {
     await this.serverUuid();
     const cluster = this.#cluster;
     const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
@@ -87,7 +100,7 @@ export class Databases implements DatabaseService {
       n: copies,
       nodes: [...new Set(placement.flat())],
       placement,
-      settings: DEFAULT_SETTINGS,
+      settings,
     };
     if (!(await this.#catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
     await cluster.broadcast({ databases: [database], created: [database.uuid] });

@@ -42,14 +42,19 @@ function shareOut(db: DatabaseRecord, ids: readonly string[]): Share[] {
   return [...shares.values()];
 }
 
+/** Told of a write to anything but `_local` documents. It is not `certain` if it failed, but may have been stored. */
+export type WriteListener = (db: DatabaseRecord, certain: boolean) => void;
+
 export class Documents implements DocumentService {
   readonly #router: Router;
   /** With a counter, unique to each write of each coordinator. */
   readonly #instance: string;
+  readonly #onWrite: WriteListener;
   #writes = 0;
 
-  constructor(router: Router, env: Env) {
+  constructor(router: Router, env: Env, onWrite: WriteListener) {
     this.#router = router;
+    this.#onWrite = onWrite;
     this.#instance = Buffer.from(env.randomHex(6), "hex").toString("base64url");
   }
 
@@ -79,6 +84,7 @@ export class Documents implements DocumentService {
         const answer = await this.#router.send(target, (node, to) =>
           node.call("write", { ...to, requestId, edits: chunk, blobs: [...carried], newEdits, w }),
         );
+        if (!target.local && answer.results.some((result) => typeof result === "string")) this.#onWrite(db, true);
         quorum &&= answer.quorum;
         for (const result of answer.results) results[indexes[next++] as number] = result;
       }
@@ -88,7 +94,10 @@ export class Documents implements DocumentService {
         db,
         edits.map(({ id }) => id),
       ).map(writeShare),
-    );
+    ).catch((error) => {
+      this.#onWrite(db, false);
+      throw error;
+    });
     return { results, quorum };
   }
 

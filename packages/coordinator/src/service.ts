@@ -7,6 +7,7 @@ export interface Service {
   readonly feeds: FeedService;
   readonly inspector: Inspector;
   readonly maintenance: MaintenanceService;
+  readonly updates: UpdateService;
 }
 
 export interface DatabaseService {
@@ -125,13 +126,28 @@ export interface Feed {
   /** The token after the last row given. */
   lastSeq(): string;
   pending(): number;
-  /** Releases everything, and ends a `wait`. Must be called, and may be at any time. */
+  /** Releases everything, and ends a `read` or a `wait`. Must be called, and may be at any time. */
   close(): void;
 }
 
 export interface FeedService {
   /** Resolves once every range has answered, so that a bad token or a dead range fails before any header is sent. */
   open(db: DatabaseRecord, options: FeedOptions): Promise<Feed>;
+  counts(): FeedCounts;
+}
+
+export interface FeedCounts {
+  /** Feeds of any kind, including those that are being opened. */
+  readonly open: number;
+  /** One for each range of each live feed. */
+  readonly listeners: number;
+  /** The ranges that have a listener. */
+  readonly ranges: number;
+}
+
+export interface UpdateService {
+  /** The hidden database whose feed is `_db_updates`. The first call creates it. */
+  notes(): Promise<DatabaseRecord>;
 }
 
 export interface DatabaseInfo {

@@ -1,8 +1,8 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { type DatabaseRecord, type Env, rangeName } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, type Env, LIMITS, rangeName } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf, type Router } from "../router.js";
-import type { Feed, FeedOptions, FeedService } from "../service.js";
+import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
 import { belongsTo } from "../tokens.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
@@ -12,12 +12,15 @@ import { Tail } from "./tail.js";
 /** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {
   readonly #router: Router;
+  readonly #catalog: Catalog;
   readonly #env: Env;
   readonly #open = new Map<MergedFeed, DatabaseRecord>();
   readonly #tails = new Map<string, Tail>();
+  #opening = 0;
 
   constructor(router: Router, catalog: Catalog, env: Env) {
     this.#router = router;
+    this.#catalog = catalog;
     this.#env = env;
     catalog.onDatabase((before, after) => {
       if (!before || before.uuid === after?.uuid) return;
@@ -26,6 +29,24 @@ export class Feeds implements FeedService {
   }
 
   async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+    if (options.live && this.#open.size + this.#opening >= LIMITS.feedsMax) {
+      throw new ApiError("service_unavailable", `At most ${LIMITS.feedsMax} feeds may be open at once.`);
+    }
+    this.#opening++;
+    try {
+      return await this.#start(db, options);
+    } finally {
+      this.#opening--;
+    }
+  }
+
+  counts(): FeedCounts {
+    const sizes = [...this.#tails.values()].map(({ listeners }) => listeners.size).filter((size) => size > 0);
+    const listeners = sizes.reduce((sum, size) => sum + size, 0);
+    return { open: this.#open.size + this.#opening, listeners, ranges: sizes.length };
+  }
+
+  async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
     const { limit, descending, includeDocs, attachments, conflicts, allLeaves, durableOnly } = options;
     const view: View = { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly };
     const since = descending ? "zero" : options.since;
@@ -73,6 +94,7 @@ export class Feeds implements FeedService {
       release,
     });
     this.#open.set(feed, db);
+    if (this.#catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
     return feed;
   }
 

@@ -2,6 +2,7 @@
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { ApiError, type ErrorCode, type Logger } from "@shardfeed/core";
+import { asksForEvents, sendEventRetry } from "./event-retry.js";
 import { JSON_TYPE, sendJson } from "./reply.js";
 
 const STATUS: Record<ErrorCode, number> = {
@@ -36,7 +37,8 @@ const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
 export function sendFailure(res: ServerResponse, error: unknown, log: Logger): void {
   const { code, message } = toApiError(error, log);
   if (!res.headersSent) {
-    sendJson(res, STATUS[code], { error: code, reason: message }, HEADERS[code]);
+    if (code === "service_unavailable" && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
+    else sendJson(res, STATUS[code], { error: code, reason: message }, HEADERS[code]);
     return;
   }
   // The status is out. Only a broken connection tells the client that it has not had the whole answer.

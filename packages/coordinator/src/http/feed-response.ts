@@ -1,135 +1,163 @@
-/** Sends an open feed in CouchDB's line layout, which some clients read instead of the JSON. */
+/** Sends an open feed of any kind: one loop that reads and writes, and one timer beside it. */
 import { ApiError } from "@shardfeed/core";
 import type { Feed, FeedEnd, RowSink } from "../service.js";
+import type { Layout } from "./feed-layouts.js";
 import { ReplyStream } from "./reply.js";
 import type { Call } from "./route.js";
 
-/** How long a feed with nothing to send waits before it ends or, with `heartbeat`, sends a newline and waits again. */
-export interface Patience {
-  readonly waitMs: number;
-  readonly heartbeat: boolean;
+export interface Delivery {
+  /** What ends the response if nothing else does: catching up, catching up with a row sent, or nothing. */
+  readonly until: "caught up" | "a row" | "stopped";
+  readonly layout: Layout;
+  readonly fromNow: boolean;
+  /** How long the feed may go without a row. It then sends a heartbeat if `beats`, and otherwise ends. */
+  readonly quietMs: number;
+  readonly beats: boolean;
 }
 
-/** Clients take the end of a normal feed to mean that they have it all, so these ends are failures there. */
-const CUT_SHORT: Partial<Record<FeedEnd, () => ApiError>> = {
+/** However short its timeout, a feed gets this long to finish a read, so that a backlog is not taken for silence. */
+const READ_GRACE_MS = 1000;
+const READ_CHECK_MS = 10;
+const WRITE_CHECK_MS = 100;
+
+const END_FAILURES: Partial<Record<FeedEnd, () => ApiError>> = {
   trimmed: () => new ApiError("since_trimmed", "The feed was trimmed past this reader."),
   deleted: () => new ApiError("not_found", "The database was deleted."),
-  closed: () => new ApiError("service_unavailable", "The feed was closed before its end."),
 };
 
 export class FeedResponse {
   readonly #call: Call;
   readonly #feed: Feed;
+  readonly #delivery: Delivery;
   readonly #stream: ReplyStream;
-  #unsent = '{"results":[\n';
-  /** Empty until there has been a row. */
-  #separator = "";
+  #unsent: string;
+  #hasRows = false;
+  #state: "reading" | "writing" | "waiting" = "reading";
+  /** Rows only move this. The timer looks at it when it fires, so no row costs a timer. */
+  #quietSince: number;
+  #cancelTimer: (() => void) | undefined;
+  #stopped = false;
+  /** Whether it was stopped with rows that may be unread. */
+  #cutShort = false;
+  #failure: ApiError | undefined;
 
-  constructor(call: Call, feed: Feed) {
+  constructor(call: Call, feed: Feed, delivery: Delivery) {
+    const { layout, fromNow } = delivery;
     this.#call = call;
     this.#feed = feed;
-    const headers = feed.rollback && { "X-Shardfeed-Rollback": JSON.stringify(feed.rollback) };
-    this.#stream = new ReplyStream(call.res, call.site.env, headers);
-    call.res.once("close", () => feed.close());
+    this.#delivery = delivery;
+    const rollback = feed.rollback && { "X-Shardfeed-Rollback": JSON.stringify(feed.rollback) };
+    this.#stream = new ReplyStream(call.res, call.site.env, { ...layout.headers, ...rollback });
+    this.#unsent = layout.opening(feed, fromNow);
+    this.#quietSince = call.site.env.now();
   }
 
-  async sendNormal(): Promise<void> {
-    await this.#catchUp();
-    const failure = this.#feed.ended && CUT_SHORT[this.#feed.ended];
-    if (failure) throw failure();
+  /** Closes the feed, whatever happens. */
+  async send(): Promise<void> {
+    const { site, res } = this.#call;
+    const { until, quietMs, beats } = this.#delivery;
+    const live = until !== "caught up";
+    const stop = (): void => this.stop();
+    res.once("close", stop);
+    const stopListening = live ? site.shutdown.listen(stop) : undefined;
+    if (live || beats) this.#checkIn(quietMs);
+    try {
+      if (live) await this.#flush();
+      if (live && site.shutdown.begun) stop();
+      await this.#pump();
+    } catch (error) {
+      // The reader of a page may take a well-formed end for the whole answer, and never look for `error`.
+      if (!(error instanceof ApiError) || (until !== "stopped" && error.code !== "not_found")) throw error;
+      this.stop(error);
+    } finally {
+      this.#cancelTimer?.();
+      stopListening?.();
+      this.#failure ??= this.#failureOfEnd();
+      this.#feed.close();
+    }
+    if (!live && this.#failure) throw this.#failure;
     this.#finish();
   }
 
-  async sendLongpoll({ waitMs, heartbeat }: Patience): Promise<void> {
-    const { env } = this.#call.site;
-    await this.#flush();
-    await this.#catchUp();
-    let deadline = env.now() + waitMs;
-    let changed: Wakeup | undefined;
-    while (this.#shouldWait()) {
-      changed ??= new Wakeup(this.#feed.wait());
-      await this.#sleep(changed, deadline - env.now());
-      if (changed.happened()) {
-        changed = undefined;
-        await this.#catchUp();
+  /** Ends the response after the rows that have been read, and tells the reader of `failure`. */
+  stop(failure?: ApiError): void {
+    if (this.#stopped) return;
+    this.#stopped = true;
+    this.#cutShort = this.#state !== "waiting";
+    this.#failure = failure;
+    this.#cancelTimer?.();
+    this.#feed.close();
+  }
+
+  /** Leaves the last rows of a page unsent, so that a short answer is one write. */
+  async #pump(): Promise<void> {
+    const feed = this.#feed;
+    const { until } = this.#delivery;
+    while (!this.#stopped && !this.#stream.abandoned) {
+      this.#state = "reading";
+      if (await feed.read(this.#sink)) {
+        // Under steady writes a feed never catches up, so a longpoll settles for the rows that it knows of.
+        if (until === "a row" && this.#hasRows && feed.pending() === 0) return;
+        if (this.#hasRows && this.#unsent) await this.#flush();
+        continue;
       }
-      if (env.now() < deadline || !this.#shouldWait()) continue;
-      if (!heartbeat) break;
-      await this.#stream.write("\n");
-      deadline = env.now() + waitMs;
+      if (feed.ended || until === "caught up") return;
+      // A longpoll that was rolled back is told at once, rows or none.
+      if (until === "a row" && (this.#hasRows || feed.rollback)) return;
+      this.#state = "waiting";
+      await feed.wait();
     }
-    this.#finish();
   }
 
-  /** A reader that was rolled back is told at once, rows or none. */
-  #shouldWait(): boolean {
-    const { ended, rollback } = this.#feed;
-    return !this.#separator && !ended && !rollback && !this.#stream.abandoned && !this.#call.site.shutdown.begun;
-  }
-
-  #sleep(changed: Wakeup, delayMs: number): Promise<void> {
-    const { env, shutdown } = this.#call.site;
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        cancel();
-        stopListening();
-        resolve();
-      };
-      const cancel = env.after(Math.max(Math.ceil(delayMs), 0), wake);
-      const stopListening = shutdown.listen(wake);
-      changed.notify(wake);
-    });
-  }
-
-  readonly #sink: RowSink = (_seq, row) => {
-    this.#unsent += this.#separator + row;
-    this.#separator = ",\n";
+  readonly #sink: RowSink = (seq, row) => {
+    this.#unsent += this.#delivery.layout.row(seq, row, !this.#hasRows, this.#feed);
+    this.#hasRows = true;
   };
-
-  /** Leaves the last rows unsent, so that a short answer is one write. */
-  async #catchUp(): Promise<void> {
-    while (!this.#stream.abandoned && (await this.#feed.read(this.#sink))) {
-      if (this.#separator) await this.#flush();
-    }
-  }
 
   async #flush(): Promise<void> {
     const text = this.#unsent;
     this.#unsent = "";
-    if (text) await this.#stream.write(text);
+    this.#state = "writing";
+    await this.#stream.write(text);
+    this.#quietSince = this.#call.site.env.now();
+  }
+
+  #checkIn(delayMs: number): void {
+    this.#cancelTimer = this.#call.site.env.after(Math.ceil(delayMs), this.#check);
+  }
+
+  readonly #check = (): void => {
+    const { site, req, res } = this.#call;
+    const { layout, quietMs, beats } = this.#delivery;
+    const quietFor = site.env.now() - this.#quietSince;
+    // A request that is queued behind another on its connection is not told when that closes.
+    if (req.socket.destroyed) this.stop();
+    else if (this.#state === "writing" || res.writableNeedDrain) this.#checkIn(Math.max(quietMs, WRITE_CHECK_MS));
+    else if (quietFor < quietMs) this.#checkIn(quietMs - quietFor);
+    else if (beats) {
+      void this.#stream.write(this.#unsent + layout.heartbeat(this.#feed));
+      this.#unsent = "";
+      this.#quietSince = site.env.now();
+      this.#checkIn(quietMs);
+    } else if (this.#state === "reading" && quietFor < READ_GRACE_MS) this.#checkIn(READ_CHECK_MS);
+    else this.stop();
+  };
+
+  #failureOfEnd(): ApiError | undefined {
+    const { ended } = this.#feed;
+    if (ended !== "closed" || this.#delivery.until !== "caught up") return ended && END_FAILURES[ended]?.();
+    return new ApiError("service_unavailable", "The feed was closed before its end.");
   }
 
   #finish(): void {
     const feed = this.#feed;
-    const rollback = feed.rollback ? `,"rollback":${JSON.stringify(feed.rollback)}` : "";
-    this.#stream.end(`${this.#unsent}\n],\n"last_seq":"${feed.lastSeq()}","pending":${feed.pending()}${rollback}}\n`);
-  }
-}
-
-/** A promise with one replaceable listener. Racing it anew after every heartbeat would leak until it settles. */
-class Wakeup {
-  #outcome: { readonly failure?: unknown } | undefined;
-  #listener: (() => void) | undefined;
-
-  constructor(promise: Promise<void>) {
-    const settle = (outcome: { readonly failure?: unknown }): void => {
-      this.#outcome = outcome;
-      this.#listener?.();
-    };
-    promise.then(
-      () => settle({}),
-      (failure: unknown) => settle({ failure }),
-    );
-  }
-
-  notify(listener: () => void): void {
-    this.#listener = listener;
-    if (this.#outcome) listener();
-  }
-
-  /** Throws if the promise was rejected. */
-  happened(): boolean {
-    if (this.#outcome?.failure) throw this.#outcome.failure;
-    return this.#outcome !== undefined;
+    const closing = this.#delivery.layout.closing({
+      last_seq: feed.lastSeq(),
+      pending: Math.max(feed.pending(), Number(this.#cutShort)),
+      rollback: feed.rollback,
+      error: this.#failure?.code,
+      reason: this.#failure?.message,
+    });
+    this.#stream.end(this.#unsent + closing);
   }
 }
