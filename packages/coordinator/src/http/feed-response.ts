@@ -48,22 +48,24 @@ export class FeedResponse {
     this.#delivery = delivery;
     const rollback = feed.rollback && { "X-Shardfeed-Rollback": JSON.stringify(feed.rollback) };
     this.#stream = new ReplyStream(call.res, call.site.env, { ...layout.headers, ...rollback });
+    if (delivery.until === "caught up" && !delivery.beats) this.#stream.compressible();
     this.#unsent = layout.opening(feed, fromNow);
     this.#quietSince = call.site.env.now();
   }
 
   /** Closes the feed, whatever happens. */
   async send(): Promise<void> {
-    const { site, res } = this.#call;
+    const { site, req, res } = this.#call;
     const { until, quietMs, beats } = this.#delivery;
     const live = until !== "caught up";
     const stop = (): void => this.stop();
     res.once("close", stop);
     const stopListening = live ? site.shutdown.listen(stop) : undefined;
+    const stopWatching = site.access.watch(this.#call, (refusal) => this.stop(refusal));
     if (live || beats) this.#checkIn(quietMs);
     try {
-      if (live) await this.#flush();
-      if (live && site.shutdown.begun) stop();
+      if (live || req.method === "HEAD") await this.#flush();
+      if (this.#stream.abandoned || (live && site.shutdown.begun)) stop();
       await this.#pump();
     } catch (error) {
       // The reader of a page may take a well-formed end for the whole answer, and never look for `error`.
@@ -72,10 +74,11 @@ export class FeedResponse {
     } finally {
       this.#cancelTimer?.();
       stopListening?.();
+      stopWatching();
       this.#failure ??= this.#failureOfEnd();
       this.#feed.close();
     }
-    if (!live && this.#failure) throw this.#failure;
+    if (!live && this.#failure && !this.#stream.abandoned) throw this.#failure;
     this.#finish();
   }
 
@@ -93,7 +96,7 @@ export class FeedResponse {
   async #pump(): Promise<void> {
     const feed = this.#feed;
     const { until } = this.#delivery;
-    while (!this.#stopped && !this.#stream.abandoned) {
+    while (!this.#stopped) {
       this.#state = "reading";
       if (await feed.read(this.#sink)) {
         // Under steady writes a feed never catches up, so a longpoll settles for the rows that it knows of.
