@@ -48,6 +48,8 @@ describe("one clear line", () => {
     ["cluster --port 0 --nodes 0", {}, /--nodes.*1 to 32/],
     ["cluster --port 0 --nodes 2.5", {}, /--nodes.*whole number/],
     ["cluster --port 0", { SHARDFEED_ADMIN: "admin" }, /SHARDFEED_ADMIN must be user:password/],
+    ["cluster --port 0 --cors-origin *", {}, /Expected an origin/],
+    ["cluster --port 0", { SHARDFEED_CORS_ORIGINS: "app.example" }, /SHARDFEED_CORS_ORIGINS is invalid/],
     ["cluster --port 0", { SHARDFEED_ADMIN: "" }, /SHARDFEED_ADMIN must be user:password/],
     ["cluster --port 0", { SHARDFEED_LOG: "loud" }, /SHARDFEED_LOG must be/],
     ["cluster --port 0 --dir file", {}, /Cannot use .*file as a directory/],

@@ -8,7 +8,7 @@ import { realEnv } from "./env.js";
 import { writePrivately } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
 import { NodeProcess } from "./node-process.js";
-import { readAdmin, readLogLevel, readSecret } from "./settings.js";
+import { readAdmin, readCorsOrigins, readLogLevel, readSecret } from "./settings.js";
 import { say, shellQuote } from "./terminal.js";
 
 const CONNECT_MS_MAX = 30_000;
@@ -18,6 +18,7 @@ export interface ClusterOptions {
   readonly dir: string;
   readonly host: string;
   readonly port: number;
+  readonly corsOrigin?: readonly string[];
   readonly nodes?: number;
 }
 
@@ -25,6 +26,7 @@ export interface ClusterOptions {
 export async function startCluster(options: ClusterOptions, version: string, lifetime: Lifetime): Promise<void> {
   const { host, port } = options;
   const admin = readAdmin();
+  const corsOrigins = options.corsOrigin ?? readCorsOrigins();
   const logLevel = readLogLevel("warn");
   const env = realEnv("coordinator", logLevel);
 
@@ -50,7 +52,7 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   const service = await coordinate({ catalog, members, secret, env }, lifetime);
   await untilConnected(service, env, lifetime);
   if (lifetime.stopping) return;
-  const url = await serve({ service, host, port, admin, version, env }, lifetime);
+  const url = await serve({ service, host, port, admin, secret, corsOrigins, version, env }, lifetime);
   directory.remember(plans);
 
   for (const node of nodes) {

@@ -6,13 +6,14 @@ import { addressOf } from "./address.js";
 import { realEnv } from "./env.js";
 import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
-import { readAdmin, readLogLevel, requireSecret } from "./settings.js";
+import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "./settings.js";
 import { say } from "./terminal.js";
 
 export interface CoordinatorOptions {
   readonly dir: string;
   readonly host: string;
   readonly port: number;
+  readonly corsOrigin?: readonly string[];
   readonly node: readonly Member[];
 }
 
@@ -24,11 +25,14 @@ export async function startCoordinator(
   const { dir, host, port } = options;
   const secret = requireSecret();
   const admin = readAdmin();
+  const corsOrigins = options.corsOrigin ?? readCorsOrigins();
   const env = realEnv("coordinator", readLogLevel("info"));
 
   const catalog = await openCatalog(dir, lifetime);
   const service = await coordinate({ catalog, members: options.node, secret, env }, lifetime);
-  say(`The coordinator is listening on ${await serve({ service, host, port, admin, version, env }, lifetime)}`);
+  say(
+    `The coordinator is listening on ${await serve({ service, host, port, admin, secret, corsOrigins, version, env }, lifetime)}`,
+  );
 }
 
 export async function openCatalog(dir: string, lifetime: Lifetime): Promise<Catalog> {

@@ -35,3 +35,12 @@ export function addMember(text: string, earlier: readonly Member[] = []): Member
   }
   return [...earlier, member];
 }
+
+/** As a browser sends it in `Origin`. */
+export function addOrigin(text: string, earlier: readonly string[] = []): string[] {
+  if (!/^[a-z][a-z\d+.-]*:\/\/[^\s/?#@*,]+\/?$/i.test(text) || !URL.canParse(text)) {
+    throw new InvalidArgumentError("Expected an origin such as https://app.example.com, with no path or wildcard.");
+  }
+  const { protocol, host } = new URL(text);
+  return [...earlier, `${protocol}//${host}`];
+}

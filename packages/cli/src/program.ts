@@ -2,16 +2,17 @@ import { Command } from "commander";
 import { LOOPBACK } from "./address.js";
 import type { ClusterOptions } from "./cluster.js";
 import type { CoordinatorOptions } from "./coordinator.js";
-import { addMember, integerIn, NODES_DEFAULT, NODES_MAX, nodeName, nonEmpty, PORT_MAX } from "./flags.js";
+import { addMember, addOrigin, integerIn, NODES_DEFAULT, NODES_MAX, nodeName, nonEmpty, PORT_MAX } from "./flags.js";
 import { Lifetime } from "./lifetime.js";
 import type { NodeOptions } from "./node.js";
 import { complain } from "./terminal.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
-  SHARDFEED_ADMIN   user:password. Requires Basic auth, and allows a --host beyond loopback
-  SHARDFEED_SECRET  shared by the cluster's processes; "cluster" makes one up
-  SHARDFEED_LOG     debug, info, warn, error or silent (default: info; warn for "cluster")`;
+  SHARDFEED_ADMIN         user:password. Turns access control on, and allows a --host beyond loopback
+  SHARDFEED_CORS_ORIGINS  origins with commas between, for when there is no --cors-origin
+  SHARDFEED_SECRET        shared by the cluster's processes; "cluster" makes one up
+  SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")`;
 
 /** Each command imports its own code when it runs, so that a node never loads the HTTP layer. */
 export function buildProgram(version: string): Command {
@@ -28,6 +29,7 @@ export function buildProgram(version: string): Command {
     .option("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX), 5984)
     .option("--host <host>", "the address for HTTP; the nodes stay on loopback", nonEmpty, LOOPBACK)
     .option("--nodes <count>", `how many nodes (default: as last time, or ${NODES_DEFAULT})`, integerIn(1, NODES_MAX))
+    .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
     .action(async (options: ClusterOptions) => {
       await Lifetime.run(async (lifetime) => (await import("./cluster.js")).startCluster(options, version, lifetime));
     });
@@ -50,6 +52,7 @@ export function buildProgram(version: string): Command {
     .requiredOption("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX))
     .requiredOption("--node <name=host:port>", "a node; repeat for each", addMember)
     .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
+    .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
     .action(async (options: CoordinatorOptions) => {
       await Lifetime.run(async (lifetime) =>
         (await import("./coordinator.js")).startCoordinator(options, version, lifetime),

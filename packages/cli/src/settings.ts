@@ -1,5 +1,6 @@
 /** Settings from environment variables. No message repeats a password or a secret. */
-import { OperatorError } from "@shardfeed/core";
+import { messageOf, OperatorError } from "@shardfeed/core";
+import { addOrigin } from "./flags.js";
 
 const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
 export type LogLevel = (typeof LOG_LEVELS)[number];
@@ -16,6 +17,15 @@ export function readAdmin(): Admin | undefined {
   const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
   if (!name || !password) throw new OperatorError("SHARDFEED_ADMIN must be user:password, with neither part empty.");
   return { name, password };
+}
+
+export function readCorsOrigins(): string[] {
+  const texts = (process.env.SHARDFEED_CORS_ORIGINS ?? "").split(/[\s,]+/).filter(Boolean);
+  try {
+    return texts.flatMap((text) => addOrigin(text));
+  } catch (error) {
+    throw new OperatorError(`SHARDFEED_CORS_ORIGINS is invalid. ${messageOf(error)}`);
+  }
 }
 
 export function readSecret(): string | undefined {

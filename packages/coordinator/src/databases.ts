@@ -1,4 +1,4 @@
-import type { Catalog } from "@shardfeed/catalog";
+import type { Catalog, DatabaseListener } from "@shardfeed/catalog";
 import {
   ApiError,
   checkDatabaseName,
@@ -110,6 +110,10 @@ export class Databases implements DatabaseService {
     const database = await this.get(name);
     if (!(await this.#catalog.drop(database))) throw missingDatabase();
     await this.#cluster.broadcast({ dropped: [database.uuid] });
+  }
+
+  onChange(listener: DatabaseListener): void {
+    this.#catalog.onDatabase(listener);
   }
 
   async configure(name: string, settings: Partial<DatabaseSettings>): Promise<void> {

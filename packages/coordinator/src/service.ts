@@ -24,6 +24,8 @@ export interface DatabaseService {
   create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
   drop(name: string): Promise<void>;
   configure(name: string, settings: Partial<DatabaseSettings>): Promise<void>;
+  /** Calls `listener` as soon as a database is created, changed or deleted, through any coordinator. */
+  onChange(listener: (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void): void;
 }
 
 export interface WriteOptions {
@@ -74,6 +76,8 @@ export interface DocumentService {
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
   /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */
   read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
+  /** As `read`, one document at a time. Holds only one answer from each range in memory. */
+  readEach(db: DatabaseRecord, ids: readonly string[]): AsyncIterable<readonly Leaf[]>;
   /** A revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
   /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */

@@ -1,3 +1,5 @@
+export * from "./accounts.js";
+export * from "./attachments.js";
 export * from "./clock.js";
 export * from "./database.js";
 export * from "./document.js";

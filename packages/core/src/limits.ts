@@ -11,6 +11,13 @@ export const LIMITS = {
   documentBytesMax: 8 * MIB,
   /** All the leaves of a document together, without attachments. */
   entryBytesMax: 64 * MIB,
+  attachmentsMax: 1000,
+  /** All the attachments of one revision together. Each arrives in a request, and so has that limit too. */
+  attachmentsBytesMax: 128 * MIB,
+  /** An attachment's name, and its content type. */
+  attachmentLabelLengthMax: 1024,
+  /** Revisions in `open_revs` or `atts_since`, or for one document in `_revs_diff`. */
+  revsAskedMax: 10_000,
   requestBytesMax: 64 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
   requestItemsMax: 250_000,
@@ -24,4 +31,15 @@ export const LIMITS = {
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
   securityBytesMax: 64 * 1024,
+  userNameBytesMax: 256,
+  signInBytesMax: 16 * 1024,
+  sessionSecondsMax: 600,
+  passwordIterationsMax: 2_000_000,
+  /** In one `_bulk_docs`. */
+  passwordsSetMax: 200,
+  passwordsWaitingMax: 128,
+  /** In a burst, for one name from one address. */
+  signInFailuresMax: 10,
+  /** In a burst, for all names from one address. */
+  addressFailuresMax: 100,
 } as const;

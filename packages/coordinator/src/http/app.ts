@@ -1,27 +1,37 @@
-/** The Express application: one layer for each route, and no middleware. */
-import { ApiError, isServerAdmin } from "@shardfeed/core";
+/** The Express application: one layer for each route, and no middleware unless CORS is on. */
+import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
-import { type Audience, refusalFor } from "./auth/rights.js";
+import { admit } from "./auth/admission.js";
+import { corsFor } from "./auth/origins.js";
+import type { Audience } from "./auth/rights.js";
 import { sendFailure } from "./failure.js";
 import { Options } from "./options.js";
-import { type Call, databaseOf, type Handler, type Method, type Route, type Site } from "./route.js";
+import type { Call, Handler, Method, Route, Site } from "./route.js";
+import { ACCESS_ROUTES } from "./routes/access.js";
 import { CHANGES_ROUTES } from "./routes/changes.js";
 import { DATABASE_ROUTES } from "./routes/databases.js";
 import { DB_UPDATES_ROUTES } from "./routes/db-updates.js";
 import { DOCUMENT_ROUTES } from "./routes/documents.js";
 import { INSPECTION_ROUTES } from "./routes/inspection.js";
 import { LISTING_ROUTES } from "./routes/listings.js";
+import { MAINTENANCE_ROUTES } from "./routes/maintenance.js";
+import { REPLICATION_ROUTES } from "./routes/replication.js";
 import { SERVER_ROUTES } from "./routes/root.js";
 import { STATS_ROUTES } from "./routes/stats.js";
+import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 
 /** The first match wins, so fixed names come before `/:db` and `/:db/:id`. */
 const ROUTES: readonly Route[] = [
   ...SERVER_ROUTES,
+  ...ACCESS_ROUTES,
   ...STATS_ROUTES,
   ...DB_UPDATES_ROUTES,
+  ...UNSUPPORTED_ROUTES,
   ...CHANGES_ROUTES,
   ...LISTING_ROUTES,
   ...INSPECTION_ROUTES,
+  ...REPLICATION_ROUTES,
+  ...MAINTENANCE_ROUTES,
   ...DOCUMENT_ROUTES,
   ...DATABASE_ROUTES,
 ];
@@ -29,6 +39,7 @@ const ROUTES: readonly Route[] = [
 export function createApp(site: Site): Express {
   const app = express();
   app.enable("case sensitive routing").disable("x-powered-by").disable("etag").disable("query parser");
+  if (site.access.origins.length > 0) app.use(corsFor(site.access.origins));
   for (const route of ROUTES) app.all(route.path, dispatcherOf(site, route));
   app.use((req: Request, res: Response) => serve(site, req, res, "admin", noSuchRoute));
   app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendFailure(res, error, site.env.log));
@@ -51,17 +62,12 @@ function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req
 
 /** The server's admin is served without a wait. */
 function serve(site: Site, req: Request, res: Response, audience: Audience, handler: Handler): void | Promise<void> {
-  const user = site.access.identify(req);
-  const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, audience };
-  return isServerAdmin(user) ? handler(call) : serveUser(call, handler);
-}
-
-async function serveUser(call: Call, handler: Handler): Promise<void> {
-  const { user, audience } = call;
-  const db = audience === "anyone" || audience === "admin" ? undefined : await databaseOf(call);
-  const refusal = refusalFor(user, audience, db);
-  if (refusal) throw refusal;
-  return handler(call);
+  const serveAs = (user: User): void | Promise<void> => {
+    const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, audience };
+    return audience === "anyone" || isServerAdmin(user) ? handler(call) : admit(call).then(() => handler(call));
+  };
+  const user = audience === "anyone" ? site.access.ignoreCredentials(req) : site.access.identify(req, res);
+  return user instanceof Promise ? user.then(serveAs) : serveAs(user);
 }
 
 function noSuchRoute(): never {

@@ -12,8 +12,8 @@ export function mediaTypeOf(req: IncomingMessage): string {
 }
 
 /** The body as text, whatever type it claims: `curl -d` calls everything a form. */
-export async function readText(req: IncomingMessage): Promise<string> {
-  return decodeJsonBytes(await readBytes(req));
+export async function readText(req: IncomingMessage, bytesMax?: number): Promise<string> {
+  return decodeJsonBytes(await readBytes(req, bytesMax));
 }
 
 /** The body of a POST. A web page can POST other types to any server unasked, so those are refused. */
@@ -30,43 +30,43 @@ export async function readPostedOptions(req: IncomingMessage): Promise<string> {
   return text;
 }
 
-function checkJsonType(req: IncomingMessage): void {
+export function checkJsonType(req: IncomingMessage): void {
   if (mediaTypeOf(req) !== "application/json") {
     throw new ApiError("bad_content_type", "Content-Type must be application/json");
   }
 }
 
-async function readBytes(req: IncomingMessage): Promise<Buffer> {
+export async function readBytes(req: IncomingMessage, bytesMax: number = LIMITS.requestBytesMax): Promise<Buffer> {
   const encoding = req.headers["content-encoding"]?.toLowerCase() || "identity";
-  if (encoding === "identity") return collect(req);
+  if (encoding === "identity") return collect(req, bytesMax);
   if (encoding !== "gzip") {
     throw new ApiError("bad_content_type", `Content-Encoding must be gzip or identity, not '${excerpt(encoding)}'.`);
   }
-  const packed = await collect(req);
+  const packed = await collect(req, bytesMax);
   if (packed.length === 0) return packed;
   try {
-    return await gunzipAsync(packed, { maxOutputLength: LIMITS.requestBytesMax });
+    return await gunzipAsync(packed, { maxOutputLength: bytesMax });
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge();
+    if ((error as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge(bytesMax);
     throw new ApiError("bad_request", `The body is not valid gzip: ${messageOf(error)}.`);
   }
 }
 
-function collect(req: IncomingMessage): Promise<Buffer> {
+function collect(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const cutShort = (): void => reject(new ApiError("bad_request", "The connection closed before the body's end."));
-    if (Number(req.headers["content-length"]) > LIMITS.requestBytesMax) throw tooLarge();
+    if (Number(req.headers["content-length"]) > bytesMax) throw tooLarge(bytesMax);
     if (req.destroyed) return cutShort();
     let chunks: Buffer[] = [];
     let bytes = 0;
     const take = (chunk: Buffer): void => {
       bytes += chunk.length;
       chunks.push(chunk);
-      if (bytes <= LIMITS.requestBytesMax) return;
+      if (bytes <= bytesMax) return;
       // The rest flows by unread: closing now could lose the answer before the client has seen it.
       req.off("data", take);
       chunks = [];
-      reject(tooLarge());
+      reject(tooLarge(bytesMax));
     };
     req.on("data", take);
     req.on("end", () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));
@@ -74,6 +74,6 @@ function collect(req: IncomingMessage): Promise<Buffer> {
   });
 }
 
-function tooLarge(): ApiError {
-  return new ApiError("too_large", `A request body may have at most ${LIMITS.requestBytesMax} bytes.`);
+function tooLarge(bytesMax: number): ApiError {
+  return new ApiError("too_large", `A request body may have at most ${bytesMax} bytes.`);
 }

@@ -2,6 +2,7 @@
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { ApiError, type ErrorCode, type Logger } from "@shardfeed/core";
+import { Throttled } from "./auth/throttle.js";
 import { asksForEvents, sendEventRetry } from "./event-retry.js";
 import { JSON_TYPE, sendJson } from "./reply.js";
 
@@ -38,12 +39,19 @@ export function sendFailure(res: ServerResponse, error: unknown, log: Logger): v
   const { code, message } = toApiError(error, log);
   if (!res.headersSent) {
     if (code === "service_unavailable" && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
-    else sendJson(res, STATUS[code], { error: code, reason: message }, HEADERS[code]);
+    else sendJson(res, STATUS[code], { error: code, reason: message }, headersOf(error, code, res));
     return;
   }
   // The status is out. Only a broken connection tells the client that it has not had the whole answer.
   if (!res.destroyed) log.warn({ error: code, reason: message }, "cut a response short");
   res.destroy();
+}
+
+function headersOf(error: unknown, code: ErrorCode, { req }: ServerResponse): Record<string, string> | undefined {
+  if (error instanceof Throttled) return { "Retry-After": String(error.retryAfterSeconds) };
+  // A challenge would open the browser's password dialog over a page that has its own.
+  const fromScript = req.headers["sec-fetch-dest"] === "empty";
+  return code === "unauthorized" && fromScript ? undefined : HEADERS[code];
 }
 
 function toApiError(error: unknown, log: Logger): ApiError {

@@ -1,8 +1,9 @@
 /** What a route is, and what its handlers are given. */
-import type { DatabaseRecord, Env, User } from "@shardfeed/core";
+import { type DatabaseRecord, type Env, isServerAdmin, USERS_DATABASE, type User } from "@shardfeed/core";
 import type { Request, Response } from "express";
 import type { Service } from "../service.js";
 import type { Access } from "./access.js";
+import { ensureUsersDatabase } from "./auth/accounts.js";
 import type { Audience } from "./auth/rights.js";
 import type { Options } from "./options.js";
 import type { Shutdown } from "./shutdown.js";
@@ -33,7 +34,7 @@ export type Method = "GET" | "PUT" | "POST" | "DELETE" | "COPY";
 
 export interface Route {
   /** In Express's syntax. */
-  readonly path: string | string[];
+  readonly path: string | string[] | RegExp;
   readonly audience: Audience;
   /** The methods that have another audience. */
   readonly audiences?: Readonly<Partial<Record<Method, Audience>>>;
@@ -48,5 +49,9 @@ export function pathPart({ req }: Call, name: string): string {
 }
 
 export function databaseOf(call: Call): Promise<DatabaseRecord> {
-  return call.site.service.databases.get(pathPart(call, "db"));
+  const { service } = call.site;
+  const name = pathPart(call, "db");
+  return name === USERS_DATABASE && isServerAdmin(call.user)
+    ? ensureUsersDatabase(service)
+    : service.databases.get(name);
 }

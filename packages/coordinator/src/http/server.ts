@@ -2,22 +2,18 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { type Env, LIMITS, messageOf, OperatorError } from "@shardfeed/core";
-import type { Service } from "../service.js";
-import { Access, type Admin } from "./access.js";
+import { LIMITS, messageOf, OperatorError } from "@shardfeed/core";
+import { Access, type AccessOptions } from "./access.js";
 import { createApp } from "./app.js";
 import { acceptRawUrls, explainParserErrors } from "./connections.js";
+import { messageClassesOf } from "./message-classes.js";
 import type { Site } from "./route.js";
 import { Shutdown } from "./shutdown.js";
 
-export interface HttpOptions {
-  readonly service: Service;
-  readonly host: string;
+export interface HttpOptions extends AccessOptions {
   /** 0 takes any free port. */
   readonly port: number;
-  readonly admin: Admin | undefined;
   readonly version: string;
-  readonly env: Env;
 }
 
 export interface HttpServer {
@@ -40,10 +36,14 @@ const LISTEN_FAULTS: Readonly<Record<string, string>> = {
   ENOTFOUND: "the host name is unknown",
 };
 
-export async function serveHttp({ service, host, port, admin, version, env }: HttpOptions): Promise<HttpServer> {
-  const site: Site = { service, env, version, shutdown: new Shutdown(), access: new Access(admin, host) };
+export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
+  const { service, host, port, version, env } = options;
+  const site: Site = { service, env, version, shutdown: new Shutdown(), access: new Access(options) };
   const app = createApp(site);
-  const server = createServer({ maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS }, app);
+  const server = createServer(
+    { ...messageClassesOf(app), maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
+    app,
+  );
   acceptRawUrls(server, site);
   explainParserErrors(server, site);
   try {

@@ -7,9 +7,11 @@ import {
   isServerAdmin,
   type Rejection,
   refusalOf,
+  USERS_DATABASE,
 } from "@shardfeed/core";
 import type { WriteOptions, WriteOutcome } from "../service.js";
 import { securityOf } from "./auth/rights.js";
+import { screenUsers } from "./auth/user-writes.js";
 import type { Call } from "./route.js";
 
 /** An edit to pass on, perhaps changed, or why it is refused. */
@@ -28,7 +30,7 @@ export type Screen = (
 ) => Promise<readonly Verdict[] | undefined> | readonly Verdict[] | undefined;
 
 /** In order. Each sees only what those before it passed. */
-const SCREENS: readonly Screen[] = [screenDesignDocuments];
+const SCREENS: readonly Screen[] = [screenDesignDocuments, screenUsers];
 
 export function writeDocuments(
   call: Call,
@@ -36,7 +38,10 @@ export function writeDocuments(
   edits: readonly Edit[],
   options: WriteOptions,
 ): Promise<WriteOutcome> {
-  return writeThrough(0, { call, db, options }, edits);
+  const written = writeThrough(0, { call, db, options }, edits);
+  if (db.name !== USERS_DATABASE) return written;
+  // Before the answer, so that no write that follows it can reach a reader who has just lost access.
+  return written.finally(() => call.site.access.usersChanged(edits.map(({ id }) => id)));
 }
 
 async function writeThrough(first: number, write: Write, edits: readonly Edit[]): Promise<WriteOutcome> {

@@ -15,7 +15,7 @@ import {
 
 /**
  * `admin` is the server's admin. The three between it and `anyone` are for routes with a `:db`. In `_users`, `member`
- * admits only admins, and `document` admits any user, because its handlers check the rights to each document.
+ * admits only admins, and `document` admits any user, who is then held to their own document.
  */
 export type Audience = "anyone" | "document" | "member" | "databaseAdmin" | "admin";
 
