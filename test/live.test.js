@@ -1,10 +1,12 @@
 // Live feeds on a real cluster, against the faults that users of other feeds report.
+import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { COORDINATOR, startCluster, until } from "./support/cluster.js";
+import { Client, COORDINATOR, startCluster, until } from "./support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "./support/database.js";
 import { listen } from "./support/live.js";
 
 const LIVE = ["longpoll", "continuous", "eventsource"];
+const ADMIN = "admin:secret";
 const MIB = 1024 * 1024;
 
 let cluster;
@@ -12,8 +14,8 @@ let http;
 let databases = 0;
 
 beforeAll(async () => {
-  // A small heap makes garbage go early, and makes a leak fatal.
-  cluster = await startCluster({ env: { NODE_OPTIONS: "--max-old-space-size=200 --max-semi-space-size=2" } });
+  const preload = fileURLToPath(new URL("support/collect-on-signal.cjs", import.meta.url));
+  cluster = await startCluster({ admin: ADMIN, env: { NODE_OPTIONS: `--require "${preload}"` } });
   http = cluster.http;
 });
 afterAll(() => cluster?.stop());
@@ -22,6 +24,15 @@ const fresh = (shape) => createDatabase(http, `live${databases++}`, shape);
 const follow = (db, query, headers) => listen(http, `${db.path}/_changes`, query, headers);
 const stats = () => http.read("/_stats");
 const untilOpen = (count) => until(async () => (await stats()).feeds.open === count, { what: `${count} open feeds` });
+
+async function heldBytes() {
+  const collections = () => cluster.output(COORDINATOR).split("collected garbage").length;
+  const before = collections();
+  cluster.processOf(COORDINATOR).signal("SIGUSR2");
+  await until(() => collections() > before);
+  const { heap_used, external } = (await stats()).memory;
+  return heap_used + external;
+}
 
 test("a write that races the opening of a longpoll always wakes it", async () => {
   const db = await fresh();
@@ -39,7 +50,7 @@ test.each(LIVE)("an idle %s feed sends headers and heartbeats, also to a client 
   expect(silent.response.headers["x-accel-buffering"]).toBe("no");
 
   const url = `${cluster.url}${db.path}/_changes?feed=${feed}&heartbeat=10&timeout=1`;
-  const { body } = await fetch(url, { headers: { "accept-encoding": "gzip" } });
+  const { body } = await fetch(url, { headers: { "accept-encoding": "gzip", authorization: `Basic ${btoa(ADMIN)}` } });
   let text = "";
   for await (const chunk of body.pipeThrough(new TextDecoderStream())) {
     text += chunk;
@@ -48,30 +59,35 @@ test.each(LIVE)("an idle %s feed sends headers and heartbeats, also to a client 
   expect(text).toMatch(/^(\{"results":\[\n)?(\n{11}|(event: heartbeat\ndata: \n\n){4})/);
 });
 
+test("headers and heartbeats come before a long filtered scan finds its row", async () => {
+  const db = await fresh({ q: 1 });
+  const slow = "function (doc) { var end = Date.now() + 3; while (Date.now() < end); return doc._id === 'wanted'; }";
+  await db.write([{ _id: "_design/app", filters: { slow } }, ...makeIds("doc", 500), "wanted"]);
+  const query = { feed: "continuous", filter: "app/slow", heartbeat: 10, limit: 1 };
+  const feed = await follow(db, query, { "accept-encoding": "gzip" });
+  await feed.ended;
+  expect(feed.text).toMatch(/^\n{3,}\{"seq":"[^"]+","id":"wanted"/);
+});
+
 test("1,000 aborted longpolls leave no listener and no memory behind", async () => {
   const db = await fresh();
-  const abortMany = async () => {
-    for (let round = 0; round < 4; round++) {
-      const opening = Array.from({ length: 250 }, () => http.open("GET", `${db.path}/_changes?feed=longpoll`));
-      const polls = await Promise.all(opening);
-      expect((await stats()).feeds).toEqual({ open: 250, listeners: 1000, followed_ranges: 4 });
-      for (const poll of polls) poll.destroy();
-      await untilOpen(0);
-    }
-  };
   await untilOpen(0);
-  const before = (await stats()).memory.heap_used;
-  await abortMany();
+  const before = await heldBytes();
+  for (let round = 0; round < 4; round++) {
+    const opening = Array.from({ length: 250 }, () => http.open("GET", `${db.path}/_changes?feed=longpoll`));
+    const polls = await Promise.all(opening);
+    expect((await stats()).feeds).toEqual({ open: 250, listeners: 1000, followed_ranges: 4 });
+    for (const poll of polls) poll.destroy();
+    await untilOpen(0);
+  }
   expect((await stats()).feeds).toEqual({ open: 0, listeners: 0, followed_ranges: 0 });
-  // Open, they would hold over 15 MiB. Requests make the garbage that brings on a collection.
-  await until(async () => {
-    await db.changes();
-    return (await stats()).memory.heap_used < before + 5 * MIB;
-  });
+  // Open, they would hold about 15 MiB.
+  expect((await heldBytes()) - before).toBeLessThan(4 * MIB);
 });
 
 test("a reader that stops reading costs little memory, holds up nobody, and later misses nothing", async () => {
   const db = await fresh({ q: 2, n: 1 });
+  const before = await heldBytes();
   const query = { feed: "continuous", include_docs: true, heartbeat: 50 };
   const stalled = await Promise.all(Array.from({ length: 10 }, () => follow(db, query)));
   for (const { response } of stalled) response.pause();
@@ -81,9 +97,8 @@ test("a reader that stops reading costs little memory, holds up nobody, and late
   for (let at = 0; at < ids.length; at += 20) await db.write(ids.slice(at, at + 20).map((_id) => ({ _id, text })));
 
   expect(idsOf(await other.untilRows(ids.length))).toEqual(ids);
-  const { heap_used, external } = (await stats()).memory;
   // The stalled readers are owed 300 MB between them.
-  expect(heap_used + external).toBeLessThan(180 * MIB);
+  expect((await heldBytes()) - before).toBeLessThan(60 * MIB);
   stalled[0].response.resume();
   await until(() => stalled[0].text.length > ids.length * text.length);
   expect(idsOf(await stalled[0].untilRows(ids.length))).toEqual(ids);
@@ -164,6 +179,18 @@ test.each(LIVE)("a deleted database ends a %s feed differently from a time-out",
   await http.delete(db.path);
   expect(await listener.ending()).toMatchObject({ last_seq: expect.any(String), error: "not_found" });
   if (feed === "eventsource") expect(listener.events.at(-1).event).toBe("aborted");
+});
+
+test("a reader that loses access is told so beside its `last_seq`", async () => {
+  const db = await fresh({ q: 1 });
+  await http.put("/_users");
+  await http.put("/_users/org.couchdb.user:ann", { name: "ann", password: "apple", type: "user", roles: [] });
+  await http.put(`${db.path}/_security`, { members: { names: ["ann"] } });
+  const ann = new Client(cluster.url, { auth: "ann:apple" });
+  const feeds = await Promise.all(LIVE.map((feed) => listen(ann, `${db.path}/_changes`, { feed, heartbeat: true })));
+  await http.put(`${db.path}/_security`, { members: { names: ["bob"] } });
+  for (const feed of feeds)
+    expect(await feed.ending()).toMatchObject({ last_seq: expect.any(String), error: "forbidden" });
 });
 
 test("a continuous feed rides through the death of each node on one connection", async () => {

@@ -37,7 +37,7 @@ export class FeedResponse {
   #quietSince: number;
   #cancelTimer: (() => void) | undefined;
   #stopped = false;
-  /** Whether it was stopped with rows that may be unread. */
+  /** Whether it timed out in the middle of a read, which may have had rows. */
   #cutShort = false;
   #failure: ApiError | undefined;
 
@@ -86,7 +86,6 @@ export class FeedResponse {
   stop(failure?: ApiError): void {
     if (this.#stopped) return;
     this.#stopped = true;
-    this.#cutShort = this.#state !== "waiting";
     this.#failure = failure;
     this.#cancelTimer?.();
     this.#feed.close();
@@ -143,7 +142,10 @@ export class FeedResponse {
       this.#quietSince = site.env.now();
       this.#checkIn(quietMs);
     } else if (this.#state === "reading" && quietFor < READ_GRACE_MS) this.#checkIn(READ_CHECK_MS);
-    else this.stop();
+    else {
+      this.#cutShort = this.#state === "reading";
+      this.stop();
+    }
   };
 
   #failureOfEnd(): ApiError | undefined {
