@@ -144,11 +144,7 @@ describe("an open server", () => {
   });
 
   test("refuses what it cannot do rather than ignore it", async () => {
-    for (const path of ["_changes?filter=_doc_ids", "a?open_revs=all"]) {
-      expect(await http.get(`${db.path}/${path}`)).toMatchObject(failure(501, "not_implemented"));
-    }
-    const attached = { _attachments: { "a.txt": { data: "" } } };
-    expect(await http.put(`${db.path}/a`, attached)).toMatchObject(failure(501, "not_implemented"));
+    expect(await http.get(`${db.path}/a?local_seq=true`)).toMatchObject(failure(501, "not_implemented"));
   });
 
   test("keeps odd ids and revisions as text in headers", async () => {

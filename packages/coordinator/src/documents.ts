@@ -19,6 +19,7 @@ import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome 
 const CHUNK_EDITS_MAX = 1000;
 const CHUNK_LENGTH_MAX = 1024 * 1024;
 const CHUNK_IDS_MAX = 1000;
+const SHARES_AT_ONCE_MAX = 16;
 
 interface Share {
   readonly target: Target;
@@ -112,6 +113,27 @@ export class Documents implements DocumentService {
     };
     await allOf(shareOut(db, ids).map(readShare));
     return trees;
+  }
+
+  async *readEach(db: DatabaseRecord, ids: readonly string[]): AsyncIterable<readonly Leaf[]> {
+    for (let from = 0; from < ids.length; from += CHUNK_IDS_MAX) {
+      const chunk = ids.slice(from, from + CHUNK_IDS_MAX);
+      const shares = shareOut(db, chunk);
+      const entries = new Map<number, string>();
+      // A node answers for as many ids as fit in a message, and is asked again once those have been given.
+      const fetch = async ({ target, indexes }: Share): Promise<void> => {
+        const wanted = indexes.map((index) => chunk[index] as string);
+        const answer = await this.#router.send(target, (node, to) => node.call("read", { ...to, ids: wanted }));
+        for (const entry of answer.entries) entries.set(indexes.shift() as number, entry);
+      };
+      await allOf(shares.slice(0, SHARES_AT_ONCE_MAX).map(fetch));
+      for (let index = 0; index < chunk.length; index++) {
+        if (!entries.has(index)) await fetch(shares.find(({ indexes }) => indexes[0] === index) as Share);
+        const entry = entries.get(index);
+        entries.delete(index);
+        yield entry ? decodeLeaves(entry) : [];
+      }
+    }
   }
 
   async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {

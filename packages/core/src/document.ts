@@ -1,6 +1,7 @@
 /** From the JSON that a client sends to the `Edit` that a node applies. */
+import { readAttachments, Uploads } from "./attachments.js";
 import { isDesignId, isLocalId } from "./database.js";
-import type { Edit } from "./edit.js";
+import type { AttachmentEdit, Edit } from "./edit.js";
 import { ApiError, excerpt } from "./errors.js";
 import { type JsonReader, readJson, stringOf } from "./json.js";
 import { LIMITS } from "./limits.js";
@@ -11,6 +12,7 @@ export interface Draft extends RevisionPath {
   readonly id: string | undefined;
   readonly deleted: boolean;
   readonly body: string;
+  readonly attachments: readonly AttachmentEdit[];
 }
 
 /** What a read adds to a document. A client may send them back, and they are dropped. */
@@ -24,6 +26,7 @@ const STORED = new Set([
   "_replication_stats",
 ]);
 const NO_PATH: RevisionPath = { rev: "", ancestors: [] };
+const NO_ATTACHMENTS: readonly AttachmentEdit[] = [];
 
 /** Why no document can have this id, if none can. */
 export function idFault(id: string): ApiError | undefined {
@@ -65,19 +68,27 @@ function invalidRev(rev: string, cause: string): ApiError {
   return new ApiError("bad_request", `Invalid rev format '${excerpt(rev)}': ${cause}.`);
 }
 
-export function parseDocument(text: string): Draft {
-  return readJson(text, "The document", readDocument);
+/** The bytes of its attachments go to `uploads`. */
+export function parseDocument(text: string, uploads = new Uploads()): Draft {
+  const draft = readJson(text, "The document", (reader) => readDocument(reader, uploads));
+  uploads.checkAllTaken();
+  return draft;
 }
 
 /** Of a reserved member that is given twice, in any spelling, the last counts. */
-function readDocument(reader: JsonReader): Draft {
+function readDocument(reader: JsonReader, uploads: Uploads): Draft {
   let members = "";
   const reserved = new Map<string, string>();
+  let attachments = NO_ATTACHMENTS;
   reader.members("A document", (name, nameJson) => {
+    if (name === "_attachments") {
+      attachments = readAttachments(reader, uploads);
+      return;
+    }
     const value = reader.value(1);
     if (!name.startsWith("_") || STORED.has(name)) members += `${members && ","}${nameJson}:${value}`;
     else if (name === "_id" || name === "_rev" || name === "_revisions") reserved.set(name, value);
-    else if (name === "_deleted" || name === "_attachments") reserved.set(name, value);
+    else if (name === "_deleted") reserved.set(name, value);
     else if (!DERIVED.has(name)) throw new ApiError("doc_validation", `Bad special document member: ${excerpt(name)}`);
   });
   const body = `{${members}}`;
@@ -85,9 +96,15 @@ function readDocument(reader: JsonReader): Draft {
   if (body.length * 3 > LIMITS.documentBytesMax && Buffer.byteLength(body) > LIMITS.documentBytesMax) {
     throw new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
   }
-  checkNoAttachments(reserved.get("_attachments"));
   const { rev, ancestors } = pathOf(reserved.get("_rev"), reserved.get("_revisions"));
-  return { id: idFrom(reserved.get("_id")), rev, ancestors, deleted: deletedFrom(reserved.get("_deleted")), body };
+  return {
+    id: idFrom(reserved.get("_id")),
+    rev,
+    ancestors,
+    deleted: deletedFrom(reserved.get("_deleted")),
+    body,
+    attachments,
+  };
 }
 
 function idFrom(json: string | undefined): string | undefined {
@@ -100,11 +117,6 @@ function idFrom(json: string | undefined): string | undefined {
 function deletedFrom(json = "false"): boolean {
   if (json === "true" || json === "false") return json === "true";
   throw new ApiError("doc_validation", "Bad special document member: _deleted must be true or false.");
-}
-
-function checkNoAttachments(json = "{}"): void {
-  if (!json.startsWith("{")) throw new ApiError("doc_validation", "Bad special document member: _attachments");
-  if (json !== "{}") throw new ApiError("not_implemented", "Attachments are not supported.");
 }
 
 /** As in CouchDB, `_revisions` overrules `_rev`. */
@@ -145,8 +157,9 @@ function readHashes(reader: JsonReader): string[] {
 }
 
 /** The edit that stores `draft` under `id`, which has been checked. */
-export function toEdit(id: string, { rev, ancestors, deleted, body }: Draft, newEdits: boolean): Edit {
+export function toEdit(id: string, { rev, ancestors, deleted, body, attachments }: Draft, newEdits: boolean): Edit {
   if (isLocalId(id)) {
+    if (attachments.length > 0) throw new ApiError("bad_request", "A local document cannot have attachments.");
     if (rev && !/^\d{1,15}$/.test(hashOf(rev))) throw invalidRev(rev, "a local document's is of the form 0-N");
   } else if (!newEdits) {
     if (!rev) throw new ApiError("bad_request", "With new_edits=false, a document needs _rev or _revisions.");
@@ -155,21 +168,23 @@ export function toEdit(id: string, { rev, ancestors, deleted, body }: Draft, new
       throw invalidRev(rev, `its generation is not between 1 and ${LIMITS.generationMax}`);
     }
   }
-  return { id, rev, ancestors: newEdits ? NO_PATH.ancestors : ancestors, deleted, body, attachments: [] };
+  return { id, rev, ancestors: newEdits ? NO_PATH.ancestors : ancestors, deleted, body, attachments };
 }
 
 export interface BulkWrite {
   readonly edits: readonly Edit[];
   readonly newEdits: boolean;
+  readonly blobs: ReadonlyMap<string, Uint8Array>;
 }
 
 /** Reads the body of `_bulk_docs`. One bad document refuses it whole. `newId` names the documents that have no id. */
 export function parseBulkDocs(text: string, newId: () => string, newEditsByDefault = true): BulkWrite {
   let drafts: Draft[] | undefined;
   let newEdits = newEditsByDefault;
+  const uploads = new Uploads();
   readJson(text, "The body", (reader) =>
     reader.members('The body, {"docs":[…]},', (name) => {
-      if (name === "docs") drafts = readDocuments(reader);
+      if (name === "docs") drafts = readDocuments(reader, uploads);
       else if (name === "new_edits") newEdits = flagFrom(name, reader.value());
       else if (name !== "all_or_nothing") reader.value();
       else if (flagFrom(name, reader.value()))
@@ -178,16 +193,16 @@ export function parseBulkDocs(text: string, newId: () => string, newEditsByDefau
   );
   if (!drafts) throw new ApiError("bad_request", "The body must have a member `docs`, an array of documents.");
   const edits = drafts.map((draft, index) => atIndex(index, () => toEdit(draft.id ?? newId(), draft, newEdits)));
-  return { edits, newEdits };
+  return { edits, newEdits, blobs: uploads.blobs };
 }
 
-function readDocuments(reader: JsonReader): Draft[] {
+function readDocuments(reader: JsonReader, uploads: Uploads): Draft[] {
   const drafts: Draft[] = [];
   reader.elements("`docs`", () => {
     if (drafts.length === LIMITS.requestItemsMax) {
       throw new ApiError("too_large", `A request may hold at most ${LIMITS.requestItemsMax} documents.`);
     }
-    drafts.push(atIndex(drafts.length, () => readDocument(reader)));
+    drafts.push(atIndex(drafts.length, () => readDocument(reader, uploads)));
   });
   return drafts;
 }

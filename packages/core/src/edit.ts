@@ -3,8 +3,16 @@ import type { ErrorCode } from "./errors.js";
 import { LIMITS } from "./limits.js";
 import { type Attachment, addLeaf, generationOf, hashOf, isOnPath, type Leaf, sameLeaves, stem } from "./revisions.js";
 
-/** An attachment in a write: new bytes (`revpos` 0 means this revision), or the name of one to keep. */
-export type AttachmentEdit = Attachment | { readonly name: string; readonly stub: true };
+/** An attachment to keep. In a replicated revision, `revpos` and `digest` say which one of that name is meant. */
+export interface Stub {
+  readonly name: string;
+  readonly stub: true;
+  readonly revpos?: number | undefined;
+  readonly digest?: string | undefined;
+}
+
+/** An attachment in a write: new bytes (`revpos` 0 means this revision), or one to keep. */
+export type AttachmentEdit = Attachment | Stub;
 
 /** One document's part of a write request. */
 export interface Edit {
@@ -55,7 +63,12 @@ export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditCont
 }
 
 function sizeOf(leaves: readonly Leaf[]): number {
-  return leaves.reduce((bytes, leaf) => bytes + leaf.body.length + leaf.ancestors.length * leaf.rev.length, 0);
+  let bytes = 0;
+  for (const { rev, ancestors, body, attachments } of leaves) {
+    bytes += body.length + ancestors.length * rev.length;
+    if (attachments.length > 0) bytes += JSON.stringify(attachments).length;
+  }
+  return bytes;
 }
 
 function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutcome {
@@ -65,7 +78,9 @@ function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutco
   if (edit.rev ? !parent : parent && !parent.deleted) return CONFLICT;
 
   const generation = parent ? generationOf(parent.rev) + 1 : 1;
-  const attachments = resolveAttachments(edit, generation, parent ? [parent] : []);
+  const attachments = resolveAttachments(edit, (given) =>
+    "stub" in given ? parent?.attachments.find(({ name }) => name === given.name) : { ...given, revpos: generation },
+  );
   if ("error" in attachments) return attachments;
   const named = attachments.map(({ name, contentType, digest }) => JSON.stringify([name, contentType, digest]));
   const content = `${parent?.rev ?? ""}\n${edit.deleted}\n${named.join()}\n${edit.body}`;
@@ -94,30 +109,50 @@ function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | u
 function graft(leaves: readonly Leaf[], edit: Edit): EditOutcome {
   const { rev, ancestors, deleted, body } = edit;
   const known = leaves.some((leaf) => isOnPath(leaf, rev));
-  // A stub may name bytes that only a sibling still has, when their common ancestor is no leaf any more.
-  const related = leaves.toSorted((a, b) => Number(isOnPath(edit, b.rev)) - Number(isOnPath(edit, a.rev)));
-  const attachments = known ? [] : resolveAttachments(edit, generationOf(rev), related);
+  const resolve = (given: AttachmentEdit): Attachment | undefined =>
+    "stub" in given ? meantBy(given, edit, leaves) : { ...given, revpos: given.revpos || generationOf(rev) };
+  const attachments = known ? [] : resolveAttachments(edit, resolve);
   if ("error" in attachments) return attachments;
   const grown = addLeaf(leaves, { rev, deleted, ancestors, writes: [], body, attachments });
   return sameLeaves(grown, leaves) ? { rev } : { rev, leaves: grown };
 }
 
-function resolveAttachments(edit: Edit, generation: number, sources: readonly Leaf[]): Attachment[] | Rejection {
+function resolveAttachments(
+  edit: Edit,
+  resolve: (given: AttachmentEdit) => Attachment | undefined,
+): Attachment[] | Rejection {
   const resolved: Attachment[] = [];
+  let bytes = 0;
   for (const given of edit.attachments) {
-    if (!("stub" in given)) {
-      resolved.push({ ...given, revpos: given.revpos || generation });
-      continue;
-    }
-    const kept = sources
-      .flatMap((leaf) =>
-        leaf.attachments.filter(({ revpos }) => isOnPath(edit, leaf.rev) || sharesRevision(edit, leaf, revpos)),
-      )
-      .find(({ name }) => name === given.name);
-    if (!kept) return { error: "missing_stub", reason: `Invalid attachment stub in ${edit.id} for ${given.name}` };
-    resolved.push(kept);
+    const attachment = resolve(given);
+    if (!attachment)
+      return { error: "missing_stub", reason: `Invalid attachment stub in ${edit.id} for ${given.name}` };
+    resolved.push(attachment);
+    bytes += attachment.length;
   }
-  return resolved;
+  if (resolved.length <= LIMITS.attachmentsMax && bytes <= LIMITS.attachmentsBytesMax) return resolved;
+  const limit = `${LIMITS.attachmentsMax} attachments, of ${LIMITS.attachmentsBytesMax} bytes together`;
+  return { error: "document_too_large", reason: `A document may have at most ${limit}.` };
+}
+
+/**
+ * The name alone would not do: the attachment may have been replaced in a revision that never came here.
+ * Nor would the digest alone, since CouchDB's is of its own compressed form of a text.
+ */
+function meantBy({ name, revpos, digest }: Stub, edit: Edit, leaves: readonly Leaf[]): Attachment | undefined {
+  const named = leaves.flatMap((leaf) => {
+    const held = leaf.attachments.find((attachment) => attachment.name === name);
+    return held ? [{ leaf, held }] : [];
+  });
+  // It may be only a sibling that still has the bytes, when their common ancestor is no leaf any more.
+  const inherited = named
+    .filter(({ leaf, held }) => isOnPath(edit, leaf.rev) || sharesRevision(edit, leaf, held.revpos))
+    .sort((a, b) => b.held.revpos - a.held.revpos);
+  if (revpos === undefined && digest === undefined) return inherited[0]?.held;
+  const same =
+    [...inherited, ...named].find(({ held }) => held.digest === digest) ??
+    inherited.find(({ held }) => held.revpos === revpos);
+  return same && { ...same.held, revpos: revpos ?? same.held.revpos };
 }
 
 /** Whether the edit descends from the revision of `leaf`'s path at `generation`. */

@@ -8,7 +8,7 @@ test("reserved members are taken out, and the rest is kept as written", () => {
   const text =
     '{ "z": 9007199254740993, "_id": "a", "2": {"_x": 1}, "_rev": "1-a", "_deleted": true, "_conflicts": [] }';
   const body = '{"z":9007199254740993,"2":{"_x":1}}';
-  expect(parseDocument(text)).toEqual({ id: "a", rev: "1-a", ancestors: [], deleted: true, body });
+  expect(parseDocument(text)).toEqual({ id: "a", rev: "1-a", ancestors: [], deleted: true, body, attachments: [] });
 });
 
 test("an escaped name is the same name, and the last of two counts", () => {
@@ -31,7 +31,13 @@ test.each([
   ['{"__proto__":1}', "doc_validation"],
   ['{"_deleted":"yes"}', "doc_validation"],
   ['{"_attachments":[]}', "doc_validation"],
-  ['{"_attachments":{"a":{"data":""}}}', "not_implemented"],
+  ['{"_attachments":{"a":7}}', "bad_request"],
+  ['{"_attachments":{"a":{}}}', "bad_request"],
+  ['{"_attachments":{"":{"data":""}}}', "bad_request"],
+  ['{"_attachments":{"a":{"data":"QQ==QQ=="}}}', "bad_request"],
+  ['{"_attachments":{"a":{"data":"","revpos":-1}}}', "bad_request"],
+  ['{"_attachments":{"a":{"data":"","content_type":7}}}', "bad_request"],
+  ['{"_attachments":{"a":{"follows":true}}}', "bad_request"],
   ['{"_id":7}', "illegal_docid"],
   ['{"_id":""}', "illegal_docid"],
   ['{"_id":"_mine"}', "illegal_docid"],

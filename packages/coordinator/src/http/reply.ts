@@ -1,11 +1,15 @@
 /** Writing responses: whole, or as a stream that goes at the client's pace. */
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { Writable } from "node:stream";
 import type { Env } from "@shardfeed/core";
+import { COMPRESSED_LENGTH_MIN, startCompressed, wantsGzip } from "./compression.js";
 
 export const JSON_TYPE = "application/json";
 
 /** A client that takes nothing for this long is cut off, so that it cannot hold a feed for ever. */
 const STALL_TIMEOUT_MS = 10 * 60_000;
+/** Small pieces are gathered up to this length, so that each costs no write of its own. */
+const GATHERED_LENGTH_MIN = 64 * 1024;
 
 function jsonHeaders(more: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders {
   return {
@@ -23,6 +27,11 @@ export function sendJson(res: ServerResponse, status: number, body: unknown, hea
 export function sendJsonText(res: ServerResponse, status: number, json: string, more?: OutgoingHttpHeaders): void {
   const text = `${json}\n`;
   const headers = jsonHeaders(more);
+  // The answer to a write is mostly hashes, which hardly shrink.
+  if (status === 200 && text.length >= COMPRESSED_LENGTH_MIN && wantsGzip(res)) {
+    startCompressed(res, headers).end(text);
+    return;
+  }
   headers["Content-Length"] = Buffer.byteLength(text);
   res.writeHead(status, headers).end(text);
 }
@@ -32,6 +41,10 @@ export class ReplyStream {
   readonly #res: ServerResponse;
   readonly #env: Env;
   readonly #headers: OutgoingHttpHeaders;
+  #status = 200;
+  #compressible = false;
+  #gathered = "";
+  #sink: Writable | undefined;
 
   constructor(res: ServerResponse, env: Env, headers?: OutgoingHttpHeaders) {
     this.#res = res;
@@ -39,37 +52,69 @@ export class ReplyStream {
     this.#headers = jsonHeaders(headers);
   }
 
+  /** Lets a long body be compressed. Not for a live feed, whose rows a proxy or a client might then hold back. */
+  compressible(): this {
+    this.#compressible = true;
+    return this;
+  }
+
+  partial(): this {
+    this.#status = 206;
+    return this;
+  }
+
   /** Whether nobody is left to read: the client has gone, or asked only for the headers and has them. */
   get abandoned(): boolean {
     return this.#res.destroyed || (this.#res.headersSent && this.#res.req.method === "HEAD");
   }
 
-  /** Resolves once the client can take more, or has gone. */
-  async write(text: string): Promise<void> {
-    if (!this.#started().write(text) && !this.abandoned) await this.#drained();
+  /** Sends at once. Resolves once the client can take more, or has gone. */
+  async write(piece: string | Uint8Array): Promise<void> {
+    const sink = this.#started(true);
+    if (this.#gathered) sink.write(this.#takeGathered());
+    if (!sink.write(piece) && !this.abandoned) await this.#drained(sink);
+  }
+
+  /** As `write`, but may keep the text until there is more. */
+  add(text: string): Promise<void> | undefined {
+    this.#gathered += text;
+    return this.#gathered.length < GATHERED_LENGTH_MIN ? undefined : this.write(this.#takeGathered());
   }
 
   end(text: string): void {
-    this.#started().end(text);
+    const rest = this.#takeGathered() + text;
+    this.#started(rest.length >= COMPRESSED_LENGTH_MIN).end(rest);
   }
 
-  #started(): ServerResponse {
-    return this.#res.headersSent ? this.#res : this.#res.writeHead(200, this.#headers);
+  #takeGathered(): string {
+    const text = this.#gathered;
+    this.#gathered = "";
+    return text;
   }
 
-  #drained(): Promise<void> {
+  #started(long: boolean): Writable {
+    this.#sink ??=
+      long && this.#compressible && wantsGzip(this.#res)
+        ? startCompressed(this.#res, this.#headers)
+        : this.#res.writeHead(this.#status, this.#headers);
+    return this.#sink;
+  }
+
+  #drained(sink: Writable): Promise<void> {
     const res = this.#res;
     return new Promise((resolve) => {
       const finish = (): void => {
         cancel();
-        res.off("drain", finish).off("close", finish);
+        sink.off("drain", finish);
+        res.off("close", finish);
         resolve();
       };
       const cancel = this.#env.after(STALL_TIMEOUT_MS, () => {
         res.destroy();
         finish();
       });
-      res.on("drain", finish).on("close", finish);
+      sink.on("drain", finish);
+      res.on("close", finish);
     });
   }
 }

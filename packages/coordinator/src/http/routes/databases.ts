@@ -23,10 +23,14 @@ export async function describeDatabase(service: Service, db: DatabaseRecord): Pr
     update_seq: updateSeq,
     sizes,
     props: {},
-    compact_running: false,
+    compact_running: service.maintenance.isCompacting(db),
     cluster: { q: db.q, n: db.n, w: Math.floor(db.n / 2) + 1, r: 1 },
-    instance_start_time: String(Math.floor(db.createdAt / 1000)),
+    instance_start_time: startTimeOf(db),
   };
+}
+
+export function startTimeOf(db: DatabaseRecord): string {
+  return String(Math.floor(db.createdAt / 1000));
 }
 
 async function info(call: Call): Promise<void> {
@@ -38,7 +42,7 @@ async function info(call: Call): Promise<void> {
 
 async function create(call: Call): Promise<void> {
   const { site, res, options } = call;
-  if (options.flag("partitioned")) options.refuse("partitioned");
+  if (options.flag("partitioned")) throw new ApiError("not_implemented", "Partitioned databases are not supported.");
   const name = pathPart(call, "db");
   await site.service.databases.create(name, { q: options.integer("q", 1), n: options.integer("n", 1) });
   sendJson(res, 201, { ok: true }, { Location: `/${encodeURIComponent(name)}` });

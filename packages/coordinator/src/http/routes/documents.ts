@@ -1,5 +1,6 @@
 /** The routes of documents. */
 import type { Route } from "../route.js";
+import { deleteAttachment, getAttachment, putAttachment } from "./attachments.js";
 import { getDocument } from "./reads.js";
 import { bulkDocuments, copyDocument, deleteDocument, putDocument } from "./writes.js";
 
@@ -8,4 +9,9 @@ const methods = { GET: getDocument, PUT: putDocument, DELETE: deleteDocument, CO
 export const DOCUMENT_ROUTES: readonly Route[] = [
   { path: "/:db/_bulk_docs", audience: "document", methods: { POST: bulkDocuments } },
   { path: ["/:db/:id", "/:db/_design/:design", "/:db/_local/:local"], audience: "document", methods },
+  {
+    path: ["/:db/_design/:design/*name", "/:db/_local/:local/*name", "/:db/:id/*name"],
+    audience: "document",
+    methods: { GET: getAttachment, PUT: putAttachment, DELETE: deleteAttachment },
+  },
 ];

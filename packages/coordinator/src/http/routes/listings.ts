@@ -1,30 +1,30 @@
-/** `_all_docs` and `_local_docs`, streamed. */
+/** `_all_docs`, `_design_docs` and `_local_docs`, streamed. */
 import {
   ApiError,
+  compareUtf8,
   type DatabaseRecord,
   idFault,
+  isDesignId,
   isLocalId,
   type Leaf,
-  renderDocument,
   stringOf,
 } from "@shardfeed/core";
 import type { ListedDocument, ListOptions, Service } from "../../service.js";
 import { readPostedOptions } from "../body.js";
 import type { Options } from "../options.js";
-import { ReplyStream } from "../reply.js";
+import { RevisionReply, type Shown } from "../revision-reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 
-/** A read holds all the leaves of all its documents in memory. */
-const KEYS_PER_READ = 100;
-/** Large documents are written as they are rendered, so that no string grows with a whole page of them. */
-const WRITE_LENGTH_MIN = 64 * 1024;
+/** Every design document's id lies strictly between these. */
+const BEFORE_DESIGN = "_design/";
+const AFTER_DESIGN = "_design0";
 
-export const LISTING_ROUTES: readonly Route[] = [listingRoute("_all_docs", false), listingRoute("_local_docs", true)];
+type Kind = "all" | "design" | "local";
 
-function listingRoute(name: string, local: boolean): Route {
-  const handler = (call: Call): Promise<void> => list(call, local);
-  return { path: `/:db/${name}`, audience: "member", methods: { GET: handler, POST: handler } };
-}
+export const LISTING_ROUTES: readonly Route[] = (["all", "design", "local"] as const).map((kind) => {
+  const handler = (call: Call): Promise<void> => list(call, kind);
+  return { path: `/:db/_${kind}_docs`, audience: "member", methods: { GET: handler, POST: handler } };
+});
 
 type KeyRange = Omit<ListOptions, "includeDocs" | "conflicts" | "local">;
 
@@ -47,18 +47,31 @@ export function keyRangeOf(options: Options): KeyRange {
   };
 }
 
+/** A row's JSON, or its start and the document that completes it. */
+type ListedRow = string | { readonly start: string; readonly shown: Shown };
+
 interface Rows {
   readonly total: number | null;
   readonly offset: number | null;
-  readonly pages: AsyncIterable<readonly string[]>;
+  readonly pages: AsyncIterable<readonly ListedRow[]>;
 }
 
-async function list(call: Call, local: boolean): Promise<void> {
-  const { service, env } = call.site;
+interface Query extends ListOptions {
+  readonly kind: Kind;
+  /** With `includeDocs`, the data of attachments in place of stubs. */
+  readonly attachments: boolean;
+}
+
+async function list(call: Call, kind: Kind): Promise<void> {
+  const { service } = call.site;
   const db = await databaseOf(call);
   const options = call.options.forListing(await readPostedOptions(call.req));
   const includeDocs = options.flag("include_docs");
-  const listing: ListOptions = { ...keyRangeOf(options), includeDocs, conflicts: options.flag("conflicts"), local };
+  const attachments = options.flag("attachments") && includeDocs;
+  // Attachments are stored plain, so this adds nothing.
+  options.flag("att_encoding_info");
+  const conflicts = options.flag("conflicts");
+  const query: Query = { ...keyRangeOf(options), includeDocs, conflicts, attachments, kind, local: kind === "local" };
   const keys = options.list("keys");
   if (keys && options.json("key", "startkey", "start_key", "endkey", "end_key") !== undefined) {
     throw new ApiError("query_parse_error", "`keys` is incompatible with `key`, `start_key` and `end_key`");
@@ -66,65 +79,105 @@ async function list(call: Call, local: boolean): Promise<void> {
   // Taken before the rows, so that a feed from it misses nothing that they lack.
   const seq = options.flag("update_seq") ? `"update_seq":"${(await service.inspector.info(db)).updateSeq}",` : "";
   const { total, offset, pages } = await (keys
-    ? rowsOfKeys(service, db, keys, listing)
-    : rowsOfRange(service, db, listing));
+    ? rowsOfKeys(service, db, keys, query)
+    : rowsOfRange(service, db, query));
 
-  const stream = new ReplyStream(call.res, env);
-  let text = `{"total_rows":${total},"offset":${offset},${seq}"rows":[\r\n`;
+  const reply = new RevisionReply(call, db, "json");
+  await reply.add(`{"total_rows":${total},"offset":${offset},${seq}"rows":[\r\n`);
   let separator = "";
   for await (const page of pages) {
     for (const row of page) {
-      text += separator + row;
+      const writing =
+        typeof row === "string" ? reply.add(separator + row) : reply.addInline(separator + row.start, row.shown, "}");
+      if (writing) await writing;
       separator = ",\r\n";
-      if (text.length < WRITE_LENGTH_MIN) continue;
-      await stream.write(text);
-      text = "";
     }
-    if (stream.abandoned) break;
+    if (reply.abandoned) break;
   }
-  stream.end(`${text}\r\n]}\n`);
+  reply.end("\r\n]}");
 }
 
-async function rowsOfRange(service: Service, db: DatabaseRecord, options: ListOptions): Promise<Rows> {
-  const { total, offset, pages } = await service.documents.list(db, options);
-  async function* rendered(): AsyncIterable<string[]> {
-    for await (const page of pages) yield page.map((document) => renderRow(document, false));
+async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {
+  const { documents } = service;
+  const range = query.kind === "design" ? withinDesign(query) : query;
+  const { total, offset, pages } = await documents.list(db, {
+    ...range,
+    includeDocs: query.includeDocs && !query.attachments,
+  });
+  async function* rendered(): AsyncIterable<ListedRow[]> {
+    for await (const page of pages) {
+      if (!query.attachments) {
+        yield page.map((document) => renderRow(document, false));
+        continue;
+      }
+      const ids = page.map(({ id }) => id);
+      let index = 0;
+      for await (const leaves of documents.readEach(db, ids)) {
+        const id = ids[index++] as string;
+        // It may have been deleted since it was listed.
+        if (leaves[0]?.deleted === false) yield [rowOfTree(id, leaves, query) as ListedRow];
+      }
+    }
   }
-  return { total, offset, pages: rendered() };
+  if (query.kind !== "design") return { total, offset, pages: rendered() };
+  return { total: await countDesign(service, db, query), offset, pages: rendered() };
+}
+
+function withinDesign(query: Query): Query {
+  const { startKey, endKey, descending, inclusiveEnd } = query;
+  const [first, last] = descending ? [AFTER_DESIGN, BEFORE_DESIGN] : [BEFORE_DESIGN, AFTER_DESIGN];
+  const precedes = (a: string, b: string): boolean => (descending ? compareUtf8(b, a) : compareUtf8(a, b)) < 0;
+  const endsWithin = endKey !== undefined && precedes(endKey, last);
+  return {
+    ...query,
+    startKey: startKey !== undefined && precedes(first, startKey) ? startKey : first,
+    endKey: endsWithin ? endKey : last,
+    inclusiveEnd: endsWithin && inclusiveEnd,
+  };
+}
+
+async function countDesign(service: Service, db: DatabaseRecord, query: Query): Promise<number> {
+  const whole = { startKey: undefined, endKey: undefined, skip: 0, limit: Number.POSITIVE_INFINITY };
+  const { pages } = await service.documents.list(db, withinDesign({ ...query, ...whole, includeDocs: false }));
+  let count = 0;
+  for await (const page of pages) count += page.length;
+  return count;
 }
 
 /** `keys` holds JSON text, since a key that names no document is echoed whatever it is. */
-async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], options: ListOptions): Promise<Rows> {
-  const { descending, skip, limit, local } = options;
+async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], query: Query): Promise<Rows> {
+  const { descending, skip, limit, local, kind } = query;
   const wanted = (descending ? keys.toReversed() : keys).slice(skip, skip + limit);
   const isListed = (id: string | undefined): id is string =>
-    id !== undefined && !idFault(id) && isLocalId(id) === local;
-  async function* rendered(): AsyncIterable<string[]> {
-    for (let from = 0; from < wanted.length; from += KEYS_PER_READ) {
-      const chunk = wanted.slice(from, from + KEYS_PER_READ);
-      const ids = [...new Set(chunk.map(stringOf).filter(isListed))];
-      const trees = await service.documents.read(db, ids);
-      const rows = new Map<string | undefined, string | undefined>(
-        ids.map((id, index) => [id, renderTree(id, trees[index] ?? [], options)]),
-      );
-      yield chunk.map((key) => rows.get(stringOf(key)) ?? `{"key":${key},"error":"not_found"}`);
+    id !== undefined && !idFault(id) && isLocalId(id) === local && (kind !== "design" || isDesignId(id));
+  async function* rendered(): AsyncIterable<ListedRow[]> {
+    const trees = service.documents.readEach(db, wanted.map(stringOf).filter(isListed))[Symbol.asyncIterator]();
+    for (const key of wanted) {
+      const id = stringOf(key);
+      const row = isListed(id) ? rowOfTree(id, (await trees.next()).value, query) : undefined;
+      yield [row ?? `{"key":${key},"error":"not_found"}`];
     }
   }
+  if (kind === "design") return { total: await countDesign(service, db, query), offset: null, pages: rendered() };
   return { total: local ? null : (await service.inspector.info(db)).documents, offset: null, pages: rendered() };
 }
 
-function renderTree(id: string, [winner, ...others]: readonly Leaf[], options: ListOptions): string | undefined {
-  if (!winner || (winner.deleted && options.local)) return undefined;
-  const losers = options.conflicts ? others.filter(({ deleted }) => !deleted).map(({ rev }) => rev) : [];
-  let doc: string | undefined;
-  if (options.includeDocs) {
-    doc = winner.deleted ? "null" : renderDocument(id, winner, losers.length > 0 ? { _conflicts: losers } : {});
-  }
-  return renderRow({ id, rev: winner.rev, doc }, winner.deleted);
+function rowOfTree(id: string, [winner, ...others]: readonly Leaf[], query: Query): ListedRow | undefined {
+  if (!winner || (winner.deleted && query.local)) return undefined;
+  const { rev, deleted } = winner;
+  if (!query.includeDocs || deleted)
+    return renderRow({ id, rev, doc: query.includeDocs ? "null" : undefined }, deleted);
+  const losers = query.conflicts ? others.filter((leaf) => !leaf.deleted).map((leaf) => leaf.rev) : [];
+  const special = losers.length > 0 ? { _conflicts: losers } : {};
+  const shown = { id, leaf: winner, special, attsSince: query.attachments ? [] : undefined };
+  return { start: `${rowStart(id, rev, false)},"doc":`, shown };
 }
 
 function renderRow({ id, rev, doc }: ListedDocument, deleted: boolean): string {
+  return `${rowStart(id, rev, deleted)}${doc === undefined ? "" : `,"doc":${doc}`}}`;
+}
+
+function rowStart(id: string, rev: string, deleted: boolean): string {
   const idJson = JSON.stringify(id);
-  const value = `{"rev":${JSON.stringify(rev)}${deleted ? ',"deleted":true' : ""}}`;
-  return `{"id":${idJson},"key":${idJson},"value":${value}${doc === undefined ? "" : `,"doc":${doc}`}}`;
+  return `{"id":${idJson},"key":${idJson},"value":{"rev":${JSON.stringify(rev)}${deleted ? ',"deleted":true' : ""}}`;
 }

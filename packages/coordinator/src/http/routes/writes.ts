@@ -1,9 +1,12 @@
 /** Writing documents, singly and in bulk. */
+import { buffer } from "node:stream/consumers";
 import {
   ApiError,
+  type Attachment,
   checkId,
   type DatabaseRecord,
   type Draft,
+  decodeJsonBytes,
   type Edit,
   isLocalId,
   parseBulkDocs,
@@ -11,8 +14,10 @@ import {
   parseRev,
   type Rejection,
   toEdit,
+  Uploads,
 } from "@shardfeed/core";
-import { mediaTypeOf, readPosted, readText } from "../body.js";
+import { mediaTypeOf, readBytes, readPosted, readText } from "../body.js";
+import { splitMultipart } from "../multipart.js";
 import { Options } from "../options.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf } from "../route.js";
@@ -25,17 +30,23 @@ const ID_BYTES = 16;
 export async function putDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const id = documentIdOf(call);
-  if (mediaTypeOf(call.req) === "multipart/related") {
-    throw new ApiError("not_implemented", "Attachments are not supported.");
-  }
-  const draft = parseDocument(await readText(call.req));
-  await writeOne(call, db, id, { ...draft, rev: agreedRev(call, draft.rev) }, 201);
+  const { text, uploads } = await readDocumentBody(call);
+  const draft = parseDocument(text, uploads);
+  await writeOne(call, db, id, { ...draft, rev: agreedRev(call, draft.rev) }, { uploads });
+}
+
+async function readDocumentBody({ req }: Call): Promise<{ text: string; uploads: Uploads }> {
+  if (mediaTypeOf(req) !== "multipart/related") return { text: await readText(req), uploads: new Uploads() };
+  const [document, ...parts] = splitMultipart(await readBytes(req), req.headers["content-type"] as string);
+  if (!document) throw new ApiError("bad_request", "The first part of the body must be the document.");
+  return { text: decodeJsonBytes(document), uploads: new Uploads(parts) };
 }
 
 export async function postDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
-  const draft = parseDocument(await readPosted(call.req));
-  await writeOne(call, db, draft.id ?? call.site.env.randomHex(ID_BYTES), draft, 201);
+  const uploads = new Uploads();
+  const draft = parseDocument(await readPosted(call.req), uploads);
+  await writeOne(call, db, draft.id ?? call.site.env.randomHex(ID_BYTES), draft, { uploads });
 }
 
 export async function deleteDocument(call: Call): Promise<void> {
@@ -45,15 +56,22 @@ export async function deleteDocument(call: Call): Promise<void> {
   // As in CouchDB, what is not there is a 404 rather than a conflict or a new tombstone.
   (await StoredDocument.read(call.site.service.documents, db, id)).winner();
   if (!rev && !isLocalId(id)) throw new ApiError("conflict", "Document update conflict.");
-  await writeOne(call, db, id, { id, rev, ancestors: [], deleted: true, body: "{}" }, 200);
+  await writeOne(call, db, id, { id, rev, ancestors: [], deleted: true, body: "{}", attachments: [] }, { status: 200 });
 }
 
 export async function copyDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const { id, rev } = destinationOf(call);
   const source = await StoredDocument.read(call.site.service.documents, db, documentIdOf(call));
-  const { deleted, body } = await source.revision(agreedRev(call));
-  await writeOne(call, db, id, { id, rev, ancestors: [], deleted, body }, 201);
+  const { deleted, body, attachments: held } = await source.revision(agreedRev(call));
+  // The destination may be in another range, so the bytes travel with it.
+  const uploads = new Uploads();
+  const attachments: Attachment[] = [];
+  for (const attachment of held) {
+    const bytes = await buffer(call.site.service.documents.readAttachment(db, documentIdOf(call), attachment));
+    attachments.push(uploads.add(attachment.name, attachment.contentType, bytes));
+  }
+  await writeOne(call, db, id, { id, rev, ancestors: [], deleted, body, attachments }, { uploads });
 }
 
 function destinationOf({ req }: Call): { id: string; rev: string } {
@@ -67,12 +85,30 @@ function destinationOf({ req }: Call): { id: string; rev: string } {
   return { id: checkId(decodeURIComponent(path)), rev: rev === undefined ? "" : parseRev(rev) };
 }
 
-async function writeOne(call: Call, db: DatabaseRecord, id: string, draft: Draft, status: number): Promise<void> {
+interface Particulars {
+  readonly uploads?: Uploads;
+  /** Of an answer with a quorum. */
+  readonly status?: number;
+  /** What follows the document's own path in `Location`. */
+  readonly subpath?: string;
+}
+
+export async function writeOne(
+  call: Call,
+  db: DatabaseRecord,
+  id: string,
+  draft: Draft,
+  { uploads, status = 201, subpath = "" }: Particulars,
+): Promise<void> {
   const { res, options } = call;
   const newEdits = options.flag("new_edits", true);
   const batch = options.choice("batch", ["ok"]);
   const edits = [toEdit(id, draft, newEdits)];
-  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w: options.integer("w", 1) });
+  const { results, quorum } = await writeDocuments(call, db, edits, {
+    newEdits,
+    w: options.integer("w", 1),
+    blobs: uploads?.blobs,
+  });
   const rev = results[0] as string | Rejection;
   if (typeof rev !== "string") throw new ApiError(rev.error, rev.reason);
   // Every write is batched already, so `batch=ok` changes only the answer.
@@ -82,7 +118,7 @@ async function writeOne(call: Call, db: DatabaseRecord, id: string, draft: Draft
       res,
       quorum ? status : 202,
       { ok: true, id, rev },
-      { ETag: etagOf(rev), Location: locationOf(db.name, id) },
+      { ETag: etagOf(rev), Location: locationOf(db.name, id) + subpath },
     );
 }
 
@@ -91,8 +127,8 @@ export async function bulkDocuments(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const w = options.integer("w", 1);
   const newId = (): string => site.env.randomHex(ID_BYTES);
-  const { edits, newEdits } = parseBulkDocs(await readPosted(req), newId, options.flag("new_edits", true));
-  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w });
+  const { edits, newEdits, blobs } = parseBulkDocs(await readPosted(req), newId, options.flag("new_edits", true));
+  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs });
   const rows: object[] = [];
   results.forEach((result, index) => {
     const { id, rev } = edits[index] as Edit;

@@ -1,0 +1,33 @@
+/** Gzip for responses. It runs on the thread pool, at the cheapest level. */
+import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
+import type { Writable } from "node:stream";
+import { constants, createGzip } from "node:zlib";
+import type { Request } from "express";
+
+/** A shorter body costs more to compress than to send. */
+export const COMPRESSED_LENGTH_MIN = 8 * 1024;
+
+const GZIP_OPTIONS = {
+  level: constants.Z_BEST_SPEED,
+  // Every write comes out whole, so nothing waits in the compressor for more.
+  flush: constants.Z_SYNC_FLUSH,
+  chunkSize: 64 * 1024,
+  // Lets the next piece be made while the last is being compressed.
+  writableHighWaterMark: 512 * 1024,
+};
+
+export function wantsGzip(res: ServerResponse): boolean {
+  res.appendHeader("Vary", "Accept-Encoding");
+  const req = res.req as Request;
+  return req.method !== "HEAD" && req.acceptsEncodings("gzip", "identity") === "gzip";
+}
+
+/** Begins a 200, and gives the stream that takes its body at the client's pace. */
+export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeaders): Writable {
+  res.writeHead(200, { ...headers, "Content-Encoding": "gzip" });
+  if (res.destroyed) return res;
+  const gzip = createGzip(GZIP_OPTIONS);
+  gzip.on("error", () => res.destroy()).pipe(res);
+  res.once("close", () => gzip.destroy());
+  return gzip;
+}
