@@ -6,9 +6,10 @@ import { fileURLToPath } from "node:url";
 const MAY_IMPORT = {
   core: [],
   wire: ["core"],
-  node: ["core", "wire"],
+  sandbox: ["core"],
+  node: ["core", "wire", "sandbox"],
   catalog: ["core"],
-  coordinator: ["core", "wire", "catalog"],
+  coordinator: ["core", "wire", "sandbox", "catalog"],
   cli: ["core", "wire", "node", "catalog", "coordinator"],
 };
 const IO = /^(node:)?(fs|net|http|https|http2|tls|dgram|child_process|timers|level|ws|express|pino)(\/|$)/;

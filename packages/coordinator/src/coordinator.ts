@@ -1,3 +1,4 @@
+import { Sandbox } from "@shardfeed/sandbox";
 import { Cluster, type ClusterOptions } from "./cluster.js";
 import { Databases } from "./databases.js";
 import { Documents } from "./documents.js";
@@ -7,6 +8,7 @@ import { Maintenance } from "./maintenance.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
 import { Updates } from "./updates.js";
+import { Validation } from "./validation.js";
 
 /** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
@@ -16,7 +18,9 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly updates: Updates;
+  readonly validation: Validation;
   readonly #cluster: Cluster;
+  readonly #sandbox: Sandbox;
 
   private constructor(options: ClusterOptions) {
     const { catalog, env } = options;
@@ -29,6 +33,8 @@ export class Coordinator implements Service {
     this.maintenance = new Maintenance(this.#cluster, router);
     const { databases, documents, inspector } = this;
     this.updates = new Updates({ catalog, databases, documents, inspector, env });
+    this.#sandbox = new Sandbox(env);
+    this.validation = new Validation({ catalog, databases, documents, sandbox: this.#sandbox });
   }
 
   /** Does not wait for the nodes: processes start in any order. */
@@ -39,6 +45,7 @@ export class Coordinator implements Service {
   async stop(): Promise<void> {
     this.feeds.close();
     this.updates.close();
+    this.#sandbox.close();
     this.#cluster.close();
   }
 }

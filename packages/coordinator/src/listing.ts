@@ -29,6 +29,7 @@ export async function listDocuments(router: Router, db: DatabaseRecord, options:
         descending,
         includeDocs,
         conflicts,
+        uncounted: options.uncounted,
       });
       return { range, node: connection.peer, page, index: 0 };
     });

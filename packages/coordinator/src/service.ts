@@ -1,5 +1,6 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
 import type { Attachment, DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
+import type { Filter } from "@shardfeed/wire";
 
 export interface Service {
   readonly databases: DatabaseService;
@@ -7,6 +8,7 @@ export interface Service {
   readonly feeds: FeedService;
   readonly inspector: Inspector;
   readonly maintenance: MaintenanceService;
+  readonly validation: ValidationService;
   readonly updates: UpdateService;
 }
 
@@ -55,6 +57,8 @@ export interface ListOptions {
   readonly conflicts: boolean;
   /** Lists `_local` documents instead. */
   readonly local: boolean;
+  /** Saves the work of finding the `offset`. */
+  readonly uncounted?: boolean;
 }
 
 export interface ListedDocument {
@@ -91,6 +95,20 @@ export interface DocumentService {
   list(db: DatabaseRecord, options: ListOptions): Promise<Listing>;
 }
 
+/** Who writes, and how, in the forms that `validate_doc_update` takes. */
+export interface Writer {
+  readonly newEdits: boolean;
+  readonly userCtx: object;
+  readonly security: object;
+}
+
+export interface ValidationService {
+  /** If not, `screen` would pass every edit. */
+  concerns(db: DatabaseRecord, edits: readonly Edit[]): boolean;
+  /** Each edit in order, or why it is refused. Must come before the edits are written. */
+  screen(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
+}
+
 export interface FeedOptions {
   readonly since: Since;
   /** `Infinity` for none. */
@@ -106,6 +124,7 @@ export interface FeedOptions {
   readonly seqInterval: number;
   /** Shows nothing that is only on a minority. */
   readonly durableOnly: boolean;
+  readonly filter?: Filter | undefined;
   /** Whether `wait` will be called. */
   readonly live: boolean;
 }

@@ -9,6 +9,8 @@ export interface Member {
 
 export interface DatabaseSettings {
   readonly revsLimit: number;
+  /** Set before the first design document with a validator is written. Until then no write looks for one. */
+  readonly validated?: boolean | undefined;
   /** The `_security` object, as JSON text so that it reads back as written. */
   readonly security?: string | undefined;
 }

@@ -4,6 +4,8 @@ export const ERROR_CODES = [
   "illegal_database_name",
   "illegal_docid",
   "doc_validation",
+  "compilation_error",
+  "script_error",
   "unauthorized",
   "forbidden",
   "not_found",

@@ -89,6 +89,11 @@ export class JsonReader {
     return value;
   }
 
+  /** Whether the next value is an object or an array. */
+  isAt(opening: "{" | "["): boolean {
+    return this.#peek() === opening.charCodeAt(0);
+  }
+
   end(): void {
     this.#peek();
     if (this.#at < this.#text.length) throw this.#unexpected("the end");

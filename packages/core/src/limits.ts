@@ -26,6 +26,18 @@ export const LIMITS = {
   uuidsMax: 1000,
   /** Open at once on one coordinator, beyond which no live feed is opened. */
   feedsMax: 20_000,
+  /** A selector, or the body of a request for a JavaScript filter. */
+  filterBytesMax: MIB,
+  filterIdsBytesMax: 16 * MIB,
+  fieldsBytesMax: 64 * 1024,
+  selectorNestingMax: 64,
+  /** Fields and operators. The values in `$in` do not count. */
+  selectorTermsMax: 10_000,
+  /** All the patterns of one selector together. */
+  regexLengthMax: 8192,
+  /** For a script or selector on one document. */
+  scriptMsMax: 5000,
+  scriptBytesMax: 128 * MIB,
   nestingMax: 256,
   leavesMax: 1000,
   revsLimitMax: 10_000,

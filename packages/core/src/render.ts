@@ -43,9 +43,10 @@ export function renderWinner(text: string, row: Row, conflicts: boolean, form: A
   return spliceDocument(row.idJson, row.revJson, row.deleted, winnerBody(text, row), special);
 }
 
-/** The members of a feed row that follow `seq`, without the closing brace. */
-export function renderChange(row: Row, allLeaves: boolean): string {
+/** The members of a feed row that follow `seq`, without the closing brace. `revs` takes the place of the leaves. */
+export function renderChange(row: Row, allLeaves: boolean, revs?: readonly string[]): string {
   let changes = `{"rev":${row.revJson}}`;
   if (allLeaves) for (const [rev] of row.extras.others ?? []) changes += `,{"rev":${JSON.stringify(rev)}}`;
+  if (revs) changes = revs.map((rev) => JSON.stringify({ rev })).join();
   return `"id":${row.idJson},"changes":[${changes}]${row.deleted ? ',"deleted":true' : ""}`;
 }

@@ -1,4 +1,5 @@
 import { type Branch, copyName, type DatabaseRecord, isZero } from "@shardfeed/core";
+import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
@@ -15,8 +16,9 @@ export class Copies {
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
 
-  constructor(host: Omit<Host, "rebuild" | "reclaimer">) {
-    this.#host = { ...host, reclaimer: new Reclaimer(host.disk, host.env), rebuild: (copy) => this.#rebuild(copy) };
+  constructor(host: Omit<Host, "rebuild" | "reclaimer" | "sandbox">) {
+    const reclaimer = new Reclaimer(host.disk, host.env);
+    this.#host = { ...host, reclaimer, sandbox: new Sandbox(host.env), rebuild: (copy) => this.#rebuild(copy) };
   }
 
   async load(): Promise<void> {
@@ -84,6 +86,7 @@ export class Copies {
   /** Has the durable clocks saved, which are otherwise written only a moment after they grow. */
   async close(): Promise<void> {
     this.#host.reclaimer.close();
+    this.#host.sandbox.close();
     for (const copy of this.#copies.values()) copy.saveDurable();
     await this.#host.disk.synced().catch(() => undefined);
     for (const copy of this.#copies.values()) copy.close();

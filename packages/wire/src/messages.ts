@@ -40,6 +40,18 @@ const route = z.object({
   force: z.boolean(),
 });
 
+/** Which rows a feed shows. Users' JSON travels as text. */
+const filter = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("ids"), ids: strings }),
+  z.object({ kind: z.literal("design") }),
+  z.object({ kind: z.literal("selector"), selector: z.string(), fields: strings.optional() }),
+  z.object({
+    kind: z.literal("script"),
+    script: z.object({ name: z.string(), source: z.string(), design: z.string() }),
+    request: z.string(),
+  }),
+]);
+
 /** What a feed's rows are made of. */
 const view = z.object({
   includeDocs: z.boolean(),
@@ -49,6 +61,8 @@ const view = z.object({
   allLeaves: z.boolean(),
   descending: z.boolean(),
   durableOnly: z.boolean(),
+  /** With a filter, a scan's `limit` is only a hint, and a batch may be empty although more is pending. */
+  filter: filter.optional(),
 });
 
 /** Rows of a feed that lie on one branch. */
@@ -134,6 +148,8 @@ export const REQUESTS = {
       bytesMax: count,
       includeDocs: z.boolean(),
       conflicts: z.boolean(),
+      /** Leaves out `before`. */
+      uncounted: z.boolean().optional(),
     }),
     result: z.object({
       ids: strings,
@@ -219,6 +235,7 @@ export type Result<M extends Method> = z.infer<(typeof REQUESTS)[M]["result"]>;
 export type NoticeKind = keyof typeof NOTICES;
 export type Notice<K extends NoticeKind> = z.infer<(typeof NOTICES)[K]>;
 export type Route = z.infer<typeof route>;
+export type Filter = z.infer<typeof filter>;
 export type View = z.infer<typeof view>;
 export type Run = z.infer<typeof run>;
 export type Horizon = z.infer<typeof horizon>;

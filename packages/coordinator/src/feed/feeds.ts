@@ -7,6 +7,7 @@ import { belongsTo } from "../tokens.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { type Batch, RangeReader } from "./range-reader.js";
+import { rangeViews } from "./range-views.js";
 import { Tail } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
@@ -47,8 +48,9 @@ export class Feeds implements FeedService {
   }
 
   async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
-    const { limit, descending, includeDocs, attachments, conflicts, allLeaves, durableOnly } = options;
-    const view: View = { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly };
+    const { limit, descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, filter } = options;
+    const view: View = { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, filter };
+    const views = rangeViews(view, db.q);
     const since = descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
 
@@ -65,7 +67,7 @@ export class Feeds implements FeedService {
       leaving.push(() => tail?.listeners.delete(listener));
       const from = given?.place ?? (since === "now" ? "now" : "zero");
       const reader = new RangeReader(
-        { router: this.#router, db, range, view, tail },
+        { router: this.#router, db, range, view: views[range] as View, tail },
         from,
         given && db.nodes[given.node],
       );

@@ -12,6 +12,8 @@ const STATUS: Record<ErrorCode, number> = {
   illegal_database_name: 400,
   illegal_docid: 400,
   doc_validation: 400,
+  compilation_error: 400,
+  script_error: 400,
   unauthorized: 401,
   forbidden: 403,
   not_found: 404,

@@ -13,6 +13,7 @@ import type { WriteOptions, WriteOutcome } from "../service.js";
 import { securityOf } from "./auth/rights.js";
 import { screenUsers } from "./auth/user-writes.js";
 import type { Call } from "./route.js";
+import { securityObjectOf, userContextOf } from "./script-request.js";
 
 /** An edit to pass on, perhaps changed, or why it is refused. */
 export type Verdict = Edit | Rejection;
@@ -30,7 +31,7 @@ export type Screen = (
 ) => Promise<readonly Verdict[] | undefined> | readonly Verdict[] | undefined;
 
 /** In order. Each sees only what those before it passed. */
-const SCREENS: readonly Screen[] = [screenDesignDocuments, screenUsers];
+const SCREENS: readonly Screen[] = [screenDesignDocuments, screenUsers, screenByValidators];
 
 export function writeDocuments(
   call: Call,
@@ -59,6 +60,13 @@ async function writeThrough(first: number, write: Write, edits: readonly Edit[])
     };
   }
   return write.call.site.service.documents.write(write.db, edits, write.options);
+}
+
+function screenByValidators({ call, db, options }: Write, edits: readonly Edit[]): Promise<Verdict[]> | undefined {
+  const { validation } = call.site.service;
+  if (!validation.concerns(db, edits)) return undefined;
+  const writer = { newEdits: options.newEdits, userCtx: userContextOf(call, db), security: securityObjectOf(db) };
+  return validation.screen(db, edits, writer);
 }
 
 function screenDesignDocuments({ call: { user }, db }: Write, edits: readonly Edit[]): Verdict[] | undefined {

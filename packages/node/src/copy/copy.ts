@@ -11,6 +11,7 @@ import {
   join,
   meet,
 } from "@shardfeed/core";
+import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
 import type { Reclaimer } from "../reclaimer.js";
 import { Blobs } from "../storage/blobs.js";
@@ -42,6 +43,7 @@ export interface Host {
   readonly disk: Disk;
   readonly peers: Peers;
   readonly reclaimer: Reclaimer;
+  readonly sandbox: Sandbox;
   readonly tuning: Tuning;
   /** Rule 10: replaces the copy with an empty one. */
   rebuild(copy: Copy): void;

@@ -43,7 +43,7 @@ type StoredRecord = [
 
 const [DELETED, SPLIT] = [1, 2];
 /** Forgetting one only means that a scan shows it until it is swept. */
-const REPLACED_KEPT = 32;
+export const REPLACED_KEPT = 32;
 
 export function decodeRecord(text: string): DocumentRecord {
   const [rev, flags, bytes, heads, replaced] = JSON.parse(text) as StoredRecord;

@@ -80,7 +80,7 @@ export function countHeads(copy: Copy, from: Clock, horizon: Clock): number {
 }
 
 /** Decides which stored entries a scan shows, and keeps its budget. */
-class Sieve {
+export class Sieve {
   owed: Clock;
   readonly budget: { entries: number; bytes: number };
   readonly #copy: Copy;

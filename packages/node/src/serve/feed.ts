@@ -22,8 +22,10 @@ import {
 } from "@shardfeed/core";
 import type { Params, Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import { countHeads, type ScanOptions, type Slice, scan, scanBackwards } from "../copy/scan.js";
+import { countHeads, type ScanOptions, type Slice } from "../copy/scan.js";
 import { survey } from "../copy/survey.js";
+import { projectionOf, scanView, scanViewBackwards } from "../filter/filter.js";
+import type { Passed } from "../filter/pass.js";
 import type { Stored } from "../storage/entry-log.js";
 import { attachmentsOf, withData } from "./blob.js";
 
@@ -77,7 +79,7 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
 
   checkAge();
   const horizon = horizonOf(copy, view.durableOnly);
-  const { slices, reached, owed } = await scan(copy, given.clock, horizon, scanOptions(params));
+  const { slices, reached, owed } = await scanView(copy, given.clock, horizon, scanOptions(params), view);
   checkAge();
 
   const end = join(given.end, owed);
@@ -110,7 +112,7 @@ async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch>
   const { from, view } = params;
   await admit(copy, BEGINNING);
   const rest = typeof from === "string" ? horizonOf(copy, view.durableOnly) : meet(from.clock, copy.clock);
-  const { slices, reached } = await scanBackwards(copy, rest, scanOptions(params));
+  const { slices, reached } = await scanViewBackwards(copy, rest, scanOptions(params), view);
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock });
   return {
     from: placeAt(rest),
@@ -140,11 +142,12 @@ async function render(
 ): Promise<Pick<Batch, "runs" | "rows">> {
   const inline = view.includeDocs && view.attachments;
   const form = inline ? await withData(copy, attachmentsOf(slices.flatMap(({ entries }) => entries))) : AS_STUB;
+  const project = projectionOf(view);
   let rows = "";
   const runs = slices.map(({ branch, from, entries }): Run => {
-    for (const { text, row } of entries) {
-      const doc = view.includeDocs ? `,"doc":${renderWinner(text, row, view.conflicts, form)}` : "";
-      rows += `${renderChange(row, view.allLeaves)}${doc}}\n`;
+    for (const { text, row, revs } of entries as Passed[]) {
+      const doc = view.includeDocs ? `,"doc":${project(renderWinner(text, row, view.conflicts, form))}` : "";
+      rows += `${renderChange(row, view.allLeaves, revs)}${doc}}\n`;
     }
     const clock = { ...from, [branch]: (entries[0] as Stored).row.seq };
     return { branch, seqs: entries.map(({ row }) => row.seq), place: placeAt(clock), passed: copy.log.count(clock) };

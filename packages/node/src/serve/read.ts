@@ -49,7 +49,7 @@ export async function serveReplaced(
 export async function serveList(copy: Copy, params: Params<"list">): Promise<Result<"list">> {
   const { route, from, to, descending, limit, bytesMax, includeDocs, conflicts } = params;
   await copy.ownership.prepare(route);
-  const before = route.fresh ? await countBefore(copy, params) : undefined;
+  const before = route.fresh && !params.uncounted ? await countBefore(copy, params) : undefined;
   const range = descending ? keyRange(copy, to, from) : keyRange(copy, from, to);
   const found = await copy.disk.store.entries({ ...range, reverse: descending, limit, bytesMax });
   copy.checkOpen();

@@ -1,7 +1,6 @@
 /** `_changes`: from a request to an open feed. */
-import { readJson } from "@shardfeed/core";
 import type { FeedOptions } from "../../service.js";
-import { readPostedOptions } from "../body.js";
+import { readFilter } from "../feed-filter.js";
 import { feedRequestOf } from "../feed-request.js";
 import { FeedResponse } from "../feed-response.js";
 import type { Options } from "../options.js";
@@ -12,13 +11,11 @@ export const CHANGES_ROUTES: readonly Route[] = [
 ];
 
 async function changes(call: Call): Promise<void> {
-  const { site, req, options } = call;
+  const { site, options } = call;
   const db = await databaseOf(call);
-  // Only filters take anything from the body, but a client should hear that it is malformed.
-  readJson(await readPostedOptions(req), "The body", (reader) => reader.members("The body", () => reader.value()));
+  const filter = await readFilter(call, db);
   const { feedOptions: plain, delivery } = feedRequestOf(call);
-  const feedOptions = { ...plain, ...rowOptionsOf(options) };
-  if (options.text("filter")) options.refuse("filter");
+  const feedOptions = { ...plain, ...rowOptionsOf(options), filter };
 
   const feed = await site.service.feeds.open(db, feedOptions);
   await new FeedResponse(call, feed, delivery).send();

@@ -1,0 +1,97 @@
+/** Filters on ids. They give what a scan would, but find it through the documents' records. */
+import { type BranchId, type Clock, covers, idOf, isDesignId, join, meet } from "@shardfeed/core";
+import type { Copy } from "../copy/copy.js";
+import { REPLACED_KEPT } from "../copy/documents.js";
+import { countHeads, type Scanned, Sieve, type Slice, stretches } from "../copy/scan.js";
+import { readAll } from "../storage/store.js";
+import { type Pass, reachedAt, scanBatch } from "./pass.js";
+
+interface Found {
+  readonly seqs: ReadonlyMap<BranchId, number[]>;
+  readonly owed: Clock;
+}
+
+const LOOK_UPS_AT_ONCE = 1000;
+const ROWS_MAX = 2000;
+const DESIGN_PREFIX = "_design/";
+
+export async function scanIds(pass: Pass, ids: readonly string[]): Promise<Scanned> {
+  // At the end of a live feed there are fewer changes than ids.
+  const found = countHeads(pass.copy, pass.from, pass.horizon) >= ids.length && (await lookUp(pass, ids));
+  if (found) return collect(pass, found);
+  const wanted = new Set(ids);
+  return scanFor(pass, (id) => wanted.has(id));
+}
+
+export async function scanDesign(pass: Pass): Promise<Scanned> {
+  const { copy, from, horizon } = pass;
+  if (countHeads(copy, from, horizon) <= copy.host.tuning.lookUps) return scanFor(pass, isDesignId);
+  // The horizon is synced, so the store has a record of every document within it.
+  const records = await readAll(copy.disk.store, copy.keys.document(DESIGN_PREFIX));
+  copy.checkOpen();
+  const ids = records.map(([name]) => DESIGN_PREFIX + name);
+  const found = await lookUp(pass, ids);
+  return found ? collect(pass, found) : scanFor(pass, isDesignId);
+}
+
+async function scanFor(pass: Pass, isWanted: (id: string) => boolean): Promise<Scanned> {
+  const scanned = await scanBatch(pass, pass.options.whole);
+  const slices = scanned.slices.map((slice) => ({
+    ...slice,
+    entries: slice.entries.filter(({ row }) => isWanted(idOf(row))),
+  }));
+  return { ...scanned, slices };
+}
+
+/** The documents' positions within the pass, or nothing if only a scan can find them all. */
+async function lookUp({ copy, from, horizon }: Pass, ids: readonly string[]): Promise<Found | undefined> {
+  const seqs = new Map<BranchId, number[]>();
+  let owed = meet(copy.durable, horizon);
+  for (const [index, id] of ids.entries()) {
+    if ((index + 1) % LOOK_UPS_AT_ONCE === 0) await pause(copy);
+    const record = copy.documents.record(id);
+    if (!record) continue;
+    const { heads, replaced } = record;
+    // The record may have forgotten an entry that nothing durable replaces.
+    if (replaced.length === REPLACED_KEPT && !replaced.every((old) => covers(copy.durable, ...old))) return undefined;
+    for (const [branch, seq] of [...heads, ...replaced]) {
+      if (covers(horizon, branch, seq)) {
+        if (!seqs.has(branch)) seqs.set(branch, []);
+        if (!covers(from, branch, seq)) seqs.get(branch)?.push(seq);
+      } else if (covers(copy.durable, branch, seq)) {
+        // For its sake the record may have dropped an entry within the horizon.
+        owed = join(owed, copy.log.unfold({ [branch]: seq }));
+      }
+    }
+  }
+  return { seqs, owed };
+}
+
+async function pause(copy: Copy): Promise<void> {
+  await new Promise<void>((resolve) => copy.env.soon(resolve));
+  copy.checkOpen();
+}
+
+function collect(pass: Pass, found: Found): Scanned {
+  const { copy, from, horizon, descending, options } = pass;
+  const sieve = new Sieve(copy, { ...options, entries: ROWS_MAX });
+  // What became durable during the look-ups is owed only where it hid something, or a busy feed would never end.
+  sieve.owed = found.owed;
+  const slices: Slice[] = [];
+  const ahead = stretches(copy, from, horizon);
+  let reached = descending ? horizon : from;
+  for (const { branch, first, last } of descending ? ahead.reverse() : ahead) {
+    const slice: Slice = { branch, from: reached, entries: [] };
+    const seqs = (found.seqs.get(branch) ?? []).sort((a, b) => (descending ? b - a : a - b));
+    const stop = seqs.find((seq) => {
+      // One that is no head may have been swept.
+      const isHead = copy.entries.heads.has(branch, seq);
+      const entry = copy.entries.get([branch, seq]) ?? (isHead ? copy.entries.load([branch, seq]) : undefined);
+      return entry && sieve.sift(branch, [entry], slice.entries) !== undefined;
+    });
+    slices.push(slice);
+    reached = reachedAt(pass, slice, stop ?? (descending ? first : last));
+    if (stop !== undefined) break;
+  }
+  return { slices, reached, owed: join(sieve.owed, copy.sweeper.sweptFor) };
+}

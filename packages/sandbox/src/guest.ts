@@ -1,0 +1,104 @@
+/**
+ * The JavaScript that runs inside QuickJS, around a user's function. It is a function of the kind, the source and
+ * the design document, and returns the function that judges a batch. A script can tamper with all of it, so what
+ * comes back is checked.
+ */
+export const GUEST = String.raw`(function (kind, source, designJson) {
+  const LOGGED_MAX = 10, TEXT_LENGTH_MAX = 4096, SPLITS_MAX = 100;
+  const { parse, stringify } = JSON, { now } = Date;
+  const design = parse(designJson), modules = new Map();
+  let logged = [], main;
+
+  function textOf(value) {
+    const text = typeof value === "string" || value instanceof Error ? value : stringify(value);
+    return String(text).slice(0, TEXT_LENGTH_MAX);
+  }
+
+  function requireFrom(directory) {
+    return function (name) {
+      const path = /^\.\.?\//.test(name) ? directory.slice() : [];
+      for (const part of name.split("/")) {
+        if (part === "..") path.pop();
+        else if (part !== ".") path.push(part);
+      }
+      const id = path.join("/");
+      if (modules.has(id)) return modules.get(id).exports;
+      const text = path.reduce((at, part) => (at && Object.hasOwn(at, part) ? at[part] : undefined), design);
+      if (typeof text !== "string") throw new Error("the design document has no module " + name);
+      const module = { id, exports: {} };
+      modules.set(id, module);
+      try {
+        const load = new Function("module", "exports", "require", text);
+        load.call(module.exports, module, module.exports, requireFrom(path.slice(0, -1)));
+      } catch (error) {
+        modules.delete(id);
+        throw error;
+      }
+      return module.exports;
+    };
+  }
+
+  Object.assign(globalThis, {
+    require: requireFrom([]),
+    log(message) {
+      if (logged.length < LOGGED_MAX) logged.push(textOf(message));
+    },
+    isArray: Array.isArray,
+    toJSON: stringify,
+    sum: (values) => values.reduce((total, value) => total + value, 0),
+  });
+
+  // CouchDB allows statements before the function, and a semicolon after it.
+  function compile() {
+    try {
+      return new Function("return (" + source + "\n)");
+    } catch (error) {
+      const starts = Array.from(source.matchAll(/\bfunction\b/g), ({ index }) => index).slice(-SPLITS_MAX);
+      for (const at of [...starts.reverse(), 0]) {
+        try {
+          return new Function(source.slice(0, at) + "\n;var $main = " + source.slice(at) + "\n;return $main");
+        } catch {}
+      }
+      throw error;
+    }
+  }
+
+  function validate(args) {
+    try {
+      main.apply(design, args);
+      return true;
+    } catch (thrown) {
+      const error = ["forbidden", "unauthorized"].find((name) => thrown?.[name] !== undefined);
+      if (error) return { error, reason: textOf(thrown[error]) };
+      if (isExhaustion(thrown)) throw thrown;
+      return { error: "script_error", reason: textOf(thrown) };
+    }
+  }
+
+  // Without memory even for the error, QuickJS throws null.
+  function isExhaustion(thrown) {
+    return thrown === null || (thrown instanceof InternalError && thrown.message === "out of memory");
+  }
+
+  return function (sharedJson, lines, turnMs) {
+    const verdicts = [], deadline = now() + Number(turnMs);
+    logged = [];
+    try {
+      main ??= compile()();
+      if (typeof main !== "function") {
+        main = undefined;
+        throw "it is not a function";
+      }
+      const shared = parse(sharedJson);
+      for (const line of lines ? lines.split("\n") : []) {
+        if (kind === "filter") verdicts.push(!!main.call(design, parse(line), shared[0]));
+        else verdicts.push(validate(parse("[" + line + "]").concat(parse(sharedJson))));
+        if (now() > deadline) break;
+      }
+      return stringify({ verdicts, logged });
+    } catch (thrown) {
+      if (isExhaustion(thrown)) throw thrown;
+      return stringify({ verdicts, logged, thrown: textOf(thrown), compiled: !!main });
+    }
+  };
+})`;

@@ -1,0 +1,2 @@
+export type { Job, Program, Verdict } from "./job.js";
+export { Sandbox } from "./sandbox.js";

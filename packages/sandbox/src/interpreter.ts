@@ -1,0 +1,121 @@
+/** One script in a QuickJS of its own, so that no other can see its state or suffer from its use of memory. */
+import { readFile } from "node:fs/promises";
+import { createRequire } from "node:module";
+import variant from "@jitl/quickjs-wasmfile-release-sync";
+import { excerpt, LIMITS, type Rejection } from "@shardfeed/core";
+import {
+  newQuickJSWASMModuleFromVariant,
+  newVariant,
+  type QuickJSContext,
+  type QuickJSHandle,
+  type QuickJSSyncVariant,
+} from "quickjs-emscripten-core";
+import { GUEST } from "./guest.js";
+import { type Answer, failureOf, type Job, type Program, TURN_MS, type Verdict } from "./job.js";
+
+type ScriptProgram = Extract<Program, { script: unknown }>;
+
+/** What the guest returns, unless the script has tampered with it. */
+interface Report {
+  readonly verdicts: readonly Verdict[];
+  readonly logged: readonly string[];
+  readonly thrown?: string;
+  readonly compiled?: boolean;
+}
+
+const PAGE_BYTES = 64 * 1024;
+/** What the QuickJS build asks for. Pages that are never touched cost nothing. */
+const INITIAL_BYTES = 16 * 1024 * 1024;
+const KEPT_BYTES_MAX = 32 * 1024 * 1024;
+/** Without it, recursion overflows the host's stack instead. */
+const STACK_BYTES = 256 * 1024;
+const LOGGED_MAX = 10;
+const TEXT_LENGTH_MAX = 4096;
+const REFUSALS: readonly string[] = ["forbidden", "unauthorized"];
+
+const wasmModule = await WebAssembly.compile(
+  await readFile(createRequire(import.meta.url).resolve("@jitl/quickjs-wasmfile-release-sync/wasm")),
+);
+
+export class Interpreter {
+  readonly #program: ScriptProgram;
+  readonly #memory: WebAssembly.Memory;
+  readonly #context: QuickJSContext;
+  #judge: QuickJSHandle | undefined;
+
+  private constructor(program: ScriptProgram, memory: WebAssembly.Memory, context: QuickJSContext) {
+    this.#program = program;
+    this.#memory = memory;
+    this.#context = context;
+  }
+
+  static async create(program: ScriptProgram): Promise<Interpreter> {
+    // QuickJS's own memory limit does not cap the total. The size of its memory does.
+    const wasmMemory = new WebAssembly.Memory({
+      initial: INITIAL_BYTES / PAGE_BYTES,
+      maximum: LIMITS.scriptBytesMax / PAGE_BYTES,
+    });
+    // The package's types describe its CommonJS build, whose default export lies one level deeper.
+    const build = newVariant(variant as unknown as QuickJSSyncVariant, { wasmModule, wasmMemory });
+    const context = (await newQuickJSWASMModuleFromVariant(build)).newContext();
+    context.runtime.setMaxStackSize(STACK_BYTES);
+    return new Interpreter(program, wasmMemory, context);
+  }
+
+  run({ shared, inputs }: Job): Answer {
+    const context = this.#context;
+    const { kind, script } = this.#program;
+    try {
+      this.#judge ??= this.#call(context.unwrapResult(context.evalCode(GUEST)), kind, script.source, script.design);
+      const text = this.#call(this.#judge, shared, inputs.join("\n"), String(TURN_MS)).consume(context.getString);
+      return this.#answerOf(JSON.parse(text) as Report, inputs);
+    } catch {
+      const what = this.#isLarge
+        ? `needed more than ${LIMITS.scriptBytesMax} bytes of memory`
+        : "failed in a way that it could not report";
+      return { verdicts: [], failure: failureOf(this.#program, what), logged: [], spent: true };
+    }
+  }
+
+  get #isLarge(): boolean {
+    return this.#memory.buffer.byteLength > KEPT_BYTES_MAX;
+  }
+
+  #call(target: QuickJSHandle, ...texts: string[]): QuickJSHandle {
+    const context = this.#context;
+    const args = texts.map((text) => context.newString(text));
+    const result = context.callFunction(target, context.undefined, args);
+    for (const arg of args) arg.dispose();
+    return context.unwrapResult(result);
+  }
+
+  /** Throws if the report makes no sense. */
+  #answerOf(report: Report, inputs: readonly string[]): Answer {
+    const logged = report.logged.slice(0, LOGGED_MAX).map(bounded);
+    const spent = this.#isLarge;
+    if (report.thrown !== undefined) return { verdicts: [], failure: this.#failureOf(report, inputs), logged, spent };
+    const verdicts = report.verdicts.map((verdict) => this.#verdictOf(verdict));
+    if (verdicts.length > inputs.length || verdicts.length < Math.min(1, inputs.length)) throw new RangeError();
+    return { verdicts, logged, spent };
+  }
+
+  #verdictOf(verdict: Verdict): Verdict {
+    if (this.#program.kind === "filter" || verdict === true) return verdict === true;
+    const { error, reason } = verdict as Rejection;
+    if (REFUSALS.includes(error)) return { error, reason: bounded(reason) };
+    return failureOf(this.#program, `threw ${bounded(reason)}`);
+  }
+
+  #failureOf({ verdicts, thrown, compiled }: Report, inputs: readonly string[]): Rejection {
+    const cause = bounded(thrown);
+    if (!compiled) {
+      return { error: "compilation_error", reason: `${this.#program.script.name} does not compile: ${cause}.` };
+    }
+    const { _id } = (JSON.parse(`[${inputs[verdicts.length]}]`) as [{ _id: string }])[0];
+    return failureOf(this.#program, `threw ${cause}, on the document '${excerpt(_id)}'`);
+  }
+}
+
+function bounded(text: unknown): string {
+  return String(text).slice(0, TEXT_LENGTH_MAX).toWellFormed();
+}

@@ -1,0 +1,36 @@
+/** The program of a sandbox's thread. It is given one order at a time, and is ended from outside if it overruns. */
+import { parentPort } from "node:worker_threads";
+import { compileSelector, messageOf, Recent, type Selector } from "@shardfeed/core";
+import type { Interpreter } from "./interpreter.js";
+import { type Answer, failureOf, type Order, TURN_MS } from "./job.js";
+
+const PROGRAMS_KEPT = 16;
+
+const selectors = new Recent<Selector>(PROGRAMS_KEPT);
+const interpreters = new Recent<Promise<Interpreter>>(PROGRAMS_KEPT);
+
+function select(order: Order, json: string): Answer {
+  const verdicts: boolean[] = [];
+  try {
+    const selector = selectors.get(order.key, () => compileSelector(json));
+    const deadline = performance.now() + TURN_MS;
+    for (const input of order.inputs) {
+      verdicts.push(selector.matches(input));
+      if (performance.now() > deadline) break;
+    }
+    return { verdicts, logged: [], spent: false };
+  } catch (error) {
+    // A regex can run out of stack.
+    const failure = failureOf(order.program, `could not be applied: ${messageOf(error).split(": ").at(-1)}`);
+    return { verdicts: [], failure, logged: [], spent: false };
+  }
+}
+
+async function answer(order: Order): Promise<Answer> {
+  const { key, program } = order;
+  if (program.kind === "selector") return select(order, program.selector);
+  const { Interpreter } = await import("./interpreter.js");
+  return (await interpreters.get(key, () => Interpreter.create(program))).run(order);
+}
+
+parentPort?.on("message", async (order: Order) => parentPort?.postMessage(await answer(order)));
