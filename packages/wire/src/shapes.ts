@@ -74,7 +74,12 @@ export const edit: z.ZodType<Edit> = z.object({
   ancestors: strings,
   deleted: z.boolean(),
   body: z.string(),
-  attachments: list(z.union([attachment, z.object({ name: z.string(), stub: z.literal(true) })])),
+  attachments: list(
+    z.union([
+      attachment,
+      z.object({ name: z.string(), stub: z.literal(true), revpos: count.optional(), digest: z.string().optional() }),
+    ]),
+  ),
 });
 
 export const rejection: z.ZodType<Rejection> = z.object({ error: z.enum(ERROR_CODES), reason: z.string() });
