@@ -1,5 +1,6 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
 import type { Attachment, DatabaseRecord, DatabaseSettings, Edit, Leaf, Rejection, Since } from "@shardfeed/core";
+import type { Filter } from "@shardfeed/wire";
 
 export interface Service {
   readonly databases: DatabaseService;
@@ -7,6 +8,8 @@ export interface Service {
   readonly feeds: FeedService;
   readonly inspector: Inspector;
   readonly maintenance: MaintenanceService;
+  readonly validation: ValidationService;
+  readonly updates: UpdateService;
 }
 
 export interface DatabaseService {
@@ -23,6 +26,8 @@ export interface DatabaseService {
   create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
   drop(name: string): Promise<void>;
   configure(name: string, settings: Partial<DatabaseSettings>): Promise<void>;
+  /** Calls `listener` as soon as a database is created, changed or deleted, through any coordinator. */
+  onChange(listener: (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void): void;
 }
 
 export interface WriteOptions {
@@ -52,6 +57,8 @@ export interface ListOptions {
   readonly conflicts: boolean;
   /** Lists `_local` documents instead. */
   readonly local: boolean;
+  /** Saves the work of finding the `offset`. */
+  readonly uncounted?: boolean;
 }
 
 export interface ListedDocument {
@@ -73,6 +80,8 @@ export interface DocumentService {
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
   /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */
   read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
+  /** As `read`, one document at a time. Holds only one answer from each range in memory. */
+  readEach(db: DatabaseRecord, ids: readonly string[]): AsyncIterable<readonly Leaf[]>;
   /** A revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
   /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */
@@ -84,6 +93,20 @@ export interface DocumentService {
     end?: number,
   ): AsyncIterable<Uint8Array>;
   list(db: DatabaseRecord, options: ListOptions): Promise<Listing>;
+}
+
+/** Who writes, and how, in the forms that `validate_doc_update` takes. */
+export interface Writer {
+  readonly newEdits: boolean;
+  readonly userCtx: object;
+  readonly security: object;
+}
+
+export interface ValidationService {
+  /** If not, `screen` would pass every edit. */
+  concerns(db: DatabaseRecord, edits: readonly Edit[]): boolean;
+  /** Each edit in order, or why it is refused. Must come before the edits are written. */
+  screen(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
 }
 
 export interface FeedOptions {
@@ -109,6 +132,7 @@ export interface FeedOptions {
   readonly activeOnly?: boolean;
   /** Goes on although deletions that the reader has not had were trimmed. */
   readonly acceptGap?: boolean;
+  readonly filter?: Filter | undefined;
   /** Whether `wait` will be called. */
   readonly live: boolean;
 }
@@ -130,20 +154,35 @@ export interface Feed {
   read(sink: RowSink): Promise<boolean>;
   /** Resolves when there may be more to read, or when the feed has ended. */
   wait(): Promise<void>;
-  /** Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh. */
-  refresh(): void;
+  /** Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh. Tells whether there was any. */
+  refresh(): boolean;
   /** Whether the reader is at a snapshot boundary in every range. */
   readonly consistent: boolean;
   /** The token after the last row given. */
   lastSeq(): string;
   pending(): number;
-  /** Releases everything, and ends a `wait`. Must be called, and may be at any time. */
+  /** Releases everything, and ends a `read` or a `wait`. Must be called, and may be at any time. */
   close(): void;
 }
 
 export interface FeedService {
   /** Resolves once every range has answered, so that a bad token or a dead range fails before any header is sent. */
   open(db: DatabaseRecord, options: FeedOptions): Promise<Feed>;
+  counts(): FeedCounts;
+}
+
+export interface FeedCounts {
+  /** Feeds of any kind, including those that are being opened. */
+  readonly open: number;
+  /** One for each range of each live feed. */
+  readonly listeners: number;
+  /** The ranges that have a listener. */
+  readonly ranges: number;
+}
+
+export interface UpdateService {
+  /** The hidden database whose feed is `_db_updates`. The first call creates it. */
+  notes(): Promise<DatabaseRecord>;
 }
 
 export interface DatabaseInfo {

@@ -11,16 +11,49 @@ export const LIMITS = {
   documentBytesMax: 8 * MIB,
   /** All the leaves of a document together, without attachments. */
   entryBytesMax: 64 * MIB,
+  attachmentsMax: 1000,
+  /** All the attachments of one revision together. Each arrives in a request, and so has that limit too. */
+  attachmentsBytesMax: 128 * MIB,
+  /** An attachment's name, and its content type. */
+  attachmentLabelLengthMax: 1024,
+  /** Revisions in `open_revs` or `atts_since`, or for one document in `_revs_diff`. */
+  revsAskedMax: 10_000,
   requestBytesMax: 64 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
   requestItemsMax: 250_000,
   /** Names in `_dbs_info`. */
   databasesAskedMax: 100,
   uuidsMax: 1000,
+  /** Open at once on one coordinator, beyond which no live feed is opened. */
+  feedsMax: 20_000,
+  /** A selector, or the body of a request for a JavaScript filter. */
+  filterBytesMax: MIB,
+  filterIdsBytesMax: 16 * MIB,
+  fieldsBytesMax: 64 * 1024,
+  selectorNestingMax: 64,
+  /** Fields and operators. The values in `$in` do not count. */
+  selectorTermsMax: 10_000,
+  /** All the patterns of one selector together. */
+  regexLengthMax: 8192,
+  /** For a script or selector on one document. */
+  scriptMsMax: 5000,
+  scriptBytesMax: 128 * MIB,
   nestingMax: 256,
   leavesMax: 1000,
   channelsPerDocumentMax: 1000,
   channelsPerRequestMax: 1000,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
+  securityBytesMax: 64 * 1024,
+  userNameBytesMax: 256,
+  signInBytesMax: 16 * 1024,
+  sessionSecondsMax: 600,
+  passwordIterationsMax: 2_000_000,
+  /** In one `_bulk_docs`. */
+  passwordsSetMax: 200,
+  passwordsWaitingMax: 128,
+  /** In a burst, for one name from one address. */
+  signInFailuresMax: 10,
+  /** In a burst, for all names from one address. */
+  addressFailuresMax: 100,
 } as const;

@@ -55,7 +55,7 @@ export const databaseRecord: z.ZodType<DatabaseRecord> = z
     n: count.min(1),
     nodes: strings,
     placement: list(strings),
-    settings: z.looseObject({ revsLimit: count.min(1) }),
+    settings: z.looseObject({ revsLimit: count.min(1), security: z.string().max(LIMITS.securityBytesMax).optional() }),
   })
   .refine(({ q, placement }) => placement.length === q);
 
@@ -74,7 +74,12 @@ export const edit: z.ZodType<Edit> = z.object({
   ancestors: strings,
   deleted: z.boolean(),
   body: z.string(),
-  attachments: list(z.union([attachment, z.object({ name: z.string(), stub: z.literal(true) })])),
+  attachments: list(
+    z.union([
+      attachment,
+      z.object({ name: z.string(), stub: z.literal(true), revpos: count.optional(), digest: z.string().optional() }),
+    ]),
+  ),
 });
 
 export const rejection: z.ZodType<Rejection> = z.object({ error: z.enum(ERROR_CODES), reason: z.string() });
