@@ -1,3 +1,4 @@
+import { Sandbox } from "@shardfeed/sandbox";
 import { Cluster, type ClusterOptions } from "./cluster.js";
 import { Databases } from "./databases.js";
 import { Documents } from "./documents.js";
@@ -9,6 +10,8 @@ import { Mover } from "./mover.js";
 import { Retention } from "./retention.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
+import { Updates } from "./updates.js";
+import { Validation } from "./validation.js";
 
 /** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
@@ -18,22 +21,29 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
+  readonly updates: Updates;
+  readonly validation: Validation;
   readonly #cluster: Cluster;
   readonly #mover: Mover;
   readonly #retention: Retention;
+  readonly #sandbox: Sandbox;
 
   private constructor(options: ClusterOptions) {
     const { catalog, env } = options;
     this.#cluster = new Cluster(options);
     const router = new Router(this.#cluster, catalog, env);
     this.databases = new Databases(catalog, this.#cluster, env);
-    this.documents = new Documents(router, env);
+    this.documents = new Documents(router, env, (db, certain) => this.updates.written(db, certain));
     this.feeds = new Feeds(router, catalog, env);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router);
     this.#mover = new Mover(catalog, this.#cluster, env);
     this.members = new Members(catalog, this.#cluster, this.#mover);
     this.#retention = new Retention(catalog, this.maintenance, env);
+    const { databases, documents, inspector } = this;
+    this.updates = new Updates({ catalog, databases, documents, inspector, env });
+    this.#sandbox = new Sandbox(env);
+    this.validation = new Validation({ catalog, databases, documents, sandbox: this.#sandbox });
   }
 
   /** Does not wait for the nodes: processes start in any order. */
@@ -45,6 +55,8 @@ export class Coordinator implements Service {
     this.#mover.close();
     this.#retention.close();
     this.feeds.close();
+    this.updates.close();
+    this.#sandbox.close();
     this.#cluster.close();
   }
 }

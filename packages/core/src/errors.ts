@@ -4,6 +4,8 @@ export const ERROR_CODES = [
   "illegal_database_name",
   "illegal_docid",
   "doc_validation",
+  "compilation_error",
+  "script_error",
   "unauthorized",
   "forbidden",
   "not_found",
@@ -50,4 +52,12 @@ const EXCERPT_LENGTH_MAX = 80;
 /** A client's text, cut to a length that fits in an error. */
 export function excerpt(text: string): string {
   return (text.length > EXCERPT_LENGTH_MAX ? `${text.slice(0, EXCERPT_LENGTH_MAX)}…` : text).toWellFormed();
+}
+
+export function sinceTrimmed(): ApiError {
+  return new ApiError(
+    "since_trimmed",
+    "Deletions after this point of the feed have been trimmed, so you may hold documents that are gone. " +
+      "Read again from since=0 and drop what does not come, or pass accept_gap=true to go on without those deletions.",
+  );
 }

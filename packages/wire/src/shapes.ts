@@ -61,7 +61,7 @@ export const databaseRecord: z.ZodType<DatabaseRecord> = z
     nodes: strings,
     placement: list(strings),
     move: z.object({ range: count, from: z.string(), to: z.string(), swapped: z.boolean() }).optional(),
-    settings: z.looseObject({ revsLimit: count.min(1) }),
+    settings: z.looseObject({ revsLimit: count.min(1), security: z.string().max(LIMITS.securityBytesMax).optional() }),
   })
   .refine(({ q, placement }) => placement.length === q);
 
@@ -80,7 +80,12 @@ export const edit: z.ZodType<Edit> = z.object({
   ancestors: strings,
   deleted: z.boolean(),
   body: z.string(),
-  attachments: list(z.union([attachment, z.object({ name: z.string(), stub: z.literal(true) })])),
+  attachments: list(
+    z.union([
+      attachment,
+      z.object({ name: z.string(), stub: z.literal(true), revpos: count.optional(), digest: z.string().optional() }),
+    ]),
+  ),
 });
 
 export const rejection: z.ZodType<Rejection> = z.object({ error: z.enum(ERROR_CODES), reason: z.string() });

@@ -1,23 +1,27 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { BEGINNING, type DatabaseRecord, type Env, rangeName, type Token } from "@shardfeed/core";
+import { ApiError, BEGINNING, type DatabaseRecord, type Env, LIMITS, rangeName, type Token } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf, type Router } from "../router.js";
-import type { Feed, FeedOptions, FeedService } from "../service.js";
+import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
 import { belongsTo } from "../tokens.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { type Batch, RangeReader } from "./range-reader.js";
+import { rangeViews } from "./range-views.js";
 import { Tail, type TailListener } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {
   readonly #router: Router;
+  readonly #catalog: Catalog;
   readonly #env: Env;
   readonly #open = new Map<MergedFeed, DatabaseRecord>();
   readonly #tails = new Map<string, Tail>();
+  #opening = 0;
 
   constructor(router: Router, catalog: Catalog, env: Env) {
     this.#router = router;
+    this.#catalog = catalog;
     this.#env = env;
     catalog.onDatabase((before, after) => {
       if (!before || before.uuid === after?.uuid) return;
@@ -26,7 +30,26 @@ export class Feeds implements FeedService {
   }
 
   async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+    if (options.live && this.#open.size + this.#opening >= LIMITS.feedsMax) {
+      throw new ApiError("service_unavailable", `At most ${LIMITS.feedsMax} feeds may be open at once.`);
+    }
+    this.#opening++;
+    try {
+      return await this.#start(db, options);
+    } finally {
+      this.#opening--;
+    }
+  }
+
+  counts(): FeedCounts {
+    const sizes = [...this.#tails.values()].map(({ size }) => size).filter((size) => size > 0);
+    const listeners = sizes.reduce((sum, size) => sum + size, 0);
+    return { open: this.#open.size + this.#opening, listeners, ranges: sizes.length };
+  }
+
+  async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
     const view = viewOf(options);
+    const views = rangeViews(view, db.q);
     const since = view.descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
     const foreign = !token && (since === "foreign" || typeof since === "object");
@@ -44,7 +67,7 @@ export class Feeds implements FeedService {
       };
       const followed = options.live && !view.descending ? this.#listen(db, range, listener, view) : undefined;
       if (followed) leaving.push(followed.leave);
-      const source = { router: this.#router, db, range, view, tail: followed?.tail };
+      const source = { router: this.#router, db, range, view: views[range] as View, tail: followed?.tail };
       readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
     }
     const release = (): void => {
@@ -62,6 +85,7 @@ export class Feeds implements FeedService {
     const position = positionOf(db, token, batches, !!rollback, options.seqInterval);
     feed = new MergedFeed({ env: this.#env, options, readers, position, rollback, release });
     this.#open.set(feed, db);
+    if (this.#catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
     return feed;
   }
 
@@ -85,9 +109,20 @@ export class Feeds implements FeedService {
 type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
 
 function viewOf(options: FeedOptions): View {
-  const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels } = options;
+  const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, filter } = options;
   const { activeOnly = false, acceptGap = false } = options;
-  return { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, activeOnly, acceptGap };
+  return {
+    descending,
+    includeDocs,
+    attachments,
+    conflicts,
+    allLeaves,
+    durableOnly,
+    channels,
+    filter,
+    activeOnly,
+    acceptGap,
+  };
 }
 
 /** The ranges that are not read stay where the token had them. */

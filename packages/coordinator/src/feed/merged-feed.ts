@@ -81,9 +81,10 @@ export class MergedFeed implements Feed {
     resume?.();
   }
 
-  refresh(): void {
+  refresh(): boolean {
     for (const { reader } of this.#lanes) reader.refresh();
     this.nudge();
+    return this.#lanes.some((lane) => this.#isActive(lane));
   }
 
   get consistent(): boolean {

@@ -13,18 +13,22 @@ export class Tail {
   /** How often the range has moved, and the node that last said so. */
   moves = 0;
   node: string | undefined;
+  /** How many listeners it has. */
+  size = 0;
   readonly #ofAll = new Set<TailListener>();
   readonly #byChannel = new Map<string, Set<TailListener>>();
   /** The scans begun since the last change. Listeners that were woken at the same place ask for the same thing. */
   #scans = new Map<string, Promise<Batch>>();
 
-  /** With `channels`, only their entries wake the listener. Returns the function that removes it. */
+  /** With `channels`, only their entries wake the listener. Returns the function that removes it, to be called once. */
   listen(listener: TailListener, channels: readonly string[] | undefined): () => void {
     const byChannel = this.#byChannel;
+    this.size++;
     if (!channels) this.#ofAll.add(listener);
     for (const channel of channels ?? [])
       byChannel.set(channel, (byChannel.get(channel) ?? new Set<TailListener>()).add(listener));
     return () => {
+      this.size--;
       this.#ofAll.delete(listener);
       for (const channel of channels ?? []) {
         byChannel.get(channel)?.delete(listener);
@@ -36,7 +40,7 @@ export class Tail {
   /** Runs until a change or a time-out finds no listener left. */
   async follow(router: Router, env: Env, db: DatabaseRecord, range: number, onEnd: () => void): Promise<void> {
     let last: { connection: Connection; horizon: Horizon } | undefined;
-    while (this.#ofAll.size + this.#byChannel.size > 0) {
+    while (this.size > 0) {
       try {
         const before = last;
         const answer = await router.send({ db, range }, async (connection, to) => {

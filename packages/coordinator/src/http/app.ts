@@ -1,46 +1,77 @@
-/** The Express application: one layer for each route, and no middleware. */
-import { ApiError } from "@shardfeed/core";
+/** The Express application: one layer for each route, and no middleware unless CORS is on. */
+import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
-import type { Guard } from "./access.js";
+import { admit } from "./auth/admission.js";
+import { corsFor } from "./auth/origins.js";
+import type { Audience } from "./auth/rights.js";
 import { sendFailure } from "./failure.js";
 import { Options } from "./options.js";
-import type { Handler, Route, Site } from "./route.js";
+import type { Call, Handler, Method, Route, Site } from "./route.js";
+import { ACCESS_ROUTES } from "./routes/access.js";
 import { CHANGES_ROUTES } from "./routes/changes.js";
 import { DATABASE_ROUTES } from "./routes/databases.js";
+import { DB_UPDATES_ROUTES } from "./routes/db-updates.js";
 import { DOCUMENT_ROUTES } from "./routes/documents.js";
 import { INSPECTION_ROUTES } from "./routes/inspection.js";
 import { LISTING_ROUTES } from "./routes/listings.js";
+import { MAINTENANCE_ROUTES } from "./routes/maintenance.js";
+import { REPLICATION_ROUTES } from "./routes/replication.js";
+import { RETENTION_ROUTES } from "./routes/retention.js";
 import { SERVER_ROUTES } from "./routes/root.js";
+import { STATS_ROUTES } from "./routes/stats.js";
+import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 
 /** The first match wins, so fixed names come before `/:db` and `/:db/:id`. */
 const ROUTES: readonly Route[] = [
   ...SERVER_ROUTES,
+  ...ACCESS_ROUTES,
+  ...STATS_ROUTES,
+  ...DB_UPDATES_ROUTES,
+  ...UNSUPPORTED_ROUTES,
   ...CHANGES_ROUTES,
   ...LISTING_ROUTES,
   ...INSPECTION_ROUTES,
+  ...RETENTION_ROUTES,
+  ...REPLICATION_ROUTES,
+  ...MAINTENANCE_ROUTES,
   ...DOCUMENT_ROUTES,
   ...DATABASE_ROUTES,
 ];
 
-export function createApp(site: Site, guard: Guard): Express {
+export function createApp(site: Site): Express {
   const app = express();
   app.enable("case sensitive routing").disable("x-powered-by").disable("etag").disable("query parser");
-  for (const { path, audience, methods } of ROUTES) {
-    const handlers = new Map<string, Handler>(Object.entries(methods));
-    if (methods.GET) handlers.set("HEAD", methods.GET);
-    const allowed = [...handlers.keys()].sort().join(",");
-    app.all(path, (req, res) => {
-      guard(req, audience);
-      const handler = handlers.get(req.method);
-      if (handler) return handler({ site, req, res, options: Options.ofUrl(req.url) });
-      res.setHeader("Allow", allowed);
-      throw new ApiError("method_not_allowed", `Only ${allowed} allowed`);
-    });
-  }
-  app.use((req: Request) => {
-    guard(req, "admin");
-    throw new ApiError("not_found", "There is no such route. A slash in a name or an id is written %2F.");
-  });
+  if (site.access.origins.length > 0) app.use(corsFor(site.access.origins));
+  for (const route of ROUTES) app.all(route.path, dispatcherOf(site, route));
+  app.use((req: Request, res: Response) => serve(site, req, res, "admin", noSuchRoute));
   app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendFailure(res, error, site.env.log));
   return app;
+}
+
+function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req: Request, res: Response) => unknown {
+  const handlers = new Map<string, Handler>(Object.entries(methods));
+  if (methods.GET) handlers.set("HEAD", methods.GET);
+  const allowed = [...handlers.keys()].sort().join(",");
+  const wrongMethod: Handler = ({ res }) => {
+    res.setHeader("Allow", allowed);
+    throw new ApiError("method_not_allowed", `Only ${allowed} allowed`);
+  };
+  return (req, res) => {
+    const method = (req.method === "HEAD" ? "GET" : req.method) as Method;
+    return serve(site, req, res, audiences?.[method] ?? audience, handlers.get(req.method) ?? wrongMethod);
+  };
+}
+
+/** The server's admin is served without a wait. */
+function serve(site: Site, req: Request, res: Response, audience: Audience, handler: Handler): void | Promise<void> {
+  const serveAs = (user: User): void | Promise<void> => {
+    const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, audience };
+    return audience === "anyone" || isServerAdmin(user) ? handler(call) : admit(call).then(() => handler(call));
+  };
+  const user = audience === "anyone" ? site.access.ignoreCredentials(req) : site.access.identify(req, res);
+  return user instanceof Promise ? user.then(serveAs) : serveAs(user);
+}
+
+function noSuchRoute(): never {
+  throw new ApiError("not_found", "There is no such route. A slash in a name or an id is written %2F.");
 }

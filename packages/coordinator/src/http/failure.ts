@@ -2,6 +2,8 @@
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { ApiError, type ErrorCode, type Logger } from "@shardfeed/core";
+import { Throttled } from "./auth/throttle.js";
+import { asksForEvents, sendEventRetry } from "./event-retry.js";
 import { JSON_TYPE, sendJson } from "./reply.js";
 
 const STATUS: Record<ErrorCode, number> = {
@@ -10,6 +12,8 @@ const STATUS: Record<ErrorCode, number> = {
   illegal_database_name: 400,
   illegal_docid: 400,
   doc_validation: 400,
+  compilation_error: 400,
+  script_error: 400,
   unauthorized: 401,
   forbidden: 403,
   not_found: 404,
@@ -36,12 +40,20 @@ const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
 export function sendFailure(res: ServerResponse, error: unknown, log: Logger): void {
   const { code, message } = toApiError(error, log);
   if (!res.headersSent) {
-    sendJson(res, STATUS[code], { error: code, reason: message }, HEADERS[code]);
+    if (code === "service_unavailable" && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
+    else sendJson(res, STATUS[code], { error: code, reason: message }, headersOf(error, code, res));
     return;
   }
   // The status is out. Only a broken connection tells the client that it has not had the whole answer.
   if (!res.destroyed) log.warn({ error: code, reason: message }, "cut a response short");
   res.destroy();
+}
+
+function headersOf(error: unknown, code: ErrorCode, { req }: ServerResponse): Record<string, string> | undefined {
+  if (error instanceof Throttled) return { "Retry-After": String(error.retryAfterSeconds) };
+  // A challenge would open the browser's password dialog over a page that has its own.
+  const fromScript = req.headers["sec-fetch-dest"] === "empty";
+  return code === "unauthorized" && fromScript ? undefined : HEADERS[code];
 }
 
 function toApiError(error: unknown, log: Logger): ApiError {

@@ -1,17 +1,18 @@
 /** Rule 9: whether a reader may have missed a deletion that has been trimmed. */
-import { ApiError, type Clock, includes, isTooOld, isZero, join, mayHaveMissed, type Reader } from "@shardfeed/core";
+import {
+  type Clock,
+  includes,
+  isTooOld,
+  isZero,
+  join,
+  mayHaveMissed,
+  type Reader,
+  sinceTrimmed,
+} from "@shardfeed/core";
 import type { Params, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 
 const PURGE_TIMEOUT_MS = 2000;
-
-export function sinceTrimmed(): ApiError {
-  return new ApiError(
-    "since_trimmed",
-    "Deletions after this point of the feed have been trimmed, so you may hold documents that are gone. " +
-      "Read again from since=0 and drop what does not come, or pass accept_gap=true to go on without those deletions.",
-  );
-}
 
 /** What has been trimmed that this view would have shown. Only a channel's own removals concern its readers. */
 export function trimmedFor(copy: Copy, { channels }: View): Clock {

@@ -11,6 +11,7 @@ import {
   meet,
   type Place,
   rollBack,
+  sinceTrimmed,
   unfoldPlace,
   ZERO,
 } from "@shardfeed/core";
@@ -18,10 +19,11 @@ import type { Params, Result } from "@shardfeed/wire";
 import { ChannelSource } from "../copy/channel-source.js";
 import type { Copy } from "../copy/copy.js";
 import { clockBefore } from "../copy/moments.js";
-import { logSource, type ScanOptions, scan, scanBackwards } from "../copy/scan.js";
+import { logSource, type ScanOptions } from "../copy/scan.js";
 import { survey } from "../copy/survey.js";
+import { scanView, scanViewBackwards } from "../filter/filter.js";
 import type { Stored } from "../storage/entry-log.js";
-import { sinceTrimmed, startOf, trimmedFor } from "./age.js";
+import { startOf, trimmedFor } from "./age.js";
 import { attachmentsOf } from "./blob.js";
 import { RowMaker } from "./rows.js";
 
@@ -85,7 +87,7 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   checkUnchanged();
   const horizon = horizonOf(copy, view.durableOnly);
   const options = scanOptions(copy, params);
-  const { slices, reached, owed } = await scan(copy, given.clock, horizon, options);
+  const { slices, reached, owed } = await scanView(copy, given.clock, horizon, options, view);
   checkUnchanged();
 
   const end = join(given.end, owed);
@@ -105,7 +107,7 @@ async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch>
   const { from, view } = params;
   const rest = typeof from === "object" ? meet(from.clock, copy.clock) : horizonOf(copy, view.durableOnly);
   const options = scanOptions(copy, params);
-  const { slices, reached } = await scanBackwards(copy, rest, options);
+  const { slices, reached } = await scanViewBackwards(copy, rest, options, view);
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock });
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
   const rows = await maker.render(maker.select(slices, rest), placeAt);

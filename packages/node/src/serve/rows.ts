@@ -13,6 +13,8 @@ import {
 import type { Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Slice } from "../copy/scan.js";
+import { projectionOf } from "../filter/filter.js";
+import type { Passed } from "../filter/pass.js";
 import type { Stored } from "../storage/entry-log.js";
 import { attachmentsOf, withData } from "./blob.js";
 
@@ -23,12 +25,14 @@ export class RowMaker {
   readonly #copy: Copy;
   readonly #view: View;
   readonly #horizon: Clock;
+  readonly #project: (document: string) => string;
   readonly #channels: ReadonlySet<string> | undefined;
 
   constructor(copy: Copy, view: View, horizon: Clock) {
     this.#copy = copy;
     this.#view = view;
     this.#horizon = horizon;
+    this.#project = projectionOf(view);
     this.#channels = view.channels && new Set(view.channels);
   }
 
@@ -54,8 +58,8 @@ export class RowMaker {
     const form = attachments ? await withData(this.#copy, attachmentsOf(docs.flat().filter((doc) => !!doc))) : AS_STUB;
     let rows = "";
     const runs = slices.map(({ branch, from, entries }, slice): Run => {
-      entries.forEach(({ row }, index) => {
-        rows += renderChange(row, allLeaves);
+      entries.forEach(({ row, revs }: Passed, index) => {
+        rows += renderChange(row, allLeaves, revs);
         const removed = this.#channels && this.#removed(row);
         if (removed?.length) rows += `,"removed":${JSON.stringify(removed)}`;
         rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], form)}}\n` : "}\n";
@@ -72,7 +76,7 @@ export class RowMaker {
   }
 
   #renderDocument(row: Row, entry: Stored | undefined, form: AttachmentForm): string {
-    if (entry) return renderWinner(entry.text, entry.row, this.#view.conflicts, form);
+    if (entry) return this.#project(renderWinner(entry.text, entry.row, this.#view.conflicts, form));
     return `{"_id":${row.idJson},"_rev":${row.revJson},"_removed":true}`;
   }
 

@@ -1,13 +1,14 @@
 /** Where a database's ranges are, how far they have got, and what a token means. */
-import { parseSince, rangeName, rangeOf } from "@shardfeed/core";
+import { ApiError, isChannelName, parseSince, rangeName, rangeOf } from "@shardfeed/core";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf, pathPart, type Route } from "../route.js";
 
 export const INSPECTION_ROUTES: readonly Route[] = [
-  { path: "/:db/_shards", audience: "admin", methods: { GET: shards } },
-  { path: "/:db/_shards/*id", audience: "admin", methods: { GET: shardOfDocument } },
-  { path: "/:db/_ranges", audience: "admin", methods: { GET: ranges } },
-  { path: "/:db/_seq/:token", audience: "admin", methods: { GET: describeToken } },
+  { path: "/:db/_shards", audience: "member", methods: { GET: shards } },
+  { path: "/:db/_shards/*id", audience: "member", methods: { GET: shardOfDocument } },
+  { path: "/:db/_ranges", audience: "member", methods: { GET: ranges } },
+  { path: "/:db/_channels/*name", audience: "member", methods: { GET: channel } },
+  { path: "/:db/_seq/:token", audience: "member", methods: { GET: describeToken } },
 ];
 
 async function shards(call: Call): Promise<void> {
@@ -30,4 +31,11 @@ async function ranges(call: Call): Promise<void> {
 async function describeToken(call: Call): Promise<void> {
   const db = await databaseOf(call);
   sendJson(call.res, 200, await call.site.service.inspector.describe(db, parseSince(pathPart(call, "token"))));
+}
+
+async function channel(call: Call): Promise<void> {
+  const db = await databaseOf(call);
+  const name = pathPart(call, "name");
+  if (!isChannelName(name)) throw new ApiError("bad_request", "A channel's name is not empty, and has no comma.");
+  sendJson(call.res, 200, await call.site.service.inspector.channel(db, name));
 }
