@@ -50,7 +50,8 @@ export class Mover {
     this.#cluster = cluster;
     this.#env = env;
     catalog.onMembership(() => this.#within(0));
-    catalog.onDatabase((_before, after) => after?.move && this.#within(0));
+    // Also a database that is adopted or created may have copies on a node that is giving them away.
+    catalog.onDatabase(() => this.#within(0));
     this.#within(0);
   }
 
