@@ -1,13 +1,7 @@
 import { ApiError, type DatabaseRecord, type Membership, NO_MEMBERS, OperatorError } from "@shardfeed/core";
-import type { CatalogStore, Swap } from "./store.js";
+import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DELETED, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+import type { CatalogStore, Sharing, Swap } from "./store.js";
 
-export const CATALOG_VERSION = 1;
-
-const VERSION = "version";
-const SERVER = "server";
-const MEMBERS = "members";
-const DATABASE = "database/";
-const DROP = "drop/";
 const TRIES_MAX = 20;
 
 /** Called with a database's record before and after a change. */
@@ -28,9 +22,18 @@ export class Catalog {
   }
 
   static async open(store: CatalogStore): Promise<Catalog> {
+    if (store.entries.has(COPY_OF_ETCD)) {
+      await store.close();
+      throw new OperatorError(
+        "this directory's catalog has moved to etcd: start the coordinator with --etcd. To do without etcd, stop " +
+          "every coordinator and start one on an empty directory: it adopts the databases from the nodes.",
+      );
+    }
     const version = store.entries.get(VERSION);
-    if (version === undefined) await store.swap([{ key: VERSION, from: undefined, to: String(CATALOG_VERSION) }]);
-    else if (Number(version) !== CATALOG_VERSION) {
+    if (version === undefined) {
+      // A shared store writes its version when it is first reached.
+      if (!store.sharing) await store.swap([{ key: VERSION, from: undefined, to: String(CATALOG_VERSION) }]);
+    } else if (Number(version) !== CATALOG_VERSION) {
       await store.close();
       throw new OperatorError(`the catalog has version ${version}, and this program reads version ${CATALOG_VERSION}`);
     }
@@ -53,6 +56,15 @@ export class Catalog {
 
   isDropping(uuid: string): boolean {
     return this.#store.entries.has(DROP + uuid);
+  }
+
+  wasDeleted(uuid: string): boolean {
+    return this.#store.entries.has(DELETED + uuid);
+  }
+
+  /** Undefined for the embedded catalog. */
+  get sharing(): Sharing | undefined {
+    return this.#store.sharing;
   }
 
   get membership(): Membership {
@@ -102,8 +114,8 @@ export class Catalog {
     let named = false;
     await this.#transact(() => {
       named = this.#databases.get(name)?.uuid === uuid;
-      const order = this.#swap(DROP + uuid, nodes);
-      return named ? [order, this.#swap(DATABASE + name, undefined)] : [order];
+      const order = [this.#swap(DROP + uuid, nodes), this.#swap(DELETED + uuid, true)];
+      return named ? [...order, this.#swap(DATABASE + name, undefined)] : order;
     });
     return named;
   }

@@ -19,6 +19,19 @@ export interface CatalogStore {
   /** Sets the one listener, which is called with each key that has changed in `entries`. */
   watch(listener: (key: string) => void): void;
   close(): Promise<void>;
+  /** Set if other processes use the store too. */
+  readonly sharing?: Sharing;
+}
+
+export interface Sharing {
+  /** False while `entries` may be out of date because the store does not answer. */
+  readonly reachable: boolean;
+  /** A `refresh` that is cheap enough for every request: it covers only the swaps that have `spread`. */
+  catchUp(): Promise<void> | undefined;
+  /** Resolves once every process's `catchUp` covers the swaps made so far. */
+  spread(): Promise<void>;
+  /** Sets the one listener, which is called when the store may have lost changes that this process never saw. */
+  onReload(listener: () => void): void;
 }
 
 /** A store that one process has to itself. `persist` must not resolve before the swaps are on disk. */

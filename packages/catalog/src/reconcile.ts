@@ -1,0 +1,76 @@
+import { type DatabaseRecord, excerpt, OperatorError } from "@shardfeed/core";
+import { CATALOG_VERSION, DATABASE, DELETED, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+
+type Entries = ReadonlyMap<string, string>;
+/** A key and its new value, or undefined to delete it. */
+export type Change = readonly [key: string, value: string | undefined];
+
+/** The shared catalog is not one that this coordinator may use. */
+export class ForeignCatalog extends OperatorError {}
+
+/**
+ * What a shared catalog lacks of what this coordinator knows: nothing, unless it is new, was emptied or was restored.
+ * Making any first part of the changes is safe. The server's uuid is last, since it says that the catalog is whole.
+ */
+export function repairsFor(shared: Entries, known: Entries): Change[] {
+  checkOurs(shared, known);
+  const repairs: Change[] = shared.has(VERSION) ? [] : [[VERSION, String(CATALOG_VERSION)]];
+  for (const [key, value] of known) {
+    // An order that is gone although its deletion is on record has been carried out.
+    const lostOrder = key.startsWith(DROP) && !shared.has(DELETED + key.slice(DROP.length));
+    if (lostOrder && !shared.has(key)) repairs.push([key, value]);
+  }
+  for (const [key, value] of known) if (key.startsWith(DELETED) && !shared.has(key)) repairs.push([key, value]);
+
+  const living = (text: string | undefined): DatabaseRecord | undefined => {
+    const record = text === undefined ? undefined : (JSON.parse(text) as DatabaseRecord);
+    return record && !shared.has(DELETED + record.uuid) && !known.has(DELETED + record.uuid) ? record : undefined;
+  };
+  for (const key of new Set([...shared.keys(), ...known.keys()])) {
+    if (!key.startsWith(DATABASE)) continue;
+    const [theirs, ours] = [living(shared.get(key)), living(known.get(key))];
+    if (ours && (!theirs || isNewer(ours, theirs))) repairs.push([key, known.get(key)]);
+    else if (!theirs && shared.has(key)) repairs.push([key, undefined]);
+  }
+
+  if (membersVersion(known) > membersVersion(shared)) repairs.push([MEMBERS, known.get(MEMBERS)]);
+  if (known.has(SERVER) && !shared.has(SERVER)) repairs.push([SERVER, known.get(SERVER)]);
+  return repairs;
+}
+
+function checkOurs(shared: Entries, known: Entries): void {
+  for (const version of [shared.get(VERSION), known.get(VERSION)]) {
+    if (version === undefined || Number(version) === CATALOG_VERSION) continue;
+    throw new ForeignCatalog(
+      `the catalog has version ${excerpt(version)}, and this program reads version ${CATALOG_VERSION}`,
+    );
+  }
+  const [theirs, ours] = [shared.get(SERVER), known.get(SERVER)];
+  if (theirs && ours && theirs !== ours) {
+    throw new ForeignCatalog(
+      `it holds the catalog of cluster ${excerpt(theirs)}, and this coordinator's directory is of cluster ${ours}. ` +
+        "Give each cluster an --etcd-prefix of its own",
+    );
+  }
+  for (const [key, text] of shared) {
+    if (!isWellFormed(key, text)) throw new ForeignCatalog(`its key ${excerpt(key)} is damaged. Delete that key`);
+  }
+}
+
+function isWellFormed(key: string, text: string): boolean {
+  try {
+    if (key.startsWith(DATABASE)) return Array.isArray(JSON.parse(text).placement);
+    if (key === MEMBERS) return Array.isArray(JSON.parse(text).members);
+    return !key.startsWith(DROP) || Array.isArray(JSON.parse(text));
+  } catch {
+    return false;
+  }
+}
+
+function isNewer(one: DatabaseRecord, other: DatabaseRecord): boolean {
+  return one.uuid === other.uuid ? one.version > other.version : one.createdAt > other.createdAt;
+}
+
+function membersVersion(entries: Entries): number {
+  return (JSON.parse(entries.get(MEMBERS) ?? "null") as { version: number } | null)?.version ?? -1;
+}
