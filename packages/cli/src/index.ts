@@ -1,4 +1,5 @@
 import { OperatorError } from "@shardfeed/core";
+import { CommandError, EXIT } from "./exit.js";
 import { buildProgram } from "./program.js";
 import { complain } from "./terminal.js";
 
@@ -9,7 +10,7 @@ export async function main(version: string): Promise<never> {
   } catch (error) {
     if (!(error instanceof OperatorError)) throw error;
     complain(error.message);
-    process.exit(1);
+    process.exit(error instanceof CommandError ? error.exitCode : EXIT.failed);
   }
   process.exit(0);
 }

@@ -1,0 +1,20 @@
+import { OperatorError } from "@shardfeed/core";
+
+/** Exit statuses besides 0. Each is stated in docs/commands.md. */
+export const EXIT = {
+  /** A bad flag, or a request that the server refused. */
+  failed: 1,
+  /** The server did not answer, or cannot serve for now. */
+  unavailable: 2,
+  /** The wait ran out, and the work goes on. */
+  timedOut: 3,
+} as const;
+
+export class CommandError extends OperatorError {
+  constructor(
+    readonly exitCode: (typeof EXIT)[keyof typeof EXIT],
+    message: string,
+  ) {
+    super(message);
+  }
+}
