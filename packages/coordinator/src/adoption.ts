@@ -24,7 +24,7 @@ export class Adoption {
   readonly #env: Env;
   readonly #given: readonly Member[];
   readonly #broadcast: (orders: Orders) => Promise<void>;
-  /** A node restored from a backup may bring back a database whose drop order is long done. */
+  /** By the nodes' word. A catalog that was lost has no record of these deletions. */
   readonly #dropped = new Set<string>();
 
   constructor(catalog: Catalog, env: Env, given: readonly Member[], broadcast: (orders: Orders) => Promise<void>) {
@@ -32,9 +32,6 @@ export class Adoption {
     this.#env = env;
     this.#given = given;
     this.#broadcast = broadcast;
-    catalog.onDatabase((before, after) => {
-      if (before && !after) this.#dropped.add(before.uuid);
-    });
   }
 
   async adopt(node: string, inventory: Result<"inventory">): Promise<void> {
@@ -47,7 +44,7 @@ export class Adoption {
     await catalog.adoptMembership(inventory.membership);
     await catalog.updateMembership((now) => this.#membersAfter(now, node, inventory.zone));
     for (const database of [...catalog.databases.values(), ...databases]) {
-      if (!this.#dropped.has(database.uuid) || catalog.isDropping(database.uuid)) continue;
+      if (!this.#wasDropped(database.uuid) || catalog.isDropping(database.uuid)) continue;
       await catalog.drop(database);
       await this.#broadcast({ dropped: [database.uuid] });
     }
@@ -68,8 +65,16 @@ export class Adoption {
     return JSON.stringify(after) === JSON.stringify(members) ? undefined : { members: after, rebalancing };
   }
 
+  #wasDropped(uuid: string): boolean {
+    return this.#dropped.has(uuid) || this.#catalog.wasDeleted(uuid);
+  }
+
+  #wasDropped({ uuid }: DatabaseRecord): boolean {
+    return this.#dropped.has(uuid) || this.#catalog.wasDropped(uuid);
+  }
+
   #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {
-    if (this.#dropped.has(found.uuid) || this.#catalog.isDropping(found.uuid)) return undefined;
+    if (this.#wasDropped(found.uuid) || this.#catalog.isDropping(found.uuid)) return undefined;
     if (!known) return found;
     if (known.uuid === found.uuid) return found.version > known.version ? found : undefined;
     this.#env.log.warn(

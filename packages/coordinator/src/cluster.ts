@@ -15,6 +15,9 @@ export interface ClusterOptions {
 /** How long an empty catalog waits for the remaining nodes, once most have told it what they hold. */
 const ADOPTION_GRACE_MS = 1000;
 const ADOPTION_RETRY_MS = 2000;
+const REMINDER_MS = 500;
+/** Among the timers, which are otherwise named after nodes. */
+const REMINDER = " reminder";
 
 /** The coordinator's connections to the nodes. Keeps each node and the catalog abreast of the other. */
 export class Cluster {
@@ -30,6 +33,7 @@ export class Cluster {
   readonly #live = new Map<string, Connection>();
   /** The nodes whose inventory is in the catalog. */
   readonly #adopted = new Set<string>();
+  readonly #changed = new Set<string>();
   readonly #timers = new Map<string, () => void>();
 
   constructor({ catalog, members, network, secret, env }: ClusterOptions) {
@@ -48,9 +52,15 @@ export class Cluster {
         if (connection) this.#greet(connection).catch((err) => this.#giveUp(connection, err));
       },
     });
+    catalog.onDatabase((before, after) => this.#remind((after ?? before)?.name ?? ""));
     catalog.onMembership(() => {
       this.#dial();
       void this.broadcast({});
+    });
+    // The nodes may know what the store has lost, and may have missed what it has gained.
+    catalog.sharing?.onReload(() => {
+      for (const [node, connection] of this.#live) this.#later(node, 0, connection, () => this.#greet(connection));
+      this.changes.notify();
     });
     this.#dial();
   }
@@ -88,6 +98,20 @@ export class Cluster {
     for (const cancel of this.#timers.values()) cancel();
     this.#live.clear();
     this.#peers.close();
+  }
+
+  /** The coordinator that changed a database may die before it has told the nodes, so each tells them again soon after. */
+  #remind(name: string): void {
+    const catalog = this.#catalog;
+    if (this.#changed.size === 0) {
+      const remind = (): void => {
+        const databases = [...this.#changed].flatMap((each) => catalog.databases.get(each) ?? []);
+        this.#changed.clear();
+        void this.broadcast({ databases, dropped: catalog.drops });
+      };
+      this.#timers.set(REMINDER, this.#env.after(REMINDER_MS, remind));
+    }
+    this.#changed.add(name);
   }
 
   #dial(): void {
