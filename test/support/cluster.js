@@ -16,7 +16,10 @@ import { until } from "./until.js";
 export { Client, until };
 export const COORDINATOR = "coordinator";
 
-/** Resolves once every node is connected. `admin` is `user:password`; `env` goes to every process. */
+/**
+ * Resolves once every node is connected. `admin` is `user:password`; `env` goes to every process.
+ * Several `coordinators` need `etcd`, the value of `--etcd`.
+ */
 export async function startCluster(options) {
   const cluster = await prepareCluster(options);
   try {
@@ -29,27 +32,38 @@ export async function startCluster(options) {
 }
 
 /** A cluster that has its ports and directory, but no process yet. */
-export async function prepareCluster({ nodes = 3, admin, env } = {}) {
-  return new Cluster(await reservePorts(nodes + 1), admin, env);
+export async function prepareCluster({ nodes = 3, coordinators = 1, etcd, admin, env } = {}) {
+  return new Cluster(await reservePorts(nodes + coordinators), admin, env, { coordinators, etcd });
 }
 
-/** Every verb that takes a name takes a node's (`node1`, `node2`, …) or `COORDINATOR`. */
+/** Every verb that takes a name takes a node's (`node1`, `node2`, …) or a coordinator's (`COORDINATOR`, `coordinator2`, …). */
 class Cluster {
   #reservation;
   #env;
   /** Every process that has run under each name, oldest first. */
   #runs = new Map();
 
-  constructor(reservation, admin, env) {
+  constructor(reservation, admin, env, { coordinators, etcd }) {
     this.#reservation = reservation;
-    this.nodes = reservation.ports.slice(1).map((_, index) => `node${index + 1}`);
-    this.names = [COORDINATOR, ...this.nodes];
+    this.nodes = reservation.ports.slice(coordinators).map((_, index) => `node${index + 1}`);
+    const further = Array.from({ length: coordinators - 1 }, (_, index) => `${COORDINATOR}${index + 2}`);
+    this.coordinators = [COORDINATOR, ...further];
+    /** For the coordinators that start from now on. */
+    this.etcd = etcd;
+    this.names = [COORDINATOR, ...this.nodes, ...further];
     for (const name of this.names) this.#runs.set(name, []);
     this.dir = makeTempDir();
     this.secret = randomBytes(16).toString("hex");
     this.#env = { SHARDFEED_SECRET: this.secret, SHARDFEED_ADMIN: admin, ...env };
     this.url = `http://127.0.0.1:${this.portOf(COORDINATOR)}`;
     this.http = new Client(this.url, { auth: admin });
+  }
+
+  /** A client of any coordinator, as `http` is of the first. */
+  httpOf(name) {
+    return name === COORDINATOR
+      ? this.http
+      : new Client(`http://127.0.0.1:${this.portOf(name)}`, { auth: this.http.auth });
   }
 
   dirOf(name) {
@@ -81,18 +95,18 @@ class Cluster {
 
   /**
    * Resolves once the process listens and, unless `connected` is false, the coordinator sees every running node.
-   * `ports` tells a coordinator to find some nodes elsewhere, as behind a proxy.
+   * `ports` tells a coordinator to find some nodes elsewhere, as behind a proxy, and `given` which to name with `--node`.
    */
-  async start(name, { connected = true, ports = {}, env } = {}) {
+  async start(name, { connected = true, ports = {}, given = this.nodes, flags = [], env } = {}) {
     if (this.isRunning(name)) throw new Error(`${name} is already running`);
-    const role =
-      name === COORDINATOR
-        ? [
-            "coordinator",
-            ...this.nodes.flatMap((node) => ["--node", `${node}=127.0.0.1:${ports[node] ?? this.portOf(node)}`]),
-          ]
-        : ["node", "--name", name];
-    const args = [...role, "--dir", this.dirOf(name), "--port", this.portOf(name)];
+    const role = this.coordinators.includes(name)
+      ? [
+          "coordinator",
+          ...(this.etcd ? ["--etcd", this.etcd] : []),
+          ...given.flatMap((node) => ["--node", `${node}=127.0.0.1:${ports[node] ?? this.portOf(node)}`]),
+        ]
+      : ["node", "--name", name];
+    const args = [...role, "--dir", this.dirOf(name), "--port", this.portOf(name), ...flags];
     const child = shardfeed(args, { env: { ...this.#env, ...env } });
     this.#runs.get(name).push(child);
     await child.printed(/is listening on/);
@@ -136,12 +150,14 @@ class Cluster {
     rmSync(this.dirOf(name), { recursive: true, force: true });
   }
 
-  /** Waits until the coordinator sees exactly these nodes: by default, those that run. */
+  /** Waits until each coordinator sees exactly these nodes: by default, those that run. */
   async untilLive(nodes = this.nodes.filter((node) => this.isRunning(node))) {
     const expected = nodes.toSorted().join();
-    await until(async () => (await this.http.read("/_membership")).all_nodes.toSorted().join() === expected, {
-      what: `the live nodes to be [${expected}]`,
-    });
+    for (const name of this.coordinators.filter((each) => each === COORDINATOR || this.isRunning(each))) {
+      await until(async () => (await this.httpOf(name).read("/_membership")).all_nodes.toSorted().join() === expected, {
+        what: `the live nodes to be [${expected}]`,
+      });
+    }
   }
 
   /** Ends every process and deletes the data. */

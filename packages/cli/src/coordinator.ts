@@ -1,20 +1,21 @@
-import { Catalog, openEmbeddedStore } from "@shardfeed/catalog";
+import { Catalog, type EtcdOptions, openEmbeddedStore, openEtcdStore } from "@shardfeed/catalog";
 import { Coordinator, serveHttp } from "@shardfeed/coordinator";
-import type { Env, Member } from "@shardfeed/core";
+import { type Env, type Member, OperatorError } from "@shardfeed/core";
 import { WebSocketNetwork } from "@shardfeed/wire";
 import { addressOf } from "./address.js";
 import { realEnv } from "./env.js";
+import { type EtcdFlags, readEtcd } from "./etcd.js";
 import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
 import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "./settings.js";
 import { say } from "./terminal.js";
 
-export interface CoordinatorOptions {
+export interface CoordinatorOptions extends EtcdFlags {
   readonly dir: string;
   readonly host: string;
   readonly port: number;
   readonly corsOrigin?: readonly string[];
-  readonly node: readonly Member[];
+  readonly node?: readonly Member[];
 }
 
 export async function startCoordinator(
@@ -28,15 +29,27 @@ export async function startCoordinator(
   const corsOrigins = options.corsOrigin ?? readCorsOrigins();
   const env = realEnv("coordinator", readLogLevel("info"));
 
-  const catalog = await openCatalog(dir, lifetime);
-  const service = await coordinate({ catalog, members: options.node, secret, env }, lifetime);
+  const etcd = readEtcd(options);
+  const members = options.node ?? [];
+  if (!etcd && members.length === 0) throw new OperatorError("Name each node with --node NAME=HOST:PORT.");
+
+  const catalog = await openCatalog(dir, lifetime, etcd && { ...etcd, env });
+  if (members.length === 0 && catalog.membership.members.length === 0) {
+    env.log.warn({}, "no node is known: waiting for etcd to name some, as it will once a coordinator is given --node");
+  }
+  const service = await coordinate({ catalog, members, secret, env }, lifetime);
   say(
     `The coordinator is listening on ${await serve({ service, host, port, admin, secret, corsOrigins, version, env }, lifetime)}`,
   );
 }
 
-export async function openCatalog(dir: string, lifetime: Lifetime): Promise<Catalog> {
-  const catalog = await Catalog.open(await openEmbeddedStore(prepareDirectory(dir)));
+export async function openCatalog(
+  dir: string,
+  lifetime: Lifetime,
+  etcd?: Omit<EtcdOptions, "local">,
+): Promise<Catalog> {
+  const local = await openEmbeddedStore(prepareDirectory(dir));
+  const catalog = await Catalog.open(etcd ? await openEtcdStore({ ...etcd, local }) : local);
   lifetime.defer(() => catalog.close());
   return catalog;
 }

@@ -11,6 +11,7 @@ const ENVIRONMENT_HELP = `
 Environment:
   SHARDFEED_ADMIN         user:password. Turns access control on, and allows a --host beyond loopback
   SHARDFEED_CORS_ORIGINS  origins with commas between, for when there is no --cors-origin
+  SHARDFEED_ETCD_USER     user:password for etcd; or SHARDFEED_ETCD_USER_FILE, a file that holds it
   SHARDFEED_SECRET        shared by the cluster's processes; "cluster" makes one up
   SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")`;
 
@@ -50,7 +51,12 @@ export function buildProgram(version: string): Command {
     .description("serve HTTP in front of nodes that run separately")
     .requiredOption("--dir <dir>", "where the coordinator keeps its catalog", nonEmpty)
     .requiredOption("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX))
-    .requiredOption("--node <name=host:port>", "a node; repeat for each", addMember)
+    .option("--node <name=host:port>", "a node; repeat for each. Optional once etcd has the members", addMember)
+    .option("--etcd <url,...>", "share the catalog with other coordinators, through these members of an etcd")
+    .option("--etcd-prefix <prefix>", "where in etcd the catalog is (default: /shardfeed)", nonEmpty)
+    .option("--etcd-ca <file>", "the certificates that vouch for etcd, if not the system's", nonEmpty)
+    .option("--etcd-cert <file>", "a client certificate for etcd", nonEmpty)
+    .option("--etcd-key <file>", "the key of --etcd-cert", nonEmpty)
     .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
     .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
     .action(async (options: CoordinatorOptions) => {

@@ -41,6 +41,8 @@ export class Databases implements DatabaseService {
     await this.#cluster.changes.until(() => this.#catalog.serverUuid !== undefined, ADOPTION_TIMEOUT_MS);
     const uuid = this.#catalog.serverUuid;
     if (uuid) return uuid;
+    if (this.#catalog.sharing?.reachable === false)
+      throw new ApiError("service_unavailable", "This coordinator is new, and has yet to reach etcd.");
     throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
   }
 
@@ -59,9 +61,10 @@ export class Databases implements DatabaseService {
   }
 
   async get(name: string): Promise<DatabaseRecord> {
-    const { databases } = this.#catalog;
+    const { databases, sharing } = this.#catalog;
     // Only a catalog that has adopted the nodes' databases can say that there is no such one.
     if (!databases.has(name)) await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
+    else if (sharing) await sharing.catchUp();
     const database = databases.get(name);
     if (!database || name === NOTES_DATABASE) throw missingDatabase();
     return database;
@@ -110,7 +113,7 @@ export class Databases implements DatabaseService {
   async drop(name: string): Promise<void> {
     const database = await this.get(name);
     if (!(await this.#catalog.drop(database))) throw missingDatabase();
-    await this.#cluster.broadcast({ dropped: [database.uuid] });
+    await Promise.all([this.#cluster.broadcast({ dropped: [database.uuid] }), this.#catalog.sharing?.spread()]);
   }
 
   onChange(listener: DatabaseListener): void {
@@ -123,6 +126,9 @@ export class Databases implements DatabaseService {
       name,
       (known) => known && { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } },
     );
-    await this.#cluster.broadcast({ databases: [await this.get(name)] });
+    await Promise.all([
+      this.#cluster.broadcast({ databases: [await this.get(name)] }),
+      this.#catalog.sharing?.spread(),
+    ]);
   }
 }

@@ -32,6 +32,7 @@ const PATIENCE_MS = 4000;
 const ROUNDS_MIN = 3;
 const RETRY_MS = 25;
 const PROBE_INTERVAL_MS = 250;
+const NEW_MS_MAX = 1000;
 
 /** Rule 7, and the choice of owner: sends a request to the best live copy of a range, and on to the next. */
 export class Router {
@@ -114,7 +115,9 @@ export class Router {
         causes.add(error.message);
         // The coordinator that changed the record may have died before it told the nodes.
         if (error instanceof Refusal && error.ground === "outdated") {
-          await this.#cluster.configure(connection, { databases: [db] }).catch(() => undefined);
+          await this.#cluster
+            .configure(connection, { databases: [db], created: this.#ifNew(db) })
+            .catch(() => undefined);
           return undefined;
         }
         if (error instanceof Unanswered ? !this.#cluster.connection(node) : error.ground === "settling")
@@ -126,6 +129,11 @@ export class Router {
       }
     }
     return undefined;
+  }
+
+  /** A request may overtake another coordinator's word that a database is new, and its copies need no rebuilding. */
+  #ifNew({ uuid, version, createdAt }: DatabaseRecord): string[] {
+    return this.#catalog.sharing && version === 1 && Math.abs(this.#env.date() - createdAt) < NEW_MS_MAX ? [uuid] : [];
   }
 
   #ownership(copy: string): Ownership {
