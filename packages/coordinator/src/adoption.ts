@@ -69,10 +69,6 @@ export class Adoption {
     return this.#dropped.has(uuid) || this.#catalog.wasDeleted(uuid);
   }
 
-  #wasDropped({ uuid }: DatabaseRecord): boolean {
-    return this.#dropped.has(uuid) || this.#catalog.wasDropped(uuid);
-  }
-
   #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {
     if (this.#wasDropped(found.uuid) || this.#catalog.isDropping(found.uuid)) return undefined;
     if (!known) return found;
