@@ -1,5 +1,5 @@
 import { ApiError, type DatabaseRecord, type Membership, NO_MEMBERS, OperatorError } from "@shardfeed/core";
-import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DELETED, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
 import type { CatalogStore, Sharing, Swap } from "./store.js";
 
 const TRIES_MAX = 20;
@@ -65,10 +65,6 @@ export class Catalog {
     return (this.#store.entries.get(DROP + uuid) ?? "[]") !== "[]";
   }
 
-  wasDeleted(uuid: string): boolean {
-    return this.#store.entries.has(DELETED + uuid);
-  }
-
   /** Undefined for the embedded catalog. */
   get sharing(): Sharing | undefined {
     return this.#store.sharing;
@@ -121,8 +117,8 @@ export class Catalog {
     let named = false;
     await this.#transact(() => {
       named = this.#databases.get(name)?.uuid === uuid;
-      const order = [this.#swap(DROP + uuid, nodes), this.#swap(DELETED + uuid, true)];
-      return named ? [...order, this.#swap(DATABASE + name, undefined)] : order;
+      const order = this.#swap(DROP + uuid, nodes);
+      return named ? [order, this.#swap(DATABASE + name, undefined)] : [order];
     });
     return named;
   }

@@ -1,5 +1,5 @@
 import { type DatabaseRecord, excerpt, OperatorError } from "@shardfeed/core";
-import { CATALOG_VERSION, DATABASE, DELETED, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+import { CATALOG_VERSION, DATABASE, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
 
 type Entries = ReadonlyMap<string, string>;
 /** A key and its new value, or undefined to delete it. */
@@ -15,16 +15,11 @@ export class ForeignCatalog extends OperatorError {}
 export function repairsFor(shared: Entries, known: Entries): Change[] {
   checkOurs(shared, known);
   const repairs: Change[] = shared.has(VERSION) ? [] : [[VERSION, String(CATALOG_VERSION)]];
-  for (const [key, value] of known) {
-    // An order that is gone although its deletion is on record has been carried out.
-    const lostOrder = key.startsWith(DROP) && !shared.has(DELETED + key.slice(DROP.length));
-    if (lostOrder && !shared.has(key)) repairs.push([key, value]);
-  }
-  for (const [key, value] of known) if (key.startsWith(DELETED) && !shared.has(key)) repairs.push([key, value]);
+  for (const [key, value] of known) if (key.startsWith(DROP) && !shared.has(key)) repairs.push([key, value]);
 
   const living = (text: string | undefined): DatabaseRecord | undefined => {
     const record = text === undefined ? undefined : (JSON.parse(text) as DatabaseRecord);
-    return record && !shared.has(DELETED + record.uuid) && !known.has(DELETED + record.uuid) ? record : undefined;
+    return record && !shared.has(DROP + record.uuid) && !known.has(DROP + record.uuid) ? record : undefined;
   };
   for (const key of new Set([...shared.keys(), ...known.keys()])) {
     if (!key.startsWith(DATABASE)) continue;

@@ -66,7 +66,7 @@ export class Adoption {
   }
 
   #wasDropped(uuid: string): boolean {
-    return this.#dropped.has(uuid) || this.#catalog.wasDeleted(uuid);
+    return this.#dropped.has(uuid) || this.#catalog.wasDropped(uuid);
   }
 
   #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {

@@ -25,7 +25,8 @@ class Silence extends Error {}
 const ATTEMPT_TIMEOUT_MS = 2000;
 /** gRPC's codes for cancelled, unknown, deadline exceeded, internal and unavailable. */
 const PASSING_CODES = [1, 2, 4, 13, 14];
-const STALE_TOKEN = /invalid auth token|user name is empty|revision (of|in) .*is old/;
+/** A client that has a certificate and no token is denied permission. */
+const NEEDS_TOKEN = /invalid auth token|user name is empty|permission denied|revision (of|in) .*is old/;
 const TLS_FAULT = /CERT|^ERR_(SSL|TLS)_|^UNABLE_TO_|^EPROTO$/;
 
 export class Gateway {
@@ -110,7 +111,7 @@ export class Gateway {
     try {
       return await this.#attempt<T>(url, path, body, timeoutMs, this.#token);
     } catch (error) {
-      if (!(error instanceof EtcdRefusal && STALE_TOKEN.test(error.message))) throw error;
+      if (!(error instanceof EtcdRefusal && NEEDS_TOKEN.test(error.message))) throw error;
       if (!user) throw new EtcdRefusal("it asks for a user and a password");
     }
     this.#token = undefined;
