@@ -51,11 +51,18 @@ export class Catalog {
 
   /** The uuids of deleted databases that some node has yet to confirm dropping. */
   get drops(): string[] {
-    return [...this.#store.entries.keys()].flatMap((key) => (key.startsWith(DROP) ? [key.slice(DROP.length)] : []));
+    return [...this.#store.entries].flatMap(([key, nodes]) =>
+      key.startsWith(DROP) && nodes !== "[]" ? [key.slice(DROP.length)] : [],
+    );
+  }
+
+  /** A finished order is kept, empty, so that a node restored from a backup cannot bring the database back. */
+  wasDropped(uuid: string): boolean {
+    return this.#store.entries.has(DROP + uuid);
   }
 
   isDropping(uuid: string): boolean {
-    return this.#store.entries.has(DROP + uuid);
+    return (this.#store.entries.get(DROP + uuid) ?? "[]") !== "[]";
   }
 
   /** Undefined for the embedded catalog. */
@@ -120,7 +127,12 @@ export class Catalog {
     await this.#transact(() => {
       const waiting = JSON.parse(this.#store.entries.get(DROP + uuid) ?? "[]") as string[];
       if (!waiting.includes(node)) return undefined;
-      return [this.#swap(DROP + uuid, waiting.length > 1 ? waiting.filter((other) => other !== node) : undefined)];
+      return [
+        this.#swap(
+          DROP + uuid,
+          waiting.filter((other) => other !== node),
+        ),
+      ];
     });
   }
 
