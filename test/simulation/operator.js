@@ -18,6 +18,7 @@ export class Operator {
     if (verb === "gone" && !(shape.kinds.includes("disk") && !node.life.alive && faults.loseDisk(node, true))) return;
     const ask = ({ members }) => {
       if (verb === "add") return members.add({ name, address: name });
+      if (verb === "gone") return members.replace(name, { acceptLoss: true });
       return verb === "rebalance" ? members.rebalance() : members.retire(name, verb);
     };
     faults.happened(`the operator asks: ${verb} ${name}`);

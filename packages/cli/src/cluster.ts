@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import type { Coordinator } from "@shardfeed/coordinator";
 import { type Env, OperatorError, sleep } from "@shardfeed/core";
 import { addressOf, LOOPBACK } from "./address.js";
-import { ClusterDirectory } from "./cluster-directory.js";
+import { ClusterDirectory, type NodePlan } from "./cluster-directory.js";
 import { coordinate, openCatalog, serve } from "./coordinator.js";
 import { realEnv } from "./env.js";
 import { writePrivately } from "./files.js";
@@ -10,11 +10,13 @@ import type { Lifetime } from "./lifetime.js";
 import { NodeProcess } from "./node-process.js";
 import { readAdmin, readCorsOrigins, readLogLevel, readSecret } from "./settings.js";
 import { say, shellQuote } from "./terminal.js";
+import { readCertificate, type TlsFlags } from "./tls.js";
+import { TLS_VARIABLES } from "./tls-options.js";
 
 const CONNECT_MS_MAX = 30_000;
 const CONNECT_POLL_MS = 10;
 
-export interface ClusterOptions {
+export interface ClusterOptions extends TlsFlags {
   readonly dir: string;
   readonly host: string;
   readonly port: number;
@@ -27,13 +29,15 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   const { host, port } = options;
   const admin = readAdmin();
   const corsOrigins = options.corsOrigin ?? readCorsOrigins();
+  const certificate = readCertificate(options);
   const logLevel = readLogLevel("warn");
   const env = realEnv("coordinator", logLevel);
 
   const directory = new ClusterDirectory(options.dir);
   // The catalog's lock guards the whole directory, so it comes before the other files.
   const catalog = await openCatalog(directory.coordinatorDir, lifetime);
-  const secret = readSecret() ?? directory.secret();
+  const given = readSecret();
+  const secret = given ?? directory.secret();
   const plans = await directory.planNodes(options.nodes, port);
 
   const nodes = plans.map((plan) => new NodeProcess(plan, secret, logLevel));
@@ -50,9 +54,9 @@ export async function startCluster(options: ClusterOptions, version: string, lif
 
   const members = plans.map((plan) => ({ name: plan.name, address: addressOf(LOOPBACK, plan.port) }));
   const service = await coordinate({ catalog, members, secret, env }, lifetime);
-  await untilConnected(service, env, lifetime);
+  await untilConnected(service, plans, env, lifetime);
   if (lifetime.stopping) return;
-  const url = await serve({ service, host, port, admin, secret, corsOrigins, version, env }, lifetime);
+  const url = await serve({ service, host, port, admin, secret, corsOrigins, certificate, version, env }, lifetime);
   directory.remember(plans);
 
   for (const node of nodes) {
@@ -60,7 +64,8 @@ export async function startCluster(options: ClusterOptions, version: string, lif
     writePrivately(pidFile, `${node.pid}\n`);
     void node.ended.then((how) => {
       rmSync(pidFile, { force: true });
-      if (!lifetime.stopping) say(`${node.name} ${how}. ${restartAdvice(node, directory)}`);
+      if (!lifetime.stopping)
+        say(`${node.name} ${how}. ${restartAdvice(node, given ? undefined : directory.secretFile)}`);
     });
     node.showLog();
   }
@@ -68,19 +73,26 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   say([`Shardfeed is listening on ${url}`, ...lines, `Data is in ${directory.path}. Ctrl-C stops it all.`].join("\n"));
 }
 
-async function untilConnected(coordinator: Coordinator, env: Env, lifetime: Lifetime): Promise<void> {
+/** Only for its own children: a member that was added from elsewhere may well be down. */
+async function untilConnected(
+  coordinator: Coordinator,
+  plans: readonly NodePlan[],
+  env: Env,
+  lifetime: Lifetime,
+): Promise<void> {
   const deadline = env.now() + CONNECT_MS_MAX;
   while (!lifetime.stopping) {
     const { members, live } = coordinator.databases.membership();
-    const missing = members.filter((name) => !live.includes(name));
+    const missing = members.filter((name) => !live.includes(name) && plans.some((plan) => plan.name === name));
     if (missing.length === 0) return;
     if (env.now() > deadline) throw new OperatorError(`Could not connect to ${missing.join(", ")}.`);
     await sleep(env, CONNECT_POLL_MS);
   }
 }
 
-function restartAdvice(node: NodeProcess, directory: ClusterDirectory): string {
-  const command = node.command.map(shellQuote).join(" ");
-  if (readSecret()) return `To start it again, with the same SHARDFEED_SECRET set:\n  ${command}`;
-  return `To start it again:\n  SHARDFEED_SECRET="$(cat ${shellQuote(directory.secretFile)})" ${command}`;
+function restartAdvice(node: NodeProcess, secretFile: string | undefined): string {
+  const unset = TLS_VARIABLES.filter((variable) => variable in process.env).flatMap((variable) => ["-u", variable]);
+  const command = [...(unset.length > 0 ? ["env", ...unset] : []), ...node.command].map(shellQuote).join(" ");
+  if (!secretFile) return `To start it again, with the same SHARDFEED_SECRET set:\n  ${command}`;
+  return `To start it again:\n  SHARDFEED_SECRET_FILE=${shellQuote(secretFile)} ${command}`;
 }

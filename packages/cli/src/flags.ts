@@ -1,8 +1,9 @@
 /** Parsers for the values of flags. */
-import type { Member } from "@shardfeed/core";
+import { isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
 import { InvalidArgumentError } from "commander";
 
 export const PORT_MAX = 65_535;
+export const DRAIN_SECONDS_MAX = 300;
 export const NODES_DEFAULT = 3;
 /** For `cluster`, where each is a process on this machine. */
 export const NODES_MAX = 32;
@@ -19,17 +20,21 @@ export function nonEmpty(text: string): string {
   return text;
 }
 
+/** An IPv6 address may come in the brackets that it has in a URL. */
+export function hostName(text: string): string {
+  return nonEmpty(text.replace(/^\[(.*)\]$/, "$1"));
+}
+
 export function nodeName(text: string): string {
-  if (/^\w[\w.@-]{0,63}$/.test(text)) return text;
-  throw new InvalidArgumentError(
-    "A name has 1 to 64 letters, digits and any of _ . @ -, and begins with none of . @ -",
-  );
+  if (isNodeName(text)) return text;
+  throw new InvalidArgumentError(NODE_NAME_RULE);
 }
 
 export function addMember(text: string, earlier: readonly Member[] = []): Member[] {
-  const [, name, host, port] = /^([^=]+)=([\w.-]+|\[[\da-fA-F:.]+\]):(\d+)$/.exec(text) ?? [];
-  if (!name || !host || !port) throw new InvalidArgumentError("Expected NAME=HOST:PORT.");
-  const member = { name: nodeName(name), address: `${host}:${integerIn(1, PORT_MAX)(port)}` };
+  const [, name, given = ""] = /^([^=]+)=(.*)$/.exec(text) ?? [];
+  const address = parseNodeAddress(given);
+  if (!name || !address) throw new InvalidArgumentError(`Expected NAME=HOST:PORT, with a port from 1 to ${PORT_MAX}.`);
+  const member = { name: nodeName(name), address };
   if (earlier.some((other) => other.name === member.name || other.address === member.address)) {
     throw new InvalidArgumentError("Each node needs a name and an address of its own.");
   }

@@ -1,21 +1,31 @@
+import { OperatorError } from "@shardfeed/core";
 import { openLevelStore, StorageNode } from "@shardfeed/node";
 import { WebSocketNetwork } from "@shardfeed/wire";
 import { addressOf } from "./address.js";
 import { realEnv } from "./env.js";
 import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
-import { readLogLevel, requireSecret } from "./settings.js";
+import { NodeRoutes } from "./node-routes.js";
+import { readAdmin, readLogLevel, requireSecret } from "./settings.js";
 import { say } from "./terminal.js";
+import { readAuthority, readCertificate, type TlsFlags } from "./tls.js";
 
-export interface NodeOptions {
+export interface NodeOptions extends TlsFlags {
   readonly name: string;
+  readonly zone?: string;
   readonly dir: string;
   readonly host: string;
   readonly port: number;
 }
 
-export async function startNode({ name, dir, host, port }: NodeOptions, lifetime: Lifetime): Promise<void> {
+export async function startNode(
+  { name, zone, dir, host, port, ...flags }: NodeOptions,
+  lifetime: Lifetime,
+): Promise<void> {
   const secret = requireSecret();
+  const admin = readAdmin();
+  const [certificate, ca] = [readCertificate(flags), readAuthority(flags)];
+  if (ca && !certificate) throw new OperatorError("A node with --tls-ca needs --tls-cert and --tls-key too.");
   const env = realEnv(name, readLogLevel("info"));
   const address = addressOf(host, port);
   const onFailure = (error: Error): void => {
@@ -25,8 +35,15 @@ export async function startNode({ name, dir, host, port }: NodeOptions, lifetime
   };
 
   const store = await openLevelStore(prepareDirectory(dir), onFailure);
-  const network = new WebSocketNetwork();
-  const node = await StorageNode.start({ name, store, network, address, secret, env, onFailure });
+  const routes = new NodeRoutes({ dir, secret, admin, env });
+  const network = new WebSocketNetwork({
+    certificate,
+    trust: certificate && { ca },
+    onRequest: (req, res) => void routes.serve(req, res),
+  });
+  const node = await StorageNode.start({ name, zone, store, network, address, secret, env, onFailure });
+  routes.duty = node.duty;
   lifetime.defer(() => node.stop());
+  lifetime.defer(() => node.duty.drain());
   say(`Node ${name} is listening on ${address}`);
 }

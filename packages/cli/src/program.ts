@@ -2,10 +2,24 @@ import { Command } from "commander";
 import { LOOPBACK } from "./address.js";
 import type { ClusterOptions } from "./cluster.js";
 import type { CoordinatorOptions } from "./coordinator.js";
-import { addMember, addOrigin, integerIn, NODES_DEFAULT, NODES_MAX, nodeName, nonEmpty, PORT_MAX } from "./flags.js";
+import {
+  addMember,
+  addOrigin,
+  DRAIN_SECONDS_MAX,
+  hostName,
+  integerIn,
+  NODES_DEFAULT,
+  NODES_MAX,
+  nodeName,
+  nonEmpty,
+  PORT_MAX,
+} from "./flags.js";
 import { Lifetime } from "./lifetime.js";
 import type { NodeOptions } from "./node.js";
-import { complain } from "./terminal.js";
+import { addNodesCommands } from "./nodes-program.js";
+import { requireSecret } from "./settings.js";
+import { complain, say } from "./terminal.js";
+import { TLS_CA, TLS_CERT, TLS_KEY } from "./tls-options.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
@@ -13,7 +27,10 @@ Environment:
   SHARDFEED_CORS_ORIGINS  origins with commas between, for when there is no --cors-origin
   SHARDFEED_ETCD_USER     user:password for etcd; or SHARDFEED_ETCD_USER_FILE, a file that holds it
   SHARDFEED_SECRET        shared by the cluster's processes; "cluster" makes one up
-  SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")`;
+  SHARDFEED_URL           the server that "nodes" talks to, for when there is no --url
+  SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")
+  SHARDFEED_LOG_FORMAT    json or text (default: text on a terminal, otherwise json)
+  SHARDFEED_ADMIN_FILE and SHARDFEED_SECRET_FILE name files that hold those values.`;
 
 /** Each command imports its own code when it runs, so that a node never loads the HTTP layer. */
 export function buildProgram(version: string): Command {
@@ -28,9 +45,11 @@ export function buildProgram(version: string): Command {
     .description("run a coordinator and its nodes on this machine")
     .option("--dir <dir>", "where the cluster keeps its data", nonEmpty, "./data")
     .option("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX), 5984)
-    .option("--host <host>", "the address for HTTP; the nodes stay on loopback", nonEmpty, LOOPBACK)
+    .option("--host <host>", "the address for HTTP; the nodes stay on loopback", hostName, LOOPBACK)
     .option("--nodes <count>", `how many nodes (default: as last time, or ${NODES_DEFAULT})`, integerIn(1, NODES_MAX))
     .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
+    .addOption(TLS_CERT)
+    .addOption(TLS_KEY)
     .action(async (options: ClusterOptions) => {
       await Lifetime.run(async (lifetime) => (await import("./cluster.js")).startCluster(options, version, lifetime));
     });
@@ -41,7 +60,11 @@ export function buildProgram(version: string): Command {
     .requiredOption("--name <name>", "the name that the coordinator knows it by", nodeName)
     .requiredOption("--dir <dir>", "where the node keeps its data", nonEmpty)
     .requiredOption("--port <port>", "the port for the coordinator and other nodes", integerIn(1, PORT_MAX))
-    .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
+    .option("--host <host>", "the address to listen on", hostName, LOOPBACK)
+    .option("--zone <zone>", "its rack or site; the copies of a range go to different zones", nodeName)
+    .addOption(TLS_CERT)
+    .addOption(TLS_KEY)
+    .addOption(TLS_CA)
     .action(async (options: NodeOptions) => {
       await Lifetime.run(async (lifetime) => (await import("./node.js")).startNode(options, lifetime));
     });
@@ -57,13 +80,28 @@ export function buildProgram(version: string): Command {
     .option("--etcd-ca <file>", "the certificates that vouch for etcd, if not the system's", nonEmpty)
     .option("--etcd-cert <file>", "a client certificate for etcd", nonEmpty)
     .option("--etcd-key <file>", "the key of --etcd-cert", nonEmpty)
-    .option("--host <host>", "the address to listen on", nonEmpty, LOOPBACK)
+    .option("--host <host>", "the address to listen on", hostName, LOOPBACK)
     .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
+    .addOption(TLS_CERT)
+    .addOption(TLS_KEY)
+    .addOption(TLS_CA)
+    .option(
+      "--drain-seconds <seconds>",
+      "after SIGTERM, how long to serve on while not ready",
+      integerIn(0, DRAIN_SECONDS_MAX),
+      0,
+    )
     .action(async (options: CoordinatorOptions) => {
       await Lifetime.run(async (lifetime) =>
         (await import("./coordinator.js")).startCoordinator(options, version, lifetime),
       );
     });
+
+  addNodesCommands(program);
+  program
+    .command("metrics-token")
+    .description("print the bearer token for /_metrics that belongs to SHARDFEED_SECRET")
+    .action(async () => say((await import("@shardfeed/wire")).metricsToken(requireSecret())));
 
   return program;
 }

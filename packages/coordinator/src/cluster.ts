@@ -74,6 +74,11 @@ export class Cluster {
     return this.members.map(({ name }) => name).filter((name) => this.#live.has(name));
   }
 
+  /** The address that this coordinator was started with for a node, which it uses whatever the catalog says. */
+  givenAddress(node: string): string | undefined {
+    return this.#given.find(({ name }) => name === node)?.address;
+  }
+
   /** Tells the connected nodes of a change. The others hear of it when they connect. */
   async broadcast(orders: Orders): Promise<void> {
     const connections = this.members.flatMap(({ name }) => this.#peers.get(name) ?? []);

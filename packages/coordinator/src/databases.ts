@@ -51,8 +51,9 @@ export class Databases implements DatabaseService {
     return this.#catalog.serverUuid !== undefined && live.length >= majorityOf(members.length);
   }
 
-  membership(): { members: string[]; live: string[] } {
-    return { members: this.#cluster.members.map(({ name }) => name), live: this.#cluster.live };
+  membership(): { members: string[]; live: string[]; gone: string[] } {
+    const gone = this.#catalog.membership.members.flatMap(({ name, state }) => (state === "gone" ? [name] : []));
+    return { members: this.#cluster.members.map(({ name }) => name), live: this.#cluster.live, gone };
   }
 
   async names(): Promise<string[]> {

@@ -5,6 +5,7 @@ import {
   type DatabaseRecord,
   encodeToken,
   highestSeq,
+  holdersOf,
   identityOf,
   isZero,
   join,
@@ -49,10 +50,7 @@ export class ClusterInspector implements Inspector {
   }
 
   async ranges(db: DatabaseRecord): Promise<object> {
-    const described = db.placement.map(async (nodes, range) => [
-      rangeName(range, db.q),
-      await this.#range(db, range, nodes),
-    ]);
+    const described = db.placement.map(async (_, range) => [rangeName(range, db.q), await this.#range(db, range)]);
     return { ranges: Object.fromEntries(await Promise.all(described)) };
   }
 
@@ -100,7 +98,9 @@ export class ClusterInspector implements Inspector {
     return allOf(db.placement.map(summarise));
   }
 
-  async #range(db: DatabaseRecord, range: number, nodes: readonly string[]): Promise<object> {
+  async #range(db: DatabaseRecord, range: number): Promise<object> {
+    const nodes = holdersOf(db, range);
+    const isVoter = (node: string): boolean => db.placement[range]?.includes(node) === true;
     const copy = copyName(db.uuid, range, false);
     const ask = (node: string): Promise<Result<"inspect"> | undefined> | undefined =>
       this.#cluster
@@ -111,18 +111,26 @@ export class ClusterInspector implements Inspector {
     const live = nodes.flatMap((node, index) => (answers[index] ? [{ node, ...answers[index] }] : []));
     const highest = (clocks: Clock[]): number => highestSeq(clocks.reduce(join, ZERO));
 
-    const usable = live.filter(({ rebuilding }) => !rebuilding);
+    const usable = live.filter(({ node, rebuilding }) => isVoter(node) && !rebuilding);
     const owner =
       usable.find(({ current }) => current) ?? usable.toSorted((a, b) => highestSeq(b.clock) - highestSeq(a.clock))[0];
     const branches = new Map(live.flatMap(({ branches }) => branches.map((branch) => [branch.uuid, branch] as const)));
     const copies = nodes.map((node, index) => {
       const answer = answers[index];
+      const moving = !isVoter(node) && { moving: db.move?.swapped ? "leaving" : "joining" };
       const lastHeld = live.flatMap(({ peers }) => peers.flatMap(([peer, clock]) => (peer === node ? [clock] : [])));
-      if (!answer) return [node, { live: false, low: null, high: lastHeld.length > 0 ? highest(lastHeld) + 1 : null }];
+      if (!answer)
+        return [node, { live: false, low: null, high: lastHeld.length > 0 ? highest(lastHeld) + 1 : null, ...moving }];
       const { trimmed, clock, current, rebuilding } = answer;
       return [
         node,
-        { live: true, low: highestSeq(trimmed) + 1, high: highestSeq(clock) + 1, current: current && !rebuilding },
+        {
+          live: true,
+          low: highestSeq(trimmed) + 1,
+          high: highestSeq(clock) + 1,
+          current: current && !rebuilding,
+          ...moving,
+        },
       ];
     });
     return {

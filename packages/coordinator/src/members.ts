@@ -5,6 +5,7 @@ import {
   countCopies,
   type DatabaseRecord,
   highestSeq,
+  LIMITS,
   type Member,
   type MemberRecord,
   type MemberState,
@@ -12,9 +13,13 @@ import {
 } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
 import type { Mover } from "./mover.js";
-import type { ClusterStatus, MemberService } from "./service.js";
+import type { ClusterStatus, MemberService, ReplaceOptions } from "./service.js";
 
 const CONNECT_TIMEOUT_MS = 3000;
+
+type Records = readonly MemberRecord[];
+
+const isLost = ({ state }: MemberRecord): boolean => state === "gone" || state === "removed";
 
 /** An operator's changes to the set of nodes. They are recorded at once, and the mover then carries them out. */
 export class Members implements MemberService {
@@ -49,37 +54,71 @@ export class Members implements MemberService {
     };
   }
 
-  async add({ name, address }: Member): Promise<void> {
-    await this.#change((members) => {
-      const known = members.find((member) => member.name === name);
-      const neighbour = members.find(
-        (member) =>
-          member !== known && member.address === address && member.state !== "removed" && member.state !== "gone",
-      );
-      if (neighbour) throw new ApiError("conflict", `${neighbour.name} already has the address ${address}.`);
-      if (known?.state === "gone")
-        throw new ApiError("conflict", `${name} is being replaced. Add it again when that is done.`);
-      const added: MemberRecord = { name, address, zone: known?.zone ?? "", state: "active" };
-      return known ? members.map((member) => (member === known ? added : member)) : [...members, added];
-    });
-    await this.#cluster.changes.until(() => !!this.#cluster.connection(name), CONNECT_TIMEOUT_MS);
+  async add(member: Member): Promise<void> {
+    await this.#change((members) => this.#withAdded(members, member));
+    await this.#untilConnected(member.name);
   }
 
-  async retire(name: string, state: "draining" | "leaving" | "gone"): Promise<void> {
-    if (state === "gone" && this.#cluster.connection(name)) {
-      throw new ApiError("conflict", `${name} is connected. Remove it instead, so that it hands its copies over.`);
+  async retire(name: string, state: "draining" | "leaving"): Promise<void> {
+    await this.#change((members) => this.#withRetired(members, name, state));
+  }
+
+  async replace(name: string, { successor, acceptLoss = false }: ReplaceOptions): Promise<void> {
+    const giveUp = (members: Records): Records => {
+      if (this.#cluster.connection(name))
+        throw new ApiError("conflict", `${name} is connected. Remove it instead, so that it hands its copies over.`);
+      const after = this.#withRetired(members, name, "gone");
+      if (!acceptLoss) this.#checkSurvivors(after, name);
+      return after;
+    };
+    if (successor?.name === name) {
+      const advice = "To keep the name, start the node on an empty directory: it then rebuilds itself.";
+      throw new ApiError("bad_request", `The successor needs another name. ${advice}`);
     }
-    await this.#change((members) => {
-      const known = members.find((member) => member.name === name && member.state !== "removed");
-      if (!known) throw new ApiError("not_found", "There is no such node.");
-      if (known.state === "gone" && state !== "gone") throw new ApiError("conflict", `${name} is being replaced.`);
-      this.#checkRoom(members.filter((member) => member !== known && member.state === "active").length);
-      return members.map((member) => (member === known ? { ...member, state: state satisfies MemberState } : member));
-    });
+    if (successor) {
+      // The successor connects before the moves begin, or they would go to other nodes. It is added only if they will.
+      await this.#change((members) => {
+        const after = this.#withAdded(members, successor, name);
+        giveUp(after);
+        return after;
+      });
+      await this.#untilConnected(successor.name);
+    }
+    await this.#change(giveUp);
   }
 
-  async rebalance(): Promise<void> {
-    await this.#catalog.updateMembership(({ members }) => ({ members, rebalancing: true }));
+  async rebalance(on = true): Promise<void> {
+    await this.#catalog.updateMembership(({ members }) => ({ members, rebalancing: on }));
+  }
+
+  /** The node may have the address of the one that it is `replacing`. */
+  #withAdded(members: Records, { name, address }: Member, replacing?: string): Records {
+    const known = members.find((member) => member.name === name);
+    const neighbour = members.find(
+      (member) => member.address === address && member !== known && member.name !== replacing && !isLost(member),
+    );
+    if (neighbour) throw new ApiError("conflict", `${neighbour.name} already has the address ${address}.`);
+    if (known?.state === "gone")
+      throw new ApiError("conflict", `${name} is being replaced. Add it again when that is done.`);
+    const given = this.#cluster.givenAddress(name) ?? address;
+    if (given !== address) {
+      const advice = "Restart it without that flag, or with the new address.";
+      throw new ApiError("conflict", `The coordinator was started with --node ${name}=${given}. ${advice}`);
+    }
+    if (!known && members.length >= LIMITS.nodeNamesMax) {
+      const advice = "Use the name of a node that was removed.";
+      throw new ApiError("conflict", `A cluster may have ${LIMITS.nodeNamesMax} names of nodes. ${advice}`);
+    }
+    const added: MemberRecord = { name, address, zone: known?.zone ?? "", state: "active" };
+    return known ? members.map((member) => (member === known ? added : member)) : [...members, added];
+  }
+
+  #withRetired(members: Records, name: string, state: MemberState): Records {
+    const known = members.find((member) => member.name === name && member.state !== "removed");
+    if (!known) throw new ApiError("not_found", `There is no node ${name}.`);
+    if (known.state === "gone" && state !== "gone") throw new ApiError("conflict", `${name} is being replaced.`);
+    this.#checkRoom(members.filter((member) => member !== known && member.state === "active").length);
+    return members.map((member) => (member === known ? { ...member, state } : member));
   }
 
   #checkRoom(activeNodes: number): void {
@@ -89,7 +128,20 @@ export class Members implements MemberService {
     throw new ApiError("conflict", `That would leave ${activeNodes} active nodes, and ${need}. Add a node first.`);
   }
 
-  async #change(change: (members: readonly MemberRecord[]) => readonly MemberRecord[]): Promise<void> {
+  #checkSurvivors(members: Records, name: string): void {
+    const lost = new Set(members.filter(isLost).map((member) => member.name));
+    const dies = (nodes: readonly string[]): boolean => nodes.includes(name) && nodes.every((node) => lost.has(node));
+    const hit = [...this.#catalog.databases.values()].find(({ placement }) => placement.some(dies));
+    if (!hit) return;
+    const advice = "Restore it from a backup, or go on with accept_loss (--accept-loss).";
+    throw new ApiError("conflict", `${name} has the last copy of a range of ${hit.name}. ${advice}`);
+  }
+
+  async #untilConnected(name: string): Promise<void> {
+    await this.#cluster.changes.until(() => !!this.#cluster.connection(name), CONNECT_TIMEOUT_MS);
+  }
+
+  async #change(change: (members: Records) => Records): Promise<void> {
     await this.#catalog.refresh();
     await this.#catalog.updateMembership(({ members, rebalancing }) => ({ members: change(members), rebalancing }));
   }

@@ -23,12 +23,18 @@ import type { Cluster } from "./cluster.js";
 
 const POLL_MS = 50;
 const STALLED_POLL_MS = 500;
+/** After this long at one step, the operator is told which copy is behind. */
+const SLOW_STEP_MS = 3000;
 
 /** What the copies of a range's two logs held at some moment of a move, and so what the placement must come to hold. */
 interface Goal {
   readonly of: string;
   readonly clocks: readonly Clock[];
+  readonly setAt: number;
 }
+
+/** The next step cannot be taken yet. The message completes "Waiting for". */
+class Stall extends Error {}
 
 /**
  * Moves copies, one at a time, until the placements suit the members. Each step is a compare-and-swap of a database's
@@ -86,14 +92,15 @@ export class Mover {
     let delayMs = STALLED_POLL_MS;
     try {
       // A catalog that is still adopting may have a record that the nodes have long left behind.
-      if (!this.#catalog.serverUuid) throw new ApiError("service_unavailable", "most nodes to connect");
+      if (!this.#catalog.serverUuid) throw new Stall("most nodes to connect");
       const { moving } = this;
       const stepped = await (moving?.move ? this.#advance(moving, moving.move) : this.#begin());
       this.waitingFor = undefined;
       delayMs = stepped ? 0 : POLL_MS;
     } catch (err) {
-      this.waitingFor = messageOf(err);
-      const expected = err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered;
+      this.waitingFor = err instanceof Stall ? err.message : `a retry (${messageOf(err)})`;
+      const expected =
+        err instanceof Stall || err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered;
       if (!expected) this.#env.log.error({ err }, "could not move a copy");
     }
     this.#running = false;
@@ -119,8 +126,7 @@ export class Mover {
       ({ name, state }) => (state === "leaving" || state === "gone") && !copies.has(name),
     );
     if (done.length === 0 && !(membership.rebalancing && away.length === 0)) {
-      throw new ApiError(
-        "service_unavailable",
+      throw new Stall(
         away.length > 0 ? `${away.map(({ name }) => name).join(", ")} to connect` : "a node to take the copies",
       );
     }
@@ -147,15 +153,17 @@ export class Mover {
     const held = logs.map((copies) => [...copies.values()].reduce((all, { clock }) => join(all, clock), ZERO));
     // What has since been lost with a disk can no longer be waited for.
     if (this.#goal?.of !== of || !held.every((clock, log) => includes(clock, this.#goal?.clocks[log] ?? ZERO)))
-      this.#goal = { of, clocks: held };
-    const { clocks } = this.#goal;
+      this.#goal = { of, clocks: held, setAt: this.#env.now() };
+    const { clocks, setAt } = this.#goal;
 
     const keepers = move.swapped ? nodes.filter((node) => node !== move.from) : [move.to];
     const holdsAll = (copy: Result<"inspect"> | undefined, log: number): boolean =>
       !!copy &&
       includes(copy.clock, clocks[log] ?? ZERO) &&
       ((copy.current && !copy.rebuilding) || nodes.length < holdersOf(database, move.range).length);
-    if (!logs.every((copies, log) => keepers.every((node) => holdsAll(copies.get(node), log)))) return false;
+    const behind = keepers.filter((node) => !logs.every((copies, log) => holdsAll(copies.get(node), log)));
+    if (behind.length > 0 && this.#env.now() - setAt < SLOW_STEP_MS) return false;
+    if (behind.length > 0) throw new Stall(`${behind.join(", ")} to catch up`);
     // The only other copy is the one that was moved to, and it is gone too.
     if (keepers.length === 0)
       return this.#step(database, endMove(swapMove(database, { ...move, from: move.to, to: move.from })));
@@ -170,12 +178,12 @@ export class Mover {
   ): Promise<Map<string, Result<"inspect">>> {
     const ask = async (node: string): Promise<[string, Result<"inspect">]> => {
       const connection = this.#cluster.connection(node);
-      if (!connection) throw new ApiError("service_unavailable", `${node} to connect`);
+      if (!connection) throw new Stall(`${node} to connect`);
       // Whoever made this record may have died before telling the nodes.
       if (this.#goal?.of !== `${database.uuid}/${database.version}`)
         await this.#cluster.configure(connection, { databases: [database] });
       const answer = await connection.call("inspect", { copy: copyName(database.uuid, range, local) });
-      if (answer.version < database.version) throw new ApiError("service_unavailable", `${node} to learn of the move`);
+      if (answer.version < database.version) throw new Stall(`${node} to learn of the move`);
       return [node, answer];
     };
     return new Map(await Promise.all(nodes.map(ask)));

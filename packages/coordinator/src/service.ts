@@ -4,6 +4,7 @@ import type {
   DatabaseRecord,
   DatabaseSettings,
   Edit,
+  Family,
   Leaf,
   Member,
   MemberRecord,
@@ -19,6 +20,7 @@ export interface Service {
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
+  readonly metrics: MetricsService;
   readonly validation: ValidationService;
   readonly updates: UpdateService;
 }
@@ -28,7 +30,8 @@ export interface DatabaseService {
   serverUuid(): Promise<string>;
   /** Whether the catalog is usable and most nodes are connected. */
   ready(): boolean;
-  membership(): { readonly members: string[]; readonly live: string[] };
+  /** `members` are expected to answer. Those that are `gone` are not, and have yet to be removed. */
+  membership(): { readonly members: string[]; readonly live: string[]; readonly gone: string[] };
   /** In byte order. */
   names(): Promise<string[]>;
   /** Fails with `not_found`. */
@@ -191,6 +194,11 @@ export interface FeedCounts {
   readonly ranges: number;
 }
 
+export interface MetricsService {
+  /** Only for a `trusted` caller are nodes and databases named. */
+  gather(trusted: boolean): Promise<Family[]>;
+}
+
 export interface UpdateService {
   /** The hidden database whose feed is `_db_updates`. The first call creates it. */
   notes(): Promise<DatabaseRecord>;
@@ -241,12 +249,22 @@ export interface ClusterStatus {
   readonly waitingFor: string | undefined;
 }
 
+export interface ReplaceOptions {
+  /** Added first, so that it can take the copies. */
+  readonly successor?: Member | undefined;
+  /** Goes on although some range has no other copy, and so starts again empty. */
+  readonly acceptLoss?: boolean;
+}
+
 /** Each change resolves once it is recorded. `status` tells when the copies have moved. */
 export interface MemberService {
   status(): Promise<ClusterStatus>;
   /** Adds a node, gives one a new address, or makes a draining one active again. It gets old copies only by a move. */
   add(member: Member): Promise<void>;
   /** See `MEMBER_STATES`. Fails with `conflict` if too few active nodes would be left. */
-  retire(name: string, state: "draining" | "leaving" | "gone"): Promise<void>;
-  rebalance(): Promise<void>;
+  retire(name: string, state: "draining" | "leaving"): Promise<void>;
+  /** Gives up a node that will never answer again. Fails as `retire` does, and if it is connected. */
+  replace(name: string, options: ReplaceOptions): Promise<void>;
+  /** With false, no further move is begun for the sake of balance. */
+  rebalance(on?: boolean): Promise<void>;
 }

@@ -13,6 +13,8 @@ export * from "./errors.js";
 export * from "./failover-log.js";
 export * from "./json.js";
 export * from "./limits.js";
+export * from "./metrics.js";
+export * from "./node-names.js";
 export * from "./notes.js";
 export * from "./place.js";
 export * from "./placement.js";

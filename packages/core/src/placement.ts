@@ -53,13 +53,18 @@ export function placeRanges(
   n: number,
   offset: number,
 ): string[][] {
+  // The owners are known beforehand, and count from the start.
   const loads = new Map<string, number>();
+  for (let range = 0; range < q; range++) {
+    const { name } = nodes[(offset + range) % nodes.length] as (typeof nodes)[number];
+    loads.set(name, (loads.get(name) ?? 0) + 1);
+  }
   return Array.from({ length: q }, (_, range) => {
     const ring = nodes.map((_node, index) => nodes[(offset + range + index) % nodes.length] as (typeof nodes)[number]);
     const chosen = ring.splice(0, 1);
     while (chosen.length < n) {
       const cost = ({ name, zone }: (typeof nodes)[number]): number =>
-        chosen.filter((other) => zone !== "" && other.zone === zone).length * (q + 1) + (loads.get(name) ?? 0);
+        chosen.filter((other) => zone !== "" && other.zone === zone).length * (2 * q + 1) + (loads.get(name) ?? 0);
       const costs = ring.map(cost);
       chosen.push(...ring.splice(costs.indexOf(Math.min(...costs)), 1));
     }
@@ -72,9 +77,21 @@ export function placeRanges(
 export function countCopies(databases: Iterable<DatabaseRecord>): Map<string, number> {
   const counts = new Map<string, number>();
   for (const { placement } of databases)
-    for (const node of placement.flat()) counts.set(node, (counts.get(node) ?? 0) + 1);
+    for (const nodes of placement) for (const node of nodes) counts.set(node, (counts.get(node) ?? 0) + 1);
   return counts;
 }
+
+/** A member, as a plan sees it. */
+interface Seat extends MemberRecord {
+  readonly load: number;
+  /** Whether a move that involves it can go on: every copy of the range that is not gone must confirm the move. */
+  readonly usable: boolean;
+}
+
+/** Lower ranks come first. */
+const URGENCY: Readonly<Record<MemberState, number>> = { gone: 0, removed: 0, draining: 1, leaving: 1, active: 2 };
+/** How many equally good moves are compared for what they do to their own database, which bounds a plan's cost. */
+const TIES_MAX = 512;
 
 /**
  * The best next move, if one is called for, to one of the `live` nodes. Copies on nodes that are not active come first.
@@ -85,43 +102,62 @@ export function planMove(
   membership: Membership,
   live: readonly string[],
 ): PlannedMove | undefined {
-  const members = new Map(membership.members.map((member) => [member.name, member]));
-  const targets = live.filter((name) => members.get(name)?.state === "active");
   const loads = countCopies(databases);
-  let best: { move: PlannedMove; rank: number[] } | undefined;
+  const seats = membership.members.map((member): Seat => {
+    const { name, state } = member;
+    return { ...member, load: loads.get(name) ?? 0, usable: live.includes(name) || URGENCY[state] === 0 };
+  });
+  const byName = new Map(seats.map((seat) => [seat.name, seat]));
+  const targets = seats.filter(({ state, usable }) => state === "active" && usable).sort((a, b) => a.load - b.load);
+  let best: readonly number[] = [Number.POSITIVE_INFINITY];
+  let ties: PlannedMove[] = [];
+  const isWorthy = (rank: readonly number[]): boolean => compare(rank, best) < (ties.length < TIES_MAX ? 1 : 0);
+
   for (const database of databases) {
-    const own = countCopies([database]);
-    const owned = (node: string): number => database.placement.filter(([owner]) => owner === node).length;
     for (const [range, nodes] of database.placement.entries()) {
-      // Every copy that stays must confirm the move.
-      if (!nodes.every((node) => live.includes(node) || members.get(node)?.state === "gone")) continue;
-      for (const from of nodes) {
-        const state = members.get(from)?.state ?? "active";
-        if (state === "active" && !membership.rebalancing) continue;
-        const zoneMates = (node: string): number =>
-          nodes.filter(
-            (other) =>
-              other !== from && members.get(node)?.zone && members.get(other)?.zone === members.get(node)?.zone,
-          ).length;
-        for (const to of targets.filter((node) => !nodes.includes(node))) {
-          const crowding = zoneMates(to) - zoneMates(from);
-          const gap = (loads.get(from) ?? 0) - (loads.get(to) ?? 0);
-          if (state === "active" && (crowding > 0 || (crowding === 0 && gap < 2))) continue;
-          const urgency = state === "gone" ? 0 : state === "active" ? 2 : 1;
-          const ownGap = (own.get(from) ?? 0) - (own.get(to) ?? 0);
-          const ownerGap = nodes[0] === from ? owned(from) - owned(to) - 1 : 0;
-          const rank = [urgency, crowding, state === "active" ? -gap : (loads.get(to) ?? 0), -ownGap, -ownerGap];
-          if (!best || isBefore(rank, best.rank)) best = { move: { database, range, from, to }, rank };
+      const holders = nodes.map((node) => byName.get(node));
+      if (!holders.every((seat): seat is Seat => seat?.usable === true)) continue;
+      for (const from of holders) {
+        const optional = from.state === "active";
+        if (optional && !membership.rebalancing) continue;
+        const parted = zoneMates(holders, from, from);
+        for (const to of targets) {
+          const load = optional ? to.load - from.load : to.load;
+          // The later targets are no emptier, so if this one is no good even in a zone of its own, neither are they.
+          if ((optional && parted === 0 && load > -2) || !isWorthy([URGENCY[from.state], -parted, load])) break;
+          const crowding = zoneMates(holders, from, to) - parted;
+          if (holders.includes(to) || (optional && (crowding > 0 || (crowding === 0 && load > -2)))) continue;
+          const rank = [URGENCY[from.state], crowding, load];
+          if (compare(rank, best) < 0) [best, ties] = [rank, []];
+          if (isWorthy(rank)) ties.push({ database, range, from: from.name, to: to.name });
         }
       }
     }
   }
-  return best?.move;
+  const ranked = ties.map((move) => ({ move, rank: rankWithin(move) }));
+  return ranked.sort((a, b) => compare(a.rank, b.rank))[0]?.move;
 }
 
-function isBefore(a: readonly number[], b: readonly number[]): boolean {
-  const first = a.findIndex((value, index) => value !== b[index]);
-  return first >= 0 && (a[first] as number) < (b[first] as number);
+/** How many of a range's copies, besides the one that moves, are in the zone of `node`. */
+function zoneMates(holders: readonly Seat[], from: Seat, { zone }: Seat): number {
+  return zone === "" ? 0 : holders.reduce((count, other) => count + Number(other !== from && other.zone === zone), 0);
+}
+
+/** Prefers the move that best evens out its own database's copies, and then its owners. */
+function rankWithin({ database: { placement }, range, from, to }: PlannedMove): number[] {
+  let [copies, owners] = [0, 1];
+  for (const nodes of placement) {
+    copies += Number(nodes.includes(to)) - Number(nodes.includes(from));
+    owners += Number(nodes[0] === to) - Number(nodes[0] === from);
+  }
+  return [copies, placement[range]?.[0] === from ? owners : 0];
+}
+
+function compare(a: readonly number[], b: readonly number[]): number {
+  for (let index = 0; index < a.length; index++) {
+    if (a[index] !== b[index]) return (a[index] as number) < (b[index] as number) ? -1 : 1;
+  }
+  return 0;
 }
 
 /** Add: the new copy starts to replicate, but counts for nothing. */

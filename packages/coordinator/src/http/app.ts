@@ -9,12 +9,14 @@ import { Options } from "./options.js";
 import type { Call, Handler, Method, Route, Site } from "./route.js";
 import { ACCESS_ROUTES } from "./routes/access.js";
 import { CHANGES_ROUTES } from "./routes/changes.js";
+import { CLUSTER_ROUTES } from "./routes/cluster.js";
 import { DATABASE_ROUTES } from "./routes/databases.js";
 import { DB_UPDATES_ROUTES } from "./routes/db-updates.js";
 import { DOCUMENT_ROUTES } from "./routes/documents.js";
 import { INSPECTION_ROUTES } from "./routes/inspection.js";
 import { LISTING_ROUTES } from "./routes/listings.js";
 import { MAINTENANCE_ROUTES } from "./routes/maintenance.js";
+import { MONITORING_ROUTES } from "./routes/monitoring.js";
 import { REPLICATION_ROUTES } from "./routes/replication.js";
 import { RETENTION_ROUTES } from "./routes/retention.js";
 import { SERVER_ROUTES } from "./routes/root.js";
@@ -25,7 +27,9 @@ import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 const ROUTES: readonly Route[] = [
   ...SERVER_ROUTES,
   ...ACCESS_ROUTES,
+  ...MONITORING_ROUTES,
   ...STATS_ROUTES,
+  ...CLUSTER_ROUTES,
   ...DB_UPDATES_ROUTES,
   ...UNSUPPORTED_ROUTES,
   ...CHANGES_ROUTES,

@@ -11,7 +11,6 @@ const COUCHDB_VERSION = "3.3.1";
 
 export const SERVER_ROUTES: readonly Route[] = [
   { path: "/", audience: "anyone", methods: { GET: welcome } },
-  { path: "/_up", audience: "anyone", methods: { GET: up } },
   { path: "/_all_dbs", audience: "admin", methods: { GET: allDatabases } },
   { path: "/_dbs_info", audience: "admin", methods: { POST: databasesInfo } },
   { path: "/_membership", audience: "admin", methods: { GET: membership } },
@@ -22,13 +21,6 @@ async function welcome({ site, res }: Call): Promise<void> {
   const uuid = await site.service.databases.serverUuid();
   const vendor = { name: "Shardfeed", version: site.version };
   sendJson(res, 200, { couchdb: "Welcome", version: COUCHDB_VERSION, uuid, features: [], vendor });
-}
-
-function up({ site, res }: Call): void {
-  if (!site.service.databases.ready()) {
-    throw new ApiError("service_unavailable", "The catalog is not ready, or most nodes are not connected.");
-  }
-  sendJson(res, 200, { status: "ok" });
 }
 
 async function allDatabases({ site, res, options }: Call): Promise<void> {
@@ -60,8 +52,8 @@ async function databasesInfo({ site: { service }, req, res, options }: Call): Pr
 }
 
 function membership({ site, res }: Call): void {
-  const { members, live } = site.service.databases.membership();
-  sendJson(res, 200, { all_nodes: live, cluster_nodes: members });
+  const { members, live, gone } = site.service.databases.membership();
+  sendJson(res, 200, { all_nodes: live, cluster_nodes: [...members, ...gone] });
 }
 
 function uuids({ site, res, options }: Call): void {
