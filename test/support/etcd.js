@@ -89,10 +89,11 @@ class Etcd {
   }
 
   /** A request to the JSON gateway, which has to succeed. */
-  async call(path, body = {}) {
+  async call(path, body = {}, token = undefined) {
     const options = { method: "POST", agent: false, signal: AbortSignal.timeout(REQUEST_MS_MAX), ...this.tls };
     const response = await new Promise((resolve, reject) => {
       const request = (this.tls ? https : http).request(`${this.url}/v3/${path}`, options, resolve);
+      if (token) request.setHeader("authorization", token);
       request.on("error", reject).end(JSON.stringify(body));
     });
     const answer = await json(response);

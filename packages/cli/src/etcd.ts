@@ -1,8 +1,8 @@
 /** The settings for etcd. No message repeats a URL as it was given, since that may hold a password. */
-import { readFileSync } from "node:fs";
 import { createSecureContext } from "node:tls";
 import type { EtcdOptions } from "@shardfeed/catalog";
 import { messageOf, OperatorError } from "@shardfeed/core";
+import { readConfidential, readSettingFile } from "./secrets.js";
 
 export interface EtcdFlags {
   readonly etcd?: string;
@@ -47,9 +47,7 @@ function originOf(text: string): string {
 }
 
 function readUser(): EtcdSettings["user"] {
-  const [given, file] = [process.env[USER], process.env[`${USER}_FILE`]];
-  if (given !== undefined && file !== undefined) throw new OperatorError(`Set ${USER} or ${USER}_FILE, not both.`);
-  const text = given ?? read(`${USER}_FILE`, file)?.replace(/\r?\n$/, "");
+  const text = readConfidential(USER);
   if (text === undefined) return undefined;
   const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
   if (!name || !password) throw new OperatorError(`${USER} must be user:password, with neither part empty.`);
@@ -57,9 +55,5 @@ function readUser(): EtcdSettings["user"] {
 }
 
 function read(setting: string, path: string | undefined): string | undefined {
-  try {
-    return path === undefined ? undefined : readFileSync(path, "utf8");
-  } catch (error) {
-    throw new OperatorError(`Cannot read ${setting}: ${messageOf(error)}`);
-  }
+  return path === undefined ? undefined : readSettingFile(setting, path);
 }

@@ -23,6 +23,8 @@ const REFRESH_WAIT_MS_MAX = 1500;
 const OPEN_WAIT_MS_MAX = 30_000;
 const SWAPS_WAITING_MAX = 1000;
 const SWAP_TRIES_MAX = 5;
+/** However many members are silent. */
+const SWAP_WAIT_MS_MAX = 3000;
 
 export class EtcdStore implements CatalogStore, Sharing {
   readonly #env: Env;
@@ -175,16 +177,25 @@ export class EtcdStore implements CatalogStore, Sharing {
     for (let tries = 0; tries < SWAP_TRIES_MAX; tries++) {
       if (!(await follower.following())) throw unavailable("The catalog cannot be changed while etcd is out of reach.");
       const known = follower.head;
-      const { made, head } = await this.#keyspace.swap(swaps, this.#env.randomHex(16), known).catch((error) => {
-        this.#env.log.warn({ cause: messageOf(error) }, "could not change the catalog in etcd");
-        if (error instanceof EtcdRefusal) throw unavailable(`etcd refused the change: ${error.message}`);
-        follower.reopen();
-        throw unconfirmed();
-      });
+      const { made, head } = await this.#inTime(this.#keyspace.swap(swaps, this.#env.randomHex(16), known)).catch(
+        (error) => {
+          this.#env.log.warn({ cause: messageOf(error) }, "could not change the catalog in etcd");
+          if (error instanceof EtcdRefusal) throw unavailable(`etcd refused the change: ${error.message}`);
+          follower.reopen();
+          throw unconfirmed();
+        },
+      );
       if (!(await follower.reach(head, known)) || made === undefined) throw unconfirmed();
       if (made || !this.#fits(swaps)) return made;
     }
     return false;
+  }
+
+  #inTime<T>(answer: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const cancel = this.#env.after(SWAP_WAIT_MS_MAX, () => reject(new Error("no member answered in time")));
+      answer.then(resolve, reject).finally(cancel);
+    });
   }
 
   #fits(swaps: readonly Swap[]): boolean {
