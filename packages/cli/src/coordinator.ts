@@ -9,8 +9,10 @@ import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
 import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "./settings.js";
 import { say } from "./terminal.js";
+import { readAuthority, readCertificate, type TlsFlags } from "./tls.js";
 
-export interface CoordinatorOptions extends EtcdFlags {
+export interface CoordinatorOptions extends EtcdFlags, TlsFlags {
+  readonly drainSeconds: number;
   readonly dir: string;
   readonly host: string;
   readonly port: number;
@@ -27,6 +29,10 @@ export async function startCoordinator(
   const secret = requireSecret();
   const admin = readAdmin();
   const corsOrigins = options.corsOrigin ?? readCorsOrigins();
+  const certificate = readCertificate(options);
+  const ca = readAuthority(options);
+  const drainMs = options.drainSeconds * 1000;
+  lifetime.shutdownMs += drainMs;
   const env = realEnv("coordinator", readLogLevel("info"));
 
   const etcd = readEtcd(options);
@@ -37,10 +43,9 @@ export async function startCoordinator(
   if (members.length === 0 && catalog.membership.members.length === 0) {
     env.log.warn({}, "no node is known: waiting for etcd to name some, as it will once a coordinator is given --node");
   }
-  const service = await coordinate({ catalog, members, secret, env }, lifetime);
-  say(
-    `The coordinator is listening on ${await serve({ service, host, port, admin, secret, corsOrigins, version, env }, lifetime)}`,
-  );
+  const service = await coordinate({ catalog, members, secret, env }, lifetime, ca);
+  const http = { service, host, port, admin, secret, corsOrigins, certificate, drainMs, version, env };
+  say(`The coordinator is listening on ${await serve(http, lifetime)}`);
 }
 
 export async function openCatalog(
@@ -61,11 +66,12 @@ interface Parts {
   readonly env: Env;
 }
 
-export async function coordinate(parts: Parts, lifetime: Lifetime): Promise<Coordinator> {
+/** With `ca`, the nodes are called over TLS. */
+export async function coordinate(parts: Parts, lifetime: Lifetime, ca?: string): Promise<Coordinator> {
   const coordinator = await Coordinator.start({
     ...parts,
     members: [...parts.members],
-    network: new WebSocketNetwork(),
+    network: new WebSocketNetwork({ trust: ca === undefined ? undefined : { ca } }),
   });
   lifetime.defer(() => coordinator.stop());
   return coordinator;
@@ -75,5 +81,5 @@ export async function coordinate(parts: Parts, lifetime: Lifetime): Promise<Coor
 export async function serve(options: Parameters<typeof serveHttp>[0], lifetime: Lifetime): Promise<string> {
   const server = await serveHttp(options);
   lifetime.defer(() => server.close());
-  return `http://${addressOf(options.host, server.port)}`;
+  return `${options.certificate ? "https" : "http"}://${addressOf(options.host, server.port)}`;
 }

@@ -1,15 +1,18 @@
 import { randomBytes } from "node:crypto";
+import { isatty } from "node:tty";
 import type { Env } from "@shardfeed/core";
 import pino from "pino";
-import type { LogLevel } from "./settings.js";
+import { textOf } from "./log-text.js";
+import { type LogLevel, readLogFormat, STDERR } from "./settings.js";
 
-const STDERR = 2;
 /** `setTimeout` fires at once when given more. */
 const DELAY_MS_MAX = 2 ** 31 - 1;
 
 export function realEnv(name: string, level: LogLevel): Env {
   // Synchronous, so that the line that explains an exit is written before it.
   const destination = pino.destination({ fd: STDERR, sync: true });
+  const coloured = isatty(STDERR) && !process.env.NO_COLOR;
+  const readable = { write: (json: string) => destination.write(textOf(json, coloured)) };
   const log = pino(
     {
       level,
@@ -17,7 +20,7 @@ export function realEnv(name: string, level: LogLevel): Env {
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ level: label }) },
     },
-    destination,
+    readLogFormat() === "text" ? readable : destination,
   );
   return {
     now: () => performance.now(),

@@ -7,6 +7,8 @@ type Release = () => Promise<void> | void;
 /** What a command has opened, to be closed in reverse order when it is told to stop or fails to start. */
 export class Lifetime {
   readonly #releases: Release[] = [];
+  /** How long stopping may take. */
+  shutdownMs = SHUTDOWN_MS_MAX;
   #deadline: NodeJS.Timeout | undefined;
 
   /** Starts a command, and resolves once it has been told to stop and has closed everything. */
@@ -46,8 +48,8 @@ export class Lifetime {
 
   #beginStopping(): void {
     this.#deadline ??= setTimeout(() => {
-      complain(`Gave up on a clean shutdown after ${SHUTDOWN_MS_MAX / 1000} s.`);
+      complain(`Gave up on a clean shutdown after ${this.shutdownMs / 1000} s.`);
       process.exit(1);
-    }, SHUTDOWN_MS_MAX);
+    }, this.shutdownMs);
   }
 }

@@ -1,12 +1,15 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { OperatorError } from "@shardfeed/core";
 import type { NodePlan } from "./cluster-directory.js";
-import type { LogLevel } from "./settings.js";
+import { type LogLevel, readLogFormat } from "./settings.js";
 import { COMPLAINT_PREFIX } from "./terminal.js";
+import { TLS_VARIABLES } from "./tls-options.js";
 
 const START_MS_MAX = 60_000;
 const STOP_MS_MAX = 5_000;
 const HELD_LOG_LENGTH_MAX = 64 * 1024;
+/** The nodes stay on loopback, where they need no TLS, and are given the secret itself. */
+const WITHHELD = ["SHARDFEED_ADMIN", "SHARDFEED_ADMIN_FILE", "SHARDFEED_SECRET_FILE", ...TLS_VARIABLES];
 
 /** A `shardfeed node` that runs as a child of `cluster`. */
 export class NodeProcess {
@@ -25,7 +28,13 @@ export class NodeProcess {
     this.command = [process.execPath, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
     const [program, ...args] = this.command;
     this.#child = spawn(program, args, {
-      env: { ...process.env, SHARDFEED_SECRET: secret, SHARDFEED_LOG: logLevel, SHARDFEED_ADMIN: undefined },
+      env: {
+        ...process.env,
+        ...Object.fromEntries(WITHHELD.map((variable) => [variable, undefined])),
+        SHARDFEED_SECRET: secret,
+        SHARDFEED_LOG: logLevel,
+        SHARDFEED_LOG_FORMAT: readLogFormat(),
+      },
       // Nothing is sent on the IPC channel: the node stops when it closes.
       stdio: ["ignore", "pipe", "pipe", "ipc"],
     });

@@ -1,7 +1,10 @@
 /** Settings from environment variables. No message repeats a password or a secret. */
+import { isatty } from "node:tty";
 import { messageOf, OperatorError } from "@shardfeed/core";
 import { addOrigin } from "./flags.js";
+import { readConfidential } from "./secrets.js";
 
+export const STDERR = 2;
 const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
 export type LogLevel = (typeof LOG_LEVELS)[number];
 
@@ -12,7 +15,7 @@ export interface Admin {
 
 /** An empty value is refused: a variable that failed to expand must not leave the server open. */
 export function readAdmin(): Admin | undefined {
-  const text = process.env.SHARDFEED_ADMIN;
+  const text = readConfidential("SHARDFEED_ADMIN");
   if (text === undefined) return undefined;
   const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
   if (!name || !password) throw new OperatorError("SHARDFEED_ADMIN must be user:password, with neither part empty.");
@@ -29,13 +32,21 @@ export function readCorsOrigins(): string[] {
 }
 
 export function readSecret(): string | undefined {
-  return process.env.SHARDFEED_SECRET || undefined;
+  return readConfidential("SHARDFEED_SECRET") || undefined;
 }
 
 export function requireSecret(): string {
   const secret = readSecret();
   if (secret) return secret;
-  throw new OperatorError("Set SHARDFEED_SECRET, to the same value for every process of the cluster.");
+  throw new OperatorError(
+    "Set SHARDFEED_SECRET or SHARDFEED_SECRET_FILE, to the same value for every process of the cluster.",
+  );
+}
+
+export function readLogFormat(): "json" | "text" {
+  const text = process.env.SHARDFEED_LOG_FORMAT || (isatty(STDERR) ? "text" : "json");
+  if (text === "json" || text === "text") return text;
+  throw new OperatorError("SHARDFEED_LOG_FORMAT must be json or text.");
 }
 
 export function readLogLevel(fallback: LogLevel): LogLevel {

@@ -7,6 +7,7 @@ import { ClusterInspector } from "./inspector.js";
 import { Maintenance } from "./maintenance.js";
 import { Members } from "./members.js";
 import { Mover } from "./mover.js";
+import { Observer } from "./observer.js";
 import { Retention } from "./retention.js";
 import { Router } from "./router.js";
 import type { Service } from "./service.js";
@@ -21,6 +22,7 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
+  readonly metrics: Observer;
   readonly updates: Updates;
   readonly validation: Validation;
   readonly #cluster: Cluster;
@@ -35,6 +37,7 @@ export class Coordinator implements Service {
     this.databases = new Databases(catalog, this.#cluster, env);
     this.documents = new Documents(router, env, (db, certain) => this.updates.written(db, certain));
     this.feeds = new Feeds(router, catalog, env);
+    this.metrics = new Observer(this.#cluster, router, this.feeds);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router);
     this.#mover = new Mover(catalog, this.#cluster, env);

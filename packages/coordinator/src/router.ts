@@ -36,6 +36,7 @@ const NEW_MS_MAX = 1000;
 
 /** Rule 7, and the choice of owner: sends a request to the best live copy of a range, and on to the next. */
 export class Router {
+  substitutions = 0;
   readonly #cluster: Cluster;
   readonly #catalog: Catalog;
   readonly #env: Env;
@@ -109,6 +110,7 @@ export class Router {
         });
         // A slow answer from the old owner must not undo a handover made meanwhile.
         if (own && fresh && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
+        if (prefer !== undefined && node !== prefer) this.substitutions++;
         return { value };
       } catch (error) {
         if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;

@@ -45,6 +45,10 @@ export class Copies {
     for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.reclaimer.clear(slot);
   }
 
+  get all(): Copy[] {
+    return [...this.#copies.values()];
+  }
+
   find(name: string): Copy | undefined {
     return this.#copies.get(name);
   }

@@ -1,3 +1,4 @@
+export type { Duty } from "./duty.js";
 export { openLevelStore } from "./storage/level-store.js";
 export type { Store } from "./storage/store.js";
 export { type NodeOptions, StorageNode } from "./storage-node.js";

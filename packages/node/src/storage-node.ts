@@ -2,6 +2,7 @@ import { type Env, type MemberRecord, type Membership, messageOf, NO_MEMBERS, Op
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
+import { Duty } from "./duty.js";
 import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
@@ -38,6 +39,7 @@ const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 32 };
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {
+  readonly duty: Duty;
   readonly #options: NodeOptions;
   readonly #disk: Disk;
   readonly #peers: Peers;
@@ -50,8 +52,11 @@ export class StorageNode {
     this.#options = options;
     this.#disk = new Disk(store, env, (error) => this.#fail(error));
     const changed = (node: string): void => this.#copies.peerChanged(node);
-    this.#peers = new Peers({ self: { name, secret }, network, env, handlers: this.#handlers(), changed });
+    const handlers = { ...this.#handlers() };
+    this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
     this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers, tuning });
+    this.duty = new Duty({ name, env, disk: this.#disk, peers: this.#peers, copies: this.#copies });
+    handlers.requests = this.duty.oversee(handlers.requests);
   }
 
   /** Closes the store if it fails. */
@@ -87,7 +92,12 @@ export class StorageNode {
     this.#disk.put(NODE_KEYS.identity, identity);
     await this.#copies.load();
     await this.#disk.synced();
-    this.#listener = await network.listen(address, (link) => this.#peers.accept(link));
+    this.#listener = await network.listen(
+      address,
+      (link) => this.#peers.accept(link),
+      (cause) => this.#peers.refused(cause),
+    );
+    this.duty.begin();
     const cluster = store.get(NODE_KEYS.cluster);
     if (cluster) this.#join(JSON.parse(cluster) as Cluster);
   }
@@ -117,6 +127,7 @@ export class StorageNode {
     for (const uuid of dropped) this.#copies.drop(uuid);
     for (const database of databases) this.#copies.configure(database, created.includes(database.uuid));
     await this.#disk.synced();
+    this.duty.configured();
     return {};
   }
 
@@ -141,6 +152,7 @@ export class StorageNode {
       requests: {
         inventory: () => this.#inventory(),
         configure: (params) => this.#configure(params),
+        lags: () => ({ lags: this.duty.lags() }),
         inspect: (params) => serveInspect(copyOf(params)),
         ready: (params) =>
           copyOf(params)

@@ -1,6 +1,6 @@
 /** Both ends prove that they know the cluster's secret, without sending it, before any message is read. */
 import { createHmac, timingSafeEqual } from "node:crypto";
-import { type Env, messageOf } from "@shardfeed/core";
+import type { Env } from "@shardfeed/core";
 import { z } from "zod";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
@@ -20,14 +20,19 @@ export interface HandshakeEvents {
 
 const TIMEOUT_MS = 2000;
 const BYTES_MAX = 4096;
-const greeting = z.object({
-  version: z.number(),
+const LINGER_MS = 1000;
+/** All that every version's greeting must keep, so that any two can say why they part. */
+const envelope = z.object({ version: z.number(), refused: z.string().optional() });
+const greeting = envelope.extend({
   name: z.string().default(""),
   nonce: z.string().default(""),
   proof: z.string().default(""),
-  refused: z.string().optional(),
+  /** The node that the caller means to reach. Its proof is good for no other, so it cannot be passed on. */
+  callee: z.string().default(""),
 });
 type Greeting = z.infer<typeof greeting>;
+
+class Mismatch extends Error {}
 
 function prove(secret: string, ...parts: string[]): string {
   return createHmac("sha256", secret).update(JSON.stringify(parts)).digest("hex");
@@ -35,11 +40,34 @@ function prove(secret: string, ...parts: string[]): string {
 
 function checkProof(given: string, expected: string): void {
   const [a, b] = [Buffer.from(given), Buffer.from(expected)];
-  if (a.length !== b.length || !timingSafeEqual(a, b)) throw new Error("the two sides' SHARDFEED_SECRET differ");
+  if (a.length !== b.length || !timingSafeEqual(a, b)) throw new Mismatch("the two sides' SHARDFEED_SECRET differ");
+}
+
+function checkName(name: string, wanted: string): void {
+  if (name !== wanted) throw new Mismatch(`the node at that address is named ${name}, not ${wanted}`);
 }
 
 function say(link: Link, fields: Partial<Greeting>): void {
   link.send(encode({ version: MESSAGE_VERSION, ...fields }));
+}
+
+/** Closing at once could lose the refusal, so the other side is given a moment to read it and hang up. */
+function refuse(link: Link, env: Env, cause: string): void {
+  const close = (): void => {
+    cancel();
+    link.close();
+  };
+  const cancel = env.after(LINGER_MS, close);
+  let bytes = 0;
+  link.attach({
+    closed: close,
+    frame: () => undefined,
+    activity: (count) => {
+      bytes += count;
+      if (bytes > BYTES_MAX) close();
+    },
+  });
+  say(link, { refused: cause });
 }
 
 /** Feeds greetings to `step` until it returns the peer's name. */
@@ -52,7 +80,7 @@ function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: G
   };
   const cancel = env.after(TIMEOUT_MS, () => fail("it did not answer", true));
   link.attach({
-    closed: () => fail("the connection was refused or closed", true),
+    closed: (fault) => fail(fault ?? "the connection was refused or closed", fault === undefined),
     activity: (count) => {
       bytes += count;
       if (bytes > BYTES_MAX) fail("its greeting is too long", false);
@@ -60,16 +88,20 @@ function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: G
     frame: (frame) => {
       let peer: string | undefined;
       try {
-        const heard = greeting.parse(decodeFrame(frame)[0]);
-        if (heard.refused !== undefined) return fail(heard.refused, false);
-        if (heard.version !== MESSAGE_VERSION) {
-          throw new Error(`message version ${heard.version} met message version ${MESSAGE_VERSION}`);
+        const [heard] = decodeFrame(frame);
+        const { version, refused } = envelope.parse(heard);
+        if (refused !== undefined) return fail(refused, false);
+        if (version !== MESSAGE_VERSION) {
+          throw new Mismatch(
+            `message version ${version} is unknown to a process that speaks version ${MESSAGE_VERSION}`,
+          );
         }
-        peer = step(heard);
+        peer = step(greeting.parse(heard));
       } catch (error) {
-        const cause = error instanceof z.ZodError ? "it does not speak Shardfeed's protocol" : messageOf(error);
-        say(link, { refused: cause });
-        return fail(cause, false);
+        const cause = error instanceof Mismatch ? error.message : "it does not speak Shardfeed's protocol";
+        cancel();
+        refuse(link, env, cause);
+        return events.failed(cause, false);
       }
       if (peer === undefined) return;
       cancel();
@@ -81,7 +113,8 @@ function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: G
 export function greetCaller(link: Link, self: Credentials, env: Env, events: HandshakeEvents): void {
   const nonce = env.randomHex(16);
   converse(link, env, events, (heard) => {
-    checkProof(heard.proof, prove(self.secret, "caller", nonce, heard.nonce, heard.name));
+    checkProof(heard.proof, prove(self.secret, "caller", nonce, heard.nonce, heard.name, heard.callee));
+    checkName(self.name, heard.callee);
     say(link, { name: self.name, proof: prove(self.secret, "callee", nonce, heard.nonce, self.name) });
     return heard.name;
   });
@@ -94,11 +127,12 @@ export function greetCallee(link: Link, self: Credentials, callee: string, env: 
   converse(link, env, events, (heard) => {
     if (challenge === undefined) {
       challenge = heard.nonce;
-      say(link, { name: self.name, nonce, proof: prove(self.secret, "caller", challenge, nonce, self.name) });
+      const proof = prove(self.secret, "caller", challenge, nonce, self.name, callee);
+      say(link, { name: self.name, callee, nonce, proof });
       return undefined;
     }
     checkProof(heard.proof, prove(self.secret, "callee", challenge, nonce, heard.name));
-    if (heard.name !== callee) throw new Error(`the node at that address is named ${heard.name}, not ${callee}`);
+    checkName(heard.name, callee);
     return heard.name;
   });
 }

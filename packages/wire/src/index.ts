@@ -1,6 +1,8 @@
 export * from "./connection.js";
+export * from "./exposition.js";
 export * from "./failures.js";
 export * from "./messages.js";
 export * from "./peers.js";
+export { type Certificate, requireTls } from "./tls.js";
 export * from "./transport.js";
 export * from "./websocket.js";

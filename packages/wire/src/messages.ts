@@ -122,6 +122,14 @@ export const REQUESTS = {
       rebuilding: z.boolean(),
     }),
   },
+  lags: {
+    params: nothing,
+    result: z.object({
+      lags: list(
+        z.object({ node: z.string(), database: z.string(), uuid: z.string(), range: z.string(), writes: count }),
+      ),
+    }),
+  },
   /** Drops replaced revisions now, and answers once the space is free. Unless `always`, only if that is much. */
   compact: { params: z.object({ copy, always: z.boolean() }), result: nothing },
   /** Also sent by a copy that replicates an entry. */

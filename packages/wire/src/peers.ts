@@ -24,6 +24,8 @@ const COMPLAINT_INTERVAL_MS = 10_000;
 
 /** A process's connections: one to each node, redialled for as long as it is a member, and any from coordinators. */
 export class Peers {
+  /** When a connection last failed for a cause that an operator must mend. */
+  refusedAt = Number.NEGATIVE_INFINITY;
   readonly #options: PeersOptions;
   readonly #nodes = new Map<string, Connection>();
   readonly #coordinators = new Set<Connection>();
@@ -37,6 +39,10 @@ export class Peers {
 
   get(node: string): Connection | undefined {
     return this.#nodes.get(node);
+  }
+
+  get hasCoordinator(): boolean {
+    return this.#coordinators.size > 0;
   }
 
   /** Sets which nodes this side calls. */
@@ -65,11 +71,18 @@ export class Peers {
         this.#coordinators.add(connection);
       },
       failed: (cause, unreachable) => {
-        if (unreachable || env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
-        this.#complainedAt = env.now();
-        env.log.warn({ cause }, "refused a connection");
+        if (!unreachable) this.refused(cause);
       },
     });
+  }
+
+  /** A caller has been turned away. */
+  refused(cause: string): void {
+    const { env } = this.#options;
+    this.refusedAt = env.now();
+    if (env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
+    this.#complainedAt = env.now();
+    env.log.warn({ cause }, "refused a connection");
   }
 
   close(): void {
@@ -93,6 +106,7 @@ export class Peers {
       },
       failed: (cause, unreachable) => {
         if (!unreachable && dialing.complaint !== cause) env.log.error({ node, cause }, "cannot connect to a node");
+        if (!unreachable) this.refusedAt = env.now();
         dialing.complaint = cause;
         again(unreachable ? REDIAL_MS : REDIAL_AFTER_REFUSAL_MS);
       },

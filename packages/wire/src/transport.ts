@@ -5,7 +5,8 @@ export interface LinkEvents {
   frame(bytes: Uint8Array): void;
   /** Bytes have arrived, perhaps only part of a large frame. */
   activity(bytes: number): void;
-  closed(): void;
+  /** `fault` is given if the link could not be made for a cause that an operator must mend. */
+  closed(fault?: string): void;
 }
 
 /** A two-way stream of frames. They arrive whole and in order, or the link closes. */
@@ -24,7 +25,8 @@ export interface Listener {
 }
 
 export interface Network {
-  listen(address: string, accept: (link: Link) => void): Promise<Listener>;
+  /** `refused` hears of callers that failed before there was a link. */
+  listen(address: string, accept: (link: Link) => void, refused: (cause: string) => void): Promise<Listener>;
   /** Never throws: a link that cannot be made closes. The other side speaks first. */
   connect(address: string): Link;
 }

@@ -1,8 +1,10 @@
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, type RequestListener } from "node:http";
 import type { Duplex } from "node:stream";
+import { createSecureContext, type SecureContext } from "node:tls";
 import { messageOf, OperatorError } from "@shardfeed/core";
 import { WebSocket, WebSocketServer } from "ws";
+import { beginsTls, type Certificate, requireTls, TLS_UPGRADE, tlsFaultOf } from "./tls.js";
 import { type Link, type LinkEvents, type Listener, type Network, parseAddress } from "./transport.js";
 
 const FRAME_BYTES_MAX = 512 * 1024 * 1024;
@@ -10,12 +12,33 @@ const SOCKETS_MAX = 1024;
 const UPGRADE_TIMEOUT_MS = 5000;
 const OPTIONS = { maxPayload: FRAME_BYTES_MAX, perMessageDeflate: false };
 
+export interface NetworkOptions {
+  /** With one, the port takes only TLS. */
+  readonly certificate?: Certificate | undefined;
+  /** With this, calls use TLS, and go only to a host for which `ca` or else the system's authorities vouch. */
+  readonly trust?: { readonly ca: string | undefined } | undefined;
+  /** Answers what is not a WebSocket. */
+  readonly onRequest?: RequestListener;
+}
+
 export class WebSocketNetwork implements Network {
-  async listen(address: string, accept: (link: Link) => void): Promise<Listener> {
+  readonly #options: NetworkOptions;
+  /** Made once, because a node that is down is called ten times a second. */
+  readonly #trust: SecureContext | undefined;
+
+  constructor(options: NetworkOptions = {}) {
+    this.#options = options;
+    this.#trust = options.trust && createSecureContext({ ...options.trust, minVersion: "TLSv1.2" });
+  }
+
+  async listen(address: string, accept: (link: Link) => void, refused: (cause: string) => void): Promise<Listener> {
+    const { certificate, onRequest = (_request, response) => response.writeHead(426).end() } = this.#options;
     const sockets = new WebSocketServer({ ...OPTIONS, noServer: true });
-    const server = createServer({ headersTimeout: UPGRADE_TIMEOUT_MS }, (_request, response) => {
-      response.writeHead(426, { "content-type": "text/plain", connection: "close" });
-      response.end("This is a Shardfeed node. Clients talk to the coordinator.\n");
+    const server = createServer({ headersTimeout: UPGRADE_TIMEOUT_MS }, onRequest);
+    const dropHandshakes = certificate && requireTls(server, certificate, refused);
+    server.on("clientError", (error: Error & { rawPacket?: Buffer }, socket) => {
+      if (beginsTls(error.rawPacket)) refused("the caller uses TLS, and this process does not");
+      socket.end("HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n", () => socket.destroy());
     });
     server.maxConnections = SOCKETS_MAX;
     server.on("upgrade", (request, stream, head) => {
@@ -30,6 +53,7 @@ export class WebSocketNetwork implements Network {
     return {
       close: async (): Promise<void> => {
         for (const socket of sockets.clients) socket.terminate();
+        dropHandshakes?.();
         server.closeAllConnections();
         await once(server.close(), "close");
       },
@@ -37,8 +61,13 @@ export class WebSocketNetwork implements Network {
   }
 
   connect(address: string): Link {
-    // Masks protect proxies from browsers' scripts. A zero mask is legal, and lets `ws` skip a pass over every byte.
-    const socket = new WebSocket(`ws://${address}`, { ...OPTIONS, generateMask: (mask) => mask.fill(0) });
+    const secureContext = this.#trust;
+    const socket = new WebSocket(`${secureContext ? "wss" : "ws"}://${address}`, {
+      ...OPTIONS,
+      ...(secureContext && { secureContext, rejectUnauthorized: true }),
+      // Masks protect proxies from browsers' scripts. A zero mask is legal, and lets `ws` skip a pass over every byte.
+      generateMask: (mask) => mask.fill(0),
+    });
     const link = new WebSocketLink(socket);
     socket.once("upgrade", (response) => socket.once("open", () => link.over(response.socket)));
     return link;
@@ -48,12 +77,23 @@ export class WebSocketNetwork implements Network {
 class WebSocketLink implements Link {
   readonly #socket: WebSocket;
   #events: LinkEvents | undefined;
+  #fault: string | undefined;
 
   constructor(socket: WebSocket) {
     this.#socket = socket;
     socket.on("message", (data) => this.#events?.frame(data as Buffer));
-    socket.on("close", () => this.#events?.closed());
-    socket.on("error", () => socket.terminate());
+    socket.on("close", () => this.#events?.closed(this.#fault));
+    socket.on("error", (error) => {
+      this.#fault ??= tlsFaultOf(error);
+      socket.terminate();
+    });
+    socket.on("unexpected-response", (_request, { headers, statusCode }) => {
+      this.#fault =
+        headers.upgrade === TLS_UPGRADE
+          ? "it uses TLS, and this process does not: give a coordinator --tls-ca, and a node --tls-cert and --tls-key too"
+          : `it answered HTTP ${statusCode}, so it is not a node`;
+      socket.terminate();
+    });
   }
 
   over(stream: Duplex): this {

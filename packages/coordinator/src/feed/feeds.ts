@@ -12,6 +12,7 @@ import { Tail, type TailListener } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {
+  rollbacks = 0;
   readonly #router: Router;
   readonly #catalog: Catalog;
   readonly #env: Env;
@@ -82,6 +83,7 @@ export class Feeds implements FeedService {
       throw error;
     });
     const rollback = rollbackOf(db, batches, foreign);
+    if (rollback) this.rollbacks++;
     const position = positionOf(db, token, batches, !!rollback, options.seqInterval);
     feed = new MergedFeed({ env: this.#env, options, readers, position, rollback, release });
     this.#open.set(feed, db);

@@ -11,6 +11,7 @@ import {
   STRANGER,
   type User,
 } from "@shardfeed/core";
+import { metricsToken, presents } from "@shardfeed/wire";
 import type { Service } from "../service.js";
 import { type Account, findAccount } from "./auth/accounts.js";
 import { Cookies, type Ticket } from "./auth/cookies.js";
@@ -49,6 +50,7 @@ export class Access {
   /** Apart from `User`, which is shown to clients and to their scripts. */
   readonly #stamps = new WeakMap<User, string>();
   readonly #throttle: Throttle;
+  readonly #secret: string;
   #passwords: Passwords | undefined;
   #watches: Watches | undefined;
 
@@ -63,6 +65,7 @@ export class Access {
     this.#service = service;
     this.#env = env;
     this.#admin = admin && { name: admin.name, roles: [SERVER_ADMIN_ROLE], stamp: digestOf(admin.password) };
+    this.#secret = secret;
     this.#throttle = new Throttle(env);
   }
 
@@ -89,6 +92,10 @@ export class Access {
     if (!ticket) return STRANGER;
     if (ticket.name === admin.name) return this.#byCookie(res, ticket, admin);
     return findAccount(this.#service, ticket.name).then((account) => this.#byCookie(res, ticket, account));
+  }
+
+  hasMetricsToken({ headers }: IncomingMessage): boolean {
+    return presents(headers.authorization, "bearer", metricsToken(this.#secret));
   }
 
   /** Checks a password, and gives the response a cookie. An open server takes any. */

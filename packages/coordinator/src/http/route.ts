@@ -5,6 +5,7 @@ import type { Service } from "../service.js";
 import type { Access } from "./access.js";
 import { ensureUsersDatabase } from "./auth/accounts.js";
 import type { Audience } from "./auth/rights.js";
+import type { Meter } from "./meter.js";
 import type { Options } from "./options.js";
 import type { Shutdown } from "./shutdown.js";
 
@@ -15,6 +16,7 @@ export interface Site {
   readonly version: string;
   readonly shutdown: Shutdown;
   readonly access: Access;
+  readonly meter: Meter;
 }
 
 /** One request. */

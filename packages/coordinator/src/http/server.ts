@@ -2,11 +2,13 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { LIMITS, messageOf, OperatorError } from "@shardfeed/core";
+import { LIMITS, messageOf, OperatorError, sleep } from "@shardfeed/core";
+import { type Certificate, requireTls } from "@shardfeed/wire";
 import { Access, type AccessOptions } from "./access.js";
 import { createApp } from "./app.js";
 import { acceptRawUrls, explainParserErrors } from "./connections.js";
 import { messageClassesOf } from "./message-classes.js";
+import { Meter } from "./meter.js";
 import type { Site } from "./route.js";
 import { Shutdown } from "./shutdown.js";
 
@@ -14,6 +16,10 @@ export interface HttpOptions extends AccessOptions {
   /** 0 takes any free port. */
   readonly port: number;
   readonly version: string;
+  /** With one, the port takes only TLS. */
+  readonly certificate?: Certificate | undefined;
+  /** How long closing goes on serving while readiness fails, so that a load balancer can turn away first. */
+  readonly drainMs?: number;
 }
 
 export interface HttpServer {
@@ -37,15 +43,23 @@ const LISTEN_FAULTS: Readonly<Record<string, string>> = {
 };
 
 export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
-  const { service, host, port, version, env } = options;
-  const site: Site = { service, env, version, shutdown: new Shutdown(), access: new Access(options) };
+  const { service, host, port, version, env, certificate, drainMs = 0 } = options;
+  const site: Site = {
+    service,
+    env,
+    version,
+    shutdown: new Shutdown(),
+    access: new Access(options),
+    meter: new Meter(),
+  };
   const app = createApp(site);
   const server = createServer(
-    { ...messageClassesOf(app), maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
+    { ...messageClassesOf(app, site), maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
     app,
   );
   acceptRawUrls(server, site);
   explainParserErrors(server, site);
+  if (certificate) site.shutdown.listen(requireTls(server, certificate));
   try {
     await once(server.listen(port, host), "listening");
   } catch (error) {
@@ -54,10 +68,12 @@ export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
   }
   server.on("error", (err) => env.log.error({ err }, "could not accept an HTTP connection"));
   let closed: Promise<void> | undefined;
-  return { port: (server.address() as AddressInfo).port, close: () => (closed ??= close(server, site)) };
+  return { port: (server.address() as AddressInfo).port, close: () => (closed ??= close(server, site, drainMs)) };
 }
 
-async function close(server: Server, { env, shutdown }: Site): Promise<void> {
+async function close(server: Server, { env, shutdown }: Site, drainMs: number): Promise<void> {
+  shutdown.announced = true;
+  if (drainMs > 0) await sleep(env, drainMs);
   const closed = new Promise((resolve) => server.close(resolve));
   shutdown.begin();
   const deadline = env.now() + CLOSE_GRACE_MS;

@@ -1,5 +1,7 @@
 /** Tells whatever is waiting that the server is closing. An `AbortSignal` would search a list for each listener. */
 export class Shutdown {
+  /** Set first, perhaps well before it begins: readiness fails, and connections are no longer kept alive. */
+  announced = false;
   readonly #listeners = new Set<() => void>();
   #begun = false;
 

@@ -1,4 +1,4 @@
-import { Condition, type Env } from "@shardfeed/core";
+import { Condition, type Env, Timings } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { Store } from "./store.js";
 import { watchStore } from "./watched-store.js";
@@ -21,6 +21,7 @@ const SYNC_TIMEOUT_MS = 20_000;
 export class Disk {
   /** A failed read stops the node as a failed write does, so that another copy answers. */
   readonly store: Store;
+  readonly syncs = new Timings();
   readonly #env: Env;
   readonly #onFailure: (error: unknown) => void;
   readonly #progress: Condition;
@@ -108,7 +109,9 @@ export class Disk {
     this.#pending = new Map();
     this.#pendingBytes = 0;
     this.#begun++;
+    const began = this.#env.now();
     await this.store.write(this.#writing);
+    this.syncs.add(this.#env.now() - began);
     this.#writing = undefined;
     if (this.#stopped) return;
     this.#finished++;

@@ -59,7 +59,7 @@ export class Cookies {
   /** nano finds the value and the lifetimes only if a semicolon follows each. */
   #set(res: ServerResponse, value: string, expires: number, maxAge: number): void {
     const lifetime = `Expires=${new Date(expires * 1000).toUTCString()}; Max-Age=${maxAge}`;
-    const secure = res.req.headers["x-forwarded-proto"] === "https";
+    const secure = "encrypted" in res.req.socket || res.req.headers["x-forwarded-proto"] === "https";
     // Browsers take `None` only together with `Secure`.
     const reach = `SameSite=${secure && this.#crossSite ? "None" : "Lax"}${secure ? "; Secure" : ""}`;
     res.setHeader("Set-Cookie", `AuthSession=${value}; ${lifetime}; Path=/; HttpOnly; ${reach}`);

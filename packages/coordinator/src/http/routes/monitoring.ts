@@ -1,0 +1,30 @@
+/** For orchestrators and Prometheus. */
+import { ApiError, isServerAdmin } from "@shardfeed/core";
+import { METRICS_HEADERS, renderMetrics } from "@shardfeed/wire";
+import { sendJson } from "../reply.js";
+import type { Call, Route } from "../route.js";
+
+export const MONITORING_ROUTES: readonly Route[] = [
+  { path: "/_live", audience: "anyone", methods: { GET: live } },
+  { path: "/_ready", audience: "anyone", methods: { GET: ready } },
+  { path: "/_up", audience: "anyone", methods: { GET: ready } },
+  { path: "/_metrics", audience: "anyone", methods: { GET: metrics } },
+];
+
+function live({ res }: Call): void {
+  sendJson(res, 200, { status: "ok" });
+}
+
+function ready({ site, res }: Call): void {
+  if (site.shutdown.announced) throw new ApiError("service_unavailable", "The coordinator is stopping.");
+  if (!site.service.databases.ready()) {
+    throw new ApiError("service_unavailable", "The catalog is not ready, or most nodes are not connected.");
+  }
+  sendJson(res, 200, { status: "ok" });
+}
+
+async function metrics({ site: { access, meter, service }, req, res }: Call): Promise<void> {
+  const trusted = access.hasMetricsToken(req) || isServerAdmin(await access.identify(req, res));
+  const text = await renderMetrics([...meter.metrics(), ...(await service.metrics.gather(trusted))]);
+  res.writeHead(200, METRICS_HEADERS).end(text);
+}
