@@ -1,0 +1,54 @@
+# One coordinator and three nodes. See docs/docker.md.
+name: shardfeed
+
+x-shardfeed: &shardfeed
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # Longer than Shardfeed allows itself for a shutdown.
+  stop_grace_period: 20s
+
+x-node: &node
+  <<: *shardfeed
+  environment:
+    SHARDFEED_SECRET: &secret ${SHARDFEED_SECRET:?set it to a long random text}
+    SHARDFEED_HEALTH_PORT: "7000"
+
+x-coordinator: &coordinator
+  <<: *shardfeed
+  environment:
+    SHARDFEED_SECRET: *secret
+    SHARDFEED_ADMIN: ${SHARDFEED_ADMIN:?set it to user:password}
+  command: >-
+    coordinator --dir /data --host 0.0.0.0 --port 5984
+    --node node1=node1:7000 --node node2=node2:7000 --node node3=node3:7000
+  # Only so that the coordinator stops first: processes start in any order.
+  depends_on: [node1, node2, node3]
+
+services:
+  coordinator:
+    <<: *coordinator
+    ports: ["127.0.0.1:${SHARDFEED_PORT:-5984}:5984"]
+    volumes: ["coordinator:/data"]
+  node1:
+    <<: *node
+    command: node --name node1 --dir /data --host 0.0.0.0 --port 7000
+    volumes: ["node1:/data"]
+  node2:
+    <<: *node
+    command: node --name node2 --dir /data --host 0.0.0.0 --port 7000
+    volumes: ["node2:/data"]
+  node3:
+    <<: *node
+    command: node --name node3 --dir /data --host 0.0.0.0 --port 7000
+    volumes: ["node3:/data"]
+
+volumes:
+  coordinator:
+  node1:
+  node2:
+  node3:
