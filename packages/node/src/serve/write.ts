@@ -42,6 +42,9 @@ export async function serveWrite(copy: Copy, params: Params<"write">): Promise<R
   const quorum = await untilHeld(copy, taken, Math.min(params.w, copy.quorum.placement.length));
   copy.checkOpen();
   ownership.promise(taken);
+  // Cut off during the wait. After a 202 the client would go on with the majority, which lacks the write.
+  if (!quorum && !route.force && copy.quorum.inMinority && route.live.length >= copy.quorum.majority)
+    throw copy.refusal("isolated", "cannot reach its peers");
   return { results, quorum };
 }
 
