@@ -1,9 +1,11 @@
 import { OperatorError } from "@shardfeed/core";
+import { limitHeap } from "./heap.js";
 import { buildProgram } from "./program.js";
 import { complain } from "./terminal.js";
 
 /** Runs the `shardfeed` command to its end, and exits. Anything but an operator's fault keeps its stack trace. */
 export async function main(version: string): Promise<never> {
+  limitHeap();
   try {
     await buildProgram(version).parseAsync();
   } catch (error) {

@@ -32,7 +32,7 @@ interface Cluster {
   readonly members: readonly Member[];
 }
 
-const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 32 };
+const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64 };
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {

@@ -117,12 +117,13 @@ export class EntryLog {
   async read(stretch: Stretch, budget: Budget, reverse = false): Promise<{ entries: Stored[]; through: number }> {
     const { branch, first, last } = stretch;
     let entries: Stored[] = [];
-    if (last - first < this.#lookUpsMax) {
-      for (let seq = first; seq <= last; seq++) {
+    if (this.#suitsLookUps(stretch, budget, reverse)) {
+      for (let [seq, bytes] = [reverse ? last : first, 0]; seq >= first && seq <= last; seq += reverse ? -1 : 1) {
         const entry = this.get([branch, seq]);
-        if (entry) entries.push(entry);
+        if (!entry) continue;
+        bytes += entry.text.length;
+        if (entries.push(entry) >= budget.entries || bytes > budget.bytes) break;
       }
-      entries = (reverse ? entries.reverse() : entries).slice(0, budget.entries);
     } else {
       const range = { gte: this.#keys.entry(branch, first), lt: this.#keys.entry(branch, last + 1) };
       const texts = await this.#disk.store.values({ ...range, reverse, limit: budget.entries, bytesMax: budget.bytes });
@@ -131,6 +132,13 @@ export class EntryLog {
     const through = entries.at(-1)?.row.seq ?? (reverse ? first : last);
     this.#checkWhole(reverse ? { branch, first: through, last } : { branch, first, last: through }, entries);
     return { entries, through };
+  }
+
+  /** Whether few seqs will have to be tried: the stretch is short, or the budget small and the heads close together. */
+  #suitsLookUps({ branch, first, last }: Stretch, { entries }: Budget, reverse: boolean): boolean {
+    const most = this.#lookUpsMax;
+    if (last - first < most) return true;
+    return !reverse && entries <= most && this.heads.count(branch, first, first + most - 1) >= entries;
   }
 
   /** A damaged store can leave out keys without a word, and a feed must never pass over a change. */
