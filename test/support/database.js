@@ -1,5 +1,7 @@
 import { until } from "./until.js";
 
+const PAGES_MAX = 1000;
+
 export const idsOf = (rows) => rows.map((row) => row.id).sort();
 export const prefixOf = (token) => Number.parseInt(token, 10);
 
@@ -34,6 +36,36 @@ class Database {
     const page = await this.http.read(`${this.path}/_changes`, query);
     if (page.rollback) throw new Error(`The feed rolled back: ${JSON.stringify(page.rollback)}`);
     return page;
+  }
+
+  /** Gives documents, which need not exist yet, new members in place of their old ones. */
+  async replace(ids, members) {
+    const { rows } = (await this.http.post(`${this.path}/_all_docs`, { keys: ids })).body;
+    return this.write(
+      rows.map(({ key, value }) => ({ _id: key, _rev: value?.deleted ? undefined : value?.rev, ...members })),
+    );
+  }
+
+  remove(ids) {
+    return this.replace(ids, { _deleted: true });
+  }
+
+  async trim(through = "now") {
+    const { status, text } = await this.http.post(`${this.path}/_trim`, { through });
+    if (status !== 200) throw new Error(`The trim answered ${status}: ${text}`);
+  }
+
+  /** Reads page after page until nothing is pending, and calls `between` with the count of pages so far. */
+  async pages(query, between) {
+    const results = [];
+    for (let [since, count] = [query.since ?? 0, 1]; count <= PAGES_MAX; count++) {
+      const page = await this.changes({ ...query, since });
+      results.push(...page.results);
+      since = page.last_seq;
+      if (page.pending === 0) return { results, last_seq: since };
+      await between?.(count);
+    }
+    throw new Error(`The feed did not end within ${PAGES_MAX} pages`);
   }
 
   decode(token) {

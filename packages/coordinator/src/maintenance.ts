@@ -10,7 +10,8 @@ const COMPACT_TIMEOUT_MS = 60 * 60_000;
 /** Work that an operator asks for on a whole database. */
 export class Maintenance implements MaintenanceService {
   readonly #cluster: Cluster;
-  readonly #compacting = new Set<string>();
+  /** By uuid, what has been asked for since the running compaction began, which may have been too early for it. */
+  readonly #compacting = new Map<string, { always: boolean } | undefined>();
   readonly #router: Router;
 
   constructor(cluster: Cluster, router: Router) {
@@ -19,8 +20,11 @@ export class Maintenance implements MaintenanceService {
   }
 
   compact(db: DatabaseRecord, always = true): void {
-    if (this.isCompacting(db)) return;
-    this.#compacting.add(db.uuid);
+    if (this.isCompacting(db)) {
+      this.#compacting.set(db.uuid, { always: always || !!this.#compacting.get(db.uuid)?.always });
+      return;
+    }
+    this.#compacting.set(db.uuid, undefined);
     const calls = db.placement.flatMap((nodes, range) =>
       [false, true].flatMap((local) => {
         const copy = copyName(db.uuid, range, local);
@@ -29,7 +33,11 @@ export class Maintenance implements MaintenanceService {
         );
       }),
     );
-    void Promise.allSettled(calls).then(() => this.#compacting.delete(db.uuid));
+    void Promise.allSettled(calls).then(() => {
+      const next = this.#compacting.get(db.uuid);
+      this.#compacting.delete(db.uuid);
+      if (next) this.compact(db, next.always);
+    });
   }
 
   isCompacting(db: DatabaseRecord): boolean {

@@ -65,6 +65,8 @@ const view = z.object({
   channels: strings.optional(),
   activeOnly: z.boolean(),
   acceptGap: z.boolean(),
+  /** The reader has yet to catch up in some range, if not in this one. */
+  paging: z.boolean(),
   /** With a filter, a scan's `limit` is only a hint, and a batch may be empty although more is pending. */
   filter: filter.optional(),
 });

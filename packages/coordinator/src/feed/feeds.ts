@@ -1,5 +1,14 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { ApiError, BEGINNING, type DatabaseRecord, type Env, LIMITS, rangeName, type Token } from "@shardfeed/core";
+import {
+  ApiError,
+  BEGINNING,
+  type DatabaseRecord,
+  type Env,
+  isZero,
+  LIMITS,
+  rangeName,
+  type Token,
+} from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf, type Router } from "../router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
@@ -48,10 +57,10 @@ export class Feeds implements FeedService {
   }
 
   async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
-    const view = viewOf(options);
-    const views = rangeViews(view, db.q);
-    const since = view.descending ? "zero" : options.since;
+    const since = options.descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
+    const view = viewOf(options, token ? isPaging(token) : since !== "now");
+    const views = rangeViews(view, db.q);
     const foreign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
 
@@ -108,7 +117,11 @@ export class Feeds implements FeedService {
 
 type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
 
-function viewOf(options: FeedOptions): View {
+function isPaging({ ranges }: Token): boolean {
+  return ranges.some(({ place }) => !isZero(place.start) || !isZero(place.end));
+}
+
+function viewOf(options: FeedOptions, paging: boolean): View {
   const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, filter } = options;
   const { activeOnly = false, acceptGap = false } = options;
   return {
@@ -122,6 +135,7 @@ function viewOf(options: FeedOptions): View {
     filter,
     activeOnly,
     acceptGap,
+    paging,
   };
 }
 

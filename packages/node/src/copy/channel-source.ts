@@ -1,13 +1,13 @@
 import type { BranchId, Clock } from "@shardfeed/core";
+import { BLOCK_SEQS, type Block, forEachMark } from "../storage/channel-index.js";
 import type { Budget, Stored, Stretch } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 import { type Source, stretches } from "./scan.js";
 
-/** The seqs that the channels have in part of a branch, in the order of reading. */
+/** What the channels have in part of a branch. A batch needs few of its blocks, so they are decoded only when read. */
 interface Window {
-  readonly seqs: readonly number[];
-  /** Of those, the ones that are a removal from some channel. */
-  readonly removals: ReadonlySet<number>;
+  /** In the order of reading. */
+  readonly blocks: readonly Block[];
   readonly first: number;
   readonly last: number;
 }
@@ -15,6 +15,10 @@ interface Window {
 /** What one batch reads of the index, over all its channels. `pending` counts no further. */
 const BLOCKS_MAX = 512;
 const BLOCKS_MIN = 4;
+
+function overlapOf(window: Window, stretch: Stretch): [first: number, last: number] {
+  return [Math.max(window.first, stretch.first), Math.min(window.last, stretch.last)];
+}
 
 /** The entries of some channels, for one batch of a scan. Its cost follows the channels, not the database. */
 export class ChannelSource implements Source {
@@ -34,30 +38,55 @@ export class ChannelSource implements Source {
 
   async read(stretch: Stretch, budget: Budget): Promise<{ entries: Stored[]; through: number }> {
     const window = await this.#window(stretch);
-    const seqs = window.seqs.filter((seq) => seq >= stretch.first && seq <= stretch.last);
     const entries: Stored[] = [];
     let bytes = 0;
-    for (const [index, seq] of seqs.entries()) {
+    let through: number | undefined;
+    for (const seq of this.#seqsOf(window, stretch)) {
+      if (through !== undefined && (entries.length >= budget.entries || bytes >= budget.bytes))
+        return { entries, through };
       const entry = this.#copy.entries.get([stretch.branch, seq]);
       if (entry) entries.push(entry);
       bytes += entry?.text.length ?? 0;
-      if (index < seqs.length - 1 && (entries.length >= budget.entries || bytes >= budget.bytes))
-        return { entries, through: seq };
+      through = seq;
     }
     return { entries, through: this.#reverse ? window.first : window.last };
   }
 
   async count(from: Clock, horizon: Clock): Promise<number> {
-    const { heads } = this.#copy.entries;
+    const { entries, state } = this.#copy;
+    const counted = new Uint8Array(BLOCK_SEQS);
     let rows = 0;
     for (const stretch of stretches(this.#copy, from, horizon)) {
-      const { branch, first, last } = stretch;
       const window = await this.#window(stretch);
-      const ahead = window.seqs.filter((seq) => seq >= first && seq <= last);
-      rows += ahead.filter((seq) => window.removals.has(seq) || heads.has(branch, seq)).length;
+      const [first, last] = overlapOf(window, stretch);
+      // The sweeper takes the marks of replaced entries away.
+      const swept = state.sweepFirst === state.sweepNext;
+      for (const block of window.blocks) {
+        counted.fill(0);
+        forEachMark(block, (seq, removal) => {
+          if (seq < first || seq > last || counted[seq - block.base]) return;
+          if (!removal && !swept && !entries.heads.has(stretch.branch, seq)) return;
+          counted[seq - block.base] = 1;
+          rows++;
+        });
+      }
     }
     return rows;
   }
+
+  *#seqsOf(window: Window, stretch: Stretch): Generator<number> {
+    const [first, last] = overlapOf(window, stretch);
+    for (const block of window.blocks) {
+      if (block.base > last || block.base + BLOCK_SEQS <= first) continue;
+      const seqs = new Set<number>();
+      forEachMark(block, (seq) => {
+        if (seq >= first && seq <= last) seqs.add(seq);
+      });
+      yield* [...seqs].sort(this.#order);
+    }
+  }
+
+  readonly #order = (a: number, b: number): number => (this.#reverse ? b - a : a - b);
 
   async #window(stretch: Stretch): Promise<Window> {
     const { branch, first, last } = stretch;
@@ -72,9 +101,11 @@ export class ChannelSource implements Source {
     );
     const ends = found.map(({ through }) => through);
     const bounds = reverse ? { first: Math.max(first, ...ends), last } : { first, last: Math.min(last, ...ends) };
-    const marks = found.flatMap(({ marks }) => marks).filter(({ seq }) => seq >= bounds.first && seq <= bounds.last);
-    const seqs = [...new Set(marks.map(({ seq }) => seq))].sort((a, b) => (reverse ? b - a : a - b));
-    const window = { ...bounds, seqs, removals: new Set(marks.filter(({ removal }) => removal).map(({ seq }) => seq)) };
+    const joined = new Map<number, string>();
+    for (const { base, marks } of found.flatMap(({ blocks }) => blocks))
+      joined.set(base, (joined.get(base) ?? "") + marks);
+    const blocks = [...joined].map(([base, marks]) => ({ base, marks })).sort((a, b) => this.#order(a.base, b.base));
+    const window = { ...bounds, blocks };
     this.#windows.set(branch, window);
     return window;
   }

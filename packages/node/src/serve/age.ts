@@ -29,7 +29,7 @@ export async function startOf(copy: Copy, reader: Reader, { from, view, route }:
   if (!isTooOld(clock, start, trimmedFor(copy, view))) return start;
   if (view.acceptGap) return join(start, copy.trimmed);
 
-  const paging = !isZero(start) || !isZero(end);
+  const paging = view.paging || !isZero(start) || !isZero(end);
   if (isTooOld(clock, start, state.unseen)) {
     // This copy was rebuilt after the trim and cannot tell what it dropped. Another may know better.
     if ((paging || view.channels) && !route.force) throw copy.refusal("behind", "was rebuilt after the last trim");

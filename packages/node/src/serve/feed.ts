@@ -66,7 +66,9 @@ async function admit(copy: Copy, place: Place): Promise<Place> {
 }
 
 async function placeAtTime(copy: Copy, time: number, { view }: Params<"scan">): Promise<Place> {
-  const clock = await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
+  // A reader from before the database was created holds nothing, whatever has been trimmed.
+  const clock =
+    time <= copy.database.createdAt ? ZERO : await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
   const { droppedAt, purged } = copy.state;
   // The search cannot see what has been trimmed, and may have passed over it.
   if (time <= droppedAt && !isZero(clock) && !view.acceptGap) throw sinceTrimmed();

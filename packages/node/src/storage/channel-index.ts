@@ -10,12 +10,13 @@ export interface ChannelClocks {
   readonly trimmed: Clock;
 }
 
-export interface Mark {
-  readonly seq: number;
-  readonly removal: boolean;
+/** The marks among the seqs from `base`, a character each, in any order. Those of several channels can be joined. */
+export interface Block {
+  readonly base: number;
+  readonly marks: string;
 }
 
-const BLOCK_SEQS = 1024;
+export const BLOCK_SEQS = 1024;
 /** Keeps a mark clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
@@ -29,6 +30,13 @@ function keyName(channel: string): string {
 
 function codeOf(seq: number, removal: boolean): string {
   return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
+}
+
+export function forEachMark({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
+  for (let at = 0; at < marks.length; at++) {
+    const code = marks.charCodeAt(at) - FIRST_CODE;
+    visit(base + (code >> 1), (code & 1) === 1);
+  }
 }
 
 /**
@@ -83,31 +91,23 @@ export class ChannelIndex {
     this.#raise(channel, "trimmed", position);
   }
 
-  /** The marks in up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
+  /** Up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
   async read(
     channel: string,
     stretch: Stretch,
     blocksMax: number,
     reverse: boolean,
-  ): Promise<{ marks: Mark[]; through: number }> {
+  ): Promise<{ blocks: Block[]; through: number }> {
     const { branch, first, last } = stretch;
     const [gte, lt] = [this.#blockKey(channel, branch, first), this.#blockKey(channel, branch, last + BLOCK_SEQS)];
-    const blocks =
+    const texts =
       gte === this.#blockKey(channel, branch, last)
         ? [this.#disk.get(gte) ?? "0:"]
         : await this.#disk.store.values({ gte, lt, reverse, limit: blocksMax, bytesMax: 2 ** 30 });
-    const marks: Mark[] = [];
-    let base = 0;
-    for (const block of blocks) {
-      base = Number.parseInt(block, 10);
-      for (let at = block.indexOf(":") + 1; at < block.length; at++) {
-        const code = block.charCodeAt(at) - FIRST_CODE;
-        const seq = base + (code >> 1);
-        if (seq >= first && seq <= last) marks.push({ seq, removal: (code & 1) === 1 });
-      }
-    }
-    if (blocks.length < blocksMax) return { marks, through: reverse ? first : last };
-    return { marks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
+    const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
+    if (blocks.length < blocksMax) return { blocks, through: reverse ? first : last };
+    const { base } = blocks.at(-1) as Block;
+    return { blocks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
   }
 
   flush(): void {

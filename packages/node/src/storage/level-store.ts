@@ -16,6 +16,7 @@ const BYTE_KEY = { keyEncoding: "buffer", valueEncoding: "utf8" } as const;
 const BYTE_VALUE = { valueEncoding: "buffer" } as const;
 /** No UTF-8 holds this byte, so the count of commits is outside every range that a caller can name. */
 const COMMITS_KEY = Buffer.from([0xff]);
+const BEYOND_ALL = Buffer.from([0xff, 0xff]);
 
 /** `onFailure` hears of what the store finds by itself, between calls. Every later call fails with the same error. */
 export async function openLevelStore(dir: string, onFailure?: (error: Error) => void): Promise<Store> {
@@ -152,7 +153,16 @@ class LevelStore implements Store {
   }
 
   compact({ gte, lt }: KeyRange): Promise<void> {
-    return this.#attempt(() => this.#db.compactRange(gte, lt));
+    return this.#attempt(async () => {
+      // LevelDB never rewrites a table of its deepest level by itself, and the write buffer may go straight there with
+      // all its garbage. So that is flushed first, and then the deletions of two impossible keys, which span
+      // the range, are pushed down onto it.
+      await this.#db.compactRange<Buffer>(BEYOND_ALL, BEYOND_ALL, { keyEncoding: "buffer" });
+      const batch = this.#db.batch();
+      for (const bound of [gte, lt]) batch.del<Buffer>(Buffer.concat([justBelow(bound), BEYOND_ALL]), BYTE_KEY);
+      await batch.write({ sync: true });
+      await this.#db.compactRange(gte, lt);
+    });
   }
 
   size({ gte, lt }: KeyRange): Promise<number> {
