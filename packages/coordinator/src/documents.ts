@@ -82,7 +82,7 @@ export class Documents implements DocumentService {
           }
         }
         const requestId = `${this.#instance}${(this.#writes++).toString(36)}.`;
-        const answer = await this.#router.send(target, (node, to) =>
+        const answer = await this.#router.send({ ...target, changes: true }, (node, to) =>
           node.call("write", { ...to, requestId, edits: chunk, blobs: [...carried], newEdits, w }),
         );
         if (!target.local && answer.results.some((result) => typeof result === "string")) this.#onWrite(db, true);

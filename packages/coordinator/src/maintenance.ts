@@ -51,7 +51,7 @@ export class Maintenance implements MaintenanceService {
     }
     const trimRange = (_: unknown, range: number): Promise<unknown> => {
       const place = typeof through === "object" ? (through.ranges[range] as RangeToken).place : through;
-      return this.#router.send({ db, range }, (node, to) =>
+      return this.#router.send({ db, range, changes: true }, (node, to) =>
         node.call("trim", { ...to, through: place }, TRIM_TIMEOUT_MS),
       );
     };

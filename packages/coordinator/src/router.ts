@@ -12,6 +12,8 @@ export interface Target {
   readonly prefer?: string | undefined;
   /** The preferred copy has already answered this reader, so it need not prove again that it is up to date. */
   readonly continuing?: boolean;
+  /** The request may change what the range's feed shows. */
+  readonly changes?: boolean;
   /** The request takes no route, so the copy that answers has not become the owner. */
   readonly anyCopy?: boolean;
 }
@@ -25,6 +27,8 @@ interface Ownership {
   /** Whether `owner` has answered since it was chosen. */
   confirmed: boolean;
   probeAfter: number;
+  /** When a request that changes the range last ended. */
+  changedAt: number;
 }
 
 const PATIENCE_MS = 4000;
@@ -68,6 +72,10 @@ export class Router {
     );
   }
 
+  changedAt({ uuid }: DatabaseRecord, range: number): number {
+    return this.#ownerships.get(copyName(uuid, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
+  }
+
   async #round<T>(
     target: Target,
     attempt: Attempt<T>,
@@ -105,6 +113,8 @@ export class Router {
         if (error instanceof Unanswered ? !this.#cluster.connection(node) : error.ground === "settling")
           return undefined;
         if (error instanceof Refusal && error.ground !== "absent" && !force) refusals.push({ node, held: error.held });
+      } finally {
+        if (target.changes) ownership.changedAt = this.#env.now();
       }
       if (node === tries.at(-1)?.node && !force) {
         tries.push(...refusals.sort((a, b) => b.held - a.held).map((refusal) => ({ node: refusal.node, force: true })));
@@ -116,7 +126,7 @@ export class Router {
   #ownership(copy: string): Ownership {
     let ownership = this.#ownerships.get(copy);
     if (!ownership) {
-      ownership = { owner: undefined, confirmed: false, probeAfter: 0 };
+      ownership = { owner: undefined, confirmed: false, probeAfter: 0, changedAt: Number.NEGATIVE_INFINITY };
       this.#ownerships.set(copy, ownership);
     }
     return ownership;

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash as digestOf } from "node:crypto";
 import { channelsOf } from "./channels.js";
 import type { ErrorCode } from "./errors.js";
 import { LIMITS } from "./limits.js";
@@ -90,7 +90,7 @@ function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutco
   const named = attachments.map(({ name, contentType, digest }) => JSON.stringify([name, contentType, digest]));
   const content = `${parent?.rev ?? ""}\n${edit.deleted}\n${named.join()}\n${edit.body}`;
   const leaf: Leaf = {
-    rev: `${generation}-${createHash("md5").update(content).digest("hex")}`,
+    rev: `${generation}-${digestOf("md5", content)}`,
     deleted: edit.deleted,
     ancestors: parent ? [hashOf(parent.rev), ...parent.ancestors] : [],
     writes: parent ? [writeId, ...parent.writes.slice(0, WRITES_KEPT - 1)] : [writeId],

@@ -55,11 +55,18 @@ export class FailoverLog {
 
   /** The positions of `clock` that no other implies. */
   frontier(clock: Clock): Clock {
-    return beyond(clock, this.impliedBy(Object.keys(clock)));
+    const uuids = Object.keys(clock);
+    return uuids.length > 1 ? beyond(clock, this.impliedBy(uuids)) : clock;
   }
 
   /** The unfolded bases of the given branches. */
   impliedBy(uuids: readonly BranchId[]): Clock {
+    const [only] = uuids;
+    if (only === undefined) return ZERO;
+    return uuids.length === 1 && this.has(only) ? this.#unfoldedBase(only) : this.#walkBases(uuids);
+  }
+
+  #walkBases(uuids: readonly BranchId[]): Clock {
     const implied: Record<BranchId, number> = {};
     const visit = new Set(uuids);
     for (const uuid of visit) {
@@ -92,7 +99,7 @@ export class FailoverLog {
     this.#bases ??= new Map();
     let base = this.#bases.get(uuid);
     if (!base) {
-      base = this.unfold(this.branch(uuid).base);
+      base = this.#walkBases([this.branch(uuid).uuid]);
       if (this.#bases.size >= BASES_CACHED_MAX) this.#bases.clear();
       this.#bases.set(uuid, base);
     }

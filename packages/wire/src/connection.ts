@@ -64,6 +64,10 @@ export class Connection {
     });
   }
 
+  get open(): boolean {
+    return this.#open;
+  }
+
   /** Whether so much is waiting to be sent that optional messages should be left out. */
   get congested(): boolean {
     return this.#link.queuedBytes > CONGESTED_BYTES;

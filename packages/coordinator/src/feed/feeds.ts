@@ -4,6 +4,7 @@ import {
   BEGINNING,
   type DatabaseRecord,
   type Env,
+  encodeToken,
   isZero,
   LIMITS,
   rangeName,
@@ -17,6 +18,7 @@ import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { type Batch, RangeReader } from "./range-reader.js";
 import { rangeViews } from "./range-views.js";
+import { PAGES_AHEAD, ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
@@ -26,12 +28,14 @@ export class Feeds implements FeedService {
   readonly #env: Env;
   readonly #open = new Map<MergedFeed, DatabaseRecord>();
   readonly #tails = new Map<string, Tail>();
+  readonly #readAhead: ReadAhead;
   #opening = 0;
 
   constructor(router: Router, catalog: Catalog, env: Env) {
     this.#router = router;
     this.#catalog = catalog;
     this.#env = env;
+    this.#readAhead = new ReadAhead(router, env);
     catalog.onDatabase((before, after) => {
       if (!before || before.uuid === after?.uuid) return;
       for (const [feed, db] of this.#open) if (db.uuid === before.uuid) feed.end("deleted");
@@ -64,6 +68,8 @@ export class Feeds implements FeedService {
     const foreign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
 
+    const paging = !!token && view.paging && Number.isFinite(options.limit);
+
     let feed: MergedFeed | undefined;
     const leaving: (() => void)[] = [];
     const readers = new Map<number, RangeReader>();
@@ -76,16 +82,34 @@ export class Feeds implements FeedService {
       };
       const followed = options.live && !view.descending ? this.#listen(db, range, listener, view) : undefined;
       if (followed) leaving.push(followed.leave);
-      const source = { router: this.#router, db, range, view: views[range] as View, tail: followed?.tail };
+      const source = {
+        router: this.#router,
+        env: this.#env,
+        db,
+        range,
+        view: views[range] as View,
+        tail: followed?.tail,
+      };
       readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
     }
     const release = (): void => {
       for (const leave of leaving.splice(0)) leave();
-      if (feed) this.#open.delete(feed);
+      if (!feed || !this.#open.delete(feed) || !paging || feed.ended !== "limit") return;
+      const rests = [...readers.keys()].map((range) => [range, position.rest(range)] as const);
+      this.#readAhead.keep(
+        position.token,
+        view,
+        new Map(rests.flatMap(([range, rest]) => (rest ? [[range, rest]] : []))),
+      );
     };
 
     const rows = Math.ceil(options.limit / readers.size);
-    const fetches = [...readers].map(async ([range, reader]) => [range, await reader.fetch(rows)] as const);
+    const leftovers = paging ? this.#readAhead.take(db, encodeToken(token), view, options.limit) : undefined;
+    const fetches = [...readers].map(async ([range, reader]) => {
+      const leftover = leftovers?.get(range);
+      const pages = paging && this.#readAhead.isWorthIt(db, range) ? PAGES_AHEAD : 1;
+      return [range, leftover ? reader.resume(leftover) : await reader.fetch(rows * pages)] as const;
+    });
     const batches = await allOf(fetches).catch((error) => {
       release();
       throw error;

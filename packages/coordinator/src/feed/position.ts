@@ -1,4 +1,12 @@
-import { type DatabaseRecord, identityOf, isZero, type Place, type RangeToken, TokenWriter } from "@shardfeed/core";
+import {
+  advancePlace,
+  type DatabaseRecord,
+  identityOf,
+  isZero,
+  type Place,
+  type RangeToken,
+  TokenWriter,
+} from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
 import type { Batch } from "./range-reader.js";
@@ -51,11 +59,34 @@ export class FeedPosition {
 
   /** Goes on to a range's next batch. */
   begin(range: number, batch: Batch): void {
-    const node = this.#db.nodes.indexOf(batch.node);
+    const node = this.#db.nodes.indexOf(batch.connection.peer);
     const cursor = { batch, node, left: batch.count, run: 0, index: 0, offset: 0, passed: batch.passedBefore };
     this.#cursors[range] = cursor;
     if (batch.count > 0) this.#move(range, cursor, batch.from, batch.passedBefore);
     else this.#move(range, cursor, batch.reached, batch.passed);
+  }
+
+  /** The rows of the range's current batch that have not been given out, as a batch of their own. */
+  rest(range: number): Batch | undefined {
+    const cursor = this.#cursors[range];
+    if (!cursor?.left) return undefined;
+    const { batch, run, index, offset, left, passed } = cursor;
+    const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
+    const seqs = current.seqs.slice(index);
+    const step = (seqs[0] as number) - (current.seqs[0] as number);
+    const place = advancePlace(current.place, current.branch, seqs[0] as number);
+    const runs = [{ branch: current.branch, seqs, place, passed: current.passed + step }, ...later];
+    const last = index > 0 ? current : batch.runs[run - 1];
+    const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
+    return {
+      ...batch,
+      from,
+      passedBefore: passed,
+      rollback: undefined,
+      runs,
+      rows: batch.rows.slice(offset),
+      count: left,
+    };
   }
 
   /** Gives out the next `count` rows of a range, and returns the length of their text. */

@@ -1,16 +1,19 @@
-import type { DatabaseRecord } from "@shardfeed/core";
-import type { Params, Result, View } from "@shardfeed/wire";
+import type { DatabaseRecord, Env } from "@shardfeed/core";
+import type { Connection, Params, Result, View } from "@shardfeed/wire";
 import type { Router } from "../router.js";
 import type { Tail } from "./tail.js";
 
 /** Never changed, because several feeds may be reading it. */
 export interface Batch extends Result<"scan"> {
-  readonly node: string;
+  readonly connection: Connection;
+  /** When it was asked for. */
+  readonly readAt: number;
   readonly count: number;
 }
 
 export interface RangeSource {
   readonly router: Router;
+  readonly env: Env;
   readonly db: DatabaseRecord;
   readonly range: number;
   readonly view: View;
@@ -67,20 +70,26 @@ export class RangeReader {
     const batch = await (shared
       ? shared.share(JSON.stringify([this.#from, limit, view]), () => this.#scan(limit))
       : this.#scan(limit));
-    this.#from = batch.reached;
-    if (!this.#woken) this.#node = batch.node;
     this.#continuing = true;
+    return this.resume(batch);
+  }
+
+  /** Goes on after a batch that begins where this reader is. */
+  resume(batch: Batch): Batch {
+    this.#from = batch.reached;
+    if (!this.#woken) this.#node = batch.connection.peer;
     this.#behind = batch.pending > 0;
     return batch;
   }
 
   #scan(limit: number): Promise<Batch> {
-    const { router, db, range, view } = this.#source;
+    const { router, env, db, range, view } = this.#source;
     const bytesMax = Math.max(BATCH_BYTES_MIN, Math.floor(BUFFER_BYTES / db.q));
     const from = this.#from;
+    const readAt = env.now();
     return router.send({ db, range, prefer: this.#node, continuing: this.#continuing }, async (connection, to) => {
       const batch = await connection.call("scan", { ...to, from, limit, bytesMax, view });
-      return { ...batch, node: connection.peer, count: batch.runs.reduce((sum, { seqs }) => sum + seqs.length, 0) };
+      return { ...batch, connection, readAt, count: batch.runs.reduce((sum, { seqs }) => sum + seqs.length, 0) };
     });
   }
 }

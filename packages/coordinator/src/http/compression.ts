@@ -1,11 +1,12 @@
-/** Gzip for responses. It runs on the thread pool, at the cheapest level. */
+/** Gzip for responses. It runs at the cheapest level. */
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
-import { constants, createGzip } from "node:zlib";
+import { constants, createGzip, gzipSync } from "node:zlib";
 import type { Request } from "express";
 
 /** A shorter body costs more to compress than to send. */
 export const COMPRESSED_LENGTH_MIN = 8 * 1024;
+const AT_ONCE_LENGTH_MAX = 64 * 1024;
 
 const GZIP_OPTIONS = {
   level: constants.Z_BEST_SPEED,
@@ -30,4 +31,14 @@ export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeader
   gzip.on("error", () => res.destroy()).pipe(res);
   res.once("close", () => gzip.destroy());
   return gzip;
+}
+
+/** Sends a whole 200. A short one is compressed on the spot, which costs less than a stream on the thread pool. */
+export function sendCompressed(res: ServerResponse, headers: OutgoingHttpHeaders, text: string): void {
+  if (text.length > AT_ONCE_LENGTH_MAX) {
+    startCompressed(res, headers).end(text);
+    return;
+  }
+  const body = gzipSync(text, { level: constants.Z_BEST_SPEED });
+  res.writeHead(200, { ...headers, "Content-Encoding": "gzip", "Content-Length": body.length }).end(body);
 }

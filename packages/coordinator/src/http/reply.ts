@@ -2,7 +2,7 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import type { Env } from "@shardfeed/core";
-import { COMPRESSED_LENGTH_MIN, startCompressed, wantsGzip } from "./compression.js";
+import { COMPRESSED_LENGTH_MIN, sendCompressed, startCompressed, wantsGzip } from "./compression.js";
 
 export const JSON_TYPE = "application/json";
 
@@ -29,7 +29,7 @@ export function sendJsonText(res: ServerResponse, status: number, json: string, 
   const headers = jsonHeaders(more);
   // The answer to a write is mostly hashes, which hardly shrink.
   if (status === 200 && text.length >= COMPRESSED_LENGTH_MIN && wantsGzip(res)) {
-    startCompressed(res, headers).end(text);
+    sendCompressed(res, headers, text);
     return;
   }
   headers["Content-Length"] = Buffer.byteLength(text);
@@ -83,7 +83,9 @@ export class ReplyStream {
 
   end(text: string): void {
     const rest = this.#takeGathered() + text;
-    this.#started(rest.length >= COMPRESSED_LENGTH_MIN).end(rest);
+    const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
+    if (whole && wantsGzip(this.#res)) sendCompressed(this.#res, this.#headers, rest);
+    else this.#started(false).end(rest);
   }
 
   #takeGathered(): string {

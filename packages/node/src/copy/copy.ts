@@ -168,6 +168,7 @@ export class Copy implements Holdings, Participant {
     this.sweeper.flush();
     const { applied } = this.state;
     this.#sealedDurable = this.durable;
+    const writers = this.replication.takeWriters();
     const stored = foldState(this.state, this.log);
     this.disk.put(NODE_KEYS.copy + this.name, JSON.stringify(stored));
     return () => {
@@ -175,7 +176,7 @@ export class Copy implements Holdings, Participant {
       const before = this.stored;
       this.clock = applied;
       this.stored = stored;
-      this.quorum.synced(before);
+      this.quorum.synced(before, writers);
       this.#changed();
     };
   }

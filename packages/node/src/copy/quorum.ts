@@ -5,6 +5,8 @@ import type { CopyState } from "./state.js";
 
 type Report = Notice<"report">;
 
+const REPORT_DELAY_MS = 25;
+
 /** What a copy knows of the range's other copies, and so what is durable and what is stable. */
 export class Quorum {
   /** From connected peers only: one that comes back may have lost its disk. `clock` and `durable` are unfolded. */
@@ -12,6 +14,7 @@ export class Quorum {
   /** What each peer held when it was last heard, for display. */
   readonly lastHeld = new Map<string, Clock>();
   readonly #copy: Copy;
+  #reportIsDue = false;
 
   constructor(copy: Copy) {
     this.#copy = copy;
@@ -67,13 +70,23 @@ export class Quorum {
     for (const [peer, report] of this.reports) this.#record(peer, report);
   }
 
-  /** A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. */
-  synced(before: CopyState): void {
+  /**
+   * A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. Of new
+   * entries only their `writers` need to hear at once, and one report a little later tells the others of many commits.
+   */
+  synced(before: CopyState, writers: ReadonlySet<string> | undefined): void {
     const after = this.#copy.stored;
-    const same = (["applied", "trimmed", "purged"] as const).every((name) => sameClock(before[name], after[name]));
+    const changed = (name: "applied" | "trimmed" | "purged"): boolean => !sameClock(before[name], after[name]);
+    const urgent = changed("trimmed") || changed("purged") || before.rebuilding !== after.rebuilding;
     this.learn();
-    if (same && before.rebuilding === after.rebuilding) return;
-    for (const connection of this.connections) this.report(connection);
+    if (!urgent && !changed("applied")) return;
+    for (const connection of this.connections) if (urgent || writers?.has(connection.peer)) this.report(connection);
+    if (urgent || this.#reportIsDue) return;
+    this.#reportIsDue = true;
+    this.#copy.env.after(REPORT_DELAY_MS, () => {
+      this.#reportIsDue = false;
+      if (!this.#copy.closed) for (const connection of this.connections) this.report(connection);
+    });
   }
 
   peerChanged(node: string): void {

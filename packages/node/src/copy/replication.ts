@@ -35,6 +35,7 @@ export class Replication {
   /** Pushes that came before what they follow. Without them a copy under load would never catch up. */
   #early: { push: Push; length: number }[] = [];
   #earlyLength = 0;
+  #writers: Set<string> | undefined;
 
   constructor(copy: Copy) {
     this.#copy = copy;
@@ -63,6 +64,13 @@ export class Replication {
   hurry(): void {
     this.#wanted = this.#ahead();
     this.#pulling.within(0);
+  }
+
+  /** The nodes that wrote the entries taken since the last call, and may be waiting for a quorum. */
+  takeWriters(): ReadonlySet<string> | undefined {
+    const writers = this.#writers;
+    this.#writers = undefined;
+    return writers;
   }
 
   stop(): void {
@@ -145,7 +153,9 @@ export class Replication {
   }
 
   #store(branch: BranchId, entries: readonly Stored[], known: Clock): void {
-    const { documents } = this.#copy;
+    const { documents, log } = this.#copy;
+    this.#writers ??= new Set();
+    this.#writers.add(log.branch(branch).node);
     for (const entry of entries) {
       if (covers(known, branch, entry.row.seq)) continue;
       const id = idOf(entry.row);

@@ -69,10 +69,14 @@ export class ChannelIndex {
 
   add(channel: string, [branch, seq]: Position, removal: boolean): void {
     const key = this.#blockKey(channel, branch, seq);
-    const block = this.#disk.get(key) ?? `${seq - (seq % BLOCK_SEQS)}:`;
+    const base = seq - (seq % BLOCK_SEQS);
+    const clocks = this.clocks(channel);
+    // In a sparse channel most entries begin a block, which the clock tells without a look-up.
+    const isNew = clocks === EMPTY || (clocks.clock[branch] ?? base) < base;
+    const block = (isNew ? undefined : this.#disk.get(key)) ?? `${base}:`;
     const code = codeOf(seq, removal);
     if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
-    this.#raise(channel, "clock", [branch, seq]);
+    this.#change(channel, { clock: join(clocks.clock, { [branch]: seq }), trimmed: clocks.trimmed });
   }
 
   delete(channel: string, [branch, seq]: Position, removal: boolean): void {
@@ -86,9 +90,10 @@ export class ChannelIndex {
   }
 
   /** Deletes a removal that a reader may not have been told of. */
-  trim(channel: string, position: Position): void {
-    this.delete(channel, position, true);
-    this.#raise(channel, "trimmed", position);
+  trim(channel: string, [branch, seq]: Position): void {
+    const { clock, trimmed } = this.clocks(channel);
+    this.delete(channel, [branch, seq], true);
+    this.#change(channel, { clock, trimmed: join(trimmed, { [branch]: seq }) });
   }
 
   /** Up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
@@ -118,10 +123,9 @@ export class ChannelIndex {
     this.#clocks = undefined;
   }
 
-  #raise(channel: string, which: keyof ChannelClocks, [branch, seq]: Position): void {
-    const clocks = this.clocks(channel);
+  #change(channel: string, clocks: ChannelClocks): void {
     this.#clocks ??= new Map();
-    this.#clocks.set(channel, { ...clocks, [which]: join(clocks[which], { [branch]: seq }) });
+    this.#clocks.set(channel, clocks);
   }
 
   #blockKey(channel: string, branch: BranchId, seq: number): string {
