@@ -220,9 +220,8 @@ test("a sparse and a dense channel agree with a full scan, across blocks, batche
     expect(ids(newest.results)).toEqual(expected.toReversed().slice(0, limit));
     if (channels !== many) expect((await db.changes({ channels, limit })).pending).toBe(expected.length - limit);
   }
-  let owner;
-  const failOver = async (pages) => {
-    if (pages === 1) owner ??= await killOwner();
+  const failOver = async () => {
+    if (cluster.nodes.every((node) => cluster.isRunning(node))) await killOwner();
   };
   for (const [channels, limit] of [
     ["dense", 511],

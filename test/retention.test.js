@@ -70,6 +70,18 @@ test("a trim drops tombstones and removals, and turns away only readers that may
   expect((await db.write(["gone"]))[0].rev).toMatch(/^1-/);
 });
 
+test("a small trim keeps replaced revisions, and a `_compact` straight after it drops them", async () => {
+  const db = await createDatabase(http, "compacted");
+  const [{ rev }] = await db.write(["doc"]);
+  await db.replace(["doc"], { n: 2 });
+  await db.trim();
+  expect((await http.get(`${db.path}/doc`, { rev })).status).toBe(200);
+  await db.trim();
+  await http.post(`${db.path}/_compact`, {});
+  await until(async () => !(await http.read(db.path)).compact_running);
+  expect((await http.get(`${db.path}/doc`, { rev })).status).toBe(404);
+});
+
 test("only the admin trims, with a token of that database, and with every copy there", async () => {
   const db = await createDatabase(http, "guarded");
   await http.put(`${db.path}/_security`, {});

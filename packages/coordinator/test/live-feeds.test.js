@@ -44,7 +44,7 @@ async function serve(scan, watch = never) {
 
 test("a change that is announced while the first scan is on its way back is read", async () => {
   const scan = (n) => new Promise((resolve) => env.after(n === 0 ? 20 : 0, () => resolve(noRows(0))));
-  const { calls, follow } = await serve(scan, (n) => (n === 0 ? { shown: {} } : never()));
+  const { calls, follow } = await serve(scan, (n) => (n === 0 ? { horizon: { shown: {} } } : never()));
   await follow({ feed: "longpoll" });
   await expect.poll(() => calls.scan).toBe(2);
 });
@@ -66,7 +66,7 @@ test.each(["normal", "longpoll", "continuous"])("a %s feed beats during a scan t
 test("while a read is stuck, heartbeats go on, and `timeout` ends a feed with `pending` above 0", async () => {
   const { follow } = await serve(
     (n) => (n % 2 === 0 ? noRows(0) : never()),
-    (n) => (n === 0 ? { shown: {} } : never()),
+    (n) => (n === 0 ? { horizon: { shown: {} } } : never()),
   );
   const timed = await follow({ feed: "longpoll", timeout: 50 });
   expect(await timed.ending()).toMatchObject({ results: [], pending: 1 });
