@@ -35,7 +35,7 @@ interface Cluster {
   readonly membership: Membership;
 }
 
-const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 32 };
+const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64 };
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {

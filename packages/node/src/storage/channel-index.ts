@@ -10,12 +10,13 @@ export interface ChannelClocks {
   readonly trimmed: Clock;
 }
 
-export interface Mark {
-  readonly seq: number;
-  readonly removal: boolean;
+/** The marks among the seqs from `base`, a character each, in any order. Those of several channels can be joined. */
+export interface Block {
+  readonly base: number;
+  readonly marks: string;
 }
 
-const BLOCK_SEQS = 1024;
+export const BLOCK_SEQS = 1024;
 /** Keeps a mark clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
@@ -29,6 +30,13 @@ function keyName(channel: string): string {
 
 function codeOf(seq: number, removal: boolean): string {
   return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
+}
+
+export function forEachMark({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
+  for (let at = 0; at < marks.length; at++) {
+    const code = marks.charCodeAt(at) - FIRST_CODE;
+    visit(base + (code >> 1), (code & 1) === 1);
+  }
 }
 
 /**
@@ -61,10 +69,14 @@ export class ChannelIndex {
 
   add(channel: string, [branch, seq]: Position, removal: boolean): void {
     const key = this.#blockKey(channel, branch, seq);
-    const block = this.#disk.get(key) ?? `${seq - (seq % BLOCK_SEQS)}:`;
+    const base = seq - (seq % BLOCK_SEQS);
+    const clocks = this.clocks(channel);
+    // In a sparse channel most entries begin a block, which the clock tells without a look-up.
+    const isNew = clocks === EMPTY || (clocks.clock[branch] ?? base) < base;
+    const block = (isNew ? undefined : this.#disk.get(key)) ?? `${base}:`;
     const code = codeOf(seq, removal);
     if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
-    this.#raise(channel, "clock", [branch, seq]);
+    this.#change(channel, { clock: join(clocks.clock, { [branch]: seq }), trimmed: clocks.trimmed });
   }
 
   delete(channel: string, [branch, seq]: Position, removal: boolean): void {
@@ -78,36 +90,29 @@ export class ChannelIndex {
   }
 
   /** Deletes a removal that a reader may not have been told of. */
-  trim(channel: string, position: Position): void {
-    this.delete(channel, position, true);
-    this.#raise(channel, "trimmed", position);
+  trim(channel: string, [branch, seq]: Position): void {
+    const { clock, trimmed } = this.clocks(channel);
+    this.delete(channel, [branch, seq], true);
+    this.#change(channel, { clock, trimmed: join(trimmed, { [branch]: seq }) });
   }
 
-  /** The marks in up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
+  /** Up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
   async read(
     channel: string,
     stretch: Stretch,
     blocksMax: number,
     reverse: boolean,
-  ): Promise<{ marks: Mark[]; through: number }> {
+  ): Promise<{ blocks: Block[]; through: number }> {
     const { branch, first, last } = stretch;
     const [gte, lt] = [this.#blockKey(channel, branch, first), this.#blockKey(channel, branch, last + BLOCK_SEQS)];
-    const blocks =
+    const texts =
       gte === this.#blockKey(channel, branch, last)
         ? [this.#disk.get(gte) ?? "0:"]
         : await this.#disk.store.values({ gte, lt, reverse, limit: blocksMax, bytesMax: 2 ** 30 });
-    const marks: Mark[] = [];
-    let base = 0;
-    for (const block of blocks) {
-      base = Number.parseInt(block, 10);
-      for (let at = block.indexOf(":") + 1; at < block.length; at++) {
-        const code = block.charCodeAt(at) - FIRST_CODE;
-        const seq = base + (code >> 1);
-        if (seq >= first && seq <= last) marks.push({ seq, removal: (code & 1) === 1 });
-      }
-    }
-    if (blocks.length < blocksMax) return { marks, through: reverse ? first : last };
-    return { marks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
+    const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
+    if (blocks.length < blocksMax) return { blocks, through: reverse ? first : last };
+    const { base } = blocks.at(-1) as Block;
+    return { blocks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
   }
 
   flush(): void {
@@ -118,10 +123,9 @@ export class ChannelIndex {
     this.#clocks = undefined;
   }
 
-  #raise(channel: string, which: keyof ChannelClocks, [branch, seq]: Position): void {
-    const clocks = this.clocks(channel);
+  #change(channel: string, clocks: ChannelClocks): void {
     this.#clocks ??= new Map();
-    this.#clocks.set(channel, { ...clocks, [which]: join(clocks[which], { [branch]: seq }) });
+    this.#clocks.set(channel, clocks);
   }
 
   #blockKey(channel: string, branch: BranchId, seq: number): string {
