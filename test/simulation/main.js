@@ -55,7 +55,10 @@ async function main() {
   const jobs = wholeNumber(values.jobs ?? String(availableParallelism()), "--jobs");
   const shares = Array.from({ length: jobs }, async (_, job) => {
     const [outcomes] = await once(
-      new Worker(new URL(import.meta.url), { workerData: { from, count, job, jobs } }),
+      new Worker(new URL(import.meta.url), {
+        workerData: { from, count, job, jobs },
+        resourceLimits: { maxYoungGenerationSizeMb: 192 },
+      }),
       "message",
     );
     return outcomes;
