@@ -13,7 +13,7 @@ test("a cookie is renewed as it ages, expires, and is good only with the same se
   const env = fakeEnv();
   const cookies = new Cookies(env, "secret", false);
   const account = { name: "a", roles: [], stamp: "s" };
-  const res = { req: { headers: {} }, setHeader: vi.fn() };
+  const res = { req: { headers: {}, socket: {} }, setHeader: vi.fn() };
   cookies.issue(res, account);
   const req = { headers: { cookie: `other=1; ${res.setHeader.mock.lastCall[1].split(";")[0]}` } };
   const acceptedBy = (judge) => judge.accept(res, judge.ticketOf(req), account);
