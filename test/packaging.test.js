@@ -70,6 +70,7 @@ describe("installed elsewhere, `shardfeed cluster` runs", { timeout: SLOW_MS }, 
     );
     const foreign = /^(test\/|packages\/\w+\/src\/|node_modules\/(?!@shardfeed\/))/;
     expect(files.filter(({ path }) => foreign.test(path))).toEqual([]);
+    expect(files.map(({ path }) => path)).toContain("node_modules/@shardfeed/coordinator/ui/index.html");
 
     await npm(target, "install", "--prefix", target, join(target, filename));
     await expectWorkingCluster(join(target, "node_modules/.bin/shardfeed"), ["cluster"], useDir());

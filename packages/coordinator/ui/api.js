@@ -1,0 +1,42 @@
+// Requests to the coordinator.
+
+const REQUEST_MS_MAX = 30_000;
+
+export class Refusal extends Error {
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+export function pathOf(...parts) {
+  return parts.map((part) => `/${encodeURIComponent(part)}`).join("");
+}
+
+/** Resolves with the JSON answer. `signal` cancels it. */
+export async function request(path, { method, body, signal, reviver } = {}) {
+  const timeout = AbortSignal.timeout(REQUEST_MS_MAX);
+  // A relative URL would inherit any password in the address bar, which `fetch` refuses.
+  const response = await fetch(location.origin + path, {
+    method,
+    body: body && JSON.stringify(body),
+    headers: body && { "Content-Type": "application/json" },
+    cache: "no-store",
+    signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
+  });
+  const answer = JSON.parse(await response.text(), reviver);
+  if (!response.ok) throw new Refusal(response.status, answer.reason);
+  return answer;
+}
+
+export function reasonOf(error) {
+  return error instanceof Refusal ? error.message : "The coordinator does not answer.";
+}
+
+/** Waits `ms`, and then for as long as the tab is hidden: a page that nobody sees costs the cluster nothing. */
+export async function rest(ms) {
+  await new Promise((resolve) => setTimeout(resolve, ms));
+  if (document.hidden) {
+    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+  }
+}

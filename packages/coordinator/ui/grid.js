@@ -1,0 +1,36 @@
+// The grid of ranges by nodes.
+import { drawBranches } from "./branches.js";
+import { byId, html, redraw } from "./dom.js";
+import { healthOf } from "./facts.js";
+
+function cellOf(range, node, { place, formerOwner }) {
+  const token = place?.node === node && html("span", { class: "named", title: "The token names this node" }, "◆");
+  if (!Object.hasOwn(range.copies, node)) return html("td", { class: "hint" }, "no copy ", token);
+  const { state, label, lag } = healthOf(range, node);
+  const standsIn = state === "owner" && range.copies[formerOwner]?.live === false;
+  const detail = html("small", {}, lag, standsIn && ` · for ${formerOwner}`);
+  const classes = `cell ${state}${standsIn ? " stand-in" : ""}`;
+  return html("td", {}, html("div", { class: classes }, html("b", {}, label), token, detail));
+}
+
+/** `formerOwners` maps a range to the node that it last moved from. `token` is a decoded token, if one is placed. */
+export function drawGrid({ ranges, members, formerOwners, token }) {
+  const holders = Object.values(ranges).flatMap(({ copies }) => Object.keys(copies));
+  const nodes = [...new Set([...members, ...holders])];
+  const { tHead, tBodies } = byId("grid");
+  const [body] = tBodies;
+  const titles = ["Range", ...nodes, "Failover log and watermarks"];
+  redraw(tHead, titles, () => [html("tr", {}, ...titles.map((title) => html("th", { scope: "col" }, title)))]);
+
+  const names = Object.keys(ranges);
+  redraw(body, names, () => names.map(() => html("tr", {})));
+  for (const [index, name] of names.entries()) {
+    const range = ranges[name];
+    const notes = { place: token?.ranges[index], formerOwner: formerOwners.get(name) };
+    redraw(body.rows[index], [range, nodes, notes], () => [
+      html("th", { scope: "row" }, name),
+      ...nodes.map((node) => cellOf(range, node, notes)),
+      html("td", {}, drawBranches(range, notes.place)),
+    ]);
+  }
+}

@@ -1,0 +1,33 @@
+// A real Chromium, found on the path or named by TEST_CHROMIUM.
+import { accessSync, constants } from "node:fs";
+import { delimiter, resolve } from "node:path";
+
+const NAMES = process.env.TEST_CHROMIUM
+  ? [process.env.TEST_CHROMIUM]
+  : ["chromium", "chromium-browser", "google-chrome"];
+const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
+
+function isProgram(path) {
+  try {
+    accessSync(path, constants.X_OK);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+const dirs = (process.env.PATH ?? "").split(delimiter);
+const executablePath = NAMES.flatMap((name) => dirs.map((dir) => resolve(dir, name))).find(isProgram);
+
+/** Whether there is a Chromium to start. If not, says that `what` is skipped, or fails if `TEST_CHROMIUM` named one. */
+export function hasChromium(what) {
+  if (executablePath) return true;
+  if (process.env.TEST_CHROMIUM) throw new Error(`TEST_CHROMIUM is ${NAMES[0]}, which is no program`);
+  process.stderr.write(`Skipped for want of Chromium: ${what}. Install it, or set TEST_CHROMIUM to the program.\n`);
+  return false;
+}
+
+export async function startBrowser() {
+  const { chromium } = await import("playwright-core");
+  return chromium.launch({ executablePath, args: QUIET });
+}
