@@ -8,6 +8,12 @@ export const EXIT = {
   unavailable: 2,
   /** The wait ran out, and the work goes on. */
   timedOut: 3,
+  /** The command ran to its end, and found bad records, a node that is down or a missed row. */
+  faulty: 4,
+  /** The token names writes that were lost. */
+  rolledBack: 5,
+  /** The token is older than the feed's trimmed history. */
+  trimmed: 6,
 } as const;
 
 export class CommandError extends OperatorError {

@@ -12,12 +12,12 @@ export class Lifetime {
   #deadline: NodeJS.Timeout | undefined;
 
   /** Starts a command, and resolves once it has been told to stop and has closed everything. */
-  static async run(start: (lifetime: Lifetime) => Promise<void>): Promise<void> {
+  static async run(start: (lifetime: Lifetime) => Promise<void>, { endsByItself = false } = {}): Promise<void> {
     const lifetime = new Lifetime();
     const toldToStop = lifetime.#listen();
     try {
       await start(lifetime);
-      await toldToStop;
+      if (!endsByItself) await toldToStop;
     } finally {
       lifetime.#beginStopping();
       for (const release of lifetime.#releases.toReversed()) await release();

@@ -20,6 +20,7 @@ import { addNodesCommands } from "./nodes-program.js";
 import { requireSecret } from "./settings.js";
 import { complain, say } from "./terminal.js";
 import { TLS_CA, TLS_CERT, TLS_KEY } from "./tls-options.js";
+import { addToolCommands } from "./tools/program.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
@@ -97,6 +98,7 @@ export function buildProgram(version: string): Command {
       );
     });
 
+  addToolCommands(program);
   addNodesCommands(program);
   program
     .command("metrics-token")

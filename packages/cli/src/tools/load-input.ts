@@ -1,0 +1,84 @@
+/** From a file or standard input, packed and encoded in any way that `load` takes, to UTF-8. */
+import { open } from "node:fs/promises";
+import { pipeline } from "node:stream";
+import { createGunzip } from "node:zlib";
+import { messageOf, OperatorError } from "@shardfeed/core";
+
+export type Chunks = AsyncIterable<Buffer>;
+
+export interface Input {
+  readonly chunks: Chunks;
+  /** How much has been read, from 0 to 1, if the size is known. */
+  share(): number | undefined;
+}
+
+const FOREIGN: readonly (readonly [RegExp, string])[] = [
+  [/^(fffe0000|0000....|..000000)/, "UTF-32. Save it as UTF-8"],
+  [/^504b0304/, "a zip archive. Unpack it first"],
+  [/^(28b52ffd|fd377a58|425a683.)/, "packed with zstd, xz or bzip2. Unpack it first"],
+];
+
+/** `-` is standard input. */
+export async function openInput(file: string): Promise<Input> {
+  const name = file === "-" ? "standard input" : file;
+  const failure = (error: unknown): OperatorError =>
+    error instanceof OperatorError ? error : new OperatorError(`Cannot read ${name}: ${messageOf(error)}.`);
+  const handle = file === "-" ? undefined : await open(file).catch((error) => Promise.reject(failure(error)));
+  const size = (await handle?.stat())?.size;
+  const stream = handle?.createReadStream();
+  async function* chunks(): Chunks {
+    try {
+      yield* await toUtf8(await unpack(stream ?? process.stdin));
+    } catch (error) {
+      throw failure(error);
+    }
+  }
+  return { chunks: chunks(), share: () => (stream && size ? Math.min(stream.bytesRead / size, 1) : undefined) };
+}
+
+/** At least the first `bytes`, if there are so many, and then everything from the start. */
+export async function peek(chunks: Chunks, bytes: number): Promise<[head: Buffer, all: Chunks]> {
+  const iterator = chunks[Symbol.asyncIterator]();
+  const taken: Buffer[] = [];
+  let failure: { error: unknown } | undefined;
+  try {
+    for (let length = 0; length < bytes; ) {
+      const { done, value } = await iterator.next();
+      if (done) break;
+      taken.push(value);
+      length += value.length;
+    }
+  } catch (error) {
+    if (taken.length === 0) throw error;
+    // What comes before the damage is still good.
+    failure = { error };
+  }
+  async function* all(): Chunks {
+    yield* taken.splice(0);
+    if (failure) throw failure.error;
+    yield* { [Symbol.asyncIterator]: () => iterator };
+  }
+  return [Buffer.concat(taken), all()];
+}
+
+async function unpack(chunks: Chunks): Promise<Chunks> {
+  const [head, all] = await peek(chunks, 2);
+  // A failure reaches the reader of the last stream.
+  return head[0] === 0x1f && head[1] === 0x8b ? pipeline(all, createGunzip(), () => {}) : all;
+}
+
+async function toUtf8(chunks: Chunks): Promise<Chunks> {
+  const [head, all] = await peek(chunks, 4);
+  const start = head.toString("hex", 0, 4);
+  const foreign = FOREIGN.find(([pattern]) => pattern.test(start));
+  if (foreign) throw new Error(`it is ${foreign[1]}`);
+  // JSON begins with ASCII, so without a mark a zero byte tells the order.
+  if (/^(fffe|..00)/.test(start)) return transcode(all, "utf-16le");
+  return /^(feff|00)/.test(start) ? transcode(all, "utf-16be") : all;
+}
+
+async function* transcode(chunks: Chunks, encoding: string): Chunks {
+  const decoder = new TextDecoder(encoding, { fatal: true });
+  for await (const chunk of chunks) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+  yield Buffer.from(decoder.decode());
+}
