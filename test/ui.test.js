@@ -156,6 +156,16 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     expect(await countOf("#feed tbody tr")).toBe(100);
   });
 
+  test("with no node left, it does not claim to know where a token stands", async () => {
+    await page.locator("#feed button").first().click();
+    await eventually(() => text("#verdict")).toContain("caught up");
+    await Promise.all(cluster.nodes.map((node) => cluster.kill(node)));
+    await eventually(() => text("#summary")).toContain("No copy can serve 4 ranges");
+    expect(await text("#verdict")).toContain("unknown");
+    expect(await countOf("#grid svg")).toBe(0);
+    await cluster.startAll();
+  });
+
   test("it outlasts the coordinator, and forgets everything on signing out", async () => {
     await cluster.kill("coordinator");
     await eventually(() => text("#problem")).toContain("does not answer");

@@ -63,13 +63,14 @@ export function describeMove({ from, to, died, names }) {
 /** Where a decoded token stands against the ranges as they are now. */
 export function describeToken(token, ranges) {
   const places = token.ranges.filter(({ range }) => ranges[range]);
+  const dark = places.filter(({ range }) => ranges[range].owner === null).length;
+  if (dark > 0) return `◆ How far it is behind is unknown while no copy can serve ${count(dark, "range")}.`;
   const gaps = places.map(({ range, seq }) => ranges[range].durable - seq).filter((gap) => gap > 0);
   const behind = gaps.reduce((sum, gap) => sum + gap, 0);
-  const stranded = places.filter(({ range, node }) => node !== null && !ranges[range].copies[node]?.live);
+  const standIns = places.filter(({ range, node }) => node !== null && !ranges[range].copies[node]?.live);
   const unknown = places.filter(({ range, positions }) =>
     positions.some(({ branch }) => !ranges[range].failover_log.some(({ uuid }) => uuid === branch)),
   );
-  const standIns = stranded.filter(({ range }) => ranges[range].owner !== null);
   return [
     behind > 0 ? `◆ It is ${count(behind, "write")} behind, in ${count(gaps.length, "range")}.` : "◆ It is caught up.",
     standIns.length > 0 &&

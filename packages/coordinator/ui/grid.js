@@ -30,7 +30,9 @@ export function drawGrid({ ranges, members, formerOwners, token }) {
     redraw(body.rows[index], [range, nodes, notes], () => [
       html("th", { scope: "row" }, name),
       ...nodes.map((node) => cellOf(range, node, notes)),
-      html("td", {}, drawBranches(range, notes.place)),
+      range.owner === null
+        ? html("td", { class: "hint" }, "unknown until a copy is back")
+        : html("td", {}, drawBranches(range, notes.place)),
     ]);
   }
 }
