@@ -21,6 +21,7 @@ import { REPLICATION_ROUTES } from "./routes/replication.js";
 import { RETENTION_ROUTES } from "./routes/retention.js";
 import { SERVER_ROUTES } from "./routes/root.js";
 import { STATS_ROUTES } from "./routes/stats.js";
+import { UI_ROUTES } from "./routes/ui.js";
 import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 
 /** The first match wins, so fixed names come before `/:db` and `/:db/:id`. */
@@ -29,6 +30,7 @@ const ROUTES: readonly Route[] = [
   ...ACCESS_ROUTES,
   ...MONITORING_ROUTES,
   ...STATS_ROUTES,
+  ...UI_ROUTES,
   ...CLUSTER_ROUTES,
   ...DB_UPDATES_ROUTES,
   ...UNSUPPORTED_ROUTES,
