@@ -1,6 +1,6 @@
 import { OperatorError } from "@shardfeed/core";
 
-/** Exit statuses besides 0. Each is stated in docs/commands.md. */
+/** Exit statuses besides 0. Each is stated in docs/commands.md or docs/tools.md. */
 export const EXIT = {
   /** A bad flag, or a request that the server refused. */
   failed: 1,

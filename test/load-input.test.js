@@ -1,0 +1,57 @@
+// How `load` cuts up and reads its input, without a server.
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { formatOf } from "../packages/cli/dist/tools/load-format.js";
+import { prepare } from "../packages/cli/dist/tools/load-record.js";
+import { Splitter } from "../packages/cli/dist/tools/load-splitter.js";
+
+function split(text, chunkBytes = 3) {
+  const splitter = new Splitter(formatOf(text, true));
+  const bytes = Buffer.from(text);
+  const pieces = [];
+  for (let at = 0; at < bytes.length; at += chunkBytes)
+    pieces.push(...splitter.push(bytes.subarray(at, at + chunkBytes)));
+  return [...pieces, ...splitter.end()].map(({ line, bytes, fault }) => [line, fault ?? bytes.toString()]);
+}
+
+test("any documents come back from any layout, wherever the chunks end", () => {
+  const documents = fc.array(fc.record({ _id: fc.string({ unit: "grapheme" }), docs: fc.jsonValue() }), {
+    minLength: 1,
+  });
+  const layouts = fc.constantFrom(
+    (docs) => docs.map((doc) => JSON.stringify(doc)).join("\r\n\r\n"),
+    (docs) => docs.map((doc) => JSON.stringify(doc, null, 2)).join("\n"),
+    (docs) => docs.map((doc) => `\ufeff${JSON.stringify([doc])}`).join("\n"),
+    (docs) => JSON.stringify(docs),
+    (docs) => JSON.stringify(docs, null, "\t").replaceAll("\t", ""),
+    (docs) => JSON.stringify({ note: { docs: [1] }, docs, bookmark: '"docs":[' }, null, 1),
+  );
+  const survives = (docs, layout, chunkBytes) => {
+    expect(JSON.stringify(split(layout(docs), chunkBytes).map(([, text]) => JSON.parse(text)))).toBe(
+      JSON.stringify(docs),
+    );
+  };
+  fc.assert(fc.property(documents, layouts, fc.integer({ min: 1, max: 50 }), survives), { seed: 1, numRuns: 300 });
+});
+
+test.each([
+  ["an open record on a line", '{"a":\r\n\r\n{"b":1}', { 1: '{"a":', 3: '{"b":1}' }],
+  ["a missing quote in an array", '[\n{"a":"x},\n{"b":1}\n]', { 2: '{"a":"x},\n', 3: '{"b":1}' }],
+  ["a missing brace in an array", '[\n {"a":1,\n {"b":1}\n]', { 2: '{"a":1,\n ', 3: '{"b":1}' }],
+  ["a number in an array", '[7,\n{"b":1}]', { 1: "7", 2: '{"b":1}' }],
+  ["an array that is cut short", '[{"a":1},\n', { 1: '{"a":1}', 2: expect.stringContaining("cut short") }],
+  ["documents that have rows", '{"rows":[1],"a":1}\n{"b":1}', { 1: '{"rows":[1],"a":1}', 2: '{"b":1}' }],
+  ["a document after a wrapper", '{"docs":[{}]}\n{"b":1}', { 1: "{}", 2: expect.stringContaining("--no-unwrap") }],
+])("%s spoils no other record", (_, text, byLine) => {
+  expect(Object.fromEntries(split(text))).toEqual(byLine);
+});
+
+test.each([
+  ['{"a":"\xe9"}', /not valid UTF-8/],
+  ['{\n"a":1,\n"b":}', /line 12, column 5/],
+  ['{"_id":7}', /must be a string/],
+  ['{"_x":1}', /special/],
+  ["[]", /must be a JSON object/],
+])("the record %j is refused", (text, cause) => {
+  expect(() => prepare(Buffer.from(text, "latin1"), 10, { revs: "drop", rows: "never" })).toThrow(cause);
+});
