@@ -55,3 +55,7 @@ test.each([
 ])("the record %j is refused", (text, cause) => {
   expect(() => prepare(Buffer.from(text, "latin1"), 10, { revs: "drop", rows: "never" })).toThrow(cause);
 });
+
+test("a wrapper with members of its own is known from its beginning alone", () => {
+  expect(formatOf('{"exported":"today","docs":[{"a":1},{"a', true).kind).toBe("docs");
+});

@@ -17,7 +17,7 @@ export function formatOf(head: string, unwrap: boolean): Format {
   if (text.startsWith("[")) return { kind: "values", keepsRevs: false };
   const { names, list, keepsRevs, whole, alone } = firstObjectOf(text);
   // A document may have a member `docs` or `rows` too, but then it has an id, or other members and company.
-  const isWrapper = !names.includes("_id") && (alone || names.every((name) => WRAPPER_NAMES.includes(name)));
+  const isWrapper = !names.includes("_id") && (alone || !whole || names.every((name) => WRAPPER_NAMES.includes(name)));
   if (unwrap && list && isWrapper) return { kind: list, keepsRevs };
   const firstLine = text.split(/[\r\n]/, 1)[0] as string;
   const spansLines = firstLine.trim() === "{" || (whole && !firstObjectOf(firstLine).alone);

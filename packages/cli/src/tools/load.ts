@@ -70,6 +70,7 @@ export async function load(db: string, file: string | undefined, options: LoadOp
     await writer?.finish().finally(() => report.sum(db));
     if (!writer) report.sum(db);
   }
+  if (record === 0) report.warn("The input holds no records.");
   if (report.failed > 0) throw new CommandError(EXIT.faulty, `${counted(report.failed, "record")} failed.`);
 }
 
