@@ -18,6 +18,8 @@ import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome 
 /** One message to a node. Small enough that applying it never makes the node miss a heartbeat. */
 const CHUNK_EDITS_MAX = 1000;
 const CHUNK_LENGTH_MAX = 1024 * 1024;
+/** An edit costs a node as much as all the leaves of its document, and a replicator may add hundreds to one. */
+const CHUNK_REPEATS_MAX = 32;
 const CHUNK_IDS_MAX = 1000;
 const SHARES_AT_ONCE_MAX = 16;
 
@@ -67,11 +69,13 @@ export class Documents implements DocumentService {
       for (let next = 0; next < indexes.length; ) {
         const chunk: Edit[] = [];
         const carried = new Map<string, Uint8Array>();
+        const ids = newEdits ? undefined : new Set<string>();
         for (
           let length = 0;
           next + chunk.length < indexes.length && chunk.length < CHUNK_EDITS_MAX && length < CHUNK_LENGTH_MAX;
         ) {
           const edit = edits[indexes[next + chunk.length] as number] as Edit;
+          if (ids && chunk.length - ids.add(edit.id).size >= CHUNK_REPEATS_MAX) break;
           length += edit.body.length;
           chunk.push(edit);
           for (const attachment of edit.attachments) {

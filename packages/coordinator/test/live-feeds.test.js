@@ -32,7 +32,7 @@ const failing = (code) => Promise.reject(new ApiError(code, "As scripted."));
 async function serve(scan, watch = never) {
   const calls = { scan: 0, watch: 0 };
   const connection = { peer: "a", call: async (method) => ({ scan, watch })[method](calls[method]++) };
-  const router = { send: (_, attempt) => attempt(connection, {}) };
+  const router = { indexOf: () => 0, send: (_, attempt) => attempt(connection, {}) };
   const catalog = { databases: new Map([["db", db]]), onDatabase() {} };
   const feeds = new Feeds(router, catalog, env);
   const service = { databases: { get: async () => db }, feeds };
@@ -97,7 +97,13 @@ test("at the limit a live feed is refused, until another closes", async () => {
   const options = { since: "zero", limit: 1, seqInterval: 1, live: true };
   const open = await Promise.all(Array.from({ length: LIMITS.feedsMax }, () => feeds.open(db, options)));
   const poll = () => http.get("/db/_changes", { feed: "longpoll", timeout: 0 });
-  expect(await poll()).toMatchObject({ status: 503, body: { reason: expect.stringContaining("At most 20000") } });
+  expect(await poll()).toMatchObject({
+    status: 429,
+    headers: { "retry-after": "1" },
+    body: { reason: expect.stringContaining("At most 20000") },
+  });
+  const events = { query: { feed: "eventsource" }, headers: { accept: "text/event-stream" } };
+  expect((await http.request("GET", "/db/_changes", events)).text).toMatch(/^retry: /);
   expect((await http.get("/db/_changes")).status).toBe(200);
   open[0].close();
   expect((await poll()).status).toBe(200);

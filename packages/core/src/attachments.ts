@@ -23,6 +23,10 @@ export class Uploads {
     this.#parts = [...parts];
   }
 
+  get unpackedBytes(): number {
+    return this.#unpackedBytes;
+  }
+
   add(name: string, contentType: string | undefined, bytes: Uint8Array, revpos = 0): Attachment {
     checkAttachmentName(name);
     if (contentType && (contentType.length > LIMITS.attachmentLabelLengthMax || !contentType.isWellFormed())) {

@@ -76,8 +76,10 @@ export function parseDocument(text: string, uploads = new Uploads()): Draft {
 }
 
 /** Of a reserved member that is given twice, in any spelling, the last counts. */
-function readDocument(reader: JsonReader, uploads: Uploads): Draft {
-  let members = "";
+export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
+  reader.beginDocument();
+  const members: string[] = [];
+  let length = 0;
   const reserved = new Map<string, string>();
   let attachments = NO_ATTACHMENTS;
   reader.members("A document", (name, nameJson) => {
@@ -86,15 +88,18 @@ function readDocument(reader: JsonReader, uploads: Uploads): Draft {
       return;
     }
     const value = reader.value(1);
-    if (!name.startsWith("_") || STORED.has(name)) members += `${members && ","}${nameJson}:${value}`;
-    else if (name === "_id" || name === "_rev" || name === "_revisions") reserved.set(name, value);
+    if (!name.startsWith("_") || STORED.has(name)) {
+      length += nameJson.length + value.length + 2;
+      if (length > LIMITS.documentBytesMax) throw documentTooLarge();
+      members.push(`${nameJson}:${value}`);
+    } else if (name === "_id" || name === "_rev" || name === "_revisions") reserved.set(name, value);
     else if (name === "_deleted") reserved.set(name, value);
     else if (!DERIVED.has(name)) throw new ApiError("doc_validation", `Bad special document member: ${excerpt(name)}`);
   });
-  const body = `{${members}}`;
+  const body = `{${members.join(",")}}`;
   // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
   if (body.length * 3 > LIMITS.documentBytesMax && Buffer.byteLength(body) > LIMITS.documentBytesMax) {
-    throw new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
+    throw documentTooLarge();
   }
   const { rev, ancestors } = pathOf(reserved.get("_rev"), reserved.get("_revisions"));
   return {
@@ -105,6 +110,10 @@ function readDocument(reader: JsonReader, uploads: Uploads): Draft {
     body,
     attachments,
   };
+}
+
+function documentTooLarge(): ApiError {
+  return new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
 }
 
 function idFrom(json: string | undefined): string | undefined {
@@ -169,54 +178,4 @@ export function toEdit(id: string, { rev, ancestors, deleted, body, attachments 
     }
   }
   return { id, rev, ancestors: newEdits ? NO_PATH.ancestors : ancestors, deleted, body, attachments };
-}
-
-export interface BulkWrite {
-  readonly edits: readonly Edit[];
-  readonly newEdits: boolean;
-  readonly blobs: ReadonlyMap<string, Uint8Array>;
-}
-
-/** Reads the body of `_bulk_docs`. One bad document refuses it whole. `newId` names the documents that have no id. */
-export function parseBulkDocs(text: string, newId: () => string, newEditsByDefault = true): BulkWrite {
-  let drafts: Draft[] | undefined;
-  let newEdits = newEditsByDefault;
-  const uploads = new Uploads();
-  readJson(text, "The body", (reader) =>
-    reader.members('The body, {"docs":[…]},', (name) => {
-      if (name === "docs") drafts = readDocuments(reader, uploads);
-      else if (name === "new_edits") newEdits = flagFrom(name, reader.value());
-      else if (name !== "all_or_nothing") reader.value();
-      else if (flagFrom(name, reader.value()))
-        throw new ApiError("not_implemented", "all_or_nothing is not supported.");
-    }),
-  );
-  if (!drafts) throw new ApiError("bad_request", "The body must have a member `docs`, an array of documents.");
-  const edits = drafts.map((draft, index) => atIndex(index, () => toEdit(draft.id ?? newId(), draft, newEdits)));
-  return { edits, newEdits, blobs: uploads.blobs };
-}
-
-function readDocuments(reader: JsonReader, uploads: Uploads): Draft[] {
-  const drafts: Draft[] = [];
-  reader.elements("`docs`", () => {
-    if (drafts.length === LIMITS.requestItemsMax) {
-      throw new ApiError("too_large", `A request may hold at most ${LIMITS.requestItemsMax} documents.`);
-    }
-    drafts.push(atIndex(drafts.length, () => readDocument(reader, uploads)));
-  });
-  return drafts;
-}
-
-function flagFrom(name: string, json: string): boolean {
-  if (json === "true" || json === "false") return json === "true";
-  throw new ApiError("bad_request", `\`${name}\` must be true or false.`);
-}
-
-/** Says which of many documents an error is about. */
-function atIndex<T>(index: number, read: () => T): T {
-  try {
-    return read();
-  } catch (error) {
-    throw error instanceof ApiError ? new ApiError(error.code, `${error.message} (docs[${index}])`) : error;
-  }
 }

@@ -10,6 +10,7 @@ export const ERROR_CODES = [
   "forbidden",
   "not_found",
   "method_not_allowed",
+  "request_timeout",
   "conflict",
   "since_trimmed",
   "file_exists",

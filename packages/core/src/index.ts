@@ -1,5 +1,6 @@
 export * from "./accounts.js";
 export * from "./attachments.js";
+export * from "./bulk.js";
 export * from "./channels.js";
 export * from "./clock.js";
 export * from "./database.js";
@@ -8,6 +9,7 @@ export * from "./document.js";
 export * from "./drops.js";
 export * from "./edit.js";
 export * from "./entry.js";
+export * from "./entry-check.js";
 export * from "./env.js";
 export * from "./errors.js";
 export * from "./failover-log.js";

@@ -1,17 +1,21 @@
 /** Cuts JSON text into pieces of source text, so that big integers and key order survive and nothing is built twice. */
 import { isUtf8 } from "node:buffer";
-import { ApiError } from "./errors.js";
+import { ApiError, type ErrorCode } from "./errors.js";
 import { LIMITS } from "./limits.js";
 
 const SPACE = 0x20;
 const QUOTE = 0x22;
 const COMMA = 0x2c;
+const ZERO = 0x30;
 const COLON = 0x3a;
 const BACKSLASH = 0x5c;
 const OPEN_ARRAY = 0x5b;
 const CLOSE_ARRAY = 0x5d;
 const OPEN_OBJECT = 0x7b;
 const CLOSE_OBJECT = 0x7d;
+
+/** V8 keeps a joined string as a tree of its pieces, at many times the size of short ones. */
+const PIECES_MAX = 256;
 
 const SCALAR = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
 const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
@@ -48,45 +52,69 @@ export class JsonReader {
   /** The value being cut out, up to the last whitespace in it, and where the rest of it starts. */
   #kept = "";
   #keepFrom = 0;
+  /** The latest pieces of that value, which follow `#kept`. */
+  readonly #pieces: string[] = [];
+  #valuesLeft: number = LIMITS.jsonValuesMax;
+  #excess: ErrorCode = "too_large";
 
   constructor(text: string, subject: string) {
     this.#text = text;
     this.#subject = subject;
   }
 
+  /** How much of the text has been read. */
+  get offset(): number {
+    return this.#at;
+  }
+
+  /** A document has an allowance of values to itself, which bounds how long it keeps the thread. */
+  beginDocument(): void {
+    this.#valuesLeft = LIMITS.jsonValuesMax;
+    this.#excess = "document_too_large";
+  }
+
   /** Calls `visit` at each member of an object, to read its value. `subject` names the object in errors. */
   members(subject: string, visit: (name: string, nameJson: string) => void): void {
-    if (this.#peek() !== OPEN_OBJECT) throw this.#wrongKind(subject, "object");
-    if (this.#enter(CLOSE_OBJECT)) {
-      do {
-        if (this.#peek() !== QUOTE) throw this.#unexpected("a name in double quotes");
-        const from = this.#at;
-        this.#skipString();
-        const nameJson = this.#text.slice(from, this.#at);
-        this.#skipColon();
-        visit(stringOf(nameJson) as string, nameJson);
-      } while (this.#advance(CLOSE_OBJECT));
+    for (let more = this.open("{", subject); more; more = this.next("}")) {
+      const nameJson = this.name();
+      visit(stringOf(nameJson) as string, nameJson);
     }
   }
 
   /** Calls `visit` at each element of an array, to read it. */
   elements(subject: string, visit: () => void): void {
-    if (this.#peek() !== OPEN_ARRAY) throw this.#wrongKind(subject, "array");
-    if (this.#enter(CLOSE_ARRAY)) {
-      do visit();
-      while (this.#advance(CLOSE_ARRAY));
-    }
+    for (let more = this.open("[", subject); more; more = this.next("]")) visit();
+  }
+
+  /** With `name` and `next`, for a caller that pauses between items. Says whether there is any. */
+  open(opening: "{" | "[", subject: string): boolean {
+    if (!this.isAt(opening)) throw this.#wrongKind(subject, opening === "{" ? "object" : "array");
+    return this.#enter(opening === "{" ? CLOSE_OBJECT : CLOSE_ARRAY);
+  }
+
+  /** The JSON of a member's name. Its value comes next. */
+  name(): string {
+    if (this.#peek() !== QUOTE) throw this.#unexpected("a name in double quotes");
+    this.#count();
+    const from = this.#at;
+    this.#skipString();
+    const nameJson = this.#text.slice(from, this.#at);
+    this.#skipColon();
+    return nameJson;
+  }
+
+  next(closing: "}" | "]"): boolean {
+    return this.#advance(closing.charCodeAt(0));
   }
 
   /** The next value as it was written, less the whitespace outside strings. `depth` levels count as used already. */
   value(depth = 0): string {
     this.#peek();
     this.#kept = "";
+    if (this.#pieces.length > 0) this.#pieces.length = 0;
     this.#keepFrom = this.#at;
     this.#skipValue(depth);
-    const value = this.#kept + this.#text.slice(this.#keepFrom, this.#at);
-    this.#kept = "";
-    return value;
+    return this.#takeKept() + this.#text.slice(this.#keepFrom, this.#at);
   }
 
   /** Whether the next value is an object or an array. */
@@ -99,11 +127,23 @@ export class JsonReader {
     if (this.#at < this.#text.length) throw this.#unexpected("the end");
   }
 
+  #takeKept(): string {
+    const kept = this.#pieces.length > 0 ? this.#kept + this.#pieces.splice(0).join("") : this.#kept;
+    this.#kept = "";
+    return kept;
+  }
+
+  #count(): void {
+    if (this.#valuesLeft-- > 0) return;
+    const limit = `${LIMITS.jsonValuesMax} values and escapes`;
+    throw new ApiError(this.#excess, `A document, or a body that holds none, may have at most ${limit}.`);
+  }
+
   /** The next character that is not whitespace, or NaN at the end. */
   #peek(): number {
     let code = this.#text.charCodeAt(this.#at);
     if (!isSpace(code)) return code;
-    this.#kept += this.#text.slice(this.#keepFrom, this.#at);
+    if (this.#pieces.push(this.#text.slice(this.#keepFrom, this.#at)) === PIECES_MAX) this.#kept = this.#takeKept();
     do code = this.#text.charCodeAt(++this.#at);
     while (isSpace(code));
     this.#keepFrom = this.#at;
@@ -127,11 +167,12 @@ export class JsonReader {
   }
 
   #skipValue(depth: number): void {
+    this.#count();
     const code = this.#peek();
     if (code === QUOTE) this.#skipString();
     else if (code === OPEN_OBJECT) this.#skipItems(CLOSE_OBJECT, depth + 1);
     else if (code === OPEN_ARRAY) this.#skipItems(CLOSE_ARRAY, depth + 1);
-    else if (!this.#skipMatch(SCALAR)) throw this.#unexpected("a value");
+    else if (!this.#skipInteger(code) && !this.#skipMatch(SCALAR)) throw this.#unexpected("a value");
   }
 
   #skipItems(close: number, depth: number): void {
@@ -160,9 +201,21 @@ export class JsonReader {
       this.#at = at;
       if (code === QUOTE) break;
       if (code !== BACKSLASH) throw this.#unexpected("a closing quote, or an escape for a control character");
+      this.#count();
       if (!this.#skipMatch(ESCAPE)) throw this.#invalid("a backslash begins no known escape");
     }
     this.#at++;
+  }
+
+  /** The commonest and shortest of scalars, without the cost of entering a regular expression. */
+  #skipInteger(first: number): boolean {
+    if (!isDigit(first)) return false;
+    let at = this.#at + 1;
+    while (first !== ZERO && isDigit(this.#text.charCodeAt(at))) at++;
+    const next = this.#text.charCodeAt(at);
+    if (next !== COMMA && next !== CLOSE_ARRAY && next !== CLOSE_OBJECT) return false;
+    this.#at = at;
+    return true;
   }
 
   #skipMatch(pattern: RegExp): boolean {
@@ -194,6 +247,10 @@ export class JsonReader {
     const place = `line ${line}, column ${this.#at - lineStart + 1}`;
     return new ApiError("bad_request", `${this.#subject} is invalid JSON at ${place}: ${cause}.`);
   }
+}
+
+function isDigit(code: number): boolean {
+  return code >= ZERO && code <= ZERO + 9;
 }
 
 function isSpace(code: number): boolean {

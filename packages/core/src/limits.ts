@@ -23,6 +23,22 @@ export const LIMITS = {
   requestBytesMax: 64 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
   requestItemsMax: 250_000,
+  /** Values and escapes in one document, or in another body. More than fit in `documentBytesMax`. */
+  jsonValuesMax: 5_000_000,
+  /** By all the requests in progress on one coordinator. */
+  heldBytesMax: 256 * MIB,
+  /** Beyond that, for requests of at most `smallRequestBytesMax`. */
+  heldReserveBytes: 64 * MIB,
+  smallRequestBytesMax: 64 * 1024,
+  /** What each document of a `_bulk_docs` counts as holding, beside its text. */
+  heldBytesPerDocument: 512,
+  /** Requests that wait for nodes to store their documents, on one coordinator. */
+  writesMax: 10_000,
+  headersMsMax: 20_000,
+  /** A body must grow by `bodyStepBytesMin` in each such span. */
+  bodyStepMs: 20_000,
+  bodyStepBytesMin: 1024,
+  requestMsMax: 300_000,
   /** Names in `_dbs_info`. */
   databasesAskedMax: 100,
   uuidsMax: 1000,
@@ -46,6 +62,8 @@ export const LIMITS = {
   channelsPerRequestMax: 1000,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
+  /** With the URL: the longest token, and Node's usual allowance for the rest. */
+  headerBytesMax: 60_000 + 16 * 1024,
   securityBytesMax: 64 * 1024,
   userNameBytesMax: 256,
   signInBytesMax: 16 * 1024,

@@ -2,7 +2,13 @@ import { LIMITS, parseBulkDocs, parseDocument, parseRev, toEdit } from "@shardfe
 import { expect, test } from "vitest";
 
 const failure = (code, reason = "") => expect.objectContaining({ code, message: expect.stringContaining(reason) });
-const bulk = (body) => parseBulkDocs(JSON.stringify(body), () => "made");
+function bulk(body) {
+  const steps = parseBulkDocs(JSON.stringify(body), () => "made");
+  for (;;) {
+    const { done, value } = steps.next();
+    if (done) return value;
+  }
+}
 
 test("reserved members are taken out, and the rest is kept as written", () => {
   const text =

@@ -1,4 +1,5 @@
 /** Every message between processes. A clock is unfolded unless its comment says that it is a frontier. */
+import { checkedSeqOf } from "@shardfeed/core";
 import { z } from "zod";
 import {
   branch,
@@ -230,15 +231,21 @@ export const REQUESTS = {
   },
   pull: {
     params: z.object({ copy, clock, trimmed: clock }),
-    result: z.object({
-      slices: list(z.object({ branch: branchId, entries: strings })),
-      /** The branches that `reached` names and the asker's clock does not, in scan order. */
-      branches: list(branch),
-      reached: clock,
-      held: clock,
-      durable: clock,
-      trimmed: clock,
-    }),
+    result: z
+      .object({
+        slices: list(z.object({ branch: branchId, entries: strings })),
+        /** The branches that `reached` names and the asker's clock does not, in scan order. */
+        branches: list(branch),
+        reached: clock,
+        held: clock,
+        durable: clock,
+        trimmed: clock,
+      })
+      .refine(({ slices, reached }) =>
+        slices.every(({ branch, entries }) =>
+          entries.map(checkedSeqOf).every((seq) => seq > 0 && seq <= (reached[branch] ?? 0)),
+        ),
+      ),
   },
 } as const;
 
@@ -256,7 +263,14 @@ export const NOTICES = {
     ask: z.boolean(),
   }),
   /** The entries that follow `after` on a branch, sent while their writer syncs them. */
-  push: z.object({ copy, branch, after: count, entries: strings }),
+  push: z
+    .object({ copy, branch, after: count, entries: strings })
+    .refine(
+      ({ branch, after, entries }) =>
+        after + 1 >= branch.first &&
+        entries.length > 0 &&
+        entries.every((text, index) => checkedSeqOf(text) === after + 1 + index),
+    ),
 } as const;
 
 export type Method = keyof typeof REQUESTS;

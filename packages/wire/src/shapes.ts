@@ -5,6 +5,7 @@ import {
   type DatabaseRecord,
   type Edit,
   ERROR_CODES,
+  isBody,
   LIMITS,
   MEMBER_STATES,
   type Membership,
@@ -35,12 +36,14 @@ export function list<T>(item: z.ZodType<T>): z.ZodType<readonly T[]> {
   return z.array(item);
 }
 
-export const branch: z.ZodType<Branch> = z.object({
-  uuid: branchId,
-  node: z.string(),
-  first: count.min(1),
-  base: clock,
-});
+export const branch: z.ZodType<Branch> = z
+  .object({
+    uuid: branchId,
+    node: z.string(),
+    first: count.min(1),
+    base: clock,
+  })
+  .refine(({ uuid, first, base }) => !(uuid in base) && Object.values(base).every((seq) => seq < first));
 
 export const place: z.ZodType<Place> = z.object({ clock, folded: strings, end: clock, start: clock });
 
@@ -75,11 +78,11 @@ const attachment = z.object({
 });
 
 export const edit: z.ZodType<Edit> = z.object({
-  id: z.string(),
-  rev: z.string(),
+  id: z.string().min(1),
+  rev: z.string().regex(/^$|^\d+-./s),
   ancestors: strings,
   deleted: z.boolean(),
-  body: z.string(),
+  body: z.string().refine(isBody),
   attachments: list(
     z.union([
       attachment,

@@ -32,7 +32,7 @@ export class Feeds implements FeedService {
 
   async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
     if (options.live && this.#open.size + this.#opening >= LIMITS.feedsMax) {
-      throw new ApiError("service_unavailable", `At most ${LIMITS.feedsMax} feeds may be open at once.`);
+      throw new ApiError("too_many_requests", `At most ${LIMITS.feedsMax} feeds may be open at once.`);
     }
     this.#opening++;
     try {

@@ -5,6 +5,7 @@ import { admit } from "./auth/admission.js";
 import { corsFor } from "./auth/origins.js";
 import type { Audience } from "./auth/rights.js";
 import { sendFailure } from "./failure.js";
+import { holdOf } from "./intake.js";
 import { Options } from "./options.js";
 import type { Call, Handler, Method, Route, Site } from "./route.js";
 import { ACCESS_ROUTES } from "./routes/access.js";
@@ -25,7 +26,7 @@ import { UI_ROUTES } from "./routes/ui.js";
 import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 
 /** The first match wins, so fixed names come before `/:db` and `/:db/:id`. */
-const ROUTES: readonly Route[] = [
+export const ROUTES: readonly Route[] = [
   ...SERVER_ROUTES,
   ...ACCESS_ROUTES,
   ...MONITORING_ROUTES,
@@ -55,7 +56,9 @@ export function createApp(site: Site): Express {
 }
 
 function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req: Request, res: Response) => unknown {
-  const handlers = new Map<string, Handler>(Object.entries(methods));
+  const handlers = new Map(
+    Object.entries(methods).map(([method, handler]) => [method, method === "GET" ? handler : releasing(handler)]),
+  );
   if (methods.GET) handlers.set("HEAD", methods.GET);
   const allowed = [...handlers.keys()].sort().join(",");
   const wrongMethod: Handler = ({ res }) => {
@@ -65,6 +68,16 @@ function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req
   return (req, res) => {
     const method = (req.method === "HEAD" ? "GET" : req.method) as Method;
     return serve(site, req, res, audiences?.[method] ?? audience, handlers.get(req.method) ?? wrongMethod);
+  };
+}
+
+function releasing(handler: Handler): Handler {
+  return async (call) => {
+    try {
+      await handler(call);
+    } finally {
+      holdOf(call.req).release();
+    }
   };
 }
 

@@ -1,10 +1,11 @@
-/** Reading request bodies, within the size limit both before and after gunzip. */
+/** Reading request bodies, within the limits on their pace, and on their size both before and after gunzip. */
 import type { IncomingMessage } from "node:http";
-import { promisify } from "node:util";
-import { gunzip } from "node:zlib";
+import type { Readable } from "node:stream";
+import { createGunzip } from "node:zlib";
 import { ApiError, decodeJsonBytes, excerpt, LIMITS, messageOf } from "@shardfeed/core";
+import { type Hold, holdOf } from "./intake.js";
 
-const gunzipAsync = promisify(gunzip);
+const GUNZIP_CHUNK_BYTES = 64 * 1024;
 
 export function mediaTypeOf(req: IncomingMessage): string {
   const [type = ""] = (req.headers["content-type"] ?? "").split(";", 1);
@@ -38,40 +39,78 @@ export function checkJsonType(req: IncomingMessage): void {
 
 export async function readBytes(req: IncomingMessage, bytesMax: number = LIMITS.requestBytesMax): Promise<Buffer> {
   const encoding = req.headers["content-encoding"]?.toLowerCase() || "identity";
-  if (encoding === "identity") return collect(req, bytesMax);
+  if (encoding === "identity") return receive(req, bytesMax);
   if (encoding !== "gzip") {
     throw new ApiError("bad_content_type", `Content-Encoding must be gzip or identity, not '${excerpt(encoding)}'.`);
   }
-  const packed = await collect(req, bytesMax);
+  const packed = await receive(req, bytesMax);
   if (packed.length === 0) return packed;
-  try {
-    return await gunzipAsync(packed, { maxOutputLength: bytesMax });
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "ERR_BUFFER_TOO_LARGE") throw tooLarge(bytesMax);
-    throw new ApiError("bad_request", `The body is not valid gzip: ${messageOf(error)}.`);
-  }
+  const unpacked = createGunzip({ chunkSize: GUNZIP_CHUNK_BYTES }).end(packed);
+  const invalid = (error: unknown): ApiError =>
+    new ApiError("bad_request", `The body is not valid gzip: ${messageOf(error)}.`);
+  return collect(unpacked, holdOf(req), bytesMax, invalid).finally(() => unpacked.destroy());
 }
 
-function collect(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
+/** The rest of a refused body flows by unread: closing at once could lose the answer before the client has seen it. */
+function receive(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
+  if (Number(req.headers["content-length"]) > bytesMax) throw tooLarge(bytesMax);
+  if (req.destroyed) throw cutShort();
+  return collect(req, holdOf(req), bytesMax, cutShort, !req.complete);
+}
+
+/** Counts bytes as they come, so that a length that is only announced holds nothing. */
+function collect(
+  source: Readable,
+  hold: Hold,
+  bytesMax: number,
+  explain: (error: unknown) => ApiError,
+  paced = false,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    const cutShort = (): void => reject(new ApiError("bad_request", "The connection closed before the body's end."));
-    if (Number(req.headers["content-length"]) > bytesMax) throw tooLarge(bytesMax);
-    if (req.destroyed) return cutShort();
-    let chunks: Buffer[] = [];
+    const chunks: Buffer[] = [];
     let bytes = 0;
+    let cancel: (() => void) | undefined;
+    // The listeners outlive the reading, and must not keep the body.
+    const stop = (): Buffer[] => {
+      cancel?.();
+      source.off("data", take);
+      return chunks.splice(0);
+    };
+    const fail = (error: unknown): void => {
+      stop();
+      reject(error);
+    };
     const take = (chunk: Buffer): void => {
       bytes += chunk.length;
-      chunks.push(chunk);
-      if (bytes <= bytesMax) return;
-      // The rest flows by unread: closing now could lose the answer before the client has seen it.
-      req.off("data", take);
-      chunks = [];
-      reject(tooLarge(bytesMax));
+      try {
+        if (bytes > bytesMax) throw tooLarge(bytesMax);
+        hold.take(chunk.length);
+        chunks.push(chunk);
+      } catch (error) {
+        fail(error);
+      }
     };
-    req.on("data", take);
-    req.on("end", () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));
-    req.on("error", cutShort);
+    const pace = (): void => {
+      const due = bytes + LIMITS.bodyStepBytesMin;
+      cancel = hold.intake.env.after(LIMITS.bodyStepMs, () => (bytes < due ? fail(tooSlow()) : pace()));
+    };
+    if (paced) pace();
+    source.on("data", take);
+    source.on("error", (error) => fail(explain(error)));
+    source.on("end", () => {
+      const all = stop();
+      resolve(all.length === 1 ? (all[0] as Buffer) : Buffer.concat(all));
+    });
   });
+}
+
+function cutShort(): ApiError {
+  return new ApiError("bad_request", "The connection closed before the body's end.");
+}
+
+function tooSlow(): ApiError {
+  const pace = `${LIMITS.bodyStepBytesMin} bytes in ${LIMITS.bodyStepMs / 1000} s`;
+  return new ApiError("request_timeout", `A request body must arrive at no less than ${pace}.`);
 }
 
 function tooLarge(bytesMax: number): ApiError {

@@ -1,7 +1,7 @@
 /** Errors become HTTP here, and nowhere else. */
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import { ApiError, type ErrorCode, type Logger } from "@shardfeed/core";
+import { ApiError, type ErrorCode, LIMITS, type Logger } from "@shardfeed/core";
 import { Throttled } from "./auth/throttle.js";
 import { asksForEvents, sendEventRetry } from "./event-retry.js";
 import { JSON_TYPE, sendJson } from "./reply.js";
@@ -18,6 +18,7 @@ const STATUS: Record<ErrorCode, number> = {
   forbidden: 403,
   not_found: 404,
   method_not_allowed: 405,
+  request_timeout: 408,
   conflict: 409,
   since_trimmed: 410,
   file_exists: 412,
@@ -33,6 +34,7 @@ const STATUS: Record<ErrorCode, number> = {
 
 const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
   unauthorized: { "WWW-Authenticate": 'Basic realm="shardfeed", charset="UTF-8"' },
+  request_timeout: { Connection: "close" },
   too_many_requests: { "Retry-After": "1" },
   service_unavailable: { "Retry-After": "1" },
 };
@@ -40,7 +42,10 @@ const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
 export function sendFailure(res: ServerResponse, error: unknown, log: Logger): void {
   const { code, message } = toApiError(error, log);
   if (!res.headersSent) {
-    if (code === "service_unavailable" && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
+    const passing =
+      code === "service_unavailable" ||
+      (code === "too_many_requests" && res.req.headers.accept === "text/event-stream");
+    if (passing && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
     else sendJson(res, STATUS[code], { error: code, reason: message }, headersOf(error, code, res));
     return;
   }
@@ -69,9 +74,13 @@ type Refusal = readonly [status: number, error: string, reason: string];
 
 const MALFORMED: Refusal = [400, "bad_request", "The request is not valid HTTP."];
 const PARSER_REFUSALS: Readonly<Record<string, Refusal>> = {
-  HPE_HEADER_OVERFLOW: [431, "too_large", "The URL and the headers are too long."],
+  HPE_HEADER_OVERFLOW: [431, "too_large", `The URL and the headers may have at most ${LIMITS.headerBytesMax} bytes.`],
   HPE_INVALID_URL: [400, "bad_request", "The URL holds a character that must be percent-encoded."],
-  ERR_HTTP_REQUEST_TIMEOUT: [408, "request_timeout", "The request took too long to arrive."],
+  ERR_HTTP_REQUEST_TIMEOUT: [
+    408,
+    "request_timeout",
+    `Headers must arrive within ${LIMITS.headersMsMax / 1000} s, and a whole request within ${LIMITS.requestMsMax / 1000} s.`,
+  ],
 };
 
 /** The whole response to a request that Node's parser refused, which therefore has no `ServerResponse`. */

@@ -1,5 +1,6 @@
 import { IncomingMessage, type ServerOptions, ServerResponse } from "node:http";
 import type { Express } from "express";
+import { Hold, Intake } from "./intake.js";
 import type { Site } from "./route.js";
 
 type Headers = Parameters<ServerResponse["writeHead"]>[1];
@@ -9,7 +10,10 @@ type Headers = Parameters<ServerResponse["writeHead"]>[1];
  * for every open feed, and a slow look-up on every write. Made from these classes, they need no swap.
  */
 export function messageClassesOf(app: Express, { env, meter, shutdown }: Site): ServerOptions {
-  class Request extends IncomingMessage {}
+  const intake = new Intake(env);
+  class Request extends IncomingMessage {
+    readonly hold = new Hold(intake);
+  }
   class Response<R extends IncomingMessage> extends ServerResponse<R> {
     readonly #began = env.now();
 

@@ -28,8 +28,7 @@ export interface HttpServer {
   close(): Promise<void>;
 }
 
-/** The longest token, and Node's usual allowance for the rest. */
-const HEADER_BYTES_MAX = LIMITS.tokenLengthMax + 16 * 1024;
+const TIMEOUT_CHECK_MS = 1000;
 /** Longer than clients and proxies keep an idle connection, so that they never reuse one just as it closes. */
 const KEEP_ALIVE_MS = 65_000;
 const CLOSE_GRACE_MS = 5000;
@@ -54,7 +53,14 @@ export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
   };
   const app = createApp(site);
   const server = createServer(
-    { ...messageClassesOf(app, site), maxHeaderSize: HEADER_BYTES_MAX, keepAliveTimeout: KEEP_ALIVE_MS },
+    {
+      ...messageClassesOf(app, site),
+      maxHeaderSize: LIMITS.headerBytesMax,
+      headersTimeout: LIMITS.headersMsMax,
+      requestTimeout: LIMITS.requestMsMax,
+      connectionsCheckingInterval: TIMEOUT_CHECK_MS,
+      keepAliveTimeout: KEEP_ALIVE_MS,
+    },
     app,
   );
   acceptRawUrls(server, site);

@@ -12,6 +12,7 @@ import {
 import type { WriteOptions, WriteOutcome } from "../service.js";
 import { securityOf } from "./auth/rights.js";
 import { screenUsers } from "./auth/user-writes.js";
+import { holdOf } from "./intake.js";
 import type { Call } from "./route.js";
 import { securityObjectOf, userContextOf } from "./script-request.js";
 
@@ -39,6 +40,7 @@ export function writeDocuments(
   edits: readonly Edit[],
   options: WriteOptions,
 ): Promise<WriteOutcome> {
+  holdOf(call.req).beginWrite();
   const written = writeThrough(0, { call, db, options }, edits);
   if (db.name !== USERS_DATABASE) return written;
   // Before the answer, so that no write that follows it can reach a reader who has just lost access.

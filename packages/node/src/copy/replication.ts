@@ -207,6 +207,8 @@ export class Replication {
     if (copy.disk.congested) await copy.disk.synced();
     const batch = await connection.call("pull", { copy: copy.name, clock: from, trimmed: state.trimmed });
     copy.checkOpen();
+    if (!Object.keys(batch.reached).every((id) => copy.log.has(id) || batch.branches.some(({ uuid }) => uuid === id)))
+      throw copy.refusal("behind", "was sent entries without their branch");
     const slices = batch.slices.map(({ branch, entries }) => ({ branch, entries: decodeAll(entries) }));
     await this.#fetchBlobs(
       connection,

@@ -4,6 +4,7 @@ import { readFilter } from "../feed-filter.js";
 import { feedRequestOf } from "../feed-request.js";
 import { FeedResponse } from "../feed-response.js";
 import { rangesAsked } from "../feed-slice.js";
+import { holdOf } from "../intake.js";
 import type { Options } from "../options.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 
@@ -19,6 +20,8 @@ async function changes(call: Call): Promise<void> {
   const feedOptions = { ...plain, ...rowOptionsOf(options), ...filter, ranges: rangesAsked(options, db) };
 
   const feed = await site.service.feeds.open(db, feedOptions);
+  // A live feed may last for days, and must not count against writers all that time.
+  if (feedOptions.live) holdOf(call.req).release();
   await new FeedResponse(call, feed, delivery).send();
 }
 

@@ -3,12 +3,14 @@ import { buffer } from "node:stream/consumers";
 import {
   ApiError,
   type Attachment,
+  type BulkWrite,
   checkId,
   type DatabaseRecord,
   type Draft,
   decodeJsonBytes,
   type Edit,
   isLocalId,
+  LIMITS,
   parseBulkDocs,
   parseDocument,
   parseRev,
@@ -17,6 +19,7 @@ import {
   Uploads,
 } from "@shardfeed/core";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../body.js";
+import { holdOf } from "../intake.js";
 import { splitMultipart } from "../multipart.js";
 import { Options } from "../options.js";
 import { sendJson } from "../reply.js";
@@ -32,6 +35,7 @@ export async function putDocument(call: Call): Promise<void> {
   const id = documentIdOf(call);
   const { text, uploads } = await readDocumentBody(call);
   const draft = parseDocument(text, uploads);
+  if (uploads.unpackedBytes > 0) holdOf(call.req).take(uploads.unpackedBytes);
   await writeOne(call, db, id, { ...draft, rev: agreedRev(call, draft.rev) }, { uploads });
 }
 
@@ -68,6 +72,7 @@ export async function copyDocument(call: Call): Promise<void> {
   const uploads = new Uploads();
   const attachments: Attachment[] = [];
   for (const attachment of held) {
+    holdOf(call.req).take(attachment.length);
     const bytes = await buffer(call.site.service.documents.readAttachment(db, documentIdOf(call), attachment));
     attachments.push(uploads.add(attachment.name, attachment.contentType, bytes));
   }
@@ -122,12 +127,23 @@ export async function writeOne(
     );
 }
 
+async function readBulk({ site: { env }, req, options }: Call): Promise<BulkWrite> {
+  const steps = parseBulkDocs(await readPosted(req), () => env.randomHex(ID_BYTES), options.flag("new_edits", true));
+  for (let counted = 0; ; ) {
+    const step = steps.next();
+    const documents = step.done ? step.value.edits.length : step.value;
+    holdOf(req).take((documents - counted) * LIMITS.heldBytesPerDocument);
+    counted = documents;
+    if (step.done) return step.value;
+    await new Promise<void>((resolve) => env.soon(resolve));
+  }
+}
+
 export async function bulkDocuments(call: Call): Promise<void> {
-  const { site, req, res, options } = call;
+  const { res, options } = call;
   const db = await databaseOf(call);
   const w = options.integer("w", 1);
-  const newId = (): string => site.env.randomHex(ID_BYTES);
-  const { edits, newEdits, blobs } = parseBulkDocs(await readPosted(req), newId, options.flag("new_edits", true));
+  const { edits, newEdits, blobs } = await readBulk(call);
   const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs });
   const rows: object[] = [];
   results.forEach((result, index) => {

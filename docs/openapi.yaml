@@ -1,0 +1,1096 @@
+openapi: "3.1.0"
+info:
+  title: Shardfeed
+  version: "0.1.0"
+  description: "docs/http.md explains the routes and options. Every GET also answers HEAD. OpenAPI 3.1 has no COPY, so that method is under `x-copy`. The routes of CouchDB that are not offered answer 501, and are left out."
+servers: [{ url: "http://127.0.0.1:5984" }]
+security: [{ basic: [] }, { cookie: [] }, {}]
+paths:
+  /:
+    get:
+      summary: Name the server
+      security: []
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [couchdb, version, uuid, features, vendor]
+                properties:
+                  couchdb: { type: string }
+                  version: { type: string }
+                  uuid: { type: string }
+                  features: { type: array, items: { type: string } }
+                  vendor:
+                    type: object
+                    required: [name, version]
+                    properties: { name: { type: string }, version: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+  /_live:
+    get:
+      summary: Check that the process answers
+      security: []
+      responses: { "200": { $ref: "#/components/responses/Status" }, default: { $ref: "#/components/responses/Error" } }
+  /_ready:
+    get:
+      summary: Check that the cluster can serve
+      security: []
+      responses: { "200": { $ref: "#/components/responses/Status" }, default: { $ref: "#/components/responses/Error" } }
+  /_up:
+    get:
+      summary: Check that the cluster can serve
+      security: []
+      responses: { "200": { $ref: "#/components/responses/Status" }, default: { $ref: "#/components/responses/Error" } }
+  /_metrics:
+    get:
+      summary: Read metrics
+      security: []
+      responses:
+        "200": { description: Prometheus's text format., content: { text/plain: {} } }
+        default: { $ref: "#/components/responses/Error" }
+  /_ui:
+    get:
+      summary: Show the cluster in a browser
+      responses:
+        "200": { description: The page., content: { text/html: {} } }
+        "401": { description: The page with its sign-in form., content: { text/html: {} } }
+        default: { $ref: "#/components/responses/Error" }
+  "/_ui/{name}":
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: Read a file of the page
+      security: []
+      responses:
+        "200": { description: The file., content: { "*/*": {} } }
+        default: { $ref: "#/components/responses/Error" }
+  /_stats:
+    get:
+      summary: Count open feeds and memory
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [feeds, memory]
+                properties:
+                  feeds: { type: object, additionalProperties: { type: integer } }
+                  memory: { type: object, additionalProperties: { type: integer } }
+        default: { $ref: "#/components/responses/Error" }
+  /_uuids:
+    get:
+      summary: Make random ids
+      security: []
+      parameters: [{ $ref: "#/components/parameters/count" }]
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [uuids]
+                properties: { uuids: { type: array, items: { type: string } } }
+        default: { $ref: "#/components/responses/Error" }
+  /_all_dbs:
+    get:
+      summary: List databases
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { type: array, items: { type: string } } } }
+        default: { $ref: "#/components/responses/Error" }
+  /_dbs_info:
+    post:
+      summary: Describe several databases
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: { type: object, required: [keys], properties: { keys: { type: array, items: { type: string } } } }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [key]
+                  properties:
+                    key: { type: string }
+                    info: { $ref: "#/components/schemas/Database" }
+                    error: { type: string }
+        default: { $ref: "#/components/responses/Error" }
+  /_db_updates:
+    get:
+      summary: Follow the databases
+      parameters:
+        - { $ref: "#/components/parameters/feed" }
+        - { $ref: "#/components/parameters/since" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/timeout" }
+        - { $ref: "#/components/parameters/heartbeat" }
+        - { $ref: "#/components/parameters/heartbeat_seq" }
+        - { $ref: "#/components/parameters/snapshots" }
+      responses:
+        "200":
+          description: "A page, or a live feed."
+          content: { application/json: { schema: { $ref: "#/components/schemas/Updates" } }, text/event-stream: {} }
+        default: { $ref: "#/components/responses/Error" }
+  /_membership:
+    get:
+      summary: "List members, and the live ones"
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [all_nodes, cluster_nodes]
+                properties:
+                  all_nodes: { type: array, items: { type: string } }
+                  cluster_nodes: { type: array, items: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+  /_session:
+    get:
+      summary: Say who is signed in
+      security: []
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ok, userCtx, info]
+                properties:
+                  ok: { const: true }
+                  userCtx:
+                    type: object
+                    required: [name, roles]
+                    properties: { name: { type: [string, "null"] }, roles: { type: array, items: { type: string } } }
+                  info: { type: object }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: Sign in for a cookie
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name, password]
+              properties: { name: { type: string }, password: { type: string } }
+          application/x-www-form-urlencoded:
+            schema:
+              type: object
+              required: [name, password]
+              properties: { name: { type: string }, password: { type: string } }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ok, name, roles]
+                properties:
+                  ok: { const: true }
+                  name: { type: [string, "null"] }
+                  roles: { type: array, items: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      summary: Sign out
+      security: []
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  /_cluster:
+    get:
+      summary: Describe the nodes and the move under way
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [nodes, busy, rebalancing, move, waiting_for]
+                properties:
+                  nodes: { type: array, items: { $ref: "#/components/schemas/Node" } }
+                  busy: { type: boolean }
+                  rebalancing: { type: boolean }
+                  move: { $ref: "#/components/schemas/Move" }
+                  waiting_for: { type: [string, "null"] }
+        default: { $ref: "#/components/responses/Error" }
+  /_cluster/rebalance:
+    post:
+      summary: Even out the copies
+      requestBody: { required: true, content: { application/json: { schema: { type: object } } } }
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Stop rebalancing
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/_cluster/nodes/{node}":
+    parameters: [{ $ref: "#/components/parameters/node" }]
+    get:
+      summary: Describe a node
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Node" } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Add a node
+      requestBody:
+        required: true
+        content:
+          application/json: { schema: { type: object, required: [address], properties: { address: { type: string } } } }
+      responses: { "201": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Remove a node
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/_cluster/nodes/{node}/drain":
+    parameters: [{ $ref: "#/components/parameters/node" }]
+    post:
+      summary: Move the copies off a node
+      requestBody: { required: true, content: { application/json: { schema: { type: object } } } }
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/_cluster/nodes/{node}/replace":
+    parameters: [{ $ref: "#/components/parameters/node" }]
+    post:
+      summary: Replace a lost node
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: { name: { type: string }, address: { type: string }, accept_loss: { type: boolean } }
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Describe a database
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Database" } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Create a database
+      parameters: [{ $ref: "#/components/parameters/q" }, { $ref: "#/components/parameters/n" }]
+      responses: { "201": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Delete a database
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    post:
+      summary: Write a document
+      parameters:
+        - { $ref: "#/components/parameters/w" }
+        - { $ref: "#/components/parameters/batch" }
+        - { $ref: "#/components/parameters/new_edits" }
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Document" } } }
+      responses:
+        "201": { $ref: "#/components/responses/Written" }
+        "202": { $ref: "#/components/responses/Written" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_changes":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Read the feed
+      parameters:
+        - { $ref: "#/components/parameters/feed" }
+        - { $ref: "#/components/parameters/since" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/timeout" }
+        - { $ref: "#/components/parameters/heartbeat" }
+        - { $ref: "#/components/parameters/heartbeat_seq" }
+        - { $ref: "#/components/parameters/snapshots" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/style" }
+        - { $ref: "#/components/parameters/seq_interval" }
+        - { $ref: "#/components/parameters/durable" }
+        - { $ref: "#/components/parameters/active_only" }
+        - { $ref: "#/components/parameters/accept_gap" }
+        - { $ref: "#/components/parameters/filter" }
+        - { $ref: "#/components/parameters/doc_ids" }
+        - { $ref: "#/components/parameters/channels" }
+        - { $ref: "#/components/parameters/ranges" }
+      responses:
+        "200": { $ref: "#/components/responses/Changes" }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: "Read the feed, with a filter in the body"
+      parameters:
+        - { $ref: "#/components/parameters/feed" }
+        - { $ref: "#/components/parameters/since" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/timeout" }
+        - { $ref: "#/components/parameters/heartbeat" }
+        - { $ref: "#/components/parameters/heartbeat_seq" }
+        - { $ref: "#/components/parameters/snapshots" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/style" }
+        - { $ref: "#/components/parameters/seq_interval" }
+        - { $ref: "#/components/parameters/durable" }
+        - { $ref: "#/components/parameters/active_only" }
+        - { $ref: "#/components/parameters/accept_gap" }
+        - { $ref: "#/components/parameters/filter" }
+        - { $ref: "#/components/parameters/doc_ids" }
+        - { $ref: "#/components/parameters/channels" }
+        - { $ref: "#/components/parameters/ranges" }
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                doc_ids: { type: array, items: { type: string } }
+                selector: { type: object }
+                fields: { type: array, items: { type: string } }
+                channels: { type: array, items: { type: string } }
+      responses:
+        "200": { $ref: "#/components/responses/Changes" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_all_docs":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: List all documents
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: "List all documents, with options in the body"
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      requestBody:
+        content: { application/json: { schema: { type: object, properties: { keys: { type: array } } } } }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_design_docs":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: List design documents
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: "List design documents, with options in the body"
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      requestBody:
+        content: { application/json: { schema: { type: object, properties: { keys: { type: array } } } } }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_local_docs":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: List local documents
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: "List local documents, with options in the body"
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+        - { $ref: "#/components/parameters/keys" }
+        - { $ref: "#/components/parameters/include_docs" }
+        - { $ref: "#/components/parameters/conflicts" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/update_seq" }
+      requestBody:
+        content: { application/json: { schema: { type: object, properties: { keys: { type: array } } } } }
+      responses:
+        "200": { $ref: "#/components/responses/Listing" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_bulk_docs":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Write many documents
+      parameters: [{ $ref: "#/components/parameters/w" }, { $ref: "#/components/parameters/new_edits" }]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [docs]
+              properties:
+                docs: { type: array, items: { $ref: "#/components/schemas/Document" } }
+                new_edits: { type: boolean }
+      responses:
+        "201": { $ref: "#/components/responses/Bulk" }
+        "202": { $ref: "#/components/responses/Bulk" }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_bulk_get":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Read many revisions
+      parameters:
+        - { $ref: "#/components/parameters/revs" }
+        - { $ref: "#/components/parameters/latest" }
+        - { $ref: "#/components/parameters/attachments" }
+        - { $ref: "#/components/parameters/atts_since" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [docs]
+              properties:
+                docs:
+                  type: array
+                  items:
+                    type: object
+                    required: [id]
+                    properties:
+                      id: { type: string }
+                      rev: { type: string }
+                      atts_since: { type: array, items: { type: string } }
+      responses:
+        "200":
+          description: A result for each entry.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [results]
+                properties:
+                  results:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, docs]
+                      properties:
+                        id: { type: [string, "null"] }
+                        docs: { type: array, items: { $ref: "#/components/schemas/Revision" } }
+            multipart/mixed: {}
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_revs_diff":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Find missing revisions
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Revisions" } } }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties:
+                  type: object
+                  required: [missing]
+                  properties:
+                    missing: { type: array, items: { type: string } }
+                    possible_ancestors: { type: array, items: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_missing_revs":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Find missing revisions
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Revisions" } } }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [missing_revs]
+                properties: { missing_revs: { $ref: "#/components/schemas/Revisions" } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_ensure_full_commit":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Confirm that writes are synced
+      responses: { "201": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_compact":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: Free the space of replaced revisions
+      requestBody: { required: true, content: { application/json: { schema: { type: object } } } }
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_trim":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: "Drop tombstones up to a token, a time or now"
+      requestBody:
+        required: true
+        content:
+          application/json: { schema: { type: object, required: [through], properties: { through: { type: string } } } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_revs_limit":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Read how many revisions are remembered
+      responses:
+        "200": { description: The answer., content: { application/json: { schema: { type: integer } } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Set how many revisions are remembered
+      requestBody: { required: true, content: { application/json: { schema: { type: integer } } } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_security":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Read who has access
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Security" } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Set who has access
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Security" } } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_retention":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Read how long tombstones are kept
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Retention" } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Set how long tombstones are kept
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/Retention" } } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_shards":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: List the nodes of each range
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [shards]
+                properties: { shards: { type: object, additionalProperties: { type: array, items: { type: string } } } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_shards/{id}":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/id" }]
+    get:
+      summary: Find the range of an id
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [range, nodes]
+                properties: { range: { type: string }, nodes: { type: array, items: { type: string } } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_ranges":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: "Read owners, failover logs and watermarks"
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ranges]
+                properties: { ranges: { type: object, additionalProperties: { $ref: "#/components/schemas/Range" } } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_channels/{channel}":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/channel" }]
+    get:
+      summary: Read a channel's clock
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [channel, ranges]
+                properties:
+                  channel: { type: string }
+                  ranges:
+                    type: object
+                    additionalProperties:
+                      type: object
+                      required: [seq, positions, trimmed]
+                      properties:
+                        seq: { type: integer }
+                        positions: { $ref: "#/components/schemas/Positions" }
+                        trimmed: { type: integer }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_seq/{token}":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/token" }]
+    get:
+      summary: Decode a token
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [consistent, ranges]
+                properties:
+                  consistent: { type: boolean }
+                  ranges:
+                    type: array
+                    items:
+                      type: object
+                      required: [node, range, seq, positions]
+                      properties:
+                        node: { type: [string, "null"] }
+                        range: { type: string }
+                        seq: { type: integer }
+                        positions: { $ref: "#/components/schemas/Positions" }
+                        end: { type: integer }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/{id}": { $ref: "#/components/pathItems/Document" }
+  "/{db}/{id}/{name}": { $ref: "#/components/pathItems/Attachment" }
+  "/{db}/_design/{id}": { $ref: "#/components/pathItems/Document" }
+  "/{db}/_design/{id}/{name}": { $ref: "#/components/pathItems/Attachment" }
+  "/{db}/_local/{id}": { $ref: "#/components/pathItems/Document" }
+  "/{db}/_local/{id}/{name}": { $ref: "#/components/pathItems/Attachment" }
+components:
+  securitySchemes: { basic: { type: http, scheme: basic }, cookie: { type: apiKey, in: cookie, name: AuthSession } }
+  pathItems:
+    Document:
+      parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/id" }]
+      get:
+        summary: Read a document
+        parameters:
+          - { $ref: "#/components/parameters/rev" }
+          - { $ref: "#/components/parameters/latest" }
+          - { $ref: "#/components/parameters/revs" }
+          - { $ref: "#/components/parameters/revs_info" }
+          - { $ref: "#/components/parameters/conflicts" }
+          - { $ref: "#/components/parameters/deleted_conflicts" }
+          - { $ref: "#/components/parameters/meta" }
+          - { $ref: "#/components/parameters/open_revs" }
+          - { $ref: "#/components/parameters/attachments" }
+          - { $ref: "#/components/parameters/atts_since" }
+        responses:
+          "200": { $ref: "#/components/responses/Document" }
+          "304": { $ref: "#/components/responses/Unchanged" }
+          default: { $ref: "#/components/responses/Error" }
+      put:
+        summary: Write a document
+        parameters:
+          - { $ref: "#/components/parameters/rev" }
+          - { $ref: "#/components/parameters/w" }
+          - { $ref: "#/components/parameters/batch" }
+          - { $ref: "#/components/parameters/new_edits" }
+        requestBody:
+          required: true
+          content: { application/json: { schema: { $ref: "#/components/schemas/Document" } }, multipart/related: {} }
+        responses:
+          "201": { $ref: "#/components/responses/Written" }
+          "202": { $ref: "#/components/responses/Written" }
+          default: { $ref: "#/components/responses/Error" }
+      delete:
+        summary: Delete a document
+        parameters:
+          - { $ref: "#/components/parameters/rev" }
+          - { $ref: "#/components/parameters/w" }
+          - { $ref: "#/components/parameters/batch" }
+        responses:
+          "200": { $ref: "#/components/responses/Written" }
+          "202": { $ref: "#/components/responses/Written" }
+          default: { $ref: "#/components/responses/Error" }
+      x-copy:
+        summary: Copy a document
+        parameters:
+          - { $ref: "#/components/parameters/Destination" }
+          - { $ref: "#/components/parameters/rev" }
+          - { $ref: "#/components/parameters/w" }
+        responses:
+          "201": { $ref: "#/components/responses/Written" }
+          "202": { $ref: "#/components/responses/Written" }
+          default: { $ref: "#/components/responses/Error" }
+    Attachment:
+      parameters:
+        - { $ref: "#/components/parameters/db" }
+        - { $ref: "#/components/parameters/id" }
+        - { $ref: "#/components/parameters/name" }
+      get:
+        summary: Read an attachment
+        parameters: [{ $ref: "#/components/parameters/rev" }, { $ref: "#/components/parameters/latest" }]
+        responses:
+          "200": { $ref: "#/components/responses/Bytes" }
+          "206": { $ref: "#/components/responses/Bytes" }
+          "304": { $ref: "#/components/responses/Unchanged" }
+          default: { $ref: "#/components/responses/Error" }
+      put:
+        summary: Write an attachment
+        parameters: [{ $ref: "#/components/parameters/rev" }, { $ref: "#/components/parameters/w" }]
+        requestBody: { required: true, content: { "*/*": {} } }
+        responses:
+          "201": { $ref: "#/components/responses/Written" }
+          "202": { $ref: "#/components/responses/Written" }
+          default: { $ref: "#/components/responses/Error" }
+      delete:
+        summary: Delete an attachment
+        parameters: [{ $ref: "#/components/parameters/rev" }, { $ref: "#/components/parameters/w" }]
+        responses:
+          "200": { $ref: "#/components/responses/Written" }
+          "202": { $ref: "#/components/responses/Written" }
+          default: { $ref: "#/components/responses/Error" }
+  parameters:
+    descending: { name: descending, in: query, schema: { type: boolean } }
+    inclusive_end: { name: inclusive_end, in: query, schema: { type: boolean } }
+    include_docs: { name: include_docs, in: query, schema: { type: boolean } }
+    conflicts: { name: conflicts, in: query, schema: { type: boolean } }
+    deleted_conflicts: { name: deleted_conflicts, in: query, schema: { type: boolean } }
+    attachments: { name: attachments, in: query, schema: { type: boolean } }
+    update_seq: { name: update_seq, in: query, schema: { type: boolean } }
+    latest: { name: latest, in: query, schema: { type: boolean } }
+    revs: { name: revs, in: query, schema: { type: boolean } }
+    revs_info: { name: revs_info, in: query, schema: { type: boolean } }
+    meta: { name: meta, in: query, schema: { type: boolean } }
+    new_edits: { name: new_edits, in: query, schema: { type: boolean } }
+    durable: { name: durable, in: query, schema: { type: boolean } }
+    active_only: { name: active_only, in: query, schema: { type: boolean } }
+    accept_gap: { name: accept_gap, in: query, schema: { type: boolean } }
+    heartbeat_seq: { name: heartbeat_seq, in: query, schema: { type: boolean } }
+    snapshots: { name: snapshots, in: query, schema: { type: boolean } }
+    limit: { name: limit, in: query, schema: { type: integer, minimum: 0 } }
+    skip: { name: skip, in: query, schema: { type: integer, minimum: 0 } }
+    timeout: { name: timeout, in: query, schema: { type: integer, minimum: 0 } }
+    count: { name: count, in: query, schema: { type: integer, minimum: 0 } }
+    q: { name: q, in: query, schema: { type: integer, minimum: 1 } }
+    "n": { name: "n", in: query, schema: { type: integer, minimum: 1 } }
+    w: { name: w, in: query, schema: { type: integer, minimum: 1 } }
+    seq_interval: { name: seq_interval, in: query, schema: { type: integer, minimum: 1 } }
+    rev: { name: rev, in: query, schema: { type: string } }
+    since: { name: since, in: query, schema: { type: string } }
+    filter: { name: filter, in: query, schema: { type: string } }
+    channels: { name: channels, in: query, schema: { type: string } }
+    ranges: { name: ranges, in: query, schema: { type: string } }
+    heartbeat: { name: heartbeat, in: query, schema: { type: string } }
+    open_revs: { name: open_revs, in: query, schema: { type: string } }
+    key: { name: key, in: query, schema: { type: string, contentMediaType: application/json } }
+    keys: { name: keys, in: query, schema: { type: string, contentMediaType: application/json } }
+    startkey: { name: startkey, in: query, schema: { type: string, contentMediaType: application/json } }
+    endkey: { name: endkey, in: query, schema: { type: string, contentMediaType: application/json } }
+    doc_ids: { name: doc_ids, in: query, schema: { type: string, contentMediaType: application/json } }
+    atts_since: { name: atts_since, in: query, schema: { type: string, contentMediaType: application/json } }
+    batch: { name: batch, in: query, schema: { type: string, enum: [ok] } }
+    style: { name: style, in: query, schema: { type: string, enum: [main_only, all_docs] } }
+    feed: { name: feed, in: query, schema: { type: string, enum: [normal, longpoll, continuous, live, eventsource] } }
+    db: { name: db, in: path, required: true, schema: { type: string } }
+    id: { name: id, in: path, required: true, schema: { type: string } }
+    name: { name: name, in: path, required: true, schema: { type: string } }
+    token: { name: token, in: path, required: true, schema: { type: string } }
+    node: { name: node, in: path, required: true, schema: { type: string } }
+    channel: { name: channel, in: path, required: true, schema: { type: string } }
+    Destination: { name: Destination, in: header, required: true, schema: { type: string } }
+  responses:
+    Error:
+      description: A refusal that names its cause. 429 and 503 come with Retry-After.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
+    Ok:
+      description: "Done, or with 202 begun."
+      content: { application/json: { schema: { $ref: "#/components/schemas/Ok" } } }
+    Status:
+      description: Healthy.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } }
+    Written:
+      description: "Synced on `w` copies, or with 202 on fewer."
+      content: { application/json: { schema: { $ref: "#/components/schemas/Written" } } }
+    Listing:
+      description: Rows in the byte order of their ids.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Listing" } } }
+    Changes:
+      description: A page. A continuous feed has a Change on each line.
+      content: { application/json: { schema: { $ref: "#/components/schemas/Changes" } }, text/event-stream: {} }
+    Document:
+      description: "The document, or with `open_revs` its revisions."
+      content:
+        application/json:
+          schema:
+            oneOf:
+              - { $ref: "#/components/schemas/Document" }
+              - { type: array, items: { $ref: "#/components/schemas/Revision" } }
+        multipart/related: {}
+        multipart/mixed: {}
+    Bytes: { description: "The bytes, or with 206 the range asked for.", content: { "*/*": {} } }
+    Unchanged: { description: It matches If-None-Match. }
+    Bulk:
+      description: "A row for each document. 202 if on fewer than `w` copies."
+      content:
+        application/json:
+          schema:
+            type: array
+            items:
+              type: object
+              required: [id]
+              properties:
+                id: { type: string }
+                ok: { const: true }
+                rev: { type: string }
+                error: { type: string }
+                reason: { type: string }
+  schemas:
+    Error:
+      type: object
+      required: [error, reason]
+      properties: { error: { type: string }, reason: { type: string } }
+    Ok: { type: object, required: [ok], properties: { ok: { const: true } } }
+    Status: { type: object, required: [status], properties: { status: { const: ok } } }
+    Written:
+      type: object
+      required: [ok, id]
+      properties: { ok: { const: true }, id: { type: string }, rev: { type: string } }
+    Document:
+      type: object
+      properties:
+        _id: { type: string }
+        _rev: { type: string }
+        _deleted: { type: boolean }
+        _revisions:
+          type: object
+          required: [start, ids]
+          properties: { start: { type: integer }, ids: { type: array, items: { type: string } } }
+        _conflicts: { type: array, items: { type: string } }
+        _attachments: { type: object, additionalProperties: { $ref: "#/components/schemas/Attachment" } }
+    Attachment:
+      type: object
+      properties:
+        content_type: { type: string }
+        data: { type: string }
+        digest: { type: string }
+        length: { type: integer }
+        revpos: { type: integer }
+        stub: { type: boolean }
+        follows: { type: boolean }
+    Revision:
+      type: object
+      properties:
+        ok: { $ref: "#/components/schemas/Document" }
+        missing: { type: string }
+        error: { $ref: "#/components/schemas/Error" }
+    Database:
+      type: object
+      required: [db_name, doc_count, doc_del_count, update_seq, sizes, cluster, compact_running, instance_start_time]
+      properties:
+        db_name: { type: string }
+        doc_count: { type: integer }
+        doc_del_count: { type: integer }
+        update_seq: { type: string }
+        sizes: { type: object, additionalProperties: { type: integer } }
+        cluster: { type: object, additionalProperties: { type: integer } }
+        compact_running: { type: boolean }
+        instance_start_time: { type: string }
+    Listing:
+      type: object
+      required: [total_rows, offset, rows]
+      properties:
+        total_rows: { type: [integer, "null"] }
+        offset: { type: [integer, "null"] }
+        update_seq: { type: string }
+        rows: { type: array, items: { $ref: "#/components/schemas/ListingRow" } }
+    ListingRow:
+      type: object
+      required: [key]
+      properties:
+        key: {}
+        id: { type: string }
+        value: { type: object, required: [rev], properties: { rev: { type: string }, deleted: { type: boolean } } }
+        doc: { type: [object, "null"] }
+        error: { type: string }
+    Changes:
+      type: object
+      required: [results, last_seq, pending]
+      properties:
+        results: { type: array, items: { $ref: "#/components/schemas/Change" } }
+        last_seq: { type: string }
+        pending: { type: integer }
+    Change:
+      type: object
+      required: [seq, id, changes]
+      properties:
+        seq: { type: [string, "null"] }
+        id: { type: string }
+        changes: { type: array, items: { type: object, required: [rev], properties: { rev: { type: string } } } }
+        deleted: { type: boolean }
+        removed: { type: array, items: { type: string } }
+        doc: { type: [object, "null"] }
+    Updates:
+      type: object
+      required: [results, last_seq]
+      properties:
+        results:
+          type: array
+          items:
+            type: object
+            required: [db_name, type, seq]
+            properties:
+              db_name: { type: string }
+              type: { type: string, enum: [created, updated, deleted] }
+              seq: { type: string }
+        last_seq: { type: string }
+    Names:
+      type: object
+      properties: { names: { type: array, items: { type: string } }, roles: { type: array, items: { type: string } } }
+    Security:
+      type: object
+      properties: { admins: { $ref: "#/components/schemas/Names" }, members: { $ref: "#/components/schemas/Names" } }
+    Revisions: { type: object, additionalProperties: { type: array, items: { type: string } } }
+    Retention: { type: object, required: [tombstones], properties: { tombstones: { type: [integer, string, "null"] } } }
+    Node:
+      type: object
+      required: [name, address, zone, state, live, copies]
+      properties:
+        name: { type: string }
+        address: { type: string }
+        zone: { type: string }
+        state: { type: string }
+        live: { type: boolean }
+        copies: { type: integer }
+    Move:
+      type: [object, "null"]
+      required: [database, range, to, phase, seq, of, from]
+      properties:
+        database: { type: string }
+        range: { type: string }
+        to: { type: string }
+        phase: { type: string }
+        seq: { type: integer }
+        of: { type: integer }
+        from: { type: string }
+    Range:
+      type: object
+      required: [owner, durable, stable, failover_log, copies]
+      properties:
+        owner: { type: [string, "null"] }
+        durable: { type: integer }
+        stable: { type: integer }
+        failover_log:
+          type: array
+          items:
+            type: object
+            required: [uuid, node, seq, base]
+            properties:
+              uuid: { type: string }
+              node: { type: string }
+              seq: { type: integer }
+              base: { type: object, additionalProperties: { type: integer } }
+        copies:
+          type: object
+          additionalProperties:
+            type: object
+            required: [live, low, high]
+            properties:
+              live: { type: boolean }
+              low: { type: [integer, "null"] }
+              high: { type: [integer, "null"] }
+              current: { type: boolean }
+              moving: { type: string }
+    Positions:
+      type: array
+      items: { type: object, required: [branch, seq], properties: { branch: { type: string }, seq: { type: integer } } }

@@ -1,0 +1,52 @@
+/** Counts what requests hold in memory, so that writers who outrun the cluster are turned away instead of queued. */
+import type { IncomingMessage } from "node:http";
+import { ApiError, type Env, LIMITS } from "@shardfeed/core";
+
+/** One coordinator's totals. */
+export class Intake {
+  bytes = 0;
+  writes = 0;
+
+  constructor(readonly env: Env) {}
+}
+
+/** One request's share. It lasts until the handler ends, since a write goes on when its client hangs up. */
+export class Hold {
+  #bytes = 0;
+  #writing = false;
+
+  constructor(readonly intake: Intake) {}
+
+  /** Small requests have a reserve, so that large ones cannot shut them out. */
+  take(bytes: number): void {
+    const reserve = this.#bytes + bytes <= LIMITS.smallRequestBytesMax ? LIMITS.heldReserveBytes : 0;
+    if (this.intake.bytes + bytes > LIMITS.heldBytesMax + reserve) {
+      throw busy(`The requests in progress may hold at most ${LIMITS.heldBytesMax} bytes together.`);
+    }
+    this.intake.bytes += bytes;
+    this.#bytes += bytes;
+  }
+
+  beginWrite(): void {
+    if (this.#writing) return;
+    if (this.intake.writes >= LIMITS.writesMax) throw busy(`At most ${LIMITS.writesMax} writes may be in progress.`);
+    this.intake.writes++;
+    this.#writing = true;
+  }
+
+  release(): void {
+    this.intake.bytes -= this.#bytes;
+    if (this.#writing) this.intake.writes--;
+    this.#bytes = 0;
+    this.#writing = false;
+  }
+}
+
+/** Every request has one: see `messageClassesOf`. */
+export function holdOf(req: IncomingMessage): Hold {
+  return (req as IncomingMessage & { hold: Hold }).hold;
+}
+
+function busy(limit: string): ApiError {
+  return new ApiError("too_many_requests", `${limit} Nothing of this one was stored: send it again shortly.`);
+}

@@ -1,0 +1,110 @@
+// A request that succeeds for each operation of docs/openapi.yaml, but those that change the members.
+import { inline } from "./revisions.js";
+
+export const MULTIPART = [
+  "--b\r\nContent-Type: application/json\r\n",
+  '{"_attachments":{"a":{"follows":true,"length":2,"content_type":"text/plain"}}}',
+  "--b\r\n\r\nhi\r\n--b--",
+].join("\r\n");
+
+export const SELECTOR = {
+  $or: [
+    { n: { $gt: 0, $mod: [2, 1] } },
+    { "a.b": { $in: [1, "x"] } },
+    { $not: { s: { $regex: "(?i)^a[b-d]{1,2}$" } } },
+  ],
+  channels: { $elemMatch: { $type: "string" }, $size: 1 },
+};
+
+/** Makes the database `name`, and gives `[method, path in the description, path, options]` in an order that works. */
+export async function samplesOn(http, name) {
+  const db = `/${name}`;
+  await http.put(db, undefined, { q: 2 });
+  const doc = { n: 1, channels: ["red"], _attachments: { a: inline(Buffer.from("hi")) } };
+  const put = async (path, body = doc) => (await http.put(path, body)).body.rev;
+  const rev = await put(`${db}/doc`);
+  const token = (await http.read(db)).update_seq;
+  const server = (method, path, options) => [method, path, path, options];
+  const ofDb = (method, path, options) => [method, `/{db}${path}`, db + path, options];
+  const samples = [
+    ...["/", "/_live", "/_ready", "/_up", "/_metrics", "/_stats", "/_membership", "/_cluster", "/_session"].map(
+      (path) => server("GET", path),
+    ),
+    server("GET", "/_uuids", { query: { count: 2 } }),
+    server("GET", "/_all_dbs", { query: { startkey: '"a"', limit: 5 } }),
+    server("GET", "/_db_updates", { query: { limit: 5 } }),
+    server("POST", "/_dbs_info", { body: { keys: [name, "absent"] } }),
+    server("POST", "/_session", { body: { name: "admin", password: "secret" } }),
+    server("DELETE", "/_session"),
+    server("GET", "/_ui"),
+    ["GET", "/_ui/{name}", "/_ui/index.html"],
+    server("POST", "/_cluster/rebalance", { body: {} }),
+    server("DELETE", "/_cluster/rebalance"),
+    ["GET", "/_cluster/nodes/{node}", "/_cluster/nodes/node1"],
+    ["PUT", "/{db}", `${db}-other`, { query: { q: 1, n: 1 } }],
+    ["DELETE", "/{db}", `${db}-other`],
+    ...["", "/_shards", "/_ranges", "/_revs_limit", "/_security", "/_retention"].map((path) => ofDb("GET", path)),
+    ofDb("POST", "", { body: doc }),
+    ofDb("GET", "/_changes", { query: { since: 0, include_docs: true, style: "all_docs", channels: "red" } }),
+    ofDb("GET", "/_changes", { query: { since: token, limit: 3, seq_interval: 2 } }),
+    ofDb("POST", "/_changes", { query: { filter: "_selector" }, body: { selector: SELECTOR, fields: ["n"] } }),
+    ofDb("POST", "/_changes", { query: { filter: "_doc_ids" }, body: { doc_ids: ["doc"] } }),
+    ofDb("POST", "/_bulk_docs", { body: { docs: [doc, { _id: "doc" }] } }),
+    ofDb("POST", "/_bulk_docs", {
+      body: { new_edits: false, docs: [{ _id: "r", _revisions: { start: 2, ids: ["b", "a"] } }] },
+    }),
+    ofDb("POST", "/_bulk_get", { query: { revs: true }, body: { docs: [{ id: "doc", rev }, { id: "absent" }] } }),
+    ofDb("POST", "/_revs_diff", { body: { doc: [rev, "2-a"] } }),
+    ofDb("POST", "/_missing_revs", { body: { doc: ["2-a"] } }),
+    ofDb("POST", "/_ensure_full_commit"),
+    ofDb("POST", "/_compact", { body: {} }),
+    ofDb("POST", "/_trim", { body: { through: token } }),
+    ofDb("PUT", "/_revs_limit", { body: 100 }),
+    ofDb("PUT", "/_security", { body: { members: { names: ["ann"], roles: [] } } }),
+    ofDb("PUT", "/_retention", { body: { tombstones: 3600 } }),
+    ["GET", "/{db}/_shards/{id}", `${db}/_shards/doc`],
+    ["GET", "/{db}/_channels/{channel}", `${db}/_channels/red`],
+    ["GET", "/{db}/_seq/{token}", `${db}/_seq/${token}`],
+    [
+      "GET",
+      "/{db}/{id}",
+      `${db}/doc`,
+      { query: { open_revs: `["${rev}","9-z"]` }, headers: { accept: "application/json" } },
+    ],
+    [
+      "PUT",
+      "/{db}/{id}",
+      `${db}/parts`,
+      { body: MULTIPART, headers: { "content-type": "multipart/related; boundary=b" } },
+    ],
+  ];
+  for (const kind of ["", "/_design", "/_local"]) {
+    const [described, at] = [`/{db}${kind}/{id}`, db + kind];
+    const body = kind === "/_local" ? { n: 1 } : doc;
+    samples.push(
+      ["PUT", described, `${at}/new`, { body }],
+      ["GET", described, `${at}/new`, { query: { revs: true, meta: true } }],
+      ["COPY", described, `${at}/new`, { headers: { destination: `copy${kind.length}` } }],
+      ["DELETE", described, `${at}/old`, { query: { rev: await put(`${at}/old`, body) } }],
+    );
+    // A local document can have no attachments, so these three are refused.
+    const refused = kind === "/_local";
+    samples.push(
+      [
+        "PUT",
+        `${described}/{name}`,
+        `${at}/file/a`,
+        { body: "hi", headers: { "content-type": "text/plain" }, refused },
+      ],
+      ["GET", `${described}/{name}`, `${at}/file/a`, { headers: { range: "bytes=0-0" }, refused }],
+      ["DELETE", `${described}/{name}`, `${at}/full/a`, { query: { rev: await put(`${at}/full`, body) }, refused }],
+    );
+  }
+  for (const path of ["/_all_docs", "/_design_docs", "/_local_docs"]) {
+    samples.push(
+      ofDb("GET", path, { query: { include_docs: true, update_seq: true, startkey: '"A"', limit: 5 } }),
+      ofDb("POST", path, { body: { keys: ["doc", "old", "absent"], include_docs: true } }),
+    );
+  }
+  return samples;
+}
