@@ -32,7 +32,7 @@ const failing = (code) => Promise.reject(new ApiError(code, "As scripted."));
 async function serve(scan, watch = never) {
   const calls = { scan: 0, watch: 0 };
   const connection = { peer: "a", call: async (method) => ({ scan, watch })[method](calls[method]++) };
-  const router = { indexOf: () => 0, send: (_, attempt) => attempt(connection, {}) };
+  const router = { send: (_, attempt) => attempt(connection, {}), indexOf: () => 0 };
   const catalog = { databases: new Map([["db", db]]), onDatabase() {} };
   const feeds = new Feeds(router, catalog, env);
   const service = { databases: { get: async () => db }, feeds };
@@ -44,7 +44,7 @@ async function serve(scan, watch = never) {
 
 test("a change that is announced while the first scan is on its way back is read", async () => {
   const scan = (n) => new Promise((resolve) => env.after(n === 0 ? 20 : 0, () => resolve(noRows(0))));
-  const { calls, follow } = await serve(scan, (n) => (n === 0 ? { shown: {} } : never()));
+  const { calls, follow } = await serve(scan, (n) => (n === 0 ? { horizon: { shown: {} } } : never()));
   await follow({ feed: "longpoll" });
   await expect.poll(() => calls.scan).toBe(2);
 });
@@ -66,7 +66,7 @@ test.each(["normal", "longpoll", "continuous"])("a %s feed beats during a scan t
 test("while a read is stuck, heartbeats go on, and `timeout` ends a feed with `pending` above 0", async () => {
   const { follow } = await serve(
     (n) => (n % 2 === 0 ? noRows(0) : never()),
-    (n) => (n === 0 ? { shown: {} } : never()),
+    (n) => (n === 0 ? { horizon: { shown: {} } } : never()),
   );
   const timed = await follow({ feed: "longpoll", timeout: 50 });
   expect(await timed.ending()).toMatchObject({ results: [], pending: 1 });
