@@ -15,7 +15,7 @@ export async function createDatabase(http, name, shape = { q: 4, n: 3 }) {
 }
 
 /** The steps that scenarios share. Each fails on any answer but the usual one. */
-class Database {
+export class Database {
   constructor(http, path) {
     this.http = http;
     this.path = path;
