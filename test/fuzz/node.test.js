@@ -100,6 +100,7 @@ test("malformed frames and damaged requests leave the node serving", { timeout: 
   const write = {
     route: { ...route, fresh: true },
     requestId: "r",
+    offset: 0,
     edits: [edit("a")],
     blobs: [],
     newEdits: true,
@@ -166,6 +167,7 @@ test("broken answers to a pull store nothing, and the node goes on to take a sou
     branches: [branch],
     reached: clock,
     held: clock,
+    droppedAt: 0,
     durable: {},
     trimmed: {},
   };

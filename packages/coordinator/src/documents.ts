@@ -66,6 +66,7 @@ export class Documents implements DocumentService {
     const results = new Array<string | Rejection>(edits.length);
     let quorum = true;
     const writeShare = async ({ target, indexes }: Share): Promise<void> => {
+      const requestId = `${this.#instance}${(this.#writes++).toString(36)}.`;
       for (let next = 0; next < indexes.length; ) {
         const chunk: Edit[] = [];
         const carried = new Map<string, Uint8Array>();
@@ -85,9 +86,9 @@ export class Documents implements DocumentService {
             length += bytes.length;
           }
         }
-        const requestId = `${this.#instance}${(this.#writes++).toString(36)}.`;
+        const sent = { requestId, offset: next, edits: chunk, blobs: [...carried], newEdits, w };
         const answer = await this.#router.send({ ...target, changes: true }, (node, to) =>
-          node.call("write", { ...to, requestId, edits: chunk, blobs: [...carried], newEdits, w }),
+          node.call("write", { ...to, ...sent }),
         );
         if (!target.local && answer.results.some((result) => typeof result === "string")) this.#onWrite(db, true);
         quorum &&= answer.quorum;

@@ -18,13 +18,18 @@ interface Source {
 export async function listDocuments(router: Router, db: DatabaseRecord, options: ListOptions): Promise<Listing> {
   const { startKey, endKey, inclusiveEnd, descending, includeDocs, conflicts, local } = options;
   let { skip, limit } = options;
-  const fetch = (range: number, from: Params<"list">["from"], prefer?: string): Promise<Source> =>
+  const fetch = (
+    range: number,
+    from: Params<"list">["from"],
+    prefer?: string,
+    rowsMin = PAGE_ROWS_MIN,
+  ): Promise<Source> =>
     router.send({ db, range, local, prefer, continuing: true }, async (connection, to) => {
       const page = await connection.call("list", {
         ...to,
         from,
         to: endKey === undefined ? undefined : { id: endKey, inclusive: inclusiveEnd },
-        limit: Math.min(PAGE_ROWS_MAX, Math.max(PAGE_ROWS_MIN, skip + limit)),
+        limit: Math.min(PAGE_ROWS_MAX, Math.max(rowsMin, skip + limit)),
         bytesMax: Math.floor(BUFFER_BYTES / db.q),
         descending,
         includeDocs,
@@ -46,13 +51,15 @@ export async function listDocuments(router: Router, db: DatabaseRecord, options:
   const refill = async (spent: Source): Promise<void> => {
     let source = spent;
     while (source.index === source.page.ids.length && source.page.next !== undefined) {
-      source = await fetch(source.range, { id: source.page.next, inclusive: false }, source.node);
+      // A page of nothing but tombstones may be the first of many.
+      const rowsMin = source.page.ids.length > 0 ? PAGE_ROWS_MIN : PAGE_ROWS_MAX;
+      source = await fetch(source.range, { id: source.page.next, inclusive: false }, source.node, rowsMin);
     }
     if (source.index < source.page.ids.length) enqueue(source);
   };
 
   async function* pages(): AsyncIterable<ListedDocument[]> {
-    await allOf(firsts.map(refill));
+    if (limit > 0) await allOf(firsts.map(refill));
     let rows: ListedDocument[] = [];
     for (let source = queue.pop(); source && limit > 0; source = queue.pop()) {
       const { page, index } = source;

@@ -48,6 +48,14 @@ export class FailoverLog {
     return a[0] === b[0] ? a[1] - b[1] : compareBranches(this.branch(a[0]), this.branch(b[0]));
   }
 
+  /** The part of `clock` that a scan has passed when it gets to `position`. */
+  upTo(clock: Clock, [branch, seq]: Position): Clock {
+    const earlier = Object.entries(clock).filter(
+      ([uuid]) => this.has(uuid) && this.compare([uuid, 0], [branch, 0]) < 0,
+    );
+    return { ...Object.fromEntries(earlier), [branch]: seq };
+  }
+
   /** `clock` with everything that its positions imply. */
   unfold(clock: Clock): Clock {
     return join(clock, this.impliedBy(Object.keys(clock)));

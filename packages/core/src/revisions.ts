@@ -42,7 +42,7 @@ export function isOnPath(path: RevisionPath, rev: string): boolean {
 }
 
 /** CouchDB's order, winner first: live before deleted, then the higher generation, then the higher hash. */
-export function compareLeaves(a: Pick<Leaf, "rev" | "deleted">, b: Pick<Leaf, "rev" | "deleted">): number {
+function compareLeaves(a: Pick<Leaf, "rev" | "deleted">, b: Pick<Leaf, "rev" | "deleted">): number {
   return (
     Number(a.deleted) - Number(b.deleted) ||
     generationOf(b.rev) - generationOf(a.rev) ||
@@ -88,4 +88,8 @@ export function stem(leaves: readonly Leaf[], revsLimit: number): readonly Leaf[
   return leaves.map((leaf) =>
     leaf.ancestors.length < revsLimit ? leaf : { ...leaf, ancestors: leaf.ancestors.slice(0, revsLimit - 1) },
   );
+}
+
+export function attachedBytes(leaves: readonly Leaf[]): number {
+  return leaves.flatMap(({ attachments }) => attachments).reduce((bytes, { length }) => bytes + length, 0);
 }

@@ -144,13 +144,16 @@ export const REQUESTS = {
     params: z.object({
       copy,
       route,
+      /** With an edit's index after `offset`, its write id. */
       requestId: z.string(),
+      offset: count,
       edits: list(edit),
       /** The bytes of the attachments that the edits bring, by SHA-256. */
       blobs: list(z.tuple([z.string(), bytes])),
       newEdits: z.boolean(),
       w: count,
     }),
+    /** For the first edits, and for all unless they have filled the next commit. */
     result: z.object({ results: list(z.union([z.string(), rejection])), quorum: z.boolean() }),
   },
   read: {
@@ -240,6 +243,8 @@ export const REQUESTS = {
         branches: list(branch),
         reached: clock,
         held: clock,
+        /** The time of the latest deletion that has been trimmed. */
+        droppedAt: z.number(),
         durable: clock,
         trimmed: clock,
       })

@@ -164,12 +164,12 @@ export class Copy implements Holdings, Participant {
 
   seal(): () => void {
     if (this.closed) return () => undefined;
-    this.writer.ship();
+    const pulled = this.writer.ship();
     this.entries.flush();
     this.sweeper.flush();
     const { applied } = this.state;
     this.#sealedDurable = this.durable;
-    const writers = this.replication.takeWriters();
+    const waiting = pulled ? new Set(this.quorum.peers) : this.replication.takeWriters();
     const stored = foldState(this.state, this.log);
     this.disk.put(NODE_KEYS.copy + this.name, JSON.stringify(stored));
     return () => {
@@ -177,7 +177,7 @@ export class Copy implements Holdings, Participant {
       const before = this.stored;
       this.clock = applied;
       this.stored = stored;
-      this.quorum.synced(before, writers);
+      this.quorum.synced(before, waiting);
       this.#changed();
     };
   }
@@ -243,7 +243,7 @@ export class Copy implements Holdings, Participant {
     const { expiresInMs } = retired;
     if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
     // While writes go on, LevelDB compacts by itself.
-    else if (this.#hasMuchGarbage()) await this.#reclaim();
+    else if (this.#hasMuchGarbage()) void this.#reclaim();
   }
 
   #hasMuchGarbage(): boolean {

@@ -101,15 +101,15 @@ export class Quorum {
 
   /**
    * A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. Of new
-   * entries only their `writers` need to hear at once, and one report a little later tells the others of many commits.
+   * entries only the `waiting` need to hear at once, such as their writer, and one report a little later tells the others of many commits.
    */
-  synced(before: CopyState, writers: ReadonlySet<string> | undefined): void {
+  synced(before: CopyState, waiting: ReadonlySet<string> | undefined): void {
     const after = this.#copy.stored;
     const changed = (name: "applied" | "trimmed" | "purged"): boolean => !sameClock(before[name], after[name]);
     const urgent = changed("trimmed") || changed("purged") || before.rebuilding !== after.rebuilding;
     this.learn();
     if (!urgent && !changed("applied")) return;
-    for (const connection of this.connections) if (urgent || writers?.has(connection.peer)) this.report(connection);
+    for (const connection of this.connections) if (urgent || waiting?.has(connection.peer)) this.report(connection);
     if (urgent || this.#reportIsDue) return;
     this.#reportIsDue = true;
     this.#copy.env.after(REPORT_DELAY_MS, () => {

@@ -1,7 +1,9 @@
 import {
+  attachedBytes,
   type BranchId,
   type Clock,
   covers,
+  decodeLeaves,
   decodeRow,
   idOf,
   includes,
@@ -35,6 +37,7 @@ export class Replication {
   /** Pushes that came before what they follow. Without them a copy under load would never catch up. */
   #early: { push: Push; length: number }[] = [];
   #earlyLength = 0;
+  #awaitsBlobs = false;
   #writers: Set<string> | undefined;
 
   constructor(copy: Copy) {
@@ -57,7 +60,8 @@ export class Replication {
     if (this.#wanted) return;
     const ahead = this.#ahead();
     if (ahead.size > 0) this.#wanted = ahead;
-    if (ahead.size > 0 || (this.#isOwed() && copy.quorum.allConnected)) this.#pulling.within(PULL_DELAY_MS);
+    if (ahead.size > 0 || (this.#isOwed() && copy.quorum.allConnected))
+      this.#pulling.within(this.#awaitsBlobs ? 0 : PULL_DELAY_MS);
   }
 
   /** A request is waiting for this copy to catch up. */
@@ -102,6 +106,9 @@ export class Replication {
       whole: true,
       stubs: true,
       source: logSource(copy),
+      // The asker fetches them all before it stores any entry.
+      weigh: (entry: Stored): number =>
+        entry.row.extras.blobs ? attachedBytes(decodeLeaves(entry.text, entry.row)) : 0,
     };
     const { slices, reached, owed } = await scan(copy, clock, held, budget);
     return {
@@ -109,6 +116,7 @@ export class Replication {
       branches: copy.log.ordered(reached).filter(({ uuid }) => !(uuid in clock)),
       reached,
       held,
+      droppedAt: includes(copy.state.purged, copy.trimmed) ? copy.state.droppedAt : copy.env.date(),
       durable: owed,
       trimmed: copy.trimmed,
     };
@@ -143,8 +151,11 @@ export class Replication {
       const reached = { [push.branch.uuid]: push.after + push.entries.length };
       if (includes(copy.state.applied, reached)) continue;
       const entries = decodeAll(push.entries);
-      // A pull fetches the attachments first.
-      if (this.#missingBlobs(entries).length > 0) continue;
+      if (this.#missingBlobs(entries).length > 0) {
+        // A pull fetches the attachments first, and the writer is waiting for it.
+        this.#awaitsBlobs = true;
+        continue;
+      }
       copy.addBranch(push.branch);
       this.#store(push.branch.uuid, entries, copy.state.applied);
       copy.state.applied = join(copy.state.applied, reached);
@@ -152,15 +163,18 @@ export class Replication {
     }
   }
 
-  #store(branch: BranchId, entries: readonly Stored[], known: Clock): void {
-    const { documents, log } = this.#copy;
+  /** With `mayStop` it stops once the next commit is full, and returns the seq that it got to. */
+  #store(branch: BranchId, entries: readonly Stored[], known: Clock, mayStop = false): number | undefined {
+    const { documents, log, disk } = this.#copy;
     this.#writers ??= new Set();
     this.#writers.add(log.branch(branch).node);
     for (const entry of entries) {
       if (covers(known, branch, entry.row.seq)) continue;
       const id = idOf(entry.row);
       documents.add(branch, entry, id, documents.record(id));
+      if (mayStop && disk.congested) return entry.row.seq;
     }
+    return undefined;
   }
 
   #missingBlobs(entries: readonly Stored[]): string[] {
@@ -189,6 +203,7 @@ export class Replication {
   async #catchUp(): Promise<void> {
     const copy = this.#copy;
     const wanted = this.#wanted ?? [];
+    this.#awaitsBlobs = false;
     let failure: unknown;
     for (const [peer, clock] of wanted) {
       try {
@@ -230,12 +245,19 @@ export class Replication {
     }
     if (!includes(join(state.applied, state.trimmed), batch.trimmed)) {
       state.unseen = join(state.unseen, batch.trimmed);
-      state.droppedAt = copy.env.date();
+      state.droppedAt = Math.max(state.droppedAt, batch.droppedAt);
     }
     for (const branch of batch.branches) copy.addBranch(branch);
-    for (const { branch, entries } of slices) this.#store(branch, entries, refill ? ZERO : state.applied);
-    if (!includes(state.applied, batch.reached)) copy.ownership.owning = false;
-    state.applied = join(state.applied, batch.reached);
+    let { reached } = batch;
+    for (const { branch, entries } of slices) {
+      // Small entries can replace large ones. The next pull goes on from here.
+      const seq = this.#store(branch, entries, refill ? ZERO : state.applied, !refill);
+      if (seq === undefined) continue;
+      reached = copy.log.upTo(reached, [branch, seq]);
+      break;
+    }
+    if (!includes(state.applied, reached)) copy.ownership.owning = false;
+    state.applied = join(state.applied, reached);
     state.trimmed = join(state.trimmed, batch.trimmed);
     state.durable = join(state.durable, join(batch.durable, batch.trimmed));
     copy.touch();

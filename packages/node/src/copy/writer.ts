@@ -42,6 +42,7 @@ export class Writer {
   /** Never stored, so that a copy restored from a backup cannot use a position twice. */
   #open: OpenBranch | undefined;
   #shipments: Shipment[] = [];
+  #attached = false;
   #time = 0;
 
   constructor(copy: Copy) {
@@ -76,17 +77,23 @@ export class Writer {
     open.alone = alone ? state.applied : undefined;
     if (this.#shipments.at(-1)?.branch !== branch) this.#shipments.push({ branch, after, entries: [] });
     this.#shipments.at(-1)?.entries.push(text);
+    this.#attached ||= leaves.some(({ attachments }) => attachments.length > 0);
     copy.touch();
   }
 
-  /** Sends the new entries to the other copies as their commit begins. One that misses them pulls them later. */
-  ship(): void {
-    if (this.#shipments.length === 0) return;
+  /**
+   * Sends the new entries to the other copies as their commit begins. One that misses them pulls them later.
+   * Tells whether any names attachments, for which the others may have to pull.
+   */
+  ship(): boolean {
+    if (this.#shipments.length === 0) return false;
     for (const connection of this.#copy.quorum.connections) {
       if (connection.congested) continue;
       for (const shipment of this.#shipments) connection.notify("push", { copy: this.#copy.name, ...shipment });
     }
-    this.#shipments = [];
+    const attached = this.#attached;
+    [this.#shipments, this.#attached] = [[], false];
+    return attached;
   }
 
   review(): void {

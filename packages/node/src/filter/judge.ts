@@ -5,7 +5,6 @@ import {
   decodeLeaves,
   idOf,
   LIMITS,
-  Recent,
   renderDocument,
   renderWinner,
   revOf,
@@ -14,6 +13,7 @@ import {
 } from "@shardfeed/core";
 import type { Job, Verdict } from "@shardfeed/sandbox";
 import type { Filter } from "@shardfeed/wire";
+import { LRUCache } from "lru-cache";
 import type { Copy } from "../copy/copy.js";
 import type { Scanned, Slice } from "../copy/scan.js";
 import type { Stored } from "../storage/entry-log.js";
@@ -34,14 +34,14 @@ const OWN_SELECTOR_LENGTH_MAX = 4096;
 const OWN_WORK_MAX = 4 * 1024 * 1024;
 const SELECTORS_KEPT = 256;
 
-const selectors = new Recent<Selector>(SELECTORS_KEPT);
+const selectors = new LRUCache<string, Selector>({ max: SELECTORS_KEPT, memoMethod: (json) => compileSelector(json) });
 
 /** With `allLeaves`, each leaf is judged, as in CouchDB. */
 export async function scanJudged(pass: Pass, filter: ContentFilter, allLeaves: boolean): Promise<Scanned> {
   const scanned = await scanBatch(pass, true);
   const selector =
     filter.kind === "selector" && filter.selector.length <= OWN_SELECTOR_LENGTH_MAX
-      ? selectors.get(filter.selector, () => compileSelector(filter.selector))
+      ? selectors.memo(filter.selector)
       : undefined;
   const { candidates, inputs } = candidatesOf(scanned.slices, selector, allLeaves);
   if (candidates.length === 0) return { ...scanned, slices: [] };

@@ -12,7 +12,7 @@ import {
 import type { Params, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 
-const PURGE_TIMEOUT_MS = 2000;
+const PURGE_TIMEOUT_MS = 8000;
 
 /** What has been trimmed that this view would have shown. Only a channel's own removals concern its readers. */
 export function trimmedFor(copy: Copy, { channels }: View): Clock {
@@ -35,8 +35,9 @@ export async function startOf(copy: Copy, reader: Reader, { from, view, route }:
     if ((paging || view.channels) && !route.force) throw copy.refusal("behind", "was rebuilt after the last trim");
   } else if (paging) {
     const purged = (): boolean => includes(state.purged, copy.trimmed);
-    await copy.changes.until(purged, PURGE_TIMEOUT_MS);
-    if (purged() && !mayHaveMissed(state.drops, clock, start)) return join(start, copy.trimmed);
+    if (!(await copy.changes.until(purged, PURGE_TIMEOUT_MS)) || !purged())
+      throw copy.refusal("settling", "is trimming");
+    if (!mayHaveMissed(state.drops, clock, start)) return join(start, copy.trimmed);
   }
   throw sinceTrimmed();
 }

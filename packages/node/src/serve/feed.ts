@@ -1,9 +1,12 @@
 import {
+  attachedBytes,
   BEGINNING,
   type Clock,
+  decodeLeaves,
   foldPlace,
   highestSeq,
   holdsPlace,
+  idOf,
   includes,
   isZero,
   join,
@@ -24,7 +27,6 @@ import { survey } from "../copy/survey.js";
 import { scanView, scanViewBackwards } from "../filter/filter.js";
 import type { Stored } from "../storage/entry-log.js";
 import { startOf, trimmedFor } from "./age.js";
-import { attachmentsOf } from "./blob.js";
 import { RowMaker } from "./rows.js";
 
 type Batch = Result<"scan">;
@@ -126,7 +128,11 @@ async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch>
 
 function scanOptions(copy: Copy, { limit, bytesMax, view }: Params<"scan">): ScanOptions {
   const { channels, descending, includeDocs, attachments } = view;
-  const weigh = (entry: Stored): number => attachmentsOf([entry]).reduce((bytes, { length }) => bytes + length, 0);
+  const weigh = ({ text, row }: Stored): number => {
+    // A stub's row may be given the document as it is now.
+    if (row.extras.stub) return copy.documents.record(idOf(row))?.bytes ?? 0;
+    return attachments && row.extras.blobs ? attachedBytes(decodeLeaves(text, row).slice(0, 1)) : 0;
+  };
   return {
     source: channels ? new ChannelSource(copy, channels, descending) : logSource(copy, descending),
     entries: limit,
@@ -134,6 +140,6 @@ function scanOptions(copy: Copy, { limit, bytesMax, view }: Params<"scan">): Sca
     whole: includeDocs,
     stubs: !!channels,
     untilPurged: !!channels,
-    weigh: includeDocs && attachments ? weigh : undefined,
+    weigh: includeDocs && (attachments || channels) ? weigh : undefined,
   };
 }

@@ -23,7 +23,10 @@ export async function serveWatch(copy: Copy, { route, seen, nameChannels }: Para
   }
   const shown = horizonOf(copy, false);
   const horizon = { shown: log.frontier(shown), durable: log.frontier(horizonOf(copy, true)) };
-  return { horizon, channels: before && nameChannels ? await channelsBetween(copy, before.durable, shown) : undefined };
+  if (!before || !nameChannels) return { horizon };
+  // What was shown already is news again only when it becomes durable.
+  const from = includes(before.durable, horizon.durable) ? before.shown : before.durable;
+  return { horizon, channels: await channelsBetween(copy, from, shown) };
 }
 
 /** The channels that have entries between two clocks, unless those are too many to say. */

@@ -1,4 +1,13 @@
-import { ApiError, applyEdit, applyLocalEdit, type Clock, includes, join, type Rejection, ZERO } from "@shardfeed/core";
+import {
+  applyEdit,
+  applyLocalEdit,
+  type Clock,
+  type Edit,
+  includes,
+  join,
+  type Rejection,
+  ZERO,
+} from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 
@@ -8,21 +17,20 @@ const REBUILDING_TIMEOUT_MS = 1000;
 
 /** Rule 1. */
 export async function serveWrite(copy: Copy, params: Params<"write">): Promise<Result<"write">> {
-  const { route, edits, requestId, newEdits } = params;
-  const { state, documents, writer, ownership } = copy;
+  const { route, edits, requestId, offset, newEdits } = params;
+  const { state, documents, writer, ownership, disk } = copy;
+  if (disk.congested) await disk.untilClear();
   await ownership.prepare(route);
   if (!includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
   if (!ownership.owning) throw copy.refusal("settling", "is taking over");
-  if (copy.disk.congested)
-    throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
 
   const { revsLimit } = copy.database.settings;
   const blobs = new Map(params.blobs);
   const before = state.applied;
   let taken = ZERO;
-  const results = edits.map((edit, index): string | Rejection => {
+  const apply = (edit: Edit, index: number): string | Rejection => {
     const record = documents.record(edit.id);
-    const context = { writeId: requestId + index.toString(36), newEdits, revsLimit };
+    const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };
     const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(documents.leaves(record), edit, context);
     if ("error" in outcome) return outcome;
     for (const attachment of outcome.leaves ? edit.attachments : []) {
@@ -34,7 +42,13 @@ export async function serveWrite(copy: Copy, params: Params<"write">): Promise<R
     if (outcome.leaves) writer.append(edit.id, outcome.leaves, record);
     else taken = join(taken, Object.fromEntries(record?.heads ?? []));
     return outcome.rev;
-  });
+  };
+  const results: (string | Rejection)[] = [];
+  for (const edit of edits) {
+    results.push(apply(edit, results.length));
+    // A small edit can replace a large document. The coordinator sends the rest again.
+    if (disk.congested) break;
+  }
   if (state.applied !== before) taken = join(taken, state.applied);
 
   // Even a conflict is answered only from what is synced.

@@ -1,4 +1,4 @@
-import { Condition, type Env, Timings } from "@shardfeed/core";
+import { ApiError, Condition, type Env, Timings } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { Store } from "./store.js";
 import { watchStore } from "./watched-store.js";
@@ -12,6 +12,7 @@ export interface Participant {
 type Pending = Map<string, string | Uint8Array | undefined>;
 
 const CONGESTED_BYTES = 16 * 1024 * 1024;
+const CLEAR_TIMEOUT_MS = 5000;
 const SYNC_TIMEOUT_MS = 20_000;
 
 /**
@@ -69,6 +70,12 @@ export class Disk {
     this.#schedule();
   }
 
+  /** Waits briefly for room in the next commit. */
+  async untilClear(): Promise<void> {
+    if (await this.#progress.until(() => !this.congested, CLEAR_TIMEOUT_MS)) return;
+    throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
+  }
+
   /** Resolves once every change made so far is synced. */
   async synced(): Promise<void> {
     const commit = this.#begun + Number(this.#dirty);
@@ -109,6 +116,7 @@ export class Disk {
     this.#pending = new Map();
     this.#pendingBytes = 0;
     this.#begun++;
+    this.#progress.notify();
     const began = this.#env.now();
     await this.store.write(this.#writing);
     this.syncs.add(this.#env.now() - began);

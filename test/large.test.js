@@ -1,0 +1,48 @@
+// Requests that are small or ordinary, but cost a node much.
+import { randomBytes } from "node:crypto";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { startCluster } from "./support/cluster.js";
+import { createDatabase, idsOf, makeIds } from "./support/database.js";
+
+let cluster;
+beforeAll(async () => {
+  cluster = await startCluster();
+});
+afterAll(() => cluster.stop());
+
+test("one request deletes more large documents than a commit holds, and a node that was away follows", async () => {
+  const db = await createDatabase(cluster.http, "large", { q: 1, n: 3 });
+  const ids = makeIds("doc", 80);
+  const text = "x".repeat(500_000);
+  await db.write(ids.map((_id) => ({ _id, text })));
+  await db.untilReplicated();
+  const away = (await cluster.http.read("/large/_shards/doc1")).nodes.at(-1);
+  await cluster.kill(away);
+
+  const answers = await db.remove(ids);
+  expect(answers.map(({ id, rev }) => [id, rev.slice(0, 2)])).toEqual(ids.map((id) => [id, "2-"]));
+  await cluster.start(away);
+  await db.untilReplicated();
+  const others = cluster.nodes.filter((node) => node !== away);
+  for (const node of others) await cluster.kill(node);
+  const { results } = await db.changes();
+  for (const node of others) await cluster.start(node);
+  expect(idsOf(results.filter(({ deleted }) => deleted))).toEqual(ids);
+  expect(results).toHaveLength(ids.length);
+});
+
+test("a large upload holds other writes up, but fails none", async () => {
+  const db = await createDatabase(cluster.http, "uploads", { q: 1, n: 3 });
+  let uploading = true;
+  const statuses = new Set();
+  const writers = makeIds("writer", 4).map(async (name) => {
+    for (let i = 0; uploading && i < 10_000; i++)
+      statuses.add((await cluster.http.put(`/uploads/${name}-${i}`, {})).status);
+  });
+  const data = randomBytes(20 * 1024 * 1024).toString("base64");
+  await db.write([{ _id: "film", _attachments: { file: { data } } }]).finally(() => {
+    uploading = false;
+  });
+  await Promise.all(writers);
+  expect([...statuses]).toEqual([201]);
+});
