@@ -40,10 +40,14 @@ export class Mirror {
     this.#rows.set(id, rows);
     if (!this.rolledBack && rows.filter((each) => each === revs).length > like.length)
       throw new Violation("an entry came twice", text);
+    // A removal may come from a stub, and so says nothing of other channels, unless it is the document's last row.
+    const joined = removed.length > 0 && doc?._rev !== changes[0].rev ? [] : channels;
     const left = interest.channels || !deleted ? removed : ["*"];
     this.#held.set(
       id,
-      [...new Set([...(this.#held.get(id) ?? []), ...channels])].filter((name) => !left.includes(name)),
+      [...new Set([...(this.#held.get(id) ?? []), ...(doc?._removed ? [] : joined)])].filter(
+        (name) => !left.includes(name),
+      ),
     );
   }
 
@@ -85,8 +89,8 @@ export class Mirror {
       }
       // A removal that was kept only as a stub can be lost with the entries after it.
       if (this.rolledBack || (interest.channels && faults.disaster)) continue;
-      const held = this.#held.get(id) ?? [];
       const last = this.#rows.get(id)?.at(-1);
+      const held = [...new Set([...(this.#held.get(id) ?? []), ...(last === revsOf(leaves) ? channels : [])])];
       if (held.toSorted().join() !== channels.toSorted().join() || (channels.length > 0 && last !== revsOf(leaves))) {
         const check = interest.channels
           ? "a channel feed disagrees with a full scan"
