@@ -39,3 +39,8 @@ export async function reservePorts(count) {
   }
   throw new Error("Found no free ports");
 }
+
+/** Keeps `reservePorts` from giving out this port and its neighbours. Resolves as `occupy` does. */
+export function reserveBlockOf(port) {
+  return occupy(port - ((port - FIRST_PORT) % BLOCK_SIZE));
+}
