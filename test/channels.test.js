@@ -1,16 +1,12 @@
 // Channel feeds, on real processes.
-import httpAdapter from "pouchdb-adapter-http";
-import memoryAdapter from "pouchdb-adapter-memory";
-import PouchCore from "pouchdb-core";
-import replication from "pouchdb-replication";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { startCluster, until } from "./support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "./support/database.js";
 import { listen } from "./support/live.js";
+import { PouchDB } from "./support/pouchdb.js";
 import { graft, revision } from "./support/revisions.js";
 
 const FILTER = "sync_gateway/bychannel";
-const PouchDB = PouchCore.plugin(httpAdapter).plugin(memoryAdapter).plugin(replication);
 
 let cluster;
 let http;

@@ -3,17 +3,13 @@ import { randomUUID } from "node:crypto";
 import { Readable, Writable } from "node:stream";
 import { promisify } from "node:util";
 import couchbackup from "@cloudant/couchbackup";
-import httpAdapter from "pouchdb-adapter-http";
-import memoryAdapter from "pouchdb-adapter-memory";
-import PouchCore from "pouchdb-core";
-import replication from "pouchdb-replication";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { Client, startCluster, until } from "./support/cluster.js";
 import { createDatabase } from "./support/database.js";
+import { PouchDB } from "./support/pouchdb.js";
 import { comparable, fillDatabase, graft, inline, leavesOf, noise, revision } from "./support/revisions.js";
 
 const ADMIN = "admin:secret";
-const PouchDB = PouchCore.plugin(httpAdapter).plugin(memoryAdapter).plugin(replication);
 
 let cluster;
 let http;

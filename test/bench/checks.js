@@ -41,7 +41,7 @@ function isToken(seq) {
 }
 
 /** Returns the number of the row's document. */
-export function checkRow(ledger, row, { docs = false } = {}) {
+function checkRow(ledger, row, { docs = false } = {}) {
   const number = numberOf(row.id);
   if (!(number < ledger.count)) wrong("A row has an id that was not written", row);
   if (!isToken(row.seq)) wrong("A row has no token", row);

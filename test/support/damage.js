@@ -3,8 +3,8 @@ import { createHash } from "node:crypto";
 import { closeSync, openSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeSync } from "node:fs";
 import { join } from "node:path";
 
-export const HARMS = ["flip", "zero", "truncate", "delete"];
-export const FILES = { table: /\.ldb$/, log: /\.log$/, manifest: /^MANIFEST/, current: /^CURRENT$/ };
+const HARMS = ["flip", "zero", "truncate", "delete"];
+const FILES = { table: /\.ldb$/, log: /\.log$/, manifest: /^MANIFEST/, current: /^CURRENT$/ };
 
 /** Every harm to every kind of file, each with a seed of its own. */
 export function damageCases(rounds, kinds = Object.keys(FILES)) {

@@ -2,6 +2,7 @@
 import type { IncomingMessage, RequestOptions } from "node:http";
 import { excerpt, messageOf } from "@shardfeed/core";
 import { CommandError, EXIT } from "./exit.js";
+import { parseJson } from "./parse-json.js";
 
 const SILENCE_MS_MAX = 60_000;
 const ANSWER_BYTES_MAX = 256 * 1024 * 1024;
@@ -113,13 +114,5 @@ export class Client {
       return new Refused(status, "", `${this.url} answered ${status}: ${JSON.stringify(excerpt(text))}`);
     const advice = status === 401 && !this.#server.auth ? " Set SHARDFEED_ADMIN, or put user:password in the URL." : "";
     return new Refused(status, error, reason + advice);
-  }
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }

@@ -5,6 +5,7 @@ import { OperatorError } from "@shardfeed/core";
 import { LOOPBACK } from "./address.js";
 import { prepareDirectory, readIfPresent, writePrivately } from "./files.js";
 import { NODES_DEFAULT, PORT_MAX } from "./flags.js";
+import { parseJson } from "./parse-json.js";
 
 // Below the ephemeral range, where any outgoing connection could take the port of a node that is down.
 const NODE_PORTS = { from: 11_000, below: 20_000 };
@@ -66,14 +67,6 @@ export class ClusterDirectory {
     const ports = parseJson(readIfPresent(this.#portsFile) ?? "[]");
     if (Array.isArray(ports) && ports.every(isPort)) return ports;
     throw new OperatorError(`${this.#portsFile} is damaged. Delete it, and give --nodes as before.`);
-  }
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
   }
 }
 

@@ -6,15 +6,8 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { ApiError, OperatorError } from "@shardfeed/core";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { serveHttp } from "../dist/http/server.js";
+import { env } from "./env.js";
 
-const env = {
-  now: () => performance.now(),
-  after(delayMs, action) {
-    const timer = setTimeout(action, delayMs);
-    return () => clearTimeout(timer);
-  },
-  log: { warn() {}, error() {} },
-};
 const settings = { host: "127.0.0.1", port: 0, admin: undefined, version: "0", env };
 
 /** Serves a feed whose nth `read` is `step(n, sink, feed)`. */

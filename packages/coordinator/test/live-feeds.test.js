@@ -6,15 +6,8 @@ import { listen } from "../../../test/support/live.js";
 import { until } from "../../../test/support/until.js";
 import { Feeds } from "../dist/feed/feeds.js";
 import { serveHttp } from "../dist/http/server.js";
+import { env } from "./env.js";
 
-const env = {
-  now: () => performance.now(),
-  after(delayMs, action) {
-    const timer = setTimeout(action, delayMs);
-    return () => clearTimeout(timer);
-  },
-  log: { warn() {}, error() {} },
-};
 const db = { name: "db", uuid: "ab".repeat(16), q: 1, nodes: ["a"], placement: [["a"]], settings: DEFAULT_SETTINGS };
 const never = () => new Promise(() => {});
 const noRows = (pending) => ({
@@ -97,7 +90,7 @@ test("at the limit a live feed is refused, until another closes", async () => {
   const options = { since: "zero", limit: 1, seqInterval: 1, live: true };
   const open = await Promise.all(Array.from({ length: LIMITS.feedsMax }, () => feeds.open(db, options)));
   const poll = () => http.get("/db/_changes", { feed: "longpoll", timeout: 0 });
-  expect(await poll()).toMatchObject({ status: 503, body: { reason: expect.stringContaining("At most 20000") } });
+  expect(await poll()).toMatchObject({ status: 429, body: { reason: expect.stringContaining("At most 20000") } });
   expect((await http.get("/db/_changes")).status).toBe(200);
   open[0].close();
   expect((await poll()).status).toBe(200);

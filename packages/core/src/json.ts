@@ -1,18 +1,10 @@
 /** Cuts JSON text into pieces of source text, so that big integers and key order survive and nothing is built twice. */
 import { isUtf8 } from "node:buffer";
+import { CHARACTERS } from "./characters.js";
 import { ApiError, type ErrorCode } from "./errors.js";
 import { LIMITS } from "./limits.js";
 
-const SPACE = 0x20;
-const QUOTE = 0x22;
-const COMMA = 0x2c;
-const ZERO = 0x30;
-const COLON = 0x3a;
-const BACKSLASH = 0x5c;
-const OPEN_ARRAY = 0x5b;
-const CLOSE_ARRAY = 0x5d;
-const OPEN_OBJECT = 0x7b;
-const CLOSE_OBJECT = 0x7d;
+const { SPACE, QUOTE, COMMA, ZERO, COLON, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT } = CHARACTERS;
 
 /** V8 keeps a joined string as a tree of its pieces, at many times the size of short ones. */
 const PIECES_MAX = 256;

@@ -27,7 +27,7 @@ export interface Lag {
 }
 
 /** Of more copies than this, a scrape lists those that lag most. */
-export const LAGS_LISTED_MAX = 2000;
+const LAGS_LISTED_MAX = 2000;
 const PREFIX = "shardfeed_";
 const BOUNDS_MS = [0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, Number.POSITIVE_INFINITY];
 

@@ -6,7 +6,7 @@ import { advancePlace } from "./place.js";
 import { parseTime } from "./time.js";
 import { damagedToken, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
 
-export const TOKEN_VERSION = 1;
+const TOKEN_VERSION = 1;
 
 export interface Token {
   /** The N of `N-…`: how many writes the reader has passed, over all ranges. */

@@ -1,18 +1,24 @@
 /** The program of a sandbox's thread. It is given one order at a time, and is ended from outside if it overruns. */
 import { parentPort } from "node:worker_threads";
-import { compileSelector, messageOf, Recent, type Selector } from "@shardfeed/core";
+import { compileSelector, messageOf, type Selector } from "@shardfeed/core";
+import { LRUCache } from "lru-cache";
 import type { Interpreter } from "./interpreter.js";
 import { type Answer, failureOf, type Order, TURN_MS } from "./job.js";
 
 const PROGRAMS_KEPT = 16;
 
-const selectors = new Recent<Selector>(PROGRAMS_KEPT);
-const interpreters = new Recent<Promise<Interpreter>>(PROGRAMS_KEPT);
+const selectors = programCache<Selector>();
+const interpreters = programCache<Promise<Interpreter>>();
+
+/** The context of a look-up is how to make what is missing. */
+function programCache<T extends object>(): LRUCache<string, T, () => T> {
+  return new LRUCache({ max: PROGRAMS_KEPT, memoMethod: (_key, _stale, { context }) => context() });
+}
 
 function select(order: Order, json: string): Answer {
   const verdicts: boolean[] = [];
   try {
-    const selector = selectors.get(order.key, () => compileSelector(json));
+    const selector = selectors.memo(order.key, { context: () => compileSelector(json) });
     const deadline = performance.now() + TURN_MS;
     for (const input of order.inputs) {
       verdicts.push(selector.matches(input));
@@ -30,7 +36,7 @@ async function answer(order: Order): Promise<Answer> {
   const { key, program } = order;
   if (program.kind === "selector") return select(order, program.selector);
   const { Interpreter } = await import("./interpreter.js");
-  return (await interpreters.get(key, () => Interpreter.create(program))).run(order);
+  return (await interpreters.memo(key, { context: () => Interpreter.create(program) })).run(order);
 }
 
 parentPort?.on("message", async (order: Order) => parentPort?.postMessage(await answer(order)));

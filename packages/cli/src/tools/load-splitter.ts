@@ -1,5 +1,5 @@
 /** Cuts a stream of UTF-8 into records, holding one at most. It only finds their ends, so a bad one spoils no other. */
-import { LIMITS } from "@shardfeed/core";
+import { CHARACTERS, LIMITS } from "@shardfeed/core";
 import type { Format } from "./load-format.js";
 
 /** Leaves room in a request for an id and the wrapper. */
@@ -7,18 +7,8 @@ const RECORD_BYTES_MAX = LIMITS.requestBytesMax - 1024;
 /** Of the text around a wrapper's list, only this much is remembered. */
 const WRAPPER_LENGTH_MAX = 256;
 
-const TAB = 0x09;
-const LF = 0x0a;
-const CR = 0x0d;
-const SPACE = 0x20;
-const QUOTE = 0x22;
-const COMMA = 0x2c;
-const COLON = 0x3a;
-const BACKSLASH = 0x5c;
-const OPEN_ARRAY = 0x5b;
-const CLOSE_ARRAY = 0x5d;
-const OPEN_OBJECT = 0x7b;
-const CLOSE_OBJECT = 0x7d;
+const { TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT } =
+  CHARACTERS;
 /** Files that were joined have byte order marks between their records. */
 const MARK = [0xef, 0xbb, 0xbf];
 

@@ -4,6 +4,7 @@ import type { FeedOptions } from "../service.js";
 import { EVENTS, LINES, LIVE_PAGE, PAGE } from "./feed-layouts.js";
 import type { Delivery } from "./feed-response.js";
 import type { Options } from "./options.js";
+import { PLAIN_FEED } from "./plain-feed.js";
 import type { Call } from "./route.js";
 
 const WAIT_DEFAULT_MS = 60_000;
@@ -46,15 +47,10 @@ export function feedRequestOf({ req, options }: Call): FeedRequest {
   const { until, layout } = kind === "normal" && beats ? { ...KINDS.normal, layout: LIVE_PAGE } : KINDS[kind];
   return {
     feedOptions: {
+      ...PLAIN_FEED,
       since,
       limit: options.integer("limit", 0) ?? Number.POSITIVE_INFINITY,
       descending: options.flag("descending"),
-      includeDocs: false,
-      attachments: false,
-      conflicts: false,
-      allLeaves: false,
-      seqInterval: 1,
-      durableOnly: false,
       live: kind !== "normal",
     },
     delivery: { until, layout, fromNow: since === "now", quietMs, beats, seqBeats, snapshots },

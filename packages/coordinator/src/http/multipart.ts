@@ -1,11 +1,9 @@
 /** MIME framing, and the headers that describe an attachment. */
-import { ApiError, type Attachment, BINARY_TYPE, LIMITS } from "@shardfeed/core";
+import { ApiError, type Attachment, BINARY_TYPE, CHARACTERS, LIMITS } from "@shardfeed/core";
 
 const BOUNDARY_LENGTH_MAX = 200;
 const CRLF = "\r\n";
-const DASH = 0x2d;
-const CR = 0x0d;
-const LF = 0x0a;
+const { DASH, CR, LF } = CHARACTERS;
 
 /** The contents of a body's parts, as views of it. Their headers say nothing that the document does not. */
 export function splitMultipart(body: Buffer, contentType: string): Buffer[] {

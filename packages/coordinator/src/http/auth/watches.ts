@@ -9,6 +9,7 @@ import {
   type User,
 } from "@shardfeed/core";
 import type { Feed, FeedOptions, Service } from "../../service.js";
+import { PLAIN_FEED } from "../plain-feed.js";
 import { findAccount, findUsersDatabase } from "./accounts.js";
 import { type Audience, refusalFor } from "./rights.js";
 
@@ -23,18 +24,7 @@ export interface Watch {
 }
 
 const REOPEN_MS = 500;
-const FROM_NOW: FeedOptions = {
-  since: "now",
-  limit: Number.POSITIVE_INFINITY,
-  descending: false,
-  includeDocs: false,
-  attachments: false,
-  conflicts: false,
-  allLeaves: false,
-  seqInterval: 1,
-  durableOnly: false,
-  live: true,
-};
+const FROM_NOW: FeedOptions = { ...PLAIN_FEED, since: "now", live: true };
 
 export class Watches {
   readonly #service: Service;

@@ -1,0 +1,9 @@
+/** Real time, and no log. */
+export const env = {
+  now: () => performance.now(),
+  after(delayMs, action) {
+    const timer = setTimeout(action, delayMs);
+    return () => clearTimeout(timer);
+  },
+  log: { warn() {}, error() {} },
+};

@@ -1,0 +1,6 @@
+import httpAdapter from "pouchdb-adapter-http";
+import memoryAdapter from "pouchdb-adapter-memory";
+import PouchCore from "pouchdb-core";
+import replication from "pouchdb-replication";
+
+export const PouchDB = PouchCore.plugin(httpAdapter).plugin(memoryAdapter).plugin(replication);
