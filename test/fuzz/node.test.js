@@ -10,7 +10,7 @@ import { mutateText, mutateValue, ROUNDS, seeded, TIMEOUT_MS } from "./mutate.js
 
 const env = realEnv("test", "error");
 const route = { version: 1, live: ["node1"], own: true, renew: false, fresh: false, force: true };
-const flags = ["attachments", "conflicts", "descending", "durableOnly", "activeOnly", "acceptGap"];
+const flags = ["attachments", "conflicts", "descending", "durableOnly", "activeOnly", "acceptGap", "paging"];
 const view = { ...Object.fromEntries(flags.map((flag) => [flag, false])), includeDocs: true, allLeaves: true };
 const scan = { route, from: "zero", limit: 1000, bytesMax: 1e7, view };
 const branch = { uuid: "0123456789abcdef", node: "node0", first: 1, base: {} };
