@@ -3,7 +3,7 @@
 //   node test/measure/channel-index.js
 import { FailoverLog } from "@shardfeed/core";
 import { realEnv } from "../../packages/cli/dist/env.js";
-import { ChannelIndex, forEachMark } from "../../packages/node/dist/storage/channel-index.js";
+import { ChannelIndex, forEachMark, WrittenClocks } from "../../packages/node/dist/storage/channel-index.js";
 import { Disk } from "../../packages/node/dist/storage/disk.js";
 import { CopyKeys } from "../../packages/node/dist/storage/keys.js";
 import { openLevelStore } from "../../packages/node/dist/storage/level-store.js";
@@ -33,7 +33,7 @@ async function forEachRow(disk, visit) {
 /** Each keeps a channel's clock too, with one write a commit. */
 const LAYOUTS = {
   "Lists, 1,024 seqs"(disk) {
-    const index = new ChannelIndex(disk, KEYS, new FailoverLog());
+    const index = new ChannelIndex(disk, KEYS, new FailoverLog(), new WrittenClocks());
     return {
       add: (seq) => index.add("name", [BRANCH, seq], false),
       flush: () => index.flush(),

@@ -5,6 +5,8 @@ import { getHeapSpaceStatistics, setFlagsFromString } from "node:v8";
 const YOUNG_BYTES_MAX = 8 * 1024 * 1024;
 /** How far the old generation may grow past what is alive before it is collected. V8's own choice is up to 300. */
 const GROWTH_PERCENT = 40;
+/** V8's 920 makes for long compilations, which on a machine with few cores take their time from requests. */
+const INLINED_BYTES_MAX = 100;
 
 /**
  * Keeps a server's heap close to what it uses. `--max-semi-space-size` would do part of this, but works only on Node's
@@ -12,6 +14,7 @@ const GROWTH_PERCENT = 40;
  */
 export function limitHeap(): void {
   setFlagsFromString(`--heap-growing-percent=${GROWTH_PERCENT}`);
+  setFlagsFromString(`--max-inlined-bytecode-size-cumulative=${INLINED_BYTES_MAX}`);
   if (/max.semi.space.size/.test(`${process.execArgv} ${process.env.NODE_OPTIONS}`)) return;
   let growing = true;
   new PerformanceObserver(() => {

@@ -28,7 +28,9 @@ export class NodeProcess {
     this.command = [process.execPath, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
     const [program, ...args] = this.command;
     this.#child = spawn(program, args, {
+      // glibc keeps freed memory in an arena for each thread.
       env: {
+        MALLOC_ARENA_MAX: "2",
         ...process.env,
         ...Object.fromEntries(WITHHELD.map((variable) => [variable, undefined])),
         SHARDFEED_SECRET: secret,

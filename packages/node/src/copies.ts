@@ -4,6 +4,7 @@ import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
 import { Reclaimer } from "./reclaimer.js";
+import { WrittenClocks } from "./storage/channel-index.js";
 import { NODE_KEYS } from "./storage/keys.js";
 import { readAll } from "./storage/store.js";
 
@@ -16,9 +17,15 @@ export class Copies {
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
 
-  constructor(host: Omit<Host, "rebuild" | "reclaimer" | "sandbox">) {
+  constructor(host: Omit<Host, "rebuild" | "reclaimer" | "writtenClocks" | "sandbox">) {
     const reclaimer = new Reclaimer(host.disk, host.env);
-    this.#host = { ...host, reclaimer, sandbox: new Sandbox(host.env), rebuild: (copy) => this.#rebuild(copy) };
+    this.#host = {
+      ...host,
+      writtenClocks: new WrittenClocks(),
+      reclaimer,
+      sandbox: new Sandbox(host.env),
+      rebuild: (copy) => this.#rebuild(copy),
+    };
   }
 
   async load(): Promise<void> {

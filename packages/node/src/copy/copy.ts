@@ -16,7 +16,7 @@ import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
 import type { Reclaimer } from "../reclaimer.js";
 import { Blobs } from "../storage/blobs.js";
-import { ChannelIndex } from "../storage/channel-index.js";
+import { ChannelIndex, type WrittenClocks } from "../storage/channel-index.js";
 import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
@@ -47,6 +47,7 @@ export interface Host {
   readonly reclaimer: Reclaimer;
   readonly sandbox: Sandbox;
   readonly tuning: Tuning;
+  readonly writtenClocks: WrittenClocks;
   /** Rule 10: replaces the copy with an empty one. */
   rebuild(copy: Copy): void;
 }
@@ -113,7 +114,7 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    this.channels = new ChannelIndex(host.disk, this.keys, this.log);
+    this.channels = new ChannelIndex(host.disk, this.keys, this.log, host.writtenClocks);
     this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();

@@ -21,7 +21,7 @@ export interface Passed extends Stored {
 }
 
 const BATCH_ENTRIES = 2000;
-const BATCH_BYTES_MAX = 512 * 1024;
+const BATCH_BYTES_MAX = 256 * 1024;
 /** How far the rows may exceed what the coordinator asked for, if every one passes. */
 const OVERSHOOT_MAX = 4;
 

@@ -20,6 +20,7 @@ export const BLOCK_SEQS = 1024;
 /** Keeps a mark clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
+const WRITTEN_MAX = 10_000;
 const EMPTY: ChannelClocks = { clock: ZERO, trimmed: ZERO };
 
 /** A name in a key: no name is a prefix of another, and none is long. */
@@ -39,6 +40,28 @@ export function forEachMark({ base, marks }: Block, visit: (seq: number, removal
   }
 }
 
+/** The clocks of the channels that a node's copies wrote to lately, which spares most writes a look-up. */
+export class WrittenClocks {
+  readonly #bySlot = new Map<string, Map<string, ChannelClocks>>();
+  #size = 0;
+
+  get(slot: string, channel: string): ChannelClocks | undefined {
+    return this.#bySlot.get(slot)?.get(channel);
+  }
+
+  set(slot: string, channel: string, clocks: ChannelClocks): void {
+    // Starting afresh costs one look-up a channel, and less than keeping an order on every write.
+    if (this.#size >= WRITTEN_MAX) {
+      this.#bySlot.clear();
+      this.#size = 0;
+    }
+    if (channel.length > NAME_LENGTH_MAX) return;
+    const channels = this.#bySlot.get(slot) ?? new Map<string, ChannelClocks>();
+    this.#size += Number(!channels.has(channel));
+    this.#bySlot.set(slot, channels.set(channel, clocks));
+  }
+}
+
 /**
  * For each channel, the positions of its entries. A block of 1,024 seqs is a list with one character for each entry that
  * it has, so a dense channel needs few keys and a sparse one no padding. docs/channels.md compares the alternatives.
@@ -47,19 +70,21 @@ export class ChannelIndex {
   readonly #disk: Disk;
   readonly #keys: CopyKeys;
   readonly #log: FailoverLog;
+  readonly #written: WrittenClocks;
   /** Changed since the last commit began. */
   #clocks: Map<string, ChannelClocks> | undefined;
 
-  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog) {
+  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, written: WrittenClocks) {
+    this.#written = written;
     this.#disk = disk;
     this.#keys = keys;
     this.#log = log;
   }
 
   clocks(channel: string): ChannelClocks {
-    const changed = this.#clocks?.get(channel);
-    const stored = changed ? undefined : this.#disk.get(this.#keys.channel(keyName(channel)));
-    return changed ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
+    const known = this.#clocks?.get(channel) ?? this.#written.get(this.#keys.slot, channel);
+    const stored = known ? undefined : this.#disk.get(this.#keys.channel(keyName(channel)));
+    return known ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
   }
 
   has(channel: string, [branch, seq]: Position, removal: boolean): boolean {
@@ -119,6 +144,7 @@ export class ChannelIndex {
     for (const [channel, { clock, trimmed }] of this.#clocks ?? []) {
       const folded: ChannelClocks = { clock: this.#log.frontier(clock), trimmed: this.#log.frontier(trimmed) };
       this.#disk.put(this.#keys.channel(keyName(channel)), JSON.stringify(folded));
+      this.#written.set(this.#keys.slot, channel, folded);
     }
     this.#clocks = undefined;
   }

@@ -10,7 +10,7 @@ import { sealBytes, sealText, unsealBytes, unsealText } from "./integrity/seal.j
 import type { Changes, KeyRange, ReadOptions, Store } from "./store.js";
 
 const MIB = 1024 * 1024;
-const TUNING = { writeBufferSize: 8 * MIB, cacheSize: 8 * MIB, maxFileSize: 8 * MIB };
+const TUNING = { writeBufferSize: 6 * MIB, cacheSize: 4 * MIB, maxFileSize: 8 * MIB };
 /** `getSync` cuts a long string key short before a multi-byte character, so it is given bytes. */
 const BYTE_KEY = { keyEncoding: "buffer", valueEncoding: "utf8" } as const;
 const BYTE_VALUE = { valueEncoding: "buffer" } as const;
@@ -90,7 +90,8 @@ class LevelStore implements Store {
   get(key: string): string | undefined {
     if (this.#failure) throw this.#failure;
     try {
-      const sealed = this.#db.getSync<Buffer, string>(Buffer.from(key), BYTE_KEY);
+      const isAscii = Buffer.byteLength(key) === key.length;
+      const sealed = isAscii ? this.#db.getSync(key) : this.#db.getSync<Buffer, string>(Buffer.from(key), BYTE_KEY);
       return sealed === undefined ? undefined : unsealText(sealed);
     } catch (error) {
       throw this.#fail(error);
