@@ -14,6 +14,7 @@ import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { listDocuments } from "./listing.js";
 import { allOf, type Router, type Target } from "./router.js";
 import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "./service.js";
+import { WriteWindow } from "./write-window.js";
 
 /** One message to a node. Small enough that applying it never makes the node miss a heartbeat. */
 const CHUNK_EDITS_MAX = 1000;
@@ -53,6 +54,7 @@ export class Documents implements DocumentService {
   /** With a counter, unique to each write of each coordinator. */
   readonly #instance: string;
   readonly #onWrite: WriteListener;
+  readonly #window = new WriteWindow();
   #writes = 0;
 
   constructor(router: Router, env: Env, onWrite: WriteListener) {
@@ -63,6 +65,7 @@ export class Documents implements DocumentService {
 
   async write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
     const { newEdits, w = majorityOf(db.n) } = options;
+    this.#window.admit(edits.length);
     const results = new Array<string | Rejection>(edits.length);
     let quorum = true;
     const writeShare = async ({ target, indexes }: Share): Promise<void> => {
@@ -88,7 +91,7 @@ export class Documents implements DocumentService {
         }
         const sent = { requestId, offset: next, edits: chunk, blobs: [...carried], newEdits, w };
         const answer = await this.#router.send({ ...target, changes: true }, (node, to) =>
-          node.call("write", { ...to, ...sent }),
+          this.#window.send(node.peer, chunk.length, () => node.call("write", { ...to, ...sent })),
         );
         if (!target.local && answer.results.some((result) => typeof result === "string")) this.#onWrite(db, true);
         quorum &&= answer.quorum;

@@ -1,0 +1,55 @@
+import { ApiError } from "@shardfeed/core";
+
+/** About a tenth of a second of a node's work. With much more at once it misses heartbeats, and all of it is retried. */
+const SENT_EDITS_MAX = 2000;
+/** A few seconds of the cluster's work. */
+export const WAITING_EDITS_MAX = 30_000;
+/** A write this small goes ahead of the queue. */
+const SMALL_EDITS_MAX = 10;
+
+interface Lane {
+  sent: number;
+  readonly waiting: { readonly edits: number; readonly go: () => void }[];
+}
+
+/** Keeps bulk writes waiting in the coordinator, in order, rather than piling up in the nodes. */
+export class WriteWindow {
+  readonly #lanes = new Map<string, Lane>();
+  #waiting = 0;
+
+  /** Call before any part of a request is sent, so that a refused one has had no effect. */
+  admit(edits: number): void {
+    if (edits <= SMALL_EDITS_MAX || this.#waiting < WAITING_EDITS_MAX) return;
+    throw new ApiError("too_many_requests", `More than ${WAITING_EDITS_MAX} documents are waiting to be written.`);
+  }
+
+  send<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
+    return edits <= SMALL_EDITS_MAX ? call() : this.#inTurn(node, edits, call);
+  }
+
+  async #inTurn<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
+    const lane = this.#lanes.get(node) ?? { sent: 0, waiting: [] };
+    this.#lanes.set(node, lane);
+    this.#waiting += edits;
+    await new Promise<void>((go) => {
+      lane.waiting.push({ edits, go });
+      this.#release(lane);
+    });
+    try {
+      return await call();
+    } finally {
+      lane.sent -= edits;
+      this.#release(lane);
+    }
+  }
+
+  #release(lane: Lane): void {
+    while (lane.sent < SENT_EDITS_MAX) {
+      const next = lane.waiting.shift();
+      if (!next) return;
+      this.#waiting -= next.edits;
+      lane.sent += next.edits;
+      next.go();
+    }
+  }
+}
