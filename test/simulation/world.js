@@ -73,7 +73,12 @@ export class World {
     const pause = () => new Promise((resolve) => life.after(random.next() * (random.chance(0.02) ? 60 : 2), resolve));
     const store = new MemoryStore({ disk: node.disk, pause, written: (changes) => this.onWritten(node, changes) });
     // Small batches, so that copies are often caught half way.
-    const tuning = { pullEntries: random.pick([1, 2, 5, 100]), lookUps: random.pick([0, 32]) };
+    const tuning = {
+      pullEntries: random.pick([1, 2, 5, 100]),
+      lookUps: random.pick([0, 32]),
+      missesMax: random.pick([1, 3, 100]),
+      hashBytesMax: random.pick([0, 256, 2 ** 20]),
+    };
     const onFailure = (error) => void this.spawn(Promise.reject(error));
     const { name } = node;
     void this.spawn(StorageNode.start({ name, store, address: name, tuning, onFailure, ...this.#wiring(life) }));

@@ -5,7 +5,7 @@ import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
 import { Reclaimer } from "./reclaimer.js";
 import { WrittenClocks } from "./storage/channel-index.js";
-import { NODE_KEYS } from "./storage/keys.js";
+import { NODE_KEYS, slotName } from "./storage/keys.js";
 import { readAll } from "./storage/store.js";
 
 /** The databases that a node knows of, and its copies of their ranges. */
@@ -17,13 +17,16 @@ export class Copies {
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
 
-  constructor(host: Omit<Host, "rebuild" | "reclaimer" | "writtenClocks" | "sandbox">) {
-    const reclaimer = new Reclaimer(host.disk, host.env);
+  constructor(host: Omit<Host, "rebuild" | "families" | "reclaimer" | "writtenClocks" | "sandbox">) {
+    const { disk, env, tuning } = host;
+    const reclaimer = new Reclaimer(disk, env);
+    const hashes = { seed: Number.parseInt(env.randomHex(4), 16) | 0, bytesLeft: tuning.hashBytesMax };
     this.#host = {
       ...host,
+      families: { disk, hashes, missesMax: tuning.missesMax },
       writtenClocks: new WrittenClocks(),
       reclaimer,
-      sandbox: new Sandbox(host.env),
+      sandbox: new Sandbox(env),
       rebuild: (copy) => this.#rebuild(copy),
     };
   }
@@ -116,7 +119,7 @@ export class Copies {
   }
 
   #create(identity: CopyIdentity, rebuilding: boolean): void {
-    const slot = (this.#slots++).toString(36);
+    const slot = slotName(this.#slots++);
     this.#host.disk.put(NODE_KEYS.slots, String(this.#slots));
     const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding), []);
     this.#copies.set(copy.name, copy);

@@ -35,7 +35,7 @@ interface Cluster {
   readonly membership: Membership;
 }
 
-const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64 };
+const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000, hashBytesMax: 64 * 1024 * 1024 };
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {

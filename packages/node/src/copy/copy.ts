@@ -9,6 +9,7 @@ import {
   type Holdings,
   holdersOf,
   includes,
+  isZero,
   join,
   meet,
 } from "@shardfeed/core";
@@ -19,6 +20,7 @@ import { Blobs } from "../storage/blobs.js";
 import { ChannelIndex, type WrittenClocks } from "../storage/channel-index.js";
 import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
+import { type FamilyHost, KeyFamily } from "../storage/key-family.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
 import { Chore } from "./chore.js";
 import { Documents } from "./documents.js";
@@ -36,6 +38,10 @@ export interface Tuning {
   readonly pullEntries: number;
   /** Up to this many seqs are looked up one by one, which is quicker than an iterator on the thread pool. */
   readonly lookUps: number;
+  /** See `FamilyHost`. */
+  readonly missesMax: number;
+  /** The memory for the hashes of ids and channels, at 5 to 11 bytes each. */
+  readonly hashBytesMax: number;
 }
 
 /** What a copy needs of its node. */
@@ -43,6 +49,7 @@ export interface Host {
   readonly node: string;
   readonly env: Env;
   readonly disk: Disk;
+  readonly families: FamilyHost;
   readonly peers: Peers;
   readonly reclaimer: Reclaimer;
   readonly sandbox: Sandbox;
@@ -78,7 +85,7 @@ export class Copy implements Holdings, Participant {
   readonly blobs: Blobs;
   readonly channels: ChannelIndex;
   readonly entries: EntryLog;
-  readonly documents = new Documents(this);
+  readonly documents: Documents;
   readonly sweeper = new Sweeper(this);
   readonly retired = new Retired(this);
   readonly quorum = new Quorum(this);
@@ -91,6 +98,8 @@ export class Copy implements Holdings, Participant {
   /** The state as it is on disk, folded. */
   stored: CopyState;
   closed = false;
+  readonly #records: KeyFamily;
+  readonly #channelClocks: KeyFamily;
   #sealedDurable: Clock;
   readonly #tidying = new Chore(this, () => this.#tidy());
 
@@ -114,7 +123,10 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    this.channels = new ChannelIndex(host.disk, this.keys, this.log, host.writtenClocks);
+    this.#records = new KeyFamily(host.families, this.keys.document(""), isZero(this.clock));
+    this.#channelClocks = new KeyFamily(host.families, this.keys.channel(""), isZero(this.clock));
+    this.documents = new Documents(this, this.#records);
+    this.channels = new ChannelIndex(host.disk, this.keys, this.log, this.#channelClocks, host.writtenClocks);
     this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();
@@ -224,6 +236,8 @@ export class Copy implements Holdings, Participant {
     this.#tidying.stop();
     this.replication.stop();
     this.writer.stop();
+    this.#records.close();
+    this.#channelClocks.close();
     this.changes.notify();
   }
 

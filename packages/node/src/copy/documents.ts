@@ -20,6 +20,7 @@ import {
   UNSTAMPED,
 } from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
+import type { KeyFamily } from "../storage/key-family.js";
 import type { Copy } from "./copy.js";
 
 /** What the heads say together. */
@@ -65,13 +66,15 @@ export function decodeRecord(text: string): DocumentRecord {
 /** A copy's entries by document: which are the heads, and what they say together. */
 export class Documents {
   readonly #copy: Copy;
+  readonly #records: KeyFamily;
 
-  constructor(copy: Copy) {
+  constructor(copy: Copy, records: KeyFamily) {
     this.#copy = copy;
+    this.#records = records;
   }
 
   record(id: string): DocumentRecord | undefined {
-    const text = this.#copy.disk.get(this.#copy.keys.document(id));
+    const text = this.#records.get(id);
     return text === undefined ? undefined : decodeRecord(text);
   }
 
@@ -154,8 +157,8 @@ export class Documents {
     const after = this.#summarise(heads, latest);
     const flags = (after.deleted ? DELETED : 0) | (after.split ? SPLIT : 0);
     const stored: StoredRecord = [after.rev, flags, after.bytes, heads, replaced, removals];
-    if (heads.length + removals.length > 0) disk.put(keys.document(id), JSON.stringify(stored));
-    else disk.delete(keys.document(id));
+    if (heads.length + removals.length > 0) this.#records.put(id, JSON.stringify(stored));
+    else this.#records.delete(id);
     if (heads.length > 1 && !after.split) for (const head of heads) entries.twins.set(...head, true);
     if (after.split) disk.put(keys.split(id), "");
     else if (before?.split) disk.delete(keys.split(id));

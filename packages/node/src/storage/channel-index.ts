@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { type BranchId, type Clock, type FailoverLog, join, type Position, ZERO } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
 import type { Stretch } from "./entry-log.js";
+import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
 
 /** Frontiers of the channel's latest entries, and of its latest removals that have been trimmed. */
@@ -70,11 +71,13 @@ export class ChannelIndex {
   readonly #disk: Disk;
   readonly #keys: CopyKeys;
   readonly #log: FailoverLog;
+  readonly #stored: KeyFamily;
   readonly #written: WrittenClocks;
   /** Changed since the last commit began. */
   #clocks: Map<string, ChannelClocks> | undefined;
 
-  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, written: WrittenClocks) {
+  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenClocks) {
+    this.#stored = stored;
     this.#written = written;
     this.#disk = disk;
     this.#keys = keys;
@@ -83,7 +86,7 @@ export class ChannelIndex {
 
   clocks(channel: string): ChannelClocks {
     const known = this.#clocks?.get(channel) ?? this.#written.get(this.#keys.slot, channel);
-    const stored = known ? undefined : this.#disk.get(this.#keys.channel(keyName(channel)));
+    const stored = known ? undefined : this.#stored.get(keyName(channel));
     return known ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
   }
 
@@ -143,7 +146,7 @@ export class ChannelIndex {
   flush(): void {
     for (const [channel, { clock, trimmed }] of this.#clocks ?? []) {
       const folded: ChannelClocks = { clock: this.#log.frontier(clock), trimmed: this.#log.frontier(trimmed) };
-      this.#disk.put(this.#keys.channel(keyName(channel)), JSON.stringify(folded));
+      this.#stored.put(keyName(channel), JSON.stringify(folded));
       this.#written.set(this.#keys.slot, channel, folded);
     }
     this.#clocks = undefined;

@@ -4,17 +4,26 @@ import { type KeyRange, withPrefix } from "./store.js";
 
 export const STORAGE_VERSION = 1;
 
-/** What a node loads when it starts. Those that end in a dot are prefixes. */
+/**
+ * What a node loads when it starts. Those that end in a dot are prefixes. Those that change sort after the newest slot:
+ * a table spans all the keys of its commits, and compacting it rewrites whatever lies between them.
+ */
 export const NODE_KEYS = {
   identity: "!identity",
-  cluster: "!cluster",
-  slots: "!slots",
-  database: "!database.",
-  dropped: "!dropped.",
-  copy: "!copy.",
-  branch: "!branch.",
-  garbage: "!garbage.",
+  cluster: "~cluster",
+  slots: "~slots",
+  database: "~database.",
+  dropped: "~dropped.",
+  copy: "~copy.",
+  branch: "~branch.",
+  garbage: "~garbage.",
 } as const;
+
+/** Led by its length, so that slots sort in the order in which they were made. */
+export function slotName(number: number): string {
+  const digits = number.toString(36);
+  return `${digits.length}${digits}`;
+}
 
 /** Fixed width, so that keys sort as their numbers do. */
 function sortable(value: number): string {

@@ -43,15 +43,19 @@ export function successor(key: string): string {
   return `${key}\0`;
 }
 
-/** Every key and value under `prefix`, with the prefix taken off the keys. */
-export async function readAll(store: Store, prefix: string): Promise<[string, string][]> {
-  const all: [string, string][] = [];
+/** Every key and value under `prefix`, with the prefix taken off the keys. Each page is from a snapshot of its own. */
+export async function* pagesOf(store: Store, prefix: string): AsyncGenerator<[name: string, value: string][]> {
   for (let { gte, lt } = withPrefix(prefix); ; ) {
     const page = await store.entries({ gte, lt, limit: 1000, bytesMax: 1024 * 1024 });
-    for (const [key, value] of page) {
-      all.push([key.slice(prefix.length), value]);
-      gte = successor(key);
-    }
-    if (page.length === 0) return all;
+    const last = page.at(-1);
+    if (!last) return;
+    gte = successor(last[0]);
+    yield page.map(([key, value]) => [key.slice(prefix.length), value]);
   }
+}
+
+export async function readAll(store: Store, prefix: string): Promise<[name: string, value: string][]> {
+  const all: [string, string][] = [];
+  for await (const page of pagesOf(store, prefix)) all.push(...page);
+  return all;
 }
