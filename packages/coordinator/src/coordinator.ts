@@ -13,6 +13,7 @@ import { Router } from "./router.js";
 import type { Service } from "./service.js";
 import { Updates } from "./updates.js";
 import { Validation } from "./validation.js";
+import { Writes } from "./write/writes.js";
 
 /** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
@@ -35,7 +36,8 @@ export class Coordinator implements Service {
     this.#cluster = new Cluster(options);
     const router = new Router(this.#cluster, catalog, env);
     this.databases = new Databases(catalog, this.#cluster, env);
-    this.documents = new Documents(router, env, (db, certain) => this.updates.written(db, certain));
+    const writes = new Writes(router, env, (db, certain) => this.updates.written(db, certain));
+    this.documents = new Documents(router, writes);
     this.feeds = new Feeds(router, catalog, env);
     this.metrics = new Observer(this.#cluster, router, this.feeds);
     this.inspector = new ClusterInspector(this.#cluster, router);

@@ -16,8 +16,9 @@ import {
   ZERO,
 } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
+import { allOf } from "./all-of.js";
 import type { Cluster } from "./cluster.js";
-import { allOf, type Router } from "./router.js";
+import type { Router } from "./router.js";
 import type { DatabaseInfo, Inspector } from "./service.js";
 import { belongsTo } from "./tokens.js";
 

@@ -1,7 +1,8 @@
 /** `_all_docs`: the ranges' listings, merged in the order of their ids. */
 import { compareUtf8, type DatabaseRecord } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
-import { allOf, type Router } from "./router.js";
+import { allOf } from "./all-of.js";
+import type { Router } from "./router.js";
 import type { ListedDocument, Listing, ListOptions } from "./service.js";
 
 const PAGE_ROWS_MAX = 1000;

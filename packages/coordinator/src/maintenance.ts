@@ -1,6 +1,7 @@
 import { ApiError, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
+import { allOf } from "./all-of.js";
 import type { Cluster } from "./cluster.js";
-import { allOf, type Router } from "./router.js";
+import type { Router } from "./router.js";
 import type { MaintenanceService } from "./service.js";
 import { belongsTo } from "./tokens.js";
 

@@ -90,6 +90,8 @@ export interface Listing {
 }
 
 export interface DocumentService {
+  /** Fails with `too_many_requests` if a bulk write would now, which spares reading it. */
+  checkRoom(): void;
   /** Edits of `_local/` ids may be mixed in. Edits of one id apply in order. */
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
   /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */

@@ -11,7 +11,8 @@ import {
   type Token,
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
-import { allOf, type Router } from "../router.js";
+import { allOf } from "../all-of.js";
+import type { Router } from "../router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
 import { belongsTo } from "../tokens.js";
 import { MergedFeed } from "./merged-feed.js";

@@ -5,7 +5,8 @@ import type { CopyState } from "./state.js";
 
 type Report = Notice<"report">;
 
-const REPORT_DELAY_MS = 25;
+/** Reports that nobody waits for are sent on this beat, so that those of all copies share a frame. */
+const REPORT_BEAT_MS = 100;
 
 /** What a copy knows of the range's other copies, and so what is durable and what is stable. */
 export class Quorum {
@@ -101,7 +102,7 @@ export class Quorum {
 
   /**
    * A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. Of new
-   * entries only the `waiting` need to hear at once, such as their writer, and one report a little later tells the others of many commits.
+   * entries only the `waiting` need to hear at once, such as their writer. The others hear of many commits together.
    */
   synced(before: CopyState, waiting: ReadonlySet<string> | undefined): void {
     const after = this.#copy.stored;
@@ -112,7 +113,8 @@ export class Quorum {
     for (const connection of this.connections) if (urgent || waiting?.has(connection.peer)) this.report(connection);
     if (urgent || this.#reportIsDue) return;
     this.#reportIsDue = true;
-    this.#copy.env.after(REPORT_DELAY_MS, () => {
+    const { env } = this.#copy;
+    env.after(Math.ceil(REPORT_BEAT_MS - (env.now() % REPORT_BEAT_MS)), () => {
       this.#reportIsDue = false;
       if (!this.#copy.closed) for (const connection of this.connections) this.report(connection);
     });

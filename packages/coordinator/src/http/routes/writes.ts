@@ -143,6 +143,7 @@ export async function bulkDocuments(call: Call): Promise<void> {
   const { res, options } = call;
   const db = await databaseOf(call);
   const w = options.integer("w", 1);
+  if (Number(call.req.headers["content-length"]) > LIMITS.smallRequestBytesMax) call.site.service.documents.checkRoom();
   const { edits, newEdits, blobs } = await readBulk(call);
   const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs });
   const rows: object[] = [];

@@ -4,8 +4,6 @@ import { ApiError } from "@shardfeed/core";
 const SENT_EDITS_MAX = 2000;
 /** A few seconds of the cluster's work. */
 export const WAITING_EDITS_MAX = 30_000;
-/** A write this small goes ahead of the queue. */
-const SMALL_EDITS_MAX = 10;
 
 interface Lane {
   sent: number;
@@ -18,16 +16,12 @@ export class WriteWindow {
   #waiting = 0;
 
   /** Call before any part of a request is sent, so that a refused one has had no effect. */
-  admit(edits: number): void {
-    if (edits <= SMALL_EDITS_MAX || this.#waiting < WAITING_EDITS_MAX) return;
+  checkRoom(): void {
+    if (this.#waiting < WAITING_EDITS_MAX) return;
     throw new ApiError("too_many_requests", `More than ${WAITING_EDITS_MAX} documents are waiting to be written.`);
   }
 
-  send<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
-    return edits <= SMALL_EDITS_MAX ? call() : this.#inTurn(node, edits, call);
-  }
-
-  async #inTurn<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
+  async send<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
     const lane = this.#lanes.get(node) ?? { sent: 0, waiting: [] };
     this.#lanes.set(node, lane);
     this.#waiting += edits;
