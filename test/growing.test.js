@@ -36,8 +36,8 @@ async function checkExtra({ http }, index) {
 async function keysOfCopies(dir) {
   const store = await openLevelStore(dir);
   try {
-    const rows = await store.entries({ gte: "!", lt: "~", limit: 1000, bytesMax: 10_000_000 });
-    return rows.map(([key]) => key).filter((key) => !key.startsWith("!") || /^!(copy|branch)\./.test(key));
+    const rows = await store.entries({ gte: "!", lt: "\x7f", limit: 1000, bytesMax: 10_000_000 });
+    return rows.map(([key]) => key).filter((key) => /^(\w+|~copy|~branch)\./.test(key));
   } finally {
     await store.close();
   }

@@ -1,13 +1,16 @@
 // The channel index against two other layouts, on a real LevelDB. All three go through the node's own group commit.
 //
 //   node test/measure/channel-index.js
+
 import { FailoverLog } from "@shardfeed/core";
 import { realEnv } from "../../packages/cli/dist/env.js";
-import { ChannelIndex, forEachMark, WrittenClocks } from "../../packages/node/dist/storage/channel-index.js";
+import { ChannelIndex, forEachMark } from "../../packages/node/dist/storage/channel-index.js";
 import { Disk } from "../../packages/node/dist/storage/disk.js";
+import { KeyFamily } from "../../packages/node/dist/storage/key-family.js";
 import { CopyKeys } from "../../packages/node/dist/storage/keys.js";
 import { openLevelStore } from "../../packages/node/dist/storage/level-store.js";
 import { successor } from "../../packages/node/dist/storage/store.js";
+import { WrittenChannels } from "../../packages/node/dist/storage/written-channels.js";
 import { Random } from "../simulation/random.js";
 import { makeTempDir, removeTempDir } from "../support/processes.js";
 
@@ -33,7 +36,8 @@ async function forEachRow(disk, visit) {
 /** Each keeps a channel's clock too, with one write a commit. */
 const LAYOUTS = {
   "Lists, 1,024 seqs"(disk) {
-    const index = new ChannelIndex(disk, KEYS, new FailoverLog(), new WrittenClocks());
+    const clocks = new KeyFamily({ disk, hashes: { seed: 1, bytesLeft: 1024 } }, KEYS.channel(""), true);
+    const index = new ChannelIndex(disk, KEYS, new FailoverLog(), clocks, new WrittenChannels());
     return {
       add: (seq) => index.add("name", [BRANCH, seq], false),
       flush: () => index.flush(),

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { WAITING_EDITS_MAX, WriteWindow } from "../dist/write-window.js";
+import { WAITING_EDITS_MAX, WriteWindow } from "../dist/write/window.js";
 
 const settled = () => new Promise(setImmediate);
 
@@ -12,15 +12,13 @@ test("a node gets a few bulk writes at a time, and a long queue turns further on
   );
   await settled();
   expect(answers).toHaveLength(2);
-  expect(() => window.admit(500)).toThrow(expect.objectContaining({ code: "too_many_requests" }));
+  expect(() => window.checkRoom()).toThrow(expect.objectContaining({ code: "too_many_requests" }));
 
-  window.admit(1);
-  expect(await window.send("a", 1, async () => "small")).toBe("small");
   expect(await window.send("b", 1000, async () => "elsewhere")).toBe("elsewhere");
 
   answers[0].reject(new Error("lost"));
   expect(await writes[0]).toBe("failed");
   await settled();
   expect(answers).toHaveLength(3);
-  window.admit(500);
+  window.checkRoom();
 });

@@ -2,7 +2,7 @@
 import { ApiError } from "./errors.js";
 import { readJson } from "./json.js";
 import { LIMITS } from "./limits.js";
-import { isStringList } from "./security.js";
+import { isStringList } from "./values.js";
 
 export const USER_ID_PREFIX = "org.couchdb.user:";
 

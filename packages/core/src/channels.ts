@@ -1,8 +1,10 @@
 /** Which channels a document is in, and which of its removals are still to be told. */
+
 import { type Clock, covers, type Position } from "./clock.js";
 import type { Row } from "./entry.js";
 import type { FailoverLog } from "./failover-log.js";
 import type { Leaf } from "./revisions.js";
+import { isStringList } from "./values.js";
 
 export const ALL_CHANNELS = "*";
 
@@ -20,9 +22,11 @@ export function channelsOf({ deleted, body }: Pick<Leaf, "deleted" | "body">): r
   // The letters of the name can also be spelt as escapes, from \u0061 to \u0073.
   if (deleted || !(body.includes('"channels"') || /\\u00[67]/.test(body))) return NO_CHANNELS;
   const { channels } = JSON.parse(body) as { channels?: unknown };
-  const names: unknown[] = Array.isArray(channels) ? channels : [channels];
-  if (!names.every((name) => typeof name === "string")) return NO_CHANNELS;
-  return [...new Set(names)].filter((name) => isChannelName(name) && name !== ALL_CHANNELS);
+  const names: unknown = Array.isArray(channels) ? channels : [channels];
+  if (!isStringList(names)) return NO_CHANNELS;
+  return (names.length > 1 ? [...new Set(names)] : names).filter(
+    (name) => isChannelName(name) && name !== ALL_CHANNELS,
+  );
 }
 
 /** An entry is a removal from every channel that a head it replaces was in, and it is not. */

@@ -1,13 +1,17 @@
 /** Whether text from another process is an entry. What reads stored entries trusts them, and would serve any fault. */
-import { decodeRow, type Row } from "./entry.js";
 
-const ROW = /^[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}\td?\t"[^\t]+"\t"\d+-[^\t]+"\t/;
+import { decodeRow, type Row } from "./entry.js";
+import { isListOf, isString } from "./values.js";
+
+const NUMBERS = /[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}/.source;
+/** Within a JSON string. */
+const TEXT = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})+/.source;
+const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${TEXT}"\\t"\\d+-${TEXT}"\\t`);
 const BLOB = /^[0-9a-f]{64}$/;
 
-const isString = (value: unknown): value is string => typeof value === "string";
+const NONE = Object.freeze([]);
+
 const isBlob = (value: unknown): boolean => isString(value) && BLOB.test(value);
-const isListOf = (value: unknown, holds: (item: unknown, index: number) => boolean): boolean =>
-  Array.isArray(value) && value.every(holds);
 
 /** Whether `text` is a JSON object that can be spliced into an entry and into a row of a feed. */
 export function isBody(text: string): boolean {
@@ -32,13 +36,11 @@ export function checkedSeqOf(text: string): number {
   }
 }
 
-function isRow({ born, idJson, revJson, extras }: Row): boolean {
-  const { others = [], blobs = [], channels = [], removed = [] } = extras;
+function isRow({ born, extras }: Row): boolean {
+  const { others = NONE, blobs = NONE, channels = NONE, removed = NONE } = extras;
   return (
     born >= 0 &&
     Object.getPrototypeOf(extras) === Object.prototype &&
-    isString(JSON.parse(idJson)) &&
-    isString(JSON.parse(revJson)) &&
     isListOf(others, (other) => Array.isArray(other) && isString(other[0]) && typeof other[1] === "boolean") &&
     isListOf(blobs, isBlob) &&
     isListOf(channels, isString) &&

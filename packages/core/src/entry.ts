@@ -5,6 +5,7 @@
  *     seq  time  previous  age  kind  "id"  "rev"  {extras}    the row
  *     {winner's body}  [leaves]                                beside the row; a stub has none
  */
+import { stringOf } from "./json.js";
 import type { Attachment, Leaf } from "./revisions.js";
 
 /** What a row holds only when it applies. */
@@ -20,7 +21,10 @@ export interface Extras {
   readonly stub?: true;
 }
 
-export interface Row {
+const NO_EXTRAS: Extras = Object.freeze({});
+
+/** The start of an entry. Most readers never need its extras, so those are parsed only when asked for. */
+export class Row {
   readonly seq: number;
   /** When it was written, in milliseconds since 1970. Never falls along a branch. */
   readonly time: number;
@@ -32,9 +36,34 @@ export interface Row {
   readonly deleted: boolean;
   readonly idJson: string;
   readonly revJson: string;
-  readonly extras: Extras;
   /** Where the row ends in the text. */
   readonly length: number;
+  #extras: Extras | string;
+
+  constructor(text: string) {
+    const time = text.indexOf("\t") + 1;
+    const previous = text.indexOf("\t", time) + 1;
+    const age = text.indexOf("\t", previous) + 1;
+    const kind = text.indexOf("\t", age) + 1;
+    const id = text.indexOf("\t", kind) + 1;
+    const rev = text.indexOf("\t", id) + 1;
+    const extras = text.indexOf("\t", rev) + 1;
+    const tab = text.indexOf("\t", extras);
+    this.seq = digitsAt(text, 0, time - 1);
+    this.time = digitsAt(text, time, previous - 1);
+    this.previous = digitsAt(text, previous, age - 1);
+    this.born = this.seq - digitsAt(text, age, kind - 1);
+    this.deleted = id - kind > 1;
+    this.idJson = text.slice(id, rev - 1);
+    this.revJson = text.slice(rev, extras - 1);
+    this.length = tab < 0 ? text.length : tab;
+    this.#extras = this.length === extras ? NO_EXTRAS : text.slice(extras, this.length);
+  }
+
+  get extras(): Extras {
+    if (typeof this.#extras === "string") this.#extras = JSON.parse(this.#extras) as Extras;
+    return this.#extras;
+  }
 }
 
 type StoredLeaf = [
@@ -44,8 +73,6 @@ type StoredLeaf = [
   body?: string,
 ];
 
-const NO_EXTRAS: Extras = Object.freeze({});
-
 /** What the writer adds to a document's state to make an entry of it. */
 export type Stamp = Pick<Row, "seq" | "time" | "previous" | "born"> & Pick<Extras, "channels" | "removed">;
 
@@ -53,68 +80,43 @@ export type Stamp = Pick<Row, "seq" | "time" | "previous" | "born"> & Pick<Extra
 export const UNSTAMPED: Stamp = { seq: 0, time: 0, previous: 0, born: 0 };
 
 export function encodeEntry(stamp: Stamp, id: string, leaves: readonly Leaf[]): string {
-  const { seq, time, previous, born, channels, removed } = stamp;
   const winner = leaves[0] as Leaf;
   const stored = leaves.map((leaf): StoredLeaf => {
     const { ancestors, writes, attachments, body } = leaf;
     return leaf === winner ? [ancestors, writes, attachments] : [ancestors, writes, attachments, body];
   });
-  const others = leaves.slice(1).map(({ rev, deleted }) => [rev, deleted] as const);
-  const blobs = leaves.flatMap((leaf) => leaf.attachments.map(({ blob }) => blob));
-  const extras: Extras = {
-    ...(others.length > 0 && { others }),
-    ...(blobs.length > 0 && { blobs: [...new Set(blobs)] }),
-    ...(channels?.length && { channels }),
-    ...(removed?.length && { removed }),
-  };
-  const row = {
-    seq,
-    time,
-    previous,
-    born,
-    deleted: winner.deleted,
-    idJson: JSON.stringify(id),
-    revJson: JSON.stringify(winner.rev),
-    extras,
-  };
-  return `${encodeRow(row)}\t${winner.body}\t${JSON.stringify(stored)}`;
+  const row = encodeRow(stamp, winner.deleted, JSON.stringify(id), JSON.stringify(winner.rev), extrasOf(stamp, leaves));
+  return `${row}\t${winner.body}\t${JSON.stringify(stored)}`;
+}
+
+function extrasOf({ channels, removed }: Stamp, leaves: readonly Leaf[]): Extras {
+  const extras: { -readonly [Name in keyof Extras]: Extras[Name] } = {};
+  if (leaves.length > 1) extras.others = leaves.slice(1).map(({ rev, deleted }) => [rev, deleted]);
+  if (leaves.some(({ attachments }) => attachments.length > 0))
+    extras.blobs = [...new Set(leaves.flatMap(({ attachments }) => attachments.map(({ blob }) => blob)))];
+  if (channels?.length) extras.channels = channels;
+  if (removed?.length) extras.removed = removed;
+  return extras;
 }
 
 /** What is kept of a replaced entry that still has removals to tell. */
 export function stubOf(row: Row, removed: readonly string[]): { text: string; row: Row } {
-  const { others } = row.extras;
-  const text = encodeRow({ ...row, extras: { ...(others && { others }), removed, stub: true } });
+  const { seq, time, previous, born, deleted, idJson, revJson, extras } = row;
+  const kept: Extras = { ...(extras.others && { others: extras.others }), removed, stub: true };
+  const text = encodeRow({ seq, time, previous, born }, deleted, idJson, revJson, kept);
   return { text, row: decodeRow(text) };
 }
 
-function encodeRow({ seq, time, previous, born, deleted, idJson, revJson, extras }: Omit<Row, "length">): string {
+function encodeRow(stamp: Stamp, deleted: boolean, idJson: string, revJson: string, extras: Extras): string {
+  const { seq, time, previous, born } = stamp;
   const extrasJson = JSON.stringify(extras);
-  return `${seq}\t${time}\t${previous}\t${seq - born}\t${deleted ? "d" : ""}\t${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
+  const names = `${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
+  return `${seq}\t${time}\t${previous}\t${seq - born}\t${deleted ? "d" : ""}\t${names}`;
 }
 
 /** Reads the row at the start of an entry. */
 export function decodeRow(text: string): Row {
-  const time = text.indexOf("\t") + 1;
-  const previous = text.indexOf("\t", time) + 1;
-  const age = text.indexOf("\t", previous) + 1;
-  const kind = text.indexOf("\t", age) + 1;
-  const id = text.indexOf("\t", kind) + 1;
-  const rev = text.indexOf("\t", id) + 1;
-  const extras = text.indexOf("\t", rev) + 1;
-  const tab = text.indexOf("\t", extras);
-  const length = tab < 0 ? text.length : tab;
-  const seq = digitsAt(text, 0, time - 1);
-  return {
-    seq,
-    time: digitsAt(text, time, previous - 1),
-    previous: digitsAt(text, previous, age - 1),
-    born: seq - digitsAt(text, age, kind - 1),
-    deleted: id - kind > 1,
-    idJson: text.slice(id, rev - 1),
-    revJson: text.slice(rev, extras - 1),
-    extras: length === extras ? NO_EXTRAS : (JSON.parse(text.slice(extras, length)) as Extras),
-    length,
-  };
+  return new Row(text);
 }
 
 function digitsAt(text: string, from: number, to: number): number {
@@ -124,11 +126,11 @@ function digitsAt(text: string, from: number, to: number): number {
 }
 
 export function idOf(row: Row): string {
-  return JSON.parse(row.idJson) as string;
+  return stringOf(row.idJson) as string;
 }
 
 export function revOf(row: Row): string {
-  return JSON.parse(row.revJson) as string;
+  return stringOf(row.revJson) as string;
 }
 
 export function winnerBody(text: string, row: Row): string {

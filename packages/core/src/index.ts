@@ -31,3 +31,4 @@ export * from "./time.js";
 export * from "./token.js";
 export { NODE_INDEX_MAX, type RangeToken } from "./token-words.js";
 export * from "./validation.js";
+export * from "./values.js";

@@ -1,6 +1,8 @@
 /** Who may use a database, as its `_security` object says. */
+
 import { ApiError } from "./errors.js";
 import { LIMITS } from "./limits.js";
+import { isStringList, objectOf, parseObject } from "./values.js";
 
 /** CouchDB's `userCtx`. A stranger has no name. */
 export interface User {
@@ -29,26 +31,6 @@ export function parseSecurity(text: string): Security {
   }
   const { admins, members } = parseObject(text, "The security object");
   return { admins: groupOf(admins, "admins"), members: groupOf(members, "members") };
-}
-
-/** For small objects whose numbers need not survive. */
-export function parseObject(text: string, what: string): Record<string, unknown> {
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch {
-    throw new ApiError("bad_request", `${what} is not valid JSON.`);
-  }
-  return objectOf(value, what);
-}
-
-function objectOf(value: unknown, what: string): Record<string, unknown> {
-  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, unknown>;
-  throw new ApiError("bad_request", `${what} must be a JSON object.`);
-}
-
-export function isStringList(value: unknown): value is string[] {
-  return Array.isArray(value) && value.every((item) => typeof item === "string");
 }
 
 function groupOf(value: unknown, group: string): Group {

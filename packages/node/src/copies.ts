@@ -4,9 +4,9 @@ import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
 import { Reclaimer } from "./reclaimer.js";
-import { WrittenClocks } from "./storage/channel-index.js";
 import { NODE_KEYS, slotName } from "./storage/keys.js";
 import { readAll } from "./storage/store.js";
+import { WrittenChannels } from "./storage/written-channels.js";
 
 /** The databases that a node knows of, and its copies of their ranges. */
 export class Copies {
@@ -17,14 +17,14 @@ export class Copies {
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
 
-  constructor(host: Omit<Host, "rebuild" | "families" | "reclaimer" | "writtenClocks" | "sandbox">) {
+  constructor(host: Omit<Host, "rebuild" | "families" | "reclaimer" | "writtenChannels" | "sandbox">) {
     const { disk, env, tuning } = host;
     const reclaimer = new Reclaimer(disk, env);
     const hashes = { seed: Number.parseInt(env.randomHex(4), 16) | 0, bytesLeft: tuning.hashBytesMax };
     this.#host = {
       ...host,
       families: { disk, hashes, missesMax: tuning.missesMax },
-      writtenClocks: new WrittenClocks(),
+      writtenChannels: new WrittenChannels(),
       reclaimer,
       sandbox: new Sandbox(env),
       rebuild: (copy) => this.#rebuild(copy),

@@ -2,6 +2,7 @@ import { ApiError, type Env } from "@shardfeed/core";
 import { decodeFrame, encode } from "./codec.js";
 import { errorOf, failureOf, Refusal, Unanswered } from "./failures.js";
 import { type Method, NOTICES, type Notice, type NoticeKind, type Params, REQUESTS, type Result } from "./messages.js";
+import { checked } from "./shapes.js";
 import type { Link } from "./transport.js";
 
 export interface Handlers {
@@ -151,13 +152,13 @@ export class Connection {
   #dispatch(message: unknown): void {
     const [type, id, name, body] = Array.isArray(message) ? message : [];
     if (type === REQUEST && Object.hasOwn(this.#handlers.requests, name)) {
-      void this.#answer(id, name, REQUESTS[name as Method].params.parse(body));
+      void this.#answer(id, name, checked<unknown>(REQUESTS[name as Method].params, body));
     } else if (type === NOTICE && Object.hasOwn(this.#handlers.notices, name)) {
       const handle = this.#handlers.notices[name as NoticeKind] as (notice: unknown, peer: string) => void;
-      handle(NOTICES[name as NoticeKind].parse(body), this.peer);
+      handle(checked<unknown>(NOTICES[name as NoticeKind], body), this.peer);
     } else if (type === RESULT || type === FAILURE) {
       const call = this.#calls.get(id);
-      if (type === RESULT) call?.resolve(REQUESTS[call.method].result.parse(body));
+      if (type === RESULT) call?.resolve(checked<unknown>(REQUESTS[call.method].result, body));
       else call?.reject(errorOf(body));
       this.#calls.delete(id);
     } else {

@@ -1,5 +1,6 @@
 import { ApiError, ERROR_CODES, messageOf } from "@shardfeed/core";
-import { z } from "zod";
+import * as v from "valibot";
+import { checked } from "./shapes.js";
 
 const GROUNDS = ["settling", "outdated", "behind", "isolated", "absent"] as const;
 
@@ -25,18 +26,18 @@ export class Refusal extends Error {
 /** A request got no answer, and may or may not have been carried out. */
 export class Unanswered extends Error {}
 
-const failure = z.union([
-  z.object({ ground: z.enum(GROUNDS), message: z.string(), held: z.number() }),
-  z.object({ code: z.enum(ERROR_CODES), message: z.string() }),
+const failure = v.union([
+  v.object({ ground: v.picklist(GROUNDS), message: v.string(), held: v.number() }),
+  v.object({ code: v.picklist(ERROR_CODES), message: v.string() }),
 ]);
 
-export function failureOf(error: unknown): z.infer<typeof failure> {
+export function failureOf(error: unknown): v.InferOutput<typeof failure> {
   if (error instanceof Refusal) return { ground: error.ground, message: error.message, held: error.held };
   return { code: error instanceof ApiError ? error.code : "internal_server_error", message: messageOf(error) };
 }
 
 export function errorOf(received: unknown): Error {
-  const parsed = failure.parse(received);
+  const parsed = checked(failure, received);
   return "code" in parsed
     ? new ApiError(parsed.code, parsed.message)
     : new Refusal(parsed.ground, parsed.message, parsed.held);

@@ -1,9 +1,11 @@
 /** Both ends prove that they know the cluster's secret, without sending it, before any message is read. */
+
 import { createHmac, timingSafeEqual } from "node:crypto";
 import type { Env } from "@shardfeed/core";
-import { z } from "zod";
+import * as v from "valibot";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
+import { checked } from "./shapes.js";
 import type { Link } from "./transport.js";
 
 export interface Credentials {
@@ -22,15 +24,16 @@ const TIMEOUT_MS = 2000;
 const BYTES_MAX = 4096;
 const LINGER_MS = 1000;
 /** All that every version's greeting must keep, so that any two can say why they part. */
-const envelope = z.object({ version: z.number(), refused: z.string().optional() });
-const greeting = envelope.extend({
-  name: z.string().default(""),
-  nonce: z.string().default(""),
-  proof: z.string().default(""),
+const envelope = v.object({ version: v.number(), refused: v.optional(v.string()) });
+const greeting = v.object({
+  ...envelope.entries,
+  name: v.optional(v.string(), ""),
+  nonce: v.optional(v.string(), ""),
+  proof: v.optional(v.string(), ""),
   /** The node that the caller means to reach. Its proof is good for no other, so it cannot be passed on. */
-  callee: z.string().default(""),
+  callee: v.optional(v.string(), ""),
 });
-type Greeting = z.infer<typeof greeting>;
+type Greeting = v.InferOutput<typeof greeting>;
 
 class Mismatch extends Error {}
 
@@ -89,14 +92,14 @@ function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: G
       let peer: string | undefined;
       try {
         const [heard] = decodeFrame(frame);
-        const { version, refused } = envelope.parse(heard);
+        const { version, refused } = checked(envelope, heard);
         if (refused !== undefined) return fail(refused, false);
         if (version !== MESSAGE_VERSION) {
           throw new Mismatch(
             `message version ${version} is unknown to a process that speaks version ${MESSAGE_VERSION}`,
           );
         }
-        peer = step(greeting.parse(heard));
+        peer = step(checked(greeting, heard));
       } catch (error) {
         const cause = error instanceof Mismatch ? error.message : "it does not speak Shardfeed's protocol";
         cancel();

@@ -6,89 +6,120 @@ import {
   type Edit,
   ERROR_CODES,
   isBody,
+  isListOf,
+  isString,
   LIMITS,
   MEMBER_STATES,
   type Membership,
   type Place,
   type Rejection,
 } from "@shardfeed/core";
-import { z } from "zod";
+import * as v from "valibot";
+
+type Schema<T> = v.GenericSchema<unknown, T>;
 
 const BRANCH_ID = /^[0-9a-f]{16}$/;
+const REV = /^$|^\d+-./s;
+
+/** The error names only where the fault is, since a value may be a user's. */
+export function checked<T>(schema: Schema<T>, value: unknown): T {
+  const result = v.safeParse(schema, value, { abortEarly: true });
+  if (result.success) return result.output;
+  throw new Error(`a message is malformed at ${v.getDotPath(result.issues[0]) ?? "its top"}`);
+}
 
 function isClock(value: unknown): boolean {
   if (typeof value !== "object" || value === null || Object.getPrototypeOf(value) !== Object.prototype) return false;
   return Object.entries(value).every(([uuid, seq]) => BRANCH_ID.test(uuid) && Number.isSafeInteger(seq) && seq > 0);
 }
 
-/** Checks a long list in place, where `z.array` would copy it. */
-function listOf<T>(type: "string" | "number"): z.ZodType<readonly T[]> {
-  return z.custom<readonly T[]>((value) => Array.isArray(value) && value.every((item) => typeof item === type));
+/** Checks a long list in place, where `list` would copy it. */
+function listOf<T>(holds: (item: unknown) => boolean): Schema<readonly T[]> {
+  return v.custom<readonly T[]>((value) => isListOf(value, holds));
 }
 
-export const strings = listOf<string>("string");
-export const numbers = listOf<number>("number");
-export const count = z.int().min(0);
-export const branchId = z.string().regex(BRANCH_ID);
-export const clock = z.custom<Clock>(isClock);
+export const strings = listOf<string>(isString);
+export const numbers = listOf<number>((item) => typeof item === "number");
+export const count = v.custom<number>((value) => Number.isSafeInteger(value) && (value as number) >= 0);
+export const branchId = v.pipe(v.string(), v.regex(BRANCH_ID));
+export const clock = v.custom<Clock>(isClock);
 
-export function list<T>(item: z.ZodType<T>): z.ZodType<readonly T[]> {
-  return z.array(item);
+export function list<T>(item: Schema<T>): Schema<readonly T[]> {
+  return v.array(item);
 }
 
-export const branch: z.ZodType<Branch> = z
-  .object({
+export const branch: Schema<Branch> = v.pipe(
+  v.object({
     uuid: branchId,
-    node: z.string(),
-    first: count.min(1),
+    node: v.string(),
+    first: v.pipe(count, v.minValue(1)),
     base: clock,
-  })
-  .refine(({ uuid, first, base }) => !(uuid in base) && Object.values(base).every((seq) => seq < first));
+  }),
+  v.check(({ uuid, first, base }) => !(uuid in base) && Object.values(base).every((seq) => seq < first)),
+);
 
-export const place: z.ZodType<Place> = z.object({ clock, folded: strings, end: clock, start: clock });
+export const place: Schema<Place> = v.object({ clock, folded: strings, end: clock, start: clock });
 
-export const membership: z.ZodType<Membership> = z.object({
+export const membership: Schema<Membership> = v.object({
   version: count,
-  members: list(z.object({ name: z.string(), address: z.string(), zone: z.string(), state: z.enum(MEMBER_STATES) })),
-  rebalancing: z.boolean(),
+  members: list(
+    v.object({ name: v.string(), address: v.string(), zone: v.string(), state: v.picklist(MEMBER_STATES) }),
+  ),
+  rebalancing: v.boolean(),
 });
 
-export const databaseRecord: z.ZodType<DatabaseRecord> = z
-  .object({
-    name: z.string(),
-    uuid: z.string().regex(/^[0-9a-f]{32}$/),
+export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
+  v.object({
+    name: v.string(),
+    uuid: v.pipe(v.string(), v.regex(/^[0-9a-f]{32}$/)),
     version: count,
     createdAt: count,
-    q: count.min(1).max(LIMITS.rangesMax),
-    n: count.min(1),
+    q: v.pipe(count, v.minValue(1), v.maxValue(LIMITS.rangesMax)),
+    n: v.pipe(count, v.minValue(1)),
     nodes: strings,
     placement: list(strings),
-    move: z.object({ range: count, from: z.string(), to: z.string(), swapped: z.boolean() }).optional(),
-    settings: z.looseObject({ revsLimit: count.min(1), security: z.string().max(LIMITS.securityBytesMax).optional() }),
-  })
-  .refine(({ q, placement }) => placement.length === q);
+    move: v.optional(v.object({ range: count, from: v.string(), to: v.string(), swapped: v.boolean() })),
+    settings: v.looseObject({
+      revsLimit: v.pipe(count, v.minValue(1)),
+      security: v.optional(v.pipe(v.string(), v.maxLength(LIMITS.securityBytesMax))),
+    }),
+  }),
+  v.check(({ q, placement }) => placement.length === q),
+);
 
-const attachment = z.object({
-  name: z.string(),
-  contentType: z.string(),
+const attachment = v.object({
+  name: v.string(),
+  contentType: v.string(),
   length: count,
-  digest: z.string(),
-  blob: z.string().regex(/^[0-9a-f]{64}$/),
+  digest: v.string(),
+  blob: v.pipe(v.string(), v.regex(/^[0-9a-f]{64}$/)),
   revpos: count,
 });
 
-export const edit: z.ZodType<Edit> = z.object({
-  id: z.string().min(1),
-  rev: z.string().regex(/^$|^\d+-./s),
-  ancestors: strings,
-  deleted: z.boolean(),
-  body: z.string().refine(isBody),
-  attachments: list(
-    z.union([
-      attachment,
-      z.object({ name: z.string(), stub: z.literal(true), revpos: count.optional(), digest: z.string().optional() }),
-    ]),
-  ),
-});
+const attachmentEdits = list(
+  v.union([
+    attachment,
+    v.object({ name: v.string(), stub: v.literal(true), revpos: v.optional(count), digest: v.optional(v.string()) }),
+  ]),
+);
 
-export const rejection: z.ZodType<Rejection> = z.object({ error: z.enum(ERROR_CODES), reason: z.string() });
+/** By hand, since a bulk write has thousands, and a schema would copy each. */
+function isEdit(value: unknown): boolean {
+  const { id, rev, ancestors, deleted, body, attachments } = (value ?? {}) as Record<string, unknown>;
+  return (
+    typeof id === "string" &&
+    id !== "" &&
+    typeof rev === "string" &&
+    REV.test(rev) &&
+    isListOf(ancestors, isString) &&
+    typeof deleted === "boolean" &&
+    typeof body === "string" &&
+    isBody(body) &&
+    Array.isArray(attachments) &&
+    (attachments.length === 0 || v.is(attachmentEdits, attachments))
+  );
+}
+
+export const edits = listOf<Edit>(isEdit);
+
+export const rejection: Schema<Rejection> = v.object({ error: v.picklist(ERROR_CODES), reason: v.string() });

@@ -17,11 +17,12 @@ import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
 import type { Reclaimer } from "../reclaimer.js";
 import { Blobs } from "../storage/blobs.js";
-import { ChannelIndex, type WrittenClocks } from "../storage/channel-index.js";
+import { ChannelIndex } from "../storage/channel-index.js";
 import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
 import { type FamilyHost, KeyFamily } from "../storage/key-family.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
+import type { WrittenChannels } from "../storage/written-channels.js";
 import { Chore } from "./chore.js";
 import { Documents } from "./documents.js";
 import { Ownership } from "./ownership.js";
@@ -54,7 +55,7 @@ export interface Host {
   readonly reclaimer: Reclaimer;
   readonly sandbox: Sandbox;
   readonly tuning: Tuning;
-  readonly writtenClocks: WrittenClocks;
+  readonly writtenChannels: WrittenChannels;
   /** Rule 10: replaces the copy with an empty one. */
   rebuild(copy: Copy): void;
 }
@@ -98,8 +99,7 @@ export class Copy implements Holdings, Participant {
   /** The state as it is on disk, folded. */
   stored: CopyState;
   closed = false;
-  readonly #records: KeyFamily;
-  readonly #channelClocks: KeyFamily;
+
   #sealedDurable: Clock;
   readonly #tidying = new Chore(this, () => this.#tidy());
 
@@ -123,10 +123,15 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    this.#records = new KeyFamily(host.families, this.keys.document(""), isZero(this.clock));
-    this.#channelClocks = new KeyFamily(host.families, this.keys.channel(""), isZero(this.clock));
-    this.documents = new Documents(this, this.#records);
-    this.channels = new ChannelIndex(host.disk, this.keys, this.log, this.#channelClocks, host.writtenClocks);
+    const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, isZero(this.clock));
+    this.documents = new Documents(this, family(this.keys.document("")));
+    this.channels = new ChannelIndex(
+      host.disk,
+      this.keys,
+      this.log,
+      family(this.keys.channel("")),
+      host.writtenChannels,
+    );
     this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();
@@ -236,8 +241,8 @@ export class Copy implements Holdings, Participant {
     this.#tidying.stop();
     this.replication.stop();
     this.writer.stop();
-    this.#records.close();
-    this.#channelClocks.close();
+    this.documents.close();
+    this.channels.close();
     this.changes.notify();
   }
 

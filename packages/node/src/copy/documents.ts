@@ -80,7 +80,7 @@ export class Documents {
 
   /** The merged heads. */
   leaves(record: DocumentRecord | undefined): readonly Leaf[] {
-    return mergeTrees(this.#trees(record?.heads ?? []));
+    return record ? mergeTrees(this.#trees(record.heads)) : [];
   }
 
   /** The merged heads, as one entry. */
@@ -139,6 +139,10 @@ export class Documents {
       (removal) => isOther(removal) && isOutstanding(removal, this.#copy.durable),
     );
     this.#save(id, before, { heads, replaced: before.replaced, removals }, undefined);
+  }
+
+  close(): void {
+    this.#records.close();
   }
 
   #replace(id: string, head: Position, successor: Row): void {

@@ -91,9 +91,9 @@ export class RowMaker {
     return current && this.#isPresent(current.row) ? current : undefined;
   }
 
-  #isPresent({ deleted, extras }: Row): boolean {
+  #isPresent(row: Row): boolean {
     const channels = this.#channels;
-    return channels ? !!extras.channels?.some((channel) => channels.has(channel)) : !deleted;
+    return channels ? !!row.extras.channels?.some((channel) => channels.has(channel)) : !row.deleted;
   }
 
   #removed({ extras }: Row): string[] {

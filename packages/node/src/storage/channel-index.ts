@@ -1,9 +1,10 @@
 import { createHash } from "node:crypto";
-import { type BranchId, type Clock, type FailoverLog, join, type Position, ZERO } from "@shardfeed/core";
+import { type BranchId, type Clock, type FailoverLog, isZero, join, type Position, ZERO } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
 import type { Stretch } from "./entry-log.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
+import type { Channel, WrittenChannels } from "./written-channels.js";
 
 /** Frontiers of the channel's latest entries, and of its latest removals that have been trimmed. */
 export interface ChannelClocks {
@@ -21,8 +22,6 @@ export const BLOCK_SEQS = 1024;
 /** Keeps a mark clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
-const WRITTEN_MAX = 10_000;
-const EMPTY: ChannelClocks = { clock: ZERO, trimmed: ZERO };
 
 /** A name in a key: no name is a prefix of another, and none is long. */
 function keyName(channel: string): string {
@@ -41,28 +40,6 @@ export function forEachMark({ base, marks }: Block, visit: (seq: number, removal
   }
 }
 
-/** The clocks of the channels that a node's copies wrote to lately, which spares most writes a look-up. */
-export class WrittenClocks {
-  readonly #bySlot = new Map<string, Map<string, ChannelClocks>>();
-  #size = 0;
-
-  get(slot: string, channel: string): ChannelClocks | undefined {
-    return this.#bySlot.get(slot)?.get(channel);
-  }
-
-  set(slot: string, channel: string, clocks: ChannelClocks): void {
-    // Starting afresh costs one look-up a channel, and less than keeping an order on every write.
-    if (this.#size >= WRITTEN_MAX) {
-      this.#bySlot.clear();
-      this.#size = 0;
-    }
-    if (channel.length > NAME_LENGTH_MAX) return;
-    const channels = this.#bySlot.get(slot) ?? new Map<string, ChannelClocks>();
-    this.#size += Number(!channels.has(channel));
-    this.#bySlot.set(slot, channels.set(channel, clocks));
-  }
-}
-
 /**
  * For each channel, the positions of its entries. A block of 1,024 seqs is a list with one character for each entry that
  * it has, so a dense channel needs few keys and a sparse one no padding. docs/channels.md compares the alternatives.
@@ -72,11 +49,11 @@ export class ChannelIndex {
   readonly #keys: CopyKeys;
   readonly #log: FailoverLog;
   readonly #stored: KeyFamily;
-  readonly #written: WrittenClocks;
+  readonly #written: WrittenChannels;
   /** Changed since the last commit began. */
-  #clocks: Map<string, ChannelClocks> | undefined;
+  #changed: Map<string, Channel> | undefined;
 
-  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenClocks) {
+  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenChannels) {
     this.#stored = stored;
     this.#written = written;
     this.#disk = disk;
@@ -84,31 +61,31 @@ export class ChannelIndex {
     this.#log = log;
   }
 
-  clocks(channel: string): ChannelClocks {
-    const known = this.#clocks?.get(channel) ?? this.#written.get(this.#keys.slot, channel);
-    const stored = known ? undefined : this.#stored.get(keyName(channel));
-    return known ?? (stored === undefined ? EMPTY : (JSON.parse(stored) as ChannelClocks));
+  clocks(name: string): ChannelClocks {
+    const { clock, trimmed } = this.#changed?.get(name) ?? this.#written.get(this.#keys.slot, name) ?? this.#load(name);
+    return { clock: { ...clock }, trimmed };
   }
 
   has(channel: string, [branch, seq]: Position, removal: boolean): boolean {
-    const block = this.#disk.get(this.#blockKey(channel, branch, seq)) ?? "";
+    const block = this.#disk.get(this.#blockKey(keyName(channel), branch, seq)) ?? "";
     return block.includes(codeOf(seq, removal), block.indexOf(":") + 1);
   }
 
-  add(channel: string, [branch, seq]: Position, removal: boolean): void {
-    const key = this.#blockKey(channel, branch, seq);
+  add(name: string, [branch, seq]: Position, removal: boolean): void {
+    const channel = this.#change(name);
+    const key = this.#blockKey(channel.key, branch, seq);
     const base = seq - (seq % BLOCK_SEQS);
-    const clocks = this.clocks(channel);
+    const latest = channel.clock[branch];
     // In a sparse channel most entries begin a block, which the clock tells without a look-up.
-    const isNew = clocks === EMPTY || (clocks.clock[branch] ?? base) < base;
+    const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
     const block = (isNew ? undefined : this.#disk.get(key)) ?? `${base}:`;
     const code = codeOf(seq, removal);
     if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
-    this.#change(channel, { clock: join(clocks.clock, { [branch]: seq }), trimmed: clocks.trimmed });
+    channel.clock[branch] = Math.max(latest ?? 0, seq);
   }
 
   delete(channel: string, [branch, seq]: Position, removal: boolean): void {
-    const key = this.#blockKey(channel, branch, seq);
+    const key = this.#blockKey(keyName(channel), branch, seq);
     const block = this.#disk.get(key) ?? "";
     const marks = block.indexOf(":") + 1;
     const at = block.indexOf(codeOf(seq, removal), marks);
@@ -118,10 +95,10 @@ export class ChannelIndex {
   }
 
   /** Deletes a removal that a reader may not have been told of. */
-  trim(channel: string, [branch, seq]: Position): void {
-    const { clock, trimmed } = this.clocks(channel);
-    this.delete(channel, [branch, seq], true);
-    this.#change(channel, { clock, trimmed: join(trimmed, { [branch]: seq }) });
+  trim(name: string, [branch, seq]: Position): void {
+    const channel = this.#change(name);
+    this.delete(name, [branch, seq], true);
+    channel.trimmed = join(channel.trimmed, { [branch]: seq });
   }
 
   /** Up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
@@ -132,9 +109,10 @@ export class ChannelIndex {
     reverse: boolean,
   ): Promise<{ blocks: Block[]; through: number }> {
     const { branch, first, last } = stretch;
-    const [gte, lt] = [this.#blockKey(channel, branch, first), this.#blockKey(channel, branch, last + BLOCK_SEQS)];
+    const key = keyName(channel);
+    const [gte, lt] = [this.#blockKey(key, branch, first), this.#blockKey(key, branch, last + BLOCK_SEQS)];
     const texts =
-      gte === this.#blockKey(channel, branch, last)
+      gte === this.#blockKey(key, branch, last)
         ? [this.#disk.get(gte) ?? "0:"]
         : await this.#disk.store.values({ gte, lt, reverse, limit: blocksMax, bytesMax: 2 ** 30 });
     const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
@@ -144,20 +122,41 @@ export class ChannelIndex {
   }
 
   flush(): void {
-    for (const [channel, { clock, trimmed }] of this.#clocks ?? []) {
-      const folded: ChannelClocks = { clock: this.#log.frontier(clock), trimmed: this.#log.frontier(trimmed) };
-      this.#stored.put(keyName(channel), JSON.stringify(folded));
-      this.#written.set(this.#keys.slot, channel, folded);
+    for (const channel of this.#changed?.values() ?? []) {
+      const clocks: ChannelClocks = {
+        clock: this.#log.frontier(channel.clock),
+        trimmed: this.#log.frontier(channel.trimmed),
+      };
+      this.#stored.put(channel.key, JSON.stringify(clocks));
+      channel.clock = clocks.clock;
     }
-    this.#clocks = undefined;
+    this.#changed = undefined;
   }
 
-  #change(channel: string, clocks: ChannelClocks): void {
-    this.#clocks ??= new Map();
-    this.#clocks.set(channel, clocks);
+  close(): void {
+    this.#stored.close();
+    this.#written.forget(this.#keys.slot);
   }
 
-  #blockKey(channel: string, branch: BranchId, seq: number): string {
-    return this.#keys.channelBlock(keyName(channel), branch, Math.floor(seq / BLOCK_SEQS));
+  #change(name: string): Channel {
+    this.#changed ??= new Map();
+    let channel = this.#changed.get(name) ?? this.#written.get(this.#keys.slot, name);
+    if (!channel) {
+      channel = this.#load(name);
+      this.#written.add(this.#keys.slot, name, channel);
+    }
+    this.#changed.set(name, channel);
+    return channel;
+  }
+
+  #load(name: string): Channel {
+    const key = keyName(name);
+    const text = this.#stored.get(key);
+    const { clock, trimmed } = text === undefined ? { clock: {}, trimmed: ZERO } : (JSON.parse(text) as ChannelClocks);
+    return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed };
+  }
+
+  #blockKey(key: string, branch: BranchId, seq: number): string {
+    return this.#keys.channelBlock(key, branch, Math.floor(seq / BLOCK_SEQS));
   }
 }
