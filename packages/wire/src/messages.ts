@@ -83,6 +83,24 @@ const run = v.object({
   passed: count,
 });
 
+/** What a scan is asked for, apart from where it begins. */
+const order = v.object({ limit: count, bytesMax: count, view });
+
+const batch = v.object({
+  /** Where the batch begins, and how many writes that has passed. */
+  from: place,
+  passedBefore: count,
+  /** The seq that the reader was rolled back to, if it was. */
+  rollback: v.optional(count),
+  runs: list(run),
+  /** The rows of all runs, without `{"seq":…,`, one a line. */
+  rows: v.string(),
+  reached: place,
+  passed: count,
+  /** How many rows lie beyond `reached`. Zero exactly when the reader has caught up. */
+  pending: count,
+});
+
 /** Frontiers of how far a copy's feed reaches, and of how much of that is durable. */
 const horizon = v.object({ shown: clock, durable: clock });
 
@@ -200,30 +218,16 @@ export const REQUESTS = {
       route,
       /** A number is a time. */
       from: v.union([place, v.picklist(["zero", "now"]), v.number()]),
-      limit: count,
-      bytesMax: count,
-      view,
+      ...order.entries,
     }),
-    result: v.object({
-      /** Where the batch begins, and how many writes that has passed. */
-      from: place,
-      passedBefore: count,
-      /** The seq that the reader was rolled back to, if it was. */
-      rollback: v.optional(count),
-      runs: list(run),
-      /** The rows of all runs, without `{"seq":…,`, one a line. */
-      rows: v.string(),
-      reached: place,
-      passed: count,
-      /** How many rows lie beyond `reached`. Zero exactly when the reader has caught up. */
-      pending: count,
-    }),
+    result: batch,
   },
   /** Answers once the feed reaches beyond `seen`, or after a long while. */
   watch: {
-    params: v.object({ copy, route, seen: v.optional(horizon), nameChannels: v.boolean() }),
+    /** With `order`, it may also scan from `seen`, which spares the listeners there a round trip. */
+    params: v.object({ copy, route, seen: v.optional(horizon), nameChannels: v.boolean(), order: v.optional(order) }),
     /** If `channels` is given, no others have anything new. */
-    result: v.object({ horizon, channels: v.optional(strings) }),
+    result: v.object({ horizon, channels: v.optional(strings), scanned: v.optional(v.object({ from: place, batch })) }),
   },
   channel: { params: v.object({ copy, route, channel: v.string() }), result: v.object({ clock, trimmed: clock }) },
   trim: { params: v.object({ copy, route, through: v.union([place, v.literal("now"), v.number()]) }), result: nothing },
@@ -292,3 +296,4 @@ export type Filter = v.InferOutput<typeof filter>;
 export type View = v.InferOutput<typeof view>;
 export type Run = v.InferOutput<typeof run>;
 export type Horizon = v.InferOutput<typeof horizon>;
+export type Order = v.InferOutput<typeof order>;

@@ -15,9 +15,10 @@ import { allOf } from "../all-of.js";
 import type { Router } from "../router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
 import { belongsTo } from "../tokens.js";
+import type { Batch } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
-import { type Batch, RangeReader } from "./range-reader.js";
+import { RangeReader } from "./range-reader.js";
 import { rangeViews } from "./range-views.js";
 import { PAGES_AHEAD, ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
@@ -132,7 +133,7 @@ export class Feeds implements FeedService {
   #listen(db: DatabaseRecord, range: number, listener: TailListener, view: View): { tail: Tail; leave(): void } {
     const key = `${db.uuid}/${range}`;
     const followed = this.#tails.get(key);
-    const tail = followed ?? new Tail();
+    const tail = followed ?? new Tail(this.#env);
     const leave = tail.listen(listener, view.channels);
     if (!followed) {
       this.#tails.set(key, tail);

@@ -1,7 +1,8 @@
 import { ApiError, type Env } from "@shardfeed/core";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
+import type { Batch } from "./batch.js";
 import type { FeedPosition } from "./position.js";
-import type { Batch, RangeReader } from "./range-reader.js";
+import type { RangeReader } from "./range-reader.js";
 
 interface Lane {
   readonly range: number;

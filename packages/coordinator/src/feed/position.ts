@@ -9,7 +9,7 @@ import {
 } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
-import type { Batch } from "./range-reader.js";
+import type { Batch } from "./batch.js";
 
 /** How far into a range's current batch the feed has got. */
 interface Cursor {

@@ -1,16 +1,8 @@
 import type { DatabaseRecord, Env } from "@shardfeed/core";
-import type { Connection, Params, Result, View } from "@shardfeed/wire";
+import type { Order, Params, View } from "@shardfeed/wire";
 import type { Router } from "../router.js";
+import { type Batch, batchOf } from "./batch.js";
 import type { Tail } from "./tail.js";
-
-/** Never changed, because several feeds may be reading it. */
-export interface Batch extends Result<"scan"> {
-  readonly nodeIndex: number;
-  readonly connection: Connection;
-  /** When it was asked for. */
-  readonly readAt: number;
-  readonly count: number;
-}
 
 export interface RangeSource {
   readonly router: Router;
@@ -22,9 +14,8 @@ export interface RangeSource {
 }
 
 const BATCH_ROWS_MAX = 2000;
-/** What a feed's batches may hold, over all its ranges. It has at most two of each. */
-const BUFFER_BYTES = 1024 * 1024;
-const BATCH_BYTES_MIN = 16 * 1024;
+/** A feed holds at most two batches of each range, so they shrink as the ranges multiply: to 32 KiB at q=256. */
+const ONLY_BATCH_BYTES = 512 * 1024;
 
 /** Fetches one range of one feed, batch after batch, from whichever copy can serve it. */
 export class RangeReader {
@@ -62,15 +53,17 @@ export class RangeReader {
 
   /** One at a time. */
   async fetch(rows: number): Promise<Batch> {
-    const { view, tail } = this.#source;
-    const limit = Math.min(rows, BATCH_ROWS_MAX);
+    const { db, view, tail } = this.#source;
+    const order = {
+      limit: Math.min(rows, BATCH_ROWS_MAX),
+      bytesMax: Math.floor(ONLY_BATCH_BYTES / Math.sqrt(db.q)),
+      view,
+    };
     const shared = this.#woken && this.#continuing && tail;
     this.#woken = false;
     this.#moves = tail?.moves ?? 0;
     this.#behind = true;
-    const batch = await (shared
-      ? shared.share(JSON.stringify([this.#from, limit, view]), () => this.#scan(limit))
-      : this.#scan(limit));
+    const batch = await (shared ? shared.scans.share(this.#from, order, () => this.#scan(order)) : this.#scan(order));
     this.#continuing = true;
     return this.resume(batch);
   }
@@ -83,20 +76,12 @@ export class RangeReader {
     return batch;
   }
 
-  #scan(limit: number): Promise<Batch> {
-    const { router, env, db, range, view } = this.#source;
-    const bytesMax = Math.max(BATCH_BYTES_MIN, Math.floor(BUFFER_BYTES / db.q));
+  #scan(order: Order): Promise<Batch> {
+    const { router, env, db, range } = this.#source;
     const from = this.#from;
     const readAt = env.now();
-    return router.send({ db, range, prefer: this.#node, continuing: this.#continuing }, async (connection, to) => {
-      const batch = await connection.call("scan", { ...to, from, limit, bytesMax, view });
-      return {
-        ...batch,
-        connection,
-        readAt,
-        nodeIndex: router.indexOf(db, connection.peer),
-        count: batch.runs.reduce((sum, { seqs }) => sum + seqs.length, 0),
-      };
-    });
+    return router.send({ db, range, prefer: this.#node, continuing: this.#continuing }, async (connection, to) =>
+      batchOf(await connection.call("scan", { ...to, from, ...order }), router, db, connection, readAt),
+    );
   }
 }

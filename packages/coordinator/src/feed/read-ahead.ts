@@ -1,7 +1,7 @@
 import type { DatabaseRecord, Env } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import type { Router } from "../router.js";
-import type { Batch } from "./range-reader.js";
+import type { Batch } from "./batch.js";
 
 /** By range, the rows that a page fetched and did not send. */
 export type Leftovers = ReadonlyMap<number, Batch>;

@@ -1,7 +1,8 @@
 import { type DatabaseRecord, type Env, sleep } from "@shardfeed/core";
 import { type Connection, type Horizon, WATCH_MS } from "@shardfeed/wire";
 import type { Router } from "../router.js";
-import type { Batch } from "./range-reader.js";
+import { batchOf } from "./batch.js";
+import { SharedScans } from "./shared-scans.js";
 
 /** Told that there may be more to read, and on which node. */
 export type TailListener = (node: string) => void;
@@ -15,10 +16,13 @@ export class Tail {
   node: string | undefined;
   /** How many listeners it has. */
   size = 0;
+  readonly scans: SharedScans;
   readonly #ofAll = new Set<TailListener>();
   readonly #byChannel = new Map<string, Set<TailListener>>();
-  /** The scans begun since the last change. Listeners that were woken at the same place ask for the same thing. */
-  #scans = new Map<string, Promise<Batch>>();
+
+  constructor(env: Env) {
+    this.scans = new SharedScans(env);
+  }
 
   /** With `channels`, only their entries wake the listener. Returns the function that removes it, to be called once. */
   listen(listener: TailListener, channels: readonly string[] | undefined): () => void {
@@ -43,15 +47,25 @@ export class Tail {
     while (this.size > 0) {
       try {
         const before = last;
+        const order = this.scans.foreseen;
+        const askedAt = env.now();
         const answer = await router.send({ db, range }, async (connection, to) => {
           // A node that has reconnected may have less than before, which the listeners must find out too.
           const seen = before?.connection === connection ? before.horizon : undefined;
           const nameChannels = this.#byChannel.size > 0;
-          return { connection, seen, ...(await connection.call("watch", { ...to, seen, nameChannels }, 2 * WATCH_MS)) };
+          return {
+            connection,
+            seen,
+            ...(await connection.call("watch", { ...to, seen, nameChannels, order }, 2 * WATCH_MS)),
+          };
         });
-        last = answer;
-        if (JSON.stringify(answer.seen) !== JSON.stringify(answer.horizon))
-          this.#moved(answer.connection.peer, answer.channels);
+        last = { connection: answer.connection, horizon: answer.horizon };
+        const { connection, seen, horizon, channels, scanned } = answer;
+        if (JSON.stringify(seen) === JSON.stringify(horizon)) continue;
+        this.scans.reset();
+        if (order && scanned)
+          this.scans.offer(scanned.from, order, batchOf(scanned.batch, router, db, connection, askedAt));
+        this.#moved(connection.peer, channels);
       } catch {
         last = undefined;
         await sleep(env, RETRY_MS);
@@ -60,20 +74,10 @@ export class Tail {
     onEnd();
   }
 
-  share(key: string, scan: () => Promise<Batch>): Promise<Batch> {
-    const scans = this.#scans;
-    let batch = scans.get(key);
-    if (!batch) {
-      batch = scan().finally(() => scans.delete(key));
-      scans.set(key, batch);
-    }
-    return batch;
-  }
-
   #moved(node: string, channels: Iterable<string> = this.#byChannel.keys()): void {
     this.moves++;
     this.node = node;
-    this.#scans = new Map();
+
     for (const listener of this.#ofAll) listener(node);
     for (const channel of channels) for (const listener of this.#byChannel.get(channel) ?? []) listener(node);
   }

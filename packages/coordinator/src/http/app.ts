@@ -13,7 +13,7 @@ import { CHANGES_ROUTES } from "./routes/changes.js";
 import { CLUSTER_ROUTES } from "./routes/cluster.js";
 import { DATABASE_ROUTES } from "./routes/databases.js";
 import { DB_UPDATES_ROUTES } from "./routes/db-updates.js";
-import { DOCUMENT_ROUTES } from "./routes/documents.js";
+import { DOCUMENT_ROUTE, DOCUMENT_ROUTES } from "./routes/documents.js";
 import { INSPECTION_ROUTES } from "./routes/inspection.js";
 import { LISTING_ROUTES } from "./routes/listings.js";
 import { MAINTENANCE_ROUTES } from "./routes/maintenance.js";
@@ -49,6 +49,9 @@ export function createApp(site: Site): Express {
   const app = express();
   app.enable("case sensitive routing").disable("x-powered-by").disable("etag").disable("query parser");
   if (site.access.origins.length > 0) app.use(corsFor(site.access.origins));
+  const toDocument = dispatcherOf(site, DOCUMENT_ROUTE);
+  // Every fixed name begins with an underscore, so the commonest request need not be tried against them all.
+  app.all(DOCUMENT_ROUTE.path, (req, res, next) => (req.url.includes("/_") ? next() : toDocument(req, res)));
   for (const route of ROUTES) app.all(route.path, dispatcherOf(site, route));
   app.use((req: Request, res: Response) => serve(site, req, res, "admin", noSuchRoute));
   app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendFailure(res, error, site.env.log));

@@ -69,6 +69,8 @@ export interface CopyIdentity {
 
 /** Long enough for sweeps to share commits, short enough that scans seldom meet replaced entries. */
 const TIDY_DELAY_MS = 200;
+/** Under writes the durable clock is saved with the next of them, and a commit of its own would be in their way. */
+const SAVE_DELAY_MS = 1000;
 const GARBAGE_BYTES_MIN = 128 * 1024;
 
 /** A range on this node: its clocks, and the parts that act on them. */
@@ -247,8 +249,8 @@ export class Copy implements Holdings, Participant {
   }
 
   #changed(): void {
-    const dueInMs =
-      this.durable !== this.#sealedDurable || this.sweeper.hasWork ? TIDY_DELAY_MS : this.retired.expiresInMs;
+    const saveInMs = this.durable === this.#sealedDurable ? undefined : SAVE_DELAY_MS;
+    const dueInMs = this.sweeper.hasWork ? TIDY_DELAY_MS : (saveInMs ?? this.retired.expiresInMs);
     if (dueInMs !== undefined) this.#tidying.within(dueInMs);
     this.replication.review();
     this.writer.review();

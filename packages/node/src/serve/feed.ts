@@ -36,9 +36,9 @@ export function horizonOf(copy: Copy, durableOnly: boolean): Clock {
   return !durableOnly && copy.quorum.inMinority ? copy.clock : meet(copy.durable, copy.clock);
 }
 
-/** The place of a reader that has seen all that the feed shows. */
-export function placeOfNow(copy: Copy, durableOnly: boolean): Place {
-  return foldPlace(copy, { clock: horizonOf(copy, durableOnly), end: ZERO, start: ZERO }, []);
+/** The place of a reader that has caught up to `clock`. */
+export function placeAfter(copy: Copy, clock: Clock): Place {
+  return foldPlace(copy, { clock, end: ZERO, start: ZERO }, []);
 }
 
 /** One batch of a range's feed. */
@@ -51,7 +51,7 @@ export async function serveScan(copy: Copy, params: Params<"scan">): Promise<Bat
   if (view.descending) return readBackwards(copy, params);
 
   let place = admitted;
-  if (from === "now") place = placeOfNow(copy, view.durableOnly);
+  if (from === "now") place = placeAfter(copy, horizonOf(copy, view.durableOnly));
   else if (typeof from === "number") place = await placeAtTime(copy, from, params);
   const batch = await readOn(copy, place, params);
   return admitted === given ? batch : { ...batch, rollback: highestSeq(admitted.clock) };

@@ -1,13 +1,14 @@
 import { ALL_CHANNELS, isCurrent, meet } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import { horizonOf, placeOfNow } from "./feed.js";
+import { horizonOf, placeAfter } from "./feed.js";
 
 export async function serveSummary(copy: Copy, { route }: Params<"summary">): Promise<Result<"summary">> {
   await copy.ownership.prepare(route);
   await copy.ownership.untilShown();
   const { documents, deleted, bodyBytes } = copy.state;
-  const now = { place: placeOfNow(copy, false), passed: copy.log.count(horizonOf(copy, false)) };
+  const horizon = horizonOf(copy, false);
+  const now = { place: placeAfter(copy, horizon), passed: copy.log.count(horizon) };
   return { documents, deleted, bodyBytes, ...now, diskBytes: await copy.disk.store.size(copy.keys.all) };
 }
 

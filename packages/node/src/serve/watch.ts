@@ -1,15 +1,16 @@
-import { type Clock, includes } from "@shardfeed/core";
-import { type Params, type Result, WATCH_MS } from "@shardfeed/wire";
+import { ApiError, type Clock, includes } from "@shardfeed/core";
+import { type Order, type Params, Refusal, type Result, type Route, WATCH_MS } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { logSource, scan } from "../copy/scan.js";
-import { horizonOf } from "./feed.js";
+import { horizonOf, placeAfter, serveScan } from "./feed.js";
 
 const BATCH = { entries: 2000, bytes: 1024 * 1024, whole: false, stubs: true, untilPurged: true };
 const BATCHES_MAX = 10;
 const CHANNELS_MAX = 20_000;
 
 /** Holds a coordinator's request until the feed has more, so that nothing polls. */
-export async function serveWatch(copy: Copy, { route, seen, nameChannels }: Params<"watch">): Promise<Result<"watch">> {
+export async function serveWatch(copy: Copy, params: Params<"watch">): Promise<Result<"watch">> {
+  const { route, seen, nameChannels, order } = params;
   const { log, quorum } = copy;
   await copy.ownership.prepare(route);
   const before = seen && { shown: log.unfold(seen.shown), durable: log.unfold(seen.durable) };
@@ -23,10 +24,32 @@ export async function serveWatch(copy: Copy, { route, seen, nameChannels }: Para
   }
   const shown = horizonOf(copy, false);
   const horizon = { shown: log.frontier(shown), durable: log.frontier(horizonOf(copy, true)) };
-  if (!before || !nameChannels) return { horizon };
+  if (!before) return { horizon };
+  const scanned =
+    order && (await scanAhead(copy, route, order, order.view.durableOnly ? before.durable : before.shown));
+  if (!nameChannels) return { horizon, scanned };
   // What was shown already is news again only when it becomes durable.
   const from = includes(before.durable, horizon.durable) ? before.shown : before.durable;
-  return { horizon, channels: await channelsBetween(copy, from, shown) };
+  return { horizon, scanned, channels: await channelsBetween(copy, from, shown) };
+}
+
+/** The batch for a reader that has caught up to `clock`, unless it must ask for itself to hear why there is none. */
+async function scanAhead(copy: Copy, route: Route, order: Order, clock: Clock): Promise<Result<"watch">["scanned"]> {
+  const from = placeAfter(copy, clock);
+  try {
+    return {
+      from,
+      batch: await serveScan(copy, {
+        copy: copy.name,
+        route: { ...route, fresh: false, renew: false },
+        from,
+        ...order,
+      }),
+    };
+  } catch (error) {
+    if (error instanceof Refusal || error instanceof ApiError) return undefined;
+    throw error;
+  }
 }
 
 /** The channels that have entries between two clocks, unless those are too many to say. */

@@ -1,0 +1,23 @@
+import type { DatabaseRecord } from "@shardfeed/core";
+import type { Connection, Result } from "@shardfeed/wire";
+import type { Router } from "../router.js";
+
+/** Never changed, because several feeds may be reading it. */
+export interface Batch extends Result<"scan"> {
+  readonly nodeIndex: number;
+  readonly connection: Connection;
+  /** When it was asked for. */
+  readonly readAt: number;
+  readonly count: number;
+}
+
+export function batchOf(
+  scanned: Result<"scan">,
+  router: Router,
+  db: DatabaseRecord,
+  connection: Connection,
+  readAt: number,
+): Batch {
+  const count = scanned.runs.reduce((sum, { seqs }) => sum + seqs.length, 0);
+  return { ...scanned, connection, readAt, nodeIndex: router.indexOf(db, connection.peer), count };
+}
