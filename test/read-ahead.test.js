@@ -46,3 +46,25 @@ test("a page has the options that it asks for, not those of the page before it",
   const { results } = await db.changes({ limit: 20, since, include_docs: true });
   expect(results.map(({ doc }) => doc._id)).toEqual(results.map(({ id }) => id));
 });
+
+test.each([3, 20, 101])(
+  "pages of %i go on exactly across the batches that were fetched behind their back",
+  async (limit) => {
+    const db = await createDatabase(cluster.http, `long${limit}`);
+    const ids = makeIds("doc", limit * 60);
+    await db.write(ids);
+    await db.replace(
+      ids.filter((_, index) => index % 3 === 0),
+      { again: true },
+    );
+    await db.untilReplicated();
+    const { results: whole } = await db.changes();
+    const { results } = await db.pages({ limit });
+    expect(idsOf(results)).toEqual(idsOf(whole));
+    expect(prefixOf(results.at(-1).seq)).toBe(prefixOf(whole.at(-1).seq));
+    // A row's token is as good as a page's.
+    const middle = Math.floor(results.length * 0.7);
+    const rest = await db.changes({ since: results[middle].seq });
+    expect(idsOf(rest.results)).toEqual(idsOf(results.slice(middle + 1)));
+  },
+);

@@ -21,3 +21,14 @@ export function batchOf(
   const count = scanned.runs.reduce((sum, { seqs }) => sum + seqs.length, 0);
   return { ...scanned, connection, readAt, nodeIndex: router.indexOf(db, connection.peer), count };
 }
+
+/** One batch of two that follow each other, from one copy. It is as old as the first. */
+export function joinBatches(first: Batch, second: Batch): Batch {
+  const { reached, passed, pending } = second;
+  const rows = {
+    runs: [...first.runs, ...second.runs],
+    rows: first.rows + second.rows,
+    count: first.count + second.count,
+  };
+  return { ...first, ...rows, reached, passed, pending };
+}

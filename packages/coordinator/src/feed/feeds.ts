@@ -20,7 +20,7 @@ import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
 import { rangeViews } from "./range-views.js";
-import { PAGES_AHEAD, ReadAhead } from "./read-ahead.js";
+import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 
 /** Opens feeds, and keeps track of those that are open. */
@@ -95,24 +95,17 @@ export class Feeds implements FeedService {
       };
       readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
     }
+    const page = { view, limit: options.limit, readers };
     const release = (): void => {
       for (const leave of leaving.splice(0)) leave();
-      if (!feed || !this.#open.delete(feed) || !paging || feed.ended !== "limit") return;
-      const rests = [...readers.keys()].map((range) => [range, position.rest(range)] as const);
-      this.#readAhead.keep(
-        position.token,
-        view,
-        new Map(rests.flatMap(([range, rest]) => (rest ? [[range, rest]] : []))),
-      );
+      if (feed && this.#open.delete(feed) && paging && feed.ended === "limit")
+        this.#readAhead.keep(position.token, page, position.leftovers());
     };
 
     const rows = Math.ceil(options.limit / readers.size);
-    const leftovers = paging ? this.#readAhead.take(db, encodeToken(token), view, options.limit) : undefined;
-    const fetches = [...readers].map(async ([range, reader]) => {
-      const leftover = leftovers?.get(range);
-      const pages = paging && this.#readAhead.isWorthIt(db, range) ? PAGES_AHEAD : 1;
-      return [range, leftover ? reader.resume(leftover) : await reader.fetch(rows * pages)] as const;
-    });
+    const fetches = paging
+      ? this.#readAhead.begin(encodeToken(token), page)
+      : [...readers].map(async ([range, reader]) => [range, await reader.fetch(rows)] as const);
     const batches = await allOf(fetches).catch((error) => {
       release();
       throw error;

@@ -62,27 +62,11 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** The rows of the range's current batch that have not been given out, as a batch of their own. */
-  rest(range: number): Batch | undefined {
-    const cursor = this.#cursors[range];
-    if (!cursor?.left) return undefined;
-    const { batch, run, index, offset, left, passed } = cursor;
-    const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
-    const seqs = current.seqs.slice(index);
-    const step = (seqs[0] as number) - (current.seqs[0] as number);
-    const place = advancePlace(current.place, current.branch, seqs[0] as number);
-    const runs = [{ branch: current.branch, seqs, place, passed: current.passed + step }, ...later];
-    const last = index > 0 ? current : batch.runs[run - 1];
-    const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
-    return {
-      ...batch,
-      from,
-      passedBefore: passed,
-      rollback: undefined,
-      runs,
-      rows: batch.rows.slice(offset),
-      count: left,
-    };
+  /** By range, the rows that have not been given out, as batches of their own. */
+  leftovers(): Map<number, Batch> {
+    const leftovers = new Map<number, Batch>();
+    for (const [range, cursor] of this.#cursors.entries()) if (cursor?.left) leftovers.set(range, restOf(cursor));
+    return leftovers;
   }
 
   /** Gives out the next `count` rows of a range, and returns the length of their text. */
@@ -122,4 +106,24 @@ export class FeedPosition {
     this.#passed += to - from;
     cursor.passed += to - from;
   }
+}
+
+function restOf(cursor: Cursor): Batch {
+  const { batch, run, index, offset, left, passed } = cursor;
+  const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
+  const seqs = current.seqs.slice(index);
+  const step = (seqs[0] as number) - (current.seqs[0] as number);
+  const place = advancePlace(current.place, current.branch, seqs[0] as number);
+  const runs = [{ branch: current.branch, seqs, place, passed: current.passed + step }, ...later];
+  const last = index > 0 ? current : batch.runs[run - 1];
+  const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
+  return {
+    ...batch,
+    from,
+    passedBefore: passed,
+    rollback: undefined,
+    runs,
+    rows: batch.rows.slice(offset),
+    count: left,
+  };
 }

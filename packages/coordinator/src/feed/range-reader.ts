@@ -14,8 +14,11 @@ export interface RangeSource {
 }
 
 const BATCH_ROWS_MAX = 2000;
+
 /** A feed holds at most two batches of each range, so they shrink as the ranges multiply: to 32 KiB at q=256. */
-const ONLY_BATCH_BYTES = 512 * 1024;
+export function batchBytesMax({ q }: DatabaseRecord): number {
+  return Math.floor((512 * 1024) / Math.sqrt(q));
+}
 
 /** Fetches one range of one feed, batch after batch, from whichever copy can serve it. */
 export class RangeReader {
@@ -32,6 +35,19 @@ export class RangeReader {
     this.#source = source;
     this.#from = from;
     this.#node = node;
+  }
+
+  get db(): DatabaseRecord {
+    return this.#source.db;
+  }
+
+  get range(): number {
+    return this.#source.range;
+  }
+
+  /** Another reader of the same rows, which begins where `batch` ends. */
+  after(batch: Batch): RangeReader {
+    return new RangeReader({ ...this.#source, tail: undefined }, batch.reached, batch.connection.peer);
   }
 
   /** Whether another fetch may find rows. */
@@ -54,11 +70,7 @@ export class RangeReader {
   /** One at a time. */
   async fetch(rows: number): Promise<Batch> {
     const { db, view, tail } = this.#source;
-    const order = {
-      limit: Math.min(rows, BATCH_ROWS_MAX),
-      bytesMax: Math.floor(ONLY_BATCH_BYTES / Math.sqrt(db.q)),
-      view,
-    };
+    const order = { limit: Math.min(rows, BATCH_ROWS_MAX), bytesMax: batchBytesMax(db), view };
     const shared = this.#woken && this.#continuing && tail;
     this.#woken = false;
     this.#moves = tail?.moves ?? 0;
