@@ -1,9 +1,10 @@
 /** The flags of every command that talks to a running server. No message repeats a URL, which may hold a password. */
-import { readFileSync } from "node:fs";
-import { messageOf, OperatorError } from "@shardfeed/core";
+
+import { OperatorError } from "@shardfeed/core";
 import type { Command } from "commander";
 import { Client } from "./client.js";
 import { nonEmpty } from "./flags.js";
+import { readSettingFile } from "./secrets.js";
 import { readAdmin } from "./settings.js";
 
 const URL_DEFAULT = "http://127.0.0.1:5984";
@@ -33,7 +34,7 @@ export function clientFor(options: ClientOptions): Client {
   return new Client({
     url: url.origin + url.pathname.replace(/\/+$/, ""),
     auth: credentialsOf(url),
-    ca: caFile ? readCertificates(caFile) : undefined,
+    ca: caFile ? readSettingFile(options.ca ? "--ca" : "SHARDFEED_TLS_CA", caFile) : undefined,
   });
 }
 
@@ -46,13 +47,5 @@ function credentialsOf({ username, password }: URL): string | undefined {
     return `${decodeURIComponent(username)}:${decodeURIComponent(password)}`;
   } catch {
     throw new OperatorError("A % in the URL's user or password must be written %25.");
-  }
-}
-
-function readCertificates(file: string): string {
-  try {
-    return readFileSync(file, "utf8");
-  } catch (error) {
-    throw new OperatorError(`Cannot read ${file}: ${messageOf(error)}`);
   }
 }

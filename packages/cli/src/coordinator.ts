@@ -70,7 +70,6 @@ interface Parts {
 export async function coordinate(parts: Parts, lifetime: Lifetime, ca?: string): Promise<Coordinator> {
   const coordinator = await Coordinator.start({
     ...parts,
-    members: [...parts.members],
     network: new WebSocketNetwork({ trust: ca === undefined ? undefined : { ca } }),
   });
   lifetime.defer(() => coordinator.stop());

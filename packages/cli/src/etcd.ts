@@ -2,7 +2,7 @@
 import { createSecureContext } from "node:tls";
 import type { EtcdOptions } from "@shardfeed/catalog";
 import { messageOf, OperatorError } from "@shardfeed/core";
-import { readConfidential, readSettingFile } from "./secrets.js";
+import { readCredentials, readSettingFile } from "./secrets.js";
 
 export interface EtcdFlags {
   readonly etcd?: string;
@@ -36,7 +36,7 @@ export function readEtcd({ etcd, etcdPrefix, etcdCa, etcdCert, etcdKey }: EtcdFl
   } catch (error) {
     throw new OperatorError(`--etcd-cert and --etcd-key are not a PEM certificate and its key: ${messageOf(error)}`);
   }
-  return { urls, prefix: etcdPrefix ?? PREFIX_DEFAULT, tls, user: readUser() };
+  return { urls, prefix: etcdPrefix ?? PREFIX_DEFAULT, tls, user: readCredentials(USER) };
 }
 
 function originOf(text: string): string {
@@ -44,14 +44,6 @@ function originOf(text: string): string {
   if (url?.username || url?.password) throw new OperatorError(`--etcd takes no user or password. Set ${USER}.`);
   if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url.origin;
   throw new OperatorError("--etcd takes URLs such as http://127.0.0.1:2379, with commas between and no path.");
-}
-
-function readUser(): EtcdSettings["user"] {
-  const text = readConfidential(USER);
-  if (text === undefined) return undefined;
-  const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
-  if (!name || !password) throw new OperatorError(`${USER} must be user:password, with neither part empty.`);
-  return { name, password };
 }
 
 function read(setting: string, path: string | undefined): string | undefined {

@@ -1,3 +1,4 @@
+import { EXIT } from "./exit.js";
 import { complain } from "./terminal.js";
 
 const SHUTDOWN_MS_MAX = 10_000;
@@ -49,7 +50,7 @@ export class Lifetime {
   #beginStopping(): void {
     this.#deadline ??= setTimeout(() => {
       complain(`Gave up on a clean shutdown after ${this.shutdownMs / 1000} s.`);
-      process.exit(1);
+      process.exit(EXIT.failed);
     }, this.shutdownMs);
   }
 }

@@ -1,16 +1,17 @@
 /** The little HTTP that a node speaks on its one port: probes and metrics. */
+
 import { readdir, stat, statfs } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
 import { type Env, type Family, gauge } from "@shardfeed/core";
 import type { Duty } from "@shardfeed/node";
 import { METRICS_HEADERS, metricsToken, presents, renderMetrics } from "@shardfeed/wire";
-import type { Admin } from "./settings.js";
+import type { Credentials } from "./secrets.js";
 
 interface Options {
   readonly dir: string;
   readonly secret: string;
-  readonly admin: Admin | undefined;
+  readonly admin: Credentials | undefined;
   readonly env: Env;
 }
 

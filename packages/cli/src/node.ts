@@ -3,6 +3,7 @@ import { openLevelStore, StorageNode } from "@shardfeed/node";
 import { WebSocketNetwork } from "@shardfeed/wire";
 import { addressOf } from "./address.js";
 import { realEnv } from "./env.js";
+import { EXIT } from "./exit.js";
 import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
 import { NodeRoutes } from "./node-routes.js";
@@ -31,7 +32,7 @@ export async function startNode(
   const onFailure = (error: Error): void => {
     // Nothing can be closed cleanly on a failed disk, and the other copies take over once this one is gone.
     env.log.error({ err: error }, "storage failed");
-    process.exit(1);
+    process.exit(EXIT.failed);
   };
 
   const store = await openLevelStore(prepareDirectory(dir), onFailure);

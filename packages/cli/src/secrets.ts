@@ -17,6 +17,20 @@ export function readConfidential(variable: string): string | undefined {
   return value;
 }
 
+export interface Credentials {
+  readonly name: string;
+  readonly password: string;
+}
+
+/** An empty value is refused: a variable that failed to expand must not leave the server open. */
+export function readCredentials(variable: string): Credentials | undefined {
+  const text = readConfidential(variable);
+  if (text === undefined) return undefined;
+  const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
+  if (!name || !password) throw new OperatorError(`${variable} must be user:password, with neither part empty.`);
+  return { name, password };
+}
+
 /** Also reads a pipe, and the UTF-16 that PowerShell writes. */
 export function readSettingFile(setting: string, path: string): string {
   const bytes = readStart(setting, path);

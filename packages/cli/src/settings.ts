@@ -2,24 +2,14 @@
 import { isatty } from "node:tty";
 import { messageOf, OperatorError } from "@shardfeed/core";
 import { addOrigin } from "./flags.js";
-import { readConfidential } from "./secrets.js";
+import { type Credentials, readConfidential, readCredentials } from "./secrets.js";
 
 export const STDERR = 2;
 const LOG_LEVELS = ["debug", "info", "warn", "error", "silent"] as const;
 export type LogLevel = (typeof LOG_LEVELS)[number];
 
-export interface Admin {
-  readonly name: string;
-  readonly password: string;
-}
-
-/** An empty value is refused: a variable that failed to expand must not leave the server open. */
-export function readAdmin(): Admin | undefined {
-  const text = readConfidential("SHARDFEED_ADMIN");
-  if (text === undefined) return undefined;
-  const [, name, password] = /^([^:]+):(.+)$/s.exec(text) ?? [];
-  if (!name || !password) throw new OperatorError("SHARDFEED_ADMIN must be user:password, with neither part empty.");
-  return { name, password };
+export function readAdmin(): Credentials | undefined {
+  return readCredentials("SHARDFEED_ADMIN");
 }
 
 export function readCorsOrigins(): string[] {

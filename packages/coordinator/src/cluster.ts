@@ -1,5 +1,5 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { ApiError, Condition, type Env, type Member, type MemberRecord, majorityOf } from "@shardfeed/core";
+import { ApiError, Condition, type Env, isLost, type Member, type MemberRecord, majorityOf } from "@shardfeed/core";
 import { type Connection, type Network, Peers, Unanswered } from "@shardfeed/wire";
 import { Adoption, type Orders, withGiven } from "./adoption.js";
 
@@ -15,6 +15,7 @@ export interface ClusterOptions {
 /** How long an empty catalog waits for the remaining nodes, once most have told it what they hold. */
 const ADOPTION_GRACE_MS = 1000;
 const ADOPTION_RETRY_MS = 2000;
+const ADOPTION_TIMEOUT_MS = 4000;
 const REMINDER_MS = 500;
 /** Among the timers, which are otherwise named after nodes. */
 const REMINDER = " reminder";
@@ -74,6 +75,16 @@ export class Cluster {
     return this.members.map(({ name }) => name).filter((name) => this.#live.has(name));
   }
 
+  /** Resolves with the server's uuid, once the catalog knows what the nodes hold. */
+  async untilAdopted(): Promise<string> {
+    await this.changes.until(() => this.#catalog.serverUuid !== undefined, ADOPTION_TIMEOUT_MS);
+    const uuid = this.#catalog.serverUuid;
+    if (uuid) return uuid;
+    if (this.#catalog.sharing?.reachable === false)
+      throw new ApiError("service_unavailable", "This coordinator is new, and has yet to reach etcd.");
+    throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
+  }
+
   /** The address that this coordinator was started with for a node, which it uses whatever the catalog says. */
   givenAddress(node: string): string | undefined {
     return this.#given.find(({ name }) => name === node)?.address;
@@ -121,7 +132,7 @@ export class Cluster {
 
   #dial(): void {
     const members = withGiven(this.#catalog.membership.members, this.#given);
-    this.members = members.filter(({ state }) => state !== "gone" && state !== "removed");
+    this.members = members.filter((member) => !isLost(member));
     this.#peers.dial(this.members);
   }
 

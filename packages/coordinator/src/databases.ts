@@ -17,7 +17,6 @@ import {
 import type { Cluster } from "./cluster.js";
 import type { DatabaseService } from "./service.js";
 
-const ADOPTION_TIMEOUT_MS = 4000;
 /** A node that has only just started should get its copies as new ones, which need no rebuilding. */
 const ALL_LIVE_TIMEOUT_MS = 300;
 const NOTE_REVS = 10;
@@ -37,13 +36,8 @@ export class Databases implements DatabaseService {
     this.#env = env;
   }
 
-  async serverUuid(): Promise<string> {
-    await this.#cluster.changes.until(() => this.#catalog.serverUuid !== undefined, ADOPTION_TIMEOUT_MS);
-    const uuid = this.#catalog.serverUuid;
-    if (uuid) return uuid;
-    if (this.#catalog.sharing?.reachable === false)
-      throw new ApiError("service_unavailable", "This coordinator is new, and has yet to reach etcd.");
-    throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
+  serverUuid(): Promise<string> {
+    return this.#cluster.untilAdopted();
   }
 
   ready(): boolean {

@@ -5,6 +5,7 @@ import {
   countCopies,
   type DatabaseRecord,
   highestSeq,
+  isLost,
   LIMITS,
   type Member,
   type MemberRecord,
@@ -18,8 +19,6 @@ import type { ClusterStatus, MemberService, ReplaceOptions } from "./service.js"
 const CONNECT_TIMEOUT_MS = 3000;
 
 type Records = readonly MemberRecord[];
-
-const isLost = ({ state }: MemberRecord): boolean => state === "gone" || state === "removed";
 
 /** An operator's changes to the set of nodes. They are recorded at once, and the mover then carries them out. */
 export class Members implements MemberService {
@@ -60,12 +59,13 @@ export class Members implements MemberService {
   }
 
   async retire(name: string, state: "draining" | "leaving"): Promise<void> {
-    await this.#untilAdopted();
+    // Until it has adopted the databases, the catalog cannot tell whether enough nodes would be left.
+    await this.#cluster.untilAdopted();
     await this.#change((members) => this.#withRetired(members, name, state));
   }
 
   async replace(name: string, { successor, acceptLoss = false }: ReplaceOptions): Promise<void> {
-    await this.#untilAdopted();
+    await this.#cluster.untilAdopted();
     const giveUp = (members: Records): Records => {
       if (this.#cluster.connection(name))
         throw new ApiError("conflict", `${name} is connected. Remove it instead, so that it hands its copies over.`);
@@ -113,12 +113,6 @@ export class Members implements MemberService {
     }
     const added: MemberRecord = { name, address, zone: known?.zone ?? "", state: "active" };
     return known ? members.map((member) => (member === known ? added : member)) : [...members, added];
-  }
-
-  /** Until it has adopted the databases, the catalog cannot tell whether enough nodes would be left. */
-  async #untilAdopted(): Promise<void> {
-    if (await this.#cluster.changes.until(() => !!this.#catalog.serverUuid, CONNECT_TIMEOUT_MS)) return;
-    throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
   }
 
   #withRetired(members: Records, name: string, state: MemberState): Records {

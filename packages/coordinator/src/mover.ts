@@ -10,6 +10,7 @@ import {
   endMove,
   holdersOf,
   includes,
+  isLost,
   join,
   type Move,
   messageOf,
@@ -118,9 +119,7 @@ export class Mover {
       this.#env.log.info({ database: database.name, range: rangeName(range, database.q), from, to }, "moving a copy");
       return this.#step(database, beginMove(planned));
     }
-    const away = membership.members.filter(
-      ({ name, state }) => state !== "gone" && state !== "removed" && !live.includes(name),
-    );
+    const away = membership.members.filter((member) => !isLost(member) && !live.includes(member.name));
     const copies = countCopies(databases);
     const done = membership.members.filter(
       ({ name, state }) => (state === "leaving" || state === "gone") && !copies.has(name),

@@ -170,7 +170,10 @@ export interface Feed {
   read(sink: RowSink): Promise<boolean>;
   /** Resolves when there may be more to read, or when the feed has ended. */
   wait(): Promise<void>;
-  /** Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh. Tells whether there was any. */
+  /**
+   * Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh.
+   * Tells whether there was any.
+   */
   refresh(): boolean;
   /** Whether the reader is at a snapshot boundary in every range. */
   readonly consistent: boolean;
@@ -226,7 +229,10 @@ export interface Inspector {
 export interface MaintenanceService {
   /** Rule 9. Resolves once every copy of every range has dropped the tombstones that `through` has passed. */
   trim(db: DatabaseRecord, through: Since): Promise<void>;
-  /** Has the live copies drop replaced revisions and free their space, in the background. Unless `always`, only those with much to gain. */
+  /**
+   * Has the live copies drop replaced revisions and free their space, in the background. Unless `always`, only those
+   * with much to gain.
+   */
   compact(db: DatabaseRecord, always?: boolean): void;
   isCompacting(db: DatabaseRecord): boolean;
 }

@@ -1,9 +1,11 @@
 /** Design documents' functions on the way in: that they compile, and what `validate_doc_update` says to a write. */
 import type { Catalog } from "@shardfeed/catalog";
 import {
+  AFTER_DESIGN,
   ApiError,
   applyEdit,
   type DatabaseRecord,
+  DESIGN_PREFIX,
   DesignDocument,
   type Edit,
   isDesignId,
@@ -34,8 +36,8 @@ interface Case {
 /** The documents that are read and held at once. */
 const EDITS_AT_ONCE = 200;
 const DESIGN_DOCUMENTS: ListOptions = {
-  startKey: "_design/",
-  endKey: "_design0",
+  startKey: DESIGN_PREFIX,
+  endKey: AFTER_DESIGN,
   inclusiveEnd: false,
   descending: false,
   skip: 0,

@@ -65,6 +65,10 @@ export function isLocalId(id: string): boolean {
   return id.startsWith("_local/");
 }
 
+/** Every design document's id lies strictly between these. */
+export const DESIGN_PREFIX = "_design/";
+export const AFTER_DESIGN = "_design0";
+
 export function isDesignId(id: string): boolean {
-  return id.startsWith("_design/");
+  return id.startsWith(DESIGN_PREFIX);
 }

@@ -26,6 +26,11 @@ export function sleep(env: Env, delayMs: number): Promise<void> {
   return new Promise((resolve) => env.after(delayMs, resolve));
 }
 
+/** Lets the input that has arrived be handled, in the middle of long work. */
+export function nextTurn(env: Env): Promise<void> {
+  return new Promise((resolve) => env.soon(resolve));
+}
+
 /** Lets tasks wait, for a bounded time, until some state of the owner's satisfies them. */
 export class Condition {
   readonly #env: Env;

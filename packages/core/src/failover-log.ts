@@ -56,6 +56,12 @@ export class FailoverLog {
     return { ...Object.fromEntries(earlier), [branch]: seq };
   }
 
+  /** `clock` with the position's branch cut back to just before it. */
+  before(clock: Clock, [branch, seq]: Position): Clock {
+    const { [branch]: _cut, ...others } = clock;
+    return seq > this.branch(branch).first ? { ...others, [branch]: seq - 1 } : others;
+  }
+
   /** `clock` with everything that its positions imply. */
   unfold(clock: Clock): Clock {
     return join(clock, this.impliedBy(Object.keys(clock)));

@@ -1,5 +1,5 @@
 /** How a node's copies stand against their peers': for readiness, for metrics, and before it stops. */
-import { type Clock, includes, isCurrent, join, type Lag, rangeName, ZERO } from "@shardfeed/core";
+import { type Clock, highestSeq, includes, isCurrent, join, type Lag, rangeName, ZERO } from "@shardfeed/core";
 import type { Copy } from "./copy/copy.js";
 
 /** Under steady writes a copy is always a little behind, so it gets this long to fetch what its peers have now. */
@@ -42,7 +42,7 @@ export function lagsOf(copy: Copy): Lag[] {
       // A branch that has not arrived yet follows what this copy holds, as far as can be told.
       const lacked = log.has(branch)
         ? log.count({ [branch]: seq }) - (held[branch] ? log.count({ [branch]: held[branch] }) : 0)
-        : seq - Math.max(0, ...Object.values(held));
+        : seq - highestSeq(held);
       writes += Math.max(lacked, includes(held, { [branch]: seq }) ? 0 : 1);
     }
     return { node, database: database.name, uuid: database.uuid, range: rangeName(copy.range, database.q), writes };

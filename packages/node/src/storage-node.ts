@@ -1,10 +1,19 @@
-import { type Env, type MemberRecord, type Membership, messageOf, NO_MEMBERS, OperatorError } from "@shardfeed/core";
+import {
+  type Env,
+  isLost,
+  type MemberRecord,
+  type Membership,
+  messageOf,
+  NO_MEMBERS,
+  OperatorError,
+} from "@shardfeed/core";
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
 import { Duty } from "./duty.js";
 import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
+import { servePull } from "./serve/pull.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
 import { serveChannel, serveInspect, serveSummary } from "./serve/status.js";
 import { serveTrim } from "./serve/trim.js";
@@ -105,8 +114,7 @@ export class StorageNode {
   #join(cluster: Cluster): void {
     this.#cluster = cluster;
     // Of each pair, the node with the lower name calls.
-    const isCalled = ({ name, state }: MemberRecord): boolean =>
-      name > this.#options.name && state !== "gone" && state !== "removed";
+    const isCalled = (member: MemberRecord): boolean => member.name > this.#options.name && !isLost(member);
     this.#peers.dial(cluster.membership.members.filter(isCalled));
   }
 
@@ -173,7 +181,7 @@ export class StorageNode {
         channel: (params) => serveChannel(copyOf(params), params),
         trim: (params) => serveTrim(copyOf(params), params),
         survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
-        pull: (params) => copyOf(params).replication.pulled(params),
+        pull: (params) => servePull(copyOf(params), params),
       },
       notices: {
         report: (report, peer) => this.#copies.find(report.copy)?.quorum.heard(report, peer),

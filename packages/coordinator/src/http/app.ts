@@ -21,7 +21,7 @@ import { MONITORING_ROUTES } from "./routes/monitoring.js";
 import { REPLICATION_ROUTES } from "./routes/replication.js";
 import { RETENTION_ROUTES } from "./routes/retention.js";
 import { SERVER_ROUTES } from "./routes/root.js";
-import { STATS_ROUTES } from "./routes/stats.js";
+
 import { UI_ROUTES } from "./routes/ui.js";
 import { UNSUPPORTED_ROUTES } from "./routes/unsupported.js";
 
@@ -30,7 +30,7 @@ export const ROUTES: readonly Route[] = [
   ...SERVER_ROUTES,
   ...ACCESS_ROUTES,
   ...MONITORING_ROUTES,
-  ...STATS_ROUTES,
+
   ...UI_ROUTES,
   ...CLUSTER_ROUTES,
   ...DB_UPDATES_ROUTES,

@@ -70,10 +70,10 @@ function toApiError(error: unknown, log: Logger): ApiError {
   return new ApiError("internal_server_error", "The request failed unexpectedly. The server's log has the cause.");
 }
 
-type Refusal = readonly [status: number, error: string, reason: string];
+type Answer = readonly [status: number, error: string, reason: string];
 
-const MALFORMED: Refusal = [400, "bad_request", "The request is not valid HTTP."];
-const PARSER_REFUSALS: Readonly<Record<string, Refusal>> = {
+const MALFORMED: Answer = [400, "bad_request", "The request is not valid HTTP."];
+const PARSER_REFUSALS: Readonly<Record<string, Answer>> = {
   HPE_HEADER_OVERFLOW: [431, "too_large", `The URL and the headers may have at most ${LIMITS.headerBytesMax} bytes.`],
   HPE_INVALID_URL: [400, "bad_request", "The URL holds a character that must be percent-encoded."],
   ERR_HTTP_REQUEST_TIMEOUT: [

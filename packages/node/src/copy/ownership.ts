@@ -1,4 +1,4 @@
-import { type Clock, includes, isCurrent, join, sleep, ZERO } from "@shardfeed/core";
+import { type Clock, highestSeq, includes, isCurrent, join, sleep, ZERO } from "@shardfeed/core";
 import type { Params, Result, Route } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
 import { survey } from "./survey.js";
@@ -146,7 +146,7 @@ export class Ownership {
   /** Roughly how many writes the most advanced peer has that this copy lacks. */
   #lag(): number {
     const { quorum, state } = this.#copy;
-    const highest = Math.max(0, ...Object.values(state.applied));
-    return Math.max(0, ...[...quorum.reports.values()].flatMap(({ clock }) => Object.values(clock))) - highest;
+    const peers = [...quorum.reports.values()].map(({ clock }) => highestSeq(clock));
+    return Math.max(0, ...peers) - highestSeq(state.applied);
   }
 }

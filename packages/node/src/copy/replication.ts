@@ -1,9 +1,7 @@
 import {
-  attachedBytes,
   type BranchId,
   type Clock,
   covers,
-  decodeLeaves,
   decodeRow,
   idOf,
   includes,
@@ -12,19 +10,15 @@ import {
   meet,
   ZERO,
 } from "@shardfeed/core";
-import { type Connection, type Notice, type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
+import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import type { Stored } from "../storage/entry-log.js";
 import { Chore } from "./chore.js";
 import type { Copy } from "./copy.js";
-import { logSource, scan } from "./scan.js";
+import { EarlyPushes, type Push } from "./early-pushes.js";
 import { survey } from "./survey.js";
 
-type Push = Notice<"push">;
-
-const PULL_BYTES = 1024 * 1024;
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
 const PULL_DELAY_MS = 25;
-const EARLY_LENGTH_MAX = 4 * 1024 * 1024;
 
 const decodeAll = (texts: readonly string[]): Stored[] => texts.map((text) => ({ text, row: decodeRow(text) }));
 
@@ -34,9 +28,7 @@ export class Replication {
   readonly #pulling: Chore;
   /** What each peer was known to hold when a pull was last found to be needed. */
   #wanted: Map<string, Clock> | undefined;
-  /** Pushes that came before what they follow. Without them a copy under load would never catch up. */
-  #early: { push: Push; length: number }[] = [];
-  #earlyLength = 0;
+  readonly #early = new EarlyPushes();
   #awaitsBlobs = false;
   #writers: Set<string> | undefined;
 
@@ -84,42 +76,10 @@ export class Replication {
   pushed(push: Push): void {
     // What is left out here is pulled once its writer reports it.
     if (this.#copy.disk.congested) return;
-    const length = push.entries.reduce((sum, text) => sum + text.length, 0);
-    this.#early.push({ push, length });
-    this.#earlyLength += length;
+    this.#early.add(push);
     this.#copy.ownership.upset();
     this.#applyPushes();
-    while (this.#earlyLength > EARLY_LENGTH_MAX) this.#earlyLength -= this.#early.shift()?.length ?? 0;
-  }
-
-  /** Serves a peer's pull. */
-  async pulled({ clock, trimmed }: Params<"pull">): Promise<Result<"pull">> {
-    const copy = this.#copy;
-    // The asker will never get those tombstones, so it must not get what they deleted.
-    if (!includes(clock, trimmed) && !includes(copy.clock, trimmed))
-      throw copy.refusal("behind", "is older than the last trim");
-    copy.learnTrimmed(trimmed);
-    const held = copy.clock;
-    const budget = {
-      entries: copy.host.tuning.pullEntries,
-      bytes: PULL_BYTES,
-      whole: true,
-      stubs: true,
-      source: logSource(copy),
-      // The asker fetches them all before it stores any entry.
-      weigh: (entry: Stored): number =>
-        entry.row.extras.blobs ? attachedBytes(decodeLeaves(entry.text, entry.row)) : 0,
-    };
-    const { slices, reached, owed } = await scan(copy, clock, held, budget);
-    return {
-      slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
-      branches: copy.log.ordered(reached).filter(({ uuid }) => !(uuid in clock)),
-      reached,
-      held,
-      droppedAt: includes(copy.state.purged, copy.trimmed) ? copy.state.droppedAt : copy.env.date(),
-      durable: owed,
-      trimmed: copy.trimmed,
-    };
+    this.#early.shed();
   }
 
   #ahead(): Map<string, Clock> {
@@ -143,11 +103,7 @@ export class Replication {
 
   #applyPushes(): void {
     const copy = this.#copy;
-    const follows = ({ push: { branch, after } }: { push: Push }): boolean =>
-      after < branch.first ? includes(copy.state.applied, branch.base) : covers(copy.state.applied, branch.uuid, after);
-    for (let index = this.#early.findIndex(follows); index >= 0; index = this.#early.findIndex(follows)) {
-      const [{ push, length }] = this.#early.splice(index, 1) as [{ push: Push; length: number }];
-      this.#earlyLength -= length;
+    for (let push = this.#early.take(copy.state.applied); push; push = this.#early.take(copy.state.applied)) {
       const reached = { [push.branch.uuid]: push.after + push.entries.length };
       if (includes(copy.state.applied, reached)) continue;
       const entries = decodeAll(push.entries);

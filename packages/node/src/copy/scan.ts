@@ -86,11 +86,10 @@ export async function scanBackwards(copy: Copy, rest: Clock, options: ScanOption
   const sieve = new Sieve(copy, options);
   const stretch = stretches(copy, ZERO, rest).at(-1);
   if (!stretch || sieve.full) return { slices: [], reached: rest, owed: sieve.owed };
-  const { branch, first } = stretch;
+  const { branch } = stretch;
   const slice: Slice = { branch, from: rest, entries: [] };
   const { entries, through } = await options.source.read(stretch, sieve.budget);
   const seq = sieve.sift(branch, entries, slice.entries) ?? through;
-  const { [branch]: _passed, ...others } = rest;
-  const reached = seq > first ? { ...others, [branch]: seq - 1 } : others;
+  const reached = copy.log.before(rest, [branch, seq]);
   return { slices: slice.entries.length > 0 ? [slice] : [], reached, owed: sieve.owed };
 }

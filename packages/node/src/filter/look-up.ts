@@ -1,5 +1,15 @@
 /** Filters on ids. They give what a scan would, but find it through the documents' records. */
-import { type BranchId, type Clock, covers, idOf, isDesignId, join, meet } from "@shardfeed/core";
+import {
+  type BranchId,
+  type Clock,
+  covers,
+  DESIGN_PREFIX,
+  idOf,
+  isDesignId,
+  join,
+  meet,
+  nextTurn,
+} from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 import { REPLACED_KEPT } from "../copy/documents.js";
 import { type Scanned, type Slice, stretches } from "../copy/scan.js";
@@ -14,7 +24,6 @@ interface Found {
 
 const LOOK_UPS_AT_ONCE = 1000;
 const ROWS_MAX = 2000;
-const DESIGN_PREFIX = "_design/";
 
 export async function scanIds(pass: Pass, ids: readonly string[]): Promise<Scanned> {
   // At the end of a live feed there are fewer changes than ids.
@@ -69,7 +78,7 @@ async function lookUp({ copy, from, horizon }: Pass, ids: readonly string[]): Pr
 }
 
 async function pause(copy: Copy): Promise<void> {
-  await new Promise<void>((resolve) => copy.env.soon(resolve));
+  await nextTurn(copy.env);
   copy.checkOpen();
 }
 

@@ -34,7 +34,5 @@ export function scanBatch({ copy, from, horizon, descending, options }: Pass, wh
 
 /** The clock reached once the entry at `seq` has been dealt with. */
 export function reachedAt({ copy, descending }: Pass, { branch, from }: Slice, seq: number): Clock {
-  if (!descending) return { ...from, [branch]: seq };
-  const { [branch]: _passed, ...others } = from;
-  return seq > copy.log.branch(branch).first ? { ...others, [branch]: seq - 1 } : others;
+  return descending ? copy.log.before(from, [branch, seq]) : { ...from, [branch]: seq };
 }

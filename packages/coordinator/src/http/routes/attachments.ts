@@ -13,8 +13,8 @@ import { readBytes } from "../body.js";
 import { headerTypeOf } from "../multipart.js";
 import { ReplyStream, sendJson } from "../reply.js";
 import { type Call, databaseOf, pathPart } from "../route.js";
+import { StoredDocument } from "../stored-document.js";
 import { agreedRev, documentIdOf } from "./naming.js";
-import { StoredDocument } from "./reads.js";
 import { writeOne } from "./writes.js";
 
 export async function getAttachment(call: Call): Promise<void> {

@@ -1,5 +1,5 @@
 /** Creating, describing and deleting a database. */
-import { ApiError, type DatabaseRecord } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, majorityOf } from "@shardfeed/core";
 import type { Service } from "../../service.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf, pathPart, type Route } from "../route.js";
@@ -24,7 +24,7 @@ export async function describeDatabase(service: Service, db: DatabaseRecord): Pr
     sizes,
     props: {},
     compact_running: service.maintenance.isCompacting(db),
-    cluster: { q: db.q, n: db.n, w: Math.floor(db.n / 2) + 1, r: 1 },
+    cluster: { q: db.q, n: db.n, w: majorityOf(db.n), r: 1 },
     instance_start_time: startTimeOf(db),
   };
 }

@@ -1,8 +1,11 @@
 /** `_all_docs`, `_design_docs` and `_local_docs`, streamed. */
+
 import {
+  AFTER_DESIGN,
   ApiError,
   compareUtf8,
   type DatabaseRecord,
+  DESIGN_PREFIX,
   idFault,
   isDesignId,
   isLocalId,
@@ -11,13 +14,9 @@ import {
 } from "@shardfeed/core";
 import type { ListedDocument, ListOptions, Service } from "../../service.js";
 import { readPostedOptions } from "../body.js";
-import type { Options } from "../options.js";
+import { keyRangeOf } from "../key-range.js";
 import { RevisionReply, type Shown } from "../revision-reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
-
-/** Every design document's id lies strictly between these. */
-const BEFORE_DESIGN = "_design/";
-const AFTER_DESIGN = "_design0";
 
 type Kind = "all" | "design" | "local";
 
@@ -25,27 +24,6 @@ export const LISTING_ROUTES: readonly Route[] = (["all", "design", "local"] as c
   const handler = (call: Call): Promise<void> => list(call, kind);
   return { path: `/:db/_${kind}_docs`, audience: "member", methods: { GET: handler, POST: handler } };
 });
-
-type KeyRange = Omit<ListOptions, "includeDocs" | "conflicts" | "local">;
-
-/** As in CouchDB, a bound that is no string is no bound: `endkey={}` is a common way to say "to the end". */
-export function keyRangeOf(options: Options): KeyRange {
-  const key = options.json("key");
-  const bound = (...names: string[]): string | undefined => {
-    const text = stringOf(key ?? options.json(...names) ?? "null");
-    if (text?.isWellFormed() === false) throw new ApiError("bad_request", "A key must not hold a lone surrogate.");
-    return text;
-  };
-  const limit = options.integer("limit", 0) ?? Number.POSITIVE_INFINITY;
-  return {
-    startKey: bound("startkey", "start_key"),
-    endKey: bound("endkey", "end_key"),
-    inclusiveEnd: options.flag("inclusive_end", true),
-    descending: options.flag("descending"),
-    skip: options.integer("skip", 0) ?? 0,
-    limit: key === undefined || stringOf(key) !== undefined ? limit : 0,
-  };
-}
 
 /** A row's JSON, or its start and the document that completes it. */
 type ListedRow = string | { readonly start: string; readonly shown: Shown };
@@ -125,7 +103,7 @@ async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): 
 
 function withinDesign(query: Query): Query {
   const { startKey, endKey, descending, inclusiveEnd } = query;
-  const [first, last] = descending ? [AFTER_DESIGN, BEFORE_DESIGN] : [BEFORE_DESIGN, AFTER_DESIGN];
+  const [first, last] = descending ? [AFTER_DESIGN, DESIGN_PREFIX] : [DESIGN_PREFIX, AFTER_DESIGN];
   const precedes = (a: string, b: string): boolean => (descending ? compareUtf8(b, a) : compareUtf8(a, b)) < 0;
   const endsWithin = endKey !== undefined && precedes(endKey, last);
   return {

@@ -1,4 +1,4 @@
-/** For orchestrators and Prometheus. */
+/** For orchestrators, Prometheus and operators. */
 import { ApiError, isServerAdmin } from "@shardfeed/core";
 import { METRICS_HEADERS, renderMetrics } from "@shardfeed/wire";
 import { sendJson } from "../reply.js";
@@ -9,6 +9,7 @@ export const MONITORING_ROUTES: readonly Route[] = [
   { path: "/_ready", audience: "anyone", methods: { GET: ready } },
   { path: "/_up", audience: "anyone", methods: { GET: ready } },
   { path: "/_metrics", audience: "anyone", methods: { GET: metrics } },
+  { path: "/_stats", audience: "admin", methods: { GET: stats } },
 ];
 
 function live({ res }: Call): void {
@@ -27,4 +28,12 @@ async function metrics({ site: { access, meter, service }, req, res }: Call): Pr
   const trusted = access.hasMetricsToken(req) || isServerAdmin(await access.identify(req, res));
   const text = await renderMetrics([...meter.metrics(), ...(await service.metrics.gather(trusted))]);
   res.writeHead(200, METRICS_HEADERS).end(text);
+}
+
+/** What this coordinator holds at the moment. */
+function stats({ site, res }: Call): void {
+  const { open, listeners, ranges } = site.service.feeds.counts();
+  const { rss, heapUsed, external } = process.memoryUsage();
+  const body = { feeds: { open, listeners, followed_ranges: ranges }, memory: { rss, heap_used: heapUsed, external } };
+  sendJson(res, 200, body, { "Cache-Control": "no-store" });
 }

@@ -1,86 +1,24 @@
 /** Reading one document. */
+
 import {
   ApiError,
   type DatabaseRecord,
   generationOf,
   isLocalId,
-  isOnPath,
   type Leaf,
-  LIMITS,
   parseRev,
   renderDocument,
-  stringOf,
 } from "@shardfeed/core";
-import type { DocumentService } from "../../service.js";
+import { revsOption, showingOf } from "../asked-revisions.js";
 import type { Options } from "../options.js";
 import { sendJsonText } from "../reply.js";
 import { acceptsByName, historyOf, RevisionReply, type Showing } from "../revision-reply.js";
 import { type Call, databaseOf } from "../route.js";
+import { StoredDocument } from "../stored-document.js";
 import { documentIdOf, etagOf } from "./naming.js";
 
 /** `revs_info` asks a node about each ancestor, so it asks about only the nearest. */
 const ANCESTORS_CHECKED_MAX = 16;
-
-/** A document's leaves, and the way to the revisions that they replaced. */
-export class StoredDocument {
-  readonly replaced: (rev: string) => Promise<Leaf | undefined>;
-
-  constructor(
-    documents: DocumentService,
-    db: DatabaseRecord,
-    id: string,
-    readonly leaves: readonly Leaf[],
-  ) {
-    this.replaced = (rev) => documents.readReplaced(db, id, rev);
-  }
-
-  static async read(documents: DocumentService, db: DatabaseRecord, id: string): Promise<StoredDocument> {
-    const [leaves = []] = await documents.read(db, [id]);
-    return new StoredDocument(documents, db, id, leaves);
-  }
-
-  /** Fails with `not_found` unless the winner is live. */
-  winner(): Leaf {
-    const [winner] = this.leaves;
-    if (!winner || winner.deleted) throw new ApiError("not_found", winner ? "deleted" : "missing");
-    return winner;
-  }
-
-  /** The winner if `rev` is "". With `latest`, the best leaf that descends from `rev`. */
-  async revision(rev: string, latest = false): Promise<Leaf> {
-    if (!rev) return this.winner();
-    const [found] = await this.revisions(rev, latest);
-    if (!found) throw new ApiError("not_found", "missing");
-    return found;
-  }
-
-  /** `rev` if it is held. With `latest`, every leaf that descends from it, best first. */
-  async revisions(rev: string, latest: boolean): Promise<readonly Leaf[]> {
-    const descendants = this.leaves.filter((leaf) => isOnPath(leaf, rev));
-    if (latest || descendants.length === 0) return descendants;
-    const found = descendants.find((leaf) => leaf.rev === rev) ?? (await this.replaced(rev));
-    return found ? [found] : [];
-  }
-}
-
-/** The revisions in a list of JSON texts, each once. */
-export function parseRevs(subject: string, items: readonly string[]): string[] {
-  const texts = items.map(stringOf);
-  if (texts.every((text) => text !== undefined)) return [...new Set(texts.map(parseRev))];
-  throw new ApiError("bad_request", `${subject} must be an array of revisions, which are strings.`);
-}
-
-function revsOption(options: Options, name: string): string[] | undefined {
-  const items = options.list(name, LIMITS.revsAskedMax);
-  return items && parseRevs(`\`${name}\``, items);
-}
-
-export function showingOf(options: Options): Showing {
-  // Attachments are stored plain, so this adds nothing.
-  options.flag("att_encoding_info");
-  const attsSince = revsOption(options, "atts_since");
-  return { attsSince: attsSince ?? (options.flag("attachments") ? [] : undefined) };
-}
 
 export async function getDocument(call: Call): Promise<void> {
   const { site, req, res, options } = call;

@@ -1,23 +1,11 @@
 /** What a replicator asks about many documents at once. */
-import {
-  ApiError,
-  checkId,
-  excerpt,
-  generationOf,
-  idFault,
-  isOnPath,
-  type JsonReader,
-  type Leaf,
-  LIMITS,
-  parseRev,
-  readJson,
-  stringOf,
-} from "@shardfeed/core";
+
+import { excerpt, generationOf, idFault, isOnPath, type Leaf, readJson } from "@shardfeed/core";
+import { checkDocumentCount, readRevs } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
 import { ReplyStream } from "../reply.js";
-import { acceptsByName, historyOf, RevisionReply, type Showing } from "../revision-reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
-import { parseRevs, StoredDocument, showingOf } from "./reads.js";
+import { bulkGet } from "./bulk-get.js";
 
 export const REPLICATION_ROUTES: readonly Route[] = [
   {
@@ -33,20 +21,6 @@ export const REPLICATION_ROUTES: readonly Route[] = [
   { path: "/:db/_bulk_get", audience: "member", methods: { POST: bulkGet } },
 ];
 
-function checkRoom(count: number): void {
-  if (count < LIMITS.requestItemsMax) return;
-  throw new ApiError("too_large", `A request may name at most ${LIMITS.requestItemsMax} documents.`);
-}
-
-function readRevs(reader: JsonReader, subject: string): string[] {
-  const items: string[] = [];
-  reader.elements(subject, () => {
-    if (items.push(reader.value()) <= LIMITS.revsAskedMax) return;
-    throw new ApiError("too_large", `${subject} may hold at most ${LIMITS.revsAskedMax} revisions.`);
-  });
-  return parseRevs(subject, items);
-}
-
 async function sendMissing(
   call: Call,
   opening: string,
@@ -58,7 +32,7 @@ async function sendMissing(
   const asked = new Map<string, string[]>();
   readJson(await readPosted(req), "The body", (reader) =>
     reader.members("The body", (id) => {
-      checkRoom(asked.size);
+      checkDocumentCount(asked.size);
       asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
     }),
   );
@@ -83,89 +57,4 @@ function describeGap(missing: string[], leaves: readonly Leaf[]): object {
   const newest = Math.max(...missing.map(generationOf));
   const earlier = leaves.map(({ rev }) => rev).filter((rev) => generationOf(rev) < newest);
   return { missing, possible_ancestors: earlier.length > 0 ? earlier : undefined };
-}
-
-/** One entry of `_bulk_get`. A malformed one fails alone, as in CouchDB. */
-type Wanted =
-  | ({ readonly id: string; readonly rev: string | undefined; readonly fault?: undefined } & Showing)
-  | { readonly id: string | null; readonly rev: string | null; readonly fault: ApiError };
-
-function parseBulkGet(text: string, showing: Showing): Wanted[] {
-  let entries: Wanted[] | undefined;
-  readJson(text, "The body", (reader) =>
-    reader.members('The body, {"docs":[…]},', (name) => {
-      if (name !== "docs") return void reader.value();
-      const found: Wanted[] = [];
-      reader.elements("`docs`", () => {
-        checkRoom(found.length);
-        found.push(parseWanted(reader.value(), showing));
-      });
-      entries = found;
-    }),
-  );
-  if (!entries) throw new ApiError("bad_request", "The body must have a member `docs`, an array of ids and revs.");
-  return entries;
-}
-
-function parseWanted(json: string, showing: Showing): Wanted {
-  const given = { id: "null", rev: "null", atts_since: "null" };
-  try {
-    readJson(json, "An entry", (reader) =>
-      reader.members("An entry of `docs`", (name) => {
-        const value = reader.value();
-        if (name === "id" || name === "rev" || name === "atts_since") given[name] = value;
-      }),
-    );
-    const id = stringOf(given.id);
-    if (id === undefined) throw new ApiError("illegal_docid", "An entry of `docs` needs an `id` that is a string.");
-    const rev = given.rev === "null" ? undefined : parseRev(stringOf(given.rev) ?? given.rev);
-    if (given.atts_since === "null") return { id: checkId(id), rev, ...showing };
-    const attsSince = readJson(given.atts_since, "`atts_since`", (reader) => readRevs(reader, "`atts_since`"));
-    return { id: checkId(id), rev, attsSince };
-  } catch (fault) {
-    if (!(fault instanceof ApiError)) throw fault;
-    return { id: stringOf(given.id) ?? null, rev: stringOf(given.rev) ?? null, fault };
-  }
-}
-
-async function bulkGet(call: Call): Promise<void> {
-  const { site, req, options } = call;
-  const { documents } = site.service;
-  const db = await databaseOf(call);
-  const latest = options.flag("latest");
-  const withHistory = options.flag("revs");
-  // CouchDB's replicator sends `atts_since` with `attachments=false`, and fetches the data by other means.
-  const stubsOnly = !options.flag("attachments", true);
-  const multipart = acceptsByName(req, "multipart/mixed") || acceptsByName(req, "multipart/related");
-  const entries = parseBulkGet(await readPosted(req), {
-    attsSince: showingOf(options).attsSince ?? (multipart ? [] : undefined),
-  });
-  const ids = entries.flatMap((entry) => (entry.fault ? [] : [entry.id]));
-  const trees = documents.readEach(db, ids)[Symbol.asyncIterator]();
-  const reply = new RevisionReply(call, db, multipart ? "mixed" : "json");
-
-  const fail = ({ id, rev = "undefined" }: Wanted, error: string, reason: string): Promise<void> => {
-    const failure = { id, rev, error, reason };
-    return reply.addFailure(failure, { error: failure });
-  };
-  const answer = async (entry: Wanted): Promise<void> => {
-    if (entry.fault) return fail(entry, entry.fault.code, entry.fault.message);
-    const { id, rev } = entry;
-    const attsSince = stubsOnly ? undefined : entry.attsSince;
-    const stored = new StoredDocument(documents, db, id, (await trees.next()).value);
-    // A backup names no revisions, and would lose the conflicts if it got only the winner.
-    const found = rev === undefined ? stored.leaves : await stored.revisions(rev, latest);
-    if (found.length === 0) await fail(entry, "not_found", "missing");
-    for (const leaf of found)
-      await reply.addRevision({ id, leaf, special: withHistory ? historyOf(leaf) : {}, attsSince });
-  };
-
-  await reply.add('{"results":[');
-  for (const [index, entry] of entries.entries()) {
-    if (reply.abandoned) break;
-    await reply.openList(`${index > 0 ? ",\n" : "\n"}{"id":${JSON.stringify(entry.id)},"docs":[`);
-    await answer(entry);
-    await reply.add("]}");
-  }
-  reply.end("\n]}");
 }

@@ -1,10 +1,10 @@
 /** The routes that are about the server rather than one database. */
 import { ApiError, compareUtf8, LIMITS, stringOf } from "@shardfeed/core";
 import { readPosted } from "../body.js";
+import { keyRangeOf } from "../key-range.js";
 import { sendJson } from "../reply.js";
 import type { Call, Route } from "../route.js";
 import { describeDatabase } from "./databases.js";
-import { keyRangeOf } from "./listings.js";
 
 /** The release of CouchDB whose protocol this is. Clients choose features by it. */
 const COUCHDB_VERSION = "3.3.1";

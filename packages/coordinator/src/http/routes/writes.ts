@@ -11,6 +11,7 @@ import {
   type Edit,
   isLocalId,
   LIMITS,
+  nextTurn,
   parseBulkDocs,
   parseDocument,
   parseRev,
@@ -24,9 +25,9 @@ import { splitMultipart } from "../multipart.js";
 import { Options } from "../options.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf } from "../route.js";
+import { StoredDocument } from "../stored-document.js";
 import { writeDocuments } from "../write-gate.js";
 import { agreedRev, documentIdOf, etagOf, locationOf } from "./naming.js";
-import { StoredDocument } from "./reads.js";
 
 const ID_BYTES = 16;
 
@@ -135,7 +136,7 @@ async function readBulk({ site: { env }, req, options }: Call): Promise<BulkWrit
     holdOf(req).take((documents - counted) * LIMITS.heldBytesPerDocument);
     counted = documents;
     if (step.done) return step.value;
-    await new Promise<void>((resolve) => env.soon(resolve));
+    await nextTurn(env);
   }
 }
 
