@@ -46,3 +46,18 @@ test("a large upload holds other writes up, but fails none", async () => {
   await Promise.all(writers);
   expect([...statuses]).toEqual([201]);
 });
+
+test("lists that are read over several turns are answered in full", async () => {
+  const db = await createDatabase(cluster.http, "lists");
+  const [{ rev }] = await db.write(["doc1"]);
+  const ids = makeIds("doc", 30_000);
+  const post = async (route, body) => (await cluster.http.post(`/lists/${route}`, body)).body;
+  const missing = await post("_revs_diff", Object.fromEntries(ids.map((id) => [id, [rev]])));
+  expect(Object.keys(missing)).toEqual(ids.slice(1));
+  const { results } = await post("_bulk_get", { docs: ids.map((id) => ({ id })) });
+  expect(results.map(({ id, docs }) => [id, !!docs[0].ok])).toEqual(ids.map((id) => [id, id === "doc1"]));
+  const { rows } = await post("_all_docs", { keys: ids });
+  expect(rows.map(({ key, value }) => [key, value?.rev])).toEqual(
+    ids.map((id) => [id, id === "doc1" ? rev : undefined]),
+  );
+});

@@ -29,11 +29,15 @@ export class Documents implements DocumentService {
 
   async read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
     const trees: (readonly Leaf[])[] = [];
-    for await (const leaves of this.readEach(db, ids)) trees.push(leaves);
+    for await (const leaves of this.readEach(db, ids, Number.POSITIVE_INFINITY)) trees.push(leaves);
     return trees;
   }
 
-  async *readEach(db: DatabaseRecord, ids: readonly string[]): AsyncIterable<readonly Leaf[]> {
+  async *readEach(
+    db: DatabaseRecord,
+    ids: readonly string[],
+    sharesAtOnce = SHARES_AT_ONCE_MAX,
+  ): AsyncIterable<readonly Leaf[]> {
     for (let from = 0; from < ids.length; from += CHUNK_IDS_MAX) {
       const chunk = ids.slice(from, from + CHUNK_IDS_MAX);
       const shares = shareOut(db, chunk);
@@ -44,7 +48,7 @@ export class Documents implements DocumentService {
         const answer = await this.#router.send(target, (node, to) => node.call("read", { ...to, ids: wanted }));
         for (const entry of answer.entries) entries.set(indexes.shift() as number, entry);
       };
-      await allOf(shares.slice(0, SHARES_AT_ONCE_MAX).map(fetch));
+      await allOf(shares.slice(0, sharesAtOnce).map(fetch));
       for (let index = 0; index < chunk.length; index++) {
         if (!entries.has(index)) await fetch(shares.find(({ indexes }) => indexes[0] === index) as Share);
         const entry = entries.get(index);

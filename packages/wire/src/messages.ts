@@ -25,6 +25,8 @@ export const BLOB_CHUNK_BYTES = 512 * 1024;
 const nothing = v.object({});
 /** See `copyName`. */
 const copy = v.string();
+/** Milliseconds since 1970. */
+const time = v.pipe(v.number(), v.finite());
 const bytes = v.custom<Uint8Array>((value) => value instanceof Uint8Array);
 
 /** How the coordinator came to choose this copy. */
@@ -217,7 +219,7 @@ export const REQUESTS = {
       copy,
       route,
       /** A number is a time. */
-      from: v.union([place, v.picklist(["zero", "now"]), v.number()]),
+      from: v.union([place, v.picklist(["zero", "now"]), time]),
       ...order.entries,
     }),
     result: batch,
@@ -230,7 +232,7 @@ export const REQUESTS = {
     result: v.object({ horizon, channels: v.optional(strings), scanned: v.optional(v.object({ from: place, batch })) }),
   },
   channel: { params: v.object({ copy, route, channel: v.string() }), result: v.object({ clock, trimmed: clock }) },
-  trim: { params: v.object({ copy, route, through: v.union([place, v.literal("now"), v.number()]) }), result: nothing },
+  trim: { params: v.object({ copy, route, through: v.union([place, v.literal("now"), time]) }), result: nothing },
 
   // Between the copies of a range.
   survey: {
@@ -248,7 +250,7 @@ export const REQUESTS = {
         reached: clock,
         held: clock,
         /** The time of the latest deletion that has been trimmed. */
-        droppedAt: v.number(),
+        droppedAt: time,
         durable: clock,
         trimmed: clock,
       }),

@@ -54,7 +54,8 @@ export class ReadAhead {
     const leftovers = this.#kept.get(key)?.leftovers;
     this.#drop(key);
     return [...page.readers].map(async ([range, reader]): Promise<[number, Batch]> => {
-      const leftover = leftovers?.get(range);
+      const kept = leftovers?.get(range);
+      const leftover = kept && this.#isUsable(kept, reader, page) ? kept : undefined;
       const sequel = leftover && this.#sequels.get(leftover.reached);
       if (leftover && sequel && leftover.count <= shareOf(page)) await sequel.fetched;
       const batch = leftover && sequel?.batch ? joinBatches(leftover, sequel.batch) : leftover;

@@ -14,6 +14,9 @@ export const BY_CHANNEL = "sync_gateway/bychannel";
 
 /** `posted` is the JSON of the body's member, which overrules the query. Undefined means all. */
 export function channelsAsked(options: Options, posted: string | undefined): string[] | undefined {
+  // Parsing millions of names, only to refuse them, would take seconds.
+  if (posted !== undefined && posted.split(",", LIMITS.channelsPerRequestMax + 1).length > LIMITS.channelsPerRequestMax)
+    throw tooManyChannels();
   const given = posted === undefined ? options.text("channels") : (JSON.parse(posted) as unknown);
   if (given === undefined && options.text("filter") !== BY_CHANNEL) return undefined;
   const names = typeof given === "string" ? given.split(",") : given;
@@ -27,10 +30,12 @@ export function channelsAsked(options: Options, posted: string | undefined): str
       "`channels` must be names separated by commas, or in a body an array of names. None may be empty.",
     );
   }
-  if (names.length > LIMITS.channelsPerRequestMax) {
-    throw new ApiError("bad_request", `A feed may read at most ${LIMITS.channelsPerRequestMax} channels.`);
-  }
+  if (names.length > LIMITS.channelsPerRequestMax) throw tooManyChannels();
   return names.includes(ALL_CHANNELS) ? undefined : [...new Set<string>(names)];
+}
+
+function tooManyChannels(): ApiError {
+  return new ApiError("bad_request", `A feed may read at most ${LIMITS.channelsPerRequestMax} channels.`);
 }
 
 /** Each range by its name, or by its number from 0. */

@@ -1,5 +1,5 @@
 /** A request's options, from its query and for some routes its body, checked as they are asked for. */
-import { ApiError, type ErrorCode, excerpt, LIMITS, readJson, stringOf } from "@shardfeed/core";
+import { ApiError, type ErrorCode, excerpt, readJson, stringOf } from "@shardfeed/core";
 
 const BODY_OPTIONS_MAX = 1000;
 
@@ -64,7 +64,7 @@ export class Options {
   }
 
   /** The JSON text of each element of an array. */
-  list(name: string, lengthMax: number = LIMITS.requestItemsMax): string[] | undefined {
+  list(name: string, lengthMax: number): string[] | undefined {
     const text = this.text(name);
     if (text === undefined) return undefined;
     const items: string[] = [];

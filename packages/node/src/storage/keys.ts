@@ -2,7 +2,7 @@
 import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 
-export const STORAGE_VERSION = 1;
+export const STORAGE_VERSION = 2;
 
 /**
  * What a node loads when it starts. Those that end in a dot are prefixes. Those that change sort after the newest slot:

@@ -1,7 +1,9 @@
 /** `_bulk_get`. */
-import { ApiError, checkId, parseRev, readJson, stringOf } from "@shardfeed/core";
+
+import { ApiError, checkId, type Env, JsonReader, parseRev, readJson, stringOf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs, showingOf } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
+import { elementsInTurns, membersInTurns } from "../long-json.js";
 import { acceptsByName, historyOf, RevisionReply, type Showing } from "../revision-reply.js";
 import { type Call, databaseOf } from "../route.js";
 import { StoredDocument } from "../stored-document.js";
@@ -11,19 +13,19 @@ type Wanted =
   | ({ readonly id: string; readonly rev: string | undefined; readonly fault?: undefined } & Showing)
   | { readonly id: string | null; readonly rev: string | null; readonly fault: ApiError };
 
-function parseBulkGet(text: string, showing: Showing): Wanted[] {
+async function parseBulkGet(env: Env, text: string, showing: Showing): Promise<Wanted[]> {
   let entries: Wanted[] | undefined;
-  readJson(text, "The body", (reader) =>
-    reader.members('The body, {"docs":[…]},', (name) => {
-      if (name !== "docs") return void reader.value();
-      const found: Wanted[] = [];
-      reader.elements("`docs`", () => {
-        checkDocumentCount(found.length);
-        found.push(parseWanted(reader.value(), showing));
-      });
-      entries = found;
-    }),
-  );
+  const reader = new JsonReader(text, "The body");
+  await membersInTurns(env, reader, 'The body, {"docs":[…]},', (name) => {
+    if (name !== "docs") return reader.value();
+    const found: Wanted[] = [];
+    entries = found;
+    return elementsInTurns(env, reader, "`docs`", () => {
+      checkDocumentCount(found.length);
+      found.push(parseWanted(reader.value(), showing));
+    });
+  });
+  reader.end();
   if (!entries) throw new ApiError("bad_request", "The body must have a member `docs`, an array of ids and revs.");
   return entries;
 }
@@ -58,7 +60,7 @@ export async function bulkGet(call: Call): Promise<void> {
   // CouchDB's replicator sends `atts_since` with `attachments=false`, and fetches the data by other means.
   const stubsOnly = !options.flag("attachments", true);
   const multipart = acceptsByName(req, "multipart/mixed") || acceptsByName(req, "multipart/related");
-  const entries = parseBulkGet(await readPosted(req), {
+  const entries = await parseBulkGet(site.env, await readPosted(req), {
     attsSince: showingOf(options).attsSince ?? (multipart ? [] : undefined),
   });
   const ids = entries.flatMap((entry) => (entry.fault ? [] : [entry.id]));

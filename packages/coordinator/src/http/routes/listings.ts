@@ -6,15 +6,19 @@ import {
   compareUtf8,
   type DatabaseRecord,
   DESIGN_PREFIX,
+  type Env,
   idFault,
   isDesignId,
   isLocalId,
+  JsonReader,
   type Leaf,
+  LIMITS,
   stringOf,
 } from "@shardfeed/core";
 import type { ListedDocument, ListOptions, Service } from "../../service.js";
 import { readPostedOptions } from "../body.js";
 import { keyRangeOf } from "../key-range.js";
+import { elementsInTurns } from "../long-json.js";
 import { RevisionReply, type Shown } from "../revision-reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 
@@ -50,7 +54,7 @@ async function list(call: Call, kind: Kind): Promise<void> {
   options.flag("att_encoding_info");
   const conflicts = options.flag("conflicts");
   const query: Query = { ...keyRangeOf(options), includeDocs, conflicts, attachments, kind, local: kind === "local" };
-  const keys = options.list("keys");
+  const keys = await keysOf(call.site.env, options.text("keys"));
   if (keys && options.json("key", "startkey", "start_key", "endkey", "end_key") !== undefined) {
     throw new ApiError("query_parse_error", "`keys` is incompatible with `key`, `start_key` and `end_key`");
   }
@@ -73,6 +77,19 @@ async function list(call: Call, kind: Kind): Promise<void> {
     if (reply.abandoned) break;
   }
   reply.end("\r\n]}");
+}
+
+/** The JSON text of each key. */
+async function keysOf(env: Env, text: string | undefined): Promise<string[] | undefined> {
+  if (text === undefined) return undefined;
+  const keys: string[] = [];
+  const reader = new JsonReader(text, "`keys`");
+  await elementsInTurns(env, reader, "`keys`", () => {
+    if (keys.push(reader.value()) > LIMITS.requestItemsMax)
+      throw new ApiError("too_large", `\`keys\` may hold at most ${LIMITS.requestItemsMax} items.`);
+  });
+  reader.end();
+  return keys;
 }
 
 async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {

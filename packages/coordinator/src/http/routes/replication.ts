@@ -1,8 +1,9 @@
 /** What a replicator asks about many documents at once. */
 
-import { excerpt, generationOf, idFault, isOnPath, type Leaf, readJson } from "@shardfeed/core";
+import { excerpt, generationOf, idFault, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
+import { membersInTurns } from "../long-json.js";
 import { ReplyStream } from "../reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 import { bulkGet } from "./bulk-get.js";
@@ -30,21 +31,22 @@ async function sendMissing(
   const { site, req, res } = call;
   const db = await databaseOf(call);
   const asked = new Map<string, string[]>();
-  readJson(await readPosted(req), "The body", (reader) =>
-    reader.members("The body", (id) => {
-      checkDocumentCount(asked.size);
-      asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
-    }),
-  );
-  // An id that cannot be stored is missing, so that its write is tried and says why it fails.
-  const ids = [...asked.keys()].filter((id) => !idFault(id));
-  const trees = site.service.documents.readEach(db, ids)[Symbol.asyncIterator]();
+  const ids = new Set<string>();
+  const reader = new JsonReader(await readPosted(req), "The body");
+  await membersInTurns(site.env, reader, "The body", (id) => {
+    checkDocumentCount(asked.size);
+    asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
+    // An id that cannot be stored is missing, so that its write is tried and says why it fails.
+    if (!idFault(id)) ids.add(id);
+  });
+  reader.end();
+  const trees = site.service.documents.readEach(db, [...ids])[Symbol.asyncIterator]();
   const stream = new ReplyStream(res, site.env).compressible();
   await stream.add(opening);
   let separator = "";
   for (const [id, revs] of asked) {
     if (stream.abandoned) break;
-    const leaves: readonly Leaf[] = idFault(id) ? [] : (await trees.next()).value;
+    const leaves: readonly Leaf[] = ids.has(id) ? (await trees.next()).value : [];
     const missing = revs.filter((rev) => !leaves.some((leaf) => isOnPath(leaf, rev)));
     if (missing.length === 0) continue;
     await stream.add(`${separator}${JSON.stringify(id)}:${JSON.stringify(describe(missing, leaves))}`);
