@@ -54,6 +54,7 @@ test.each([
   ["documents in bulk", 413, "requestItemsMax", () => http.post("/db/_bulk_docs", `{"docs":[${"{},".repeat(MIB)}{}]}`)],
   ["nesting", 400, "nestingMax", () => put(`{"a":${"[".repeat(MIB)}`)],
   ["a selector's nesting", 400, "selectorNestingMax", () => select(`${'{"$not":'.repeat(99)}{}${"}".repeat(99)}`)],
+  ["a field's path", 400, "nestingMax", () => select(`{"${"a.".repeat(300)}a":1}`)],
   ["a selector", 413, "filterBytesMax", () => select(`{"a":"${"x".repeat(MIB)}"}`)],
   ["an id", 400, "idBytesMax", () => http.put(`/db/${"x".repeat(8193)}`, {})],
   ["a document's channels", 403, "channelsPerDocumentMax", () => put({ channels: names(1001) })],
@@ -156,4 +157,20 @@ test("headers and bodies that trickle get a 408 that names the bound, and are hu
   const [headers, body] = await trickles;
   expect(headers).toMatch(/^HTTP\/1.1 408.*within 20 s/s);
   expect(body).toMatch(/^HTTP\/1.1 408.*1024 bytes in 20 s/s);
+});
+
+test("an id that is no Unicode is 400 wherever it is asked about, and matches no other", async () => {
+  await http.put("/db/%EF%BF%BD", {});
+  const answers = await Promise.all([
+    http.get("/db/_all_docs?key=%22%ff%22"),
+    http.get("/db/_changes?filter=_doc_ids&doc_ids=[%22%c3%22]"),
+    http.post("/db/_all_docs", '{"keys":["\\ud800"]}'),
+    http.post("/db/_changes?filter=_doc_ids", '{"doc_ids":["\\ud800"]}'),
+    http.post("/db/_revs_diff", '{"\\ud800":["1-a"]}'),
+    http.post("/db/_bulk_get", '{"docs":[{"id":"\\ud800"}]}'),
+    http.request("COPY", "/db/%EF%BF%BD", { headers: { destination: "%ff" } }),
+    http.request("COPY", "/db/%EF%BF%BD", { headers: { destination: "\xff" } }),
+  ]);
+  expect(answers.map(({ status }) => status)).toEqual(answers.map(() => 400));
+  expect((await http.get("/db/_all_docs?key=%22%EF%BF%BD%22")).body.rows).toHaveLength(1);
 });

@@ -1,9 +1,14 @@
 // How `load` cuts up and reads its input, without a server.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { formatOf } from "../packages/cli/dist/tools/load-format.js";
+import { formatOf, HEAD_BYTES } from "../packages/cli/dist/tools/load-format.js";
+import { openInput, peek } from "../packages/cli/dist/tools/load-input.js";
 import { prepare } from "../packages/cli/dist/tools/load-record.js";
 import { Splitter } from "../packages/cli/dist/tools/load-splitter.js";
+import { useDir } from "./support/fixtures.js";
 
 function split(text, chunkBytes = 3) {
   const splitter = new Splitter(formatOf(text, true));
@@ -58,4 +63,35 @@ test.each([
 
 test("a wrapper with members of its own is known from its beginning alone", () => {
   expect(formatOf('{"exported":"today","docs":[{"a":1},{"a', true).kind).toBe("docs");
+});
+
+const CHANGE = '{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}],"doc":{"_id":"a","_rev":"1-b","n":1}}';
+const DELETION =
+  '{"seq":"2-x","id":"b","changes":[{"rev":"2-c"}],"deleted":true,"doc":{"_id":"b","_rev":"2-c","_deleted":true}}';
+const prepared = (text, revs) => prepare(Buffer.from(text), 1, { revs, rows: "if they look it" })?.json;
+
+test("a feed's rows give their documents, from a page or from lines", () => {
+  expect(split(`{"results":[\n${CHANGE}\n],\n"last_seq":"1-x","pending":0}`)).toEqual([[2, CHANGE]]);
+  expect(split('{"results":[{"score":1}]}')).toEqual([[1, '{"results":[{"score":1}]}']]);
+  expect(prepared(CHANGE, "drop")).toBe('{"_id":"a","n":1}');
+  expect(prepared(DELETION, "drop")).toBeUndefined();
+  expect(prepared(DELETION, "keep")).toBe('{"_id":"b","_rev":"2-c","_deleted":true}');
+  expect(() => prepared('{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}]}', "drop")).toThrow(/--docs/);
+});
+
+test.each([
+  ["plain", (text) => text],
+  ["gzipped", gzipSync],
+])("the progress through a %s file follows the chunk in hand, not the reading ahead", async (_, pack) => {
+  const file = join(useDir(), "input");
+  const text = Array.from({ length: 60_000 }, (_, n) => `{"n":${Math.imul(n, 0x9e3779b1)}}\n`).join("");
+  writeFileSync(file, pack(text));
+  const input = await openInput(file);
+  const [, chunks] = await peek(input.chunks, HEAD_BYTES);
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    bytes += chunk.length;
+    expect(Math.abs(input.shareAt(chunk) - bytes / text.length)).toBeLessThan(0.15);
+  }
+  expect(bytes).toBe(text.length);
 });

@@ -1,3 +1,4 @@
+import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { Client, COORDINATOR, until } from "./support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "./support/database.js";
@@ -94,4 +95,26 @@ test("with a coordinator on each side of a partition, both sides' writes survive
       await expect.poll(lastRows, { timeout: 10_000 }).toEqual({ rows: { ...leaves, ...theirs } });
     }
   }
+});
+
+test("a quiet listener whose last rows were lost is sent away to be told, once every copy is back", async () => {
+  const cluster = await useCluster();
+  const db = await createDatabase(cluster.http, "db", { q: 1, n: 3 });
+  await db.write(["kept"]);
+  await db.untilReplicated();
+  await Promise.all(["node2", "node3"].map((node) => cluster.kill(node)));
+  await db.write(["lost"], { status: 202 });
+  const { last_seq: since } = await db.changes();
+  await cluster.wipe("node1");
+  await Promise.all(["node1", "node2"].map((node) => cluster.start(node)));
+  await until(async () => Object.values(await db.ranges())[0].copies.node1.current);
+
+  const response = await cluster.http.open("GET", `/db/_changes?feed=continuous&since=${since}&timeout=20000`);
+  expect(response.headers["x-shardfeed-rollback"]).toBeUndefined();
+  await cluster.start("node3");
+  const ending = JSON.parse(await text(response));
+  expect(ending.pending).toBe(1);
+  expect((await cluster.http.read("/db/_changes", { since: ending.last_seq })).rollback).toEqual({
+    "00000000-ffffffff": 1,
+  });
 });

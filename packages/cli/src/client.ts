@@ -112,6 +112,9 @@ export class Client {
     const { error, reason } = (parseJson(text) ?? {}) as { error?: unknown; reason?: unknown };
     if (typeof error !== "string" || typeof reason !== "string")
       return new Refused(status, "", `${this.url} answered ${status}: ${JSON.stringify(excerpt(text))}`);
+    // Under a database's URL, every route is taken for a document.
+    if (error === "illegal_docid" && new URL(this.url).pathname !== "/")
+      return new Refused(status, error, `${reason} The URL must be the server's, without a database.`);
     const advice = status === 401 && !this.#server.auth ? " Set SHARDFEED_ADMIN, or put user:password in the URL." : "";
     return new Refused(status, error, reason + advice);
   }

@@ -33,12 +33,22 @@ Environment:
   SHARDFEED_LOG_FORMAT    json or text (default: text on a terminal, otherwise json)
   SHARDFEED_ADMIN_FILE and SHARDFEED_SECRET_FILE name files that hold those values.`;
 
+const CLIENT_HELP = `
+Environment:
+  SHARDFEED_URL     the server, for when there is no --url
+  SHARDFEED_ADMIN   user:password to sign in with; or SHARDFEED_ADMIN_FILE, a file that holds it
+  SHARDFEED_TLS_CA  certificates to trust, for when there is no --ca`;
+
+function environmentHelp({ options }: Command): string {
+  return options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP;
+}
+
 /** Each command imports its own code when it runs, so that a node never loads the HTTP layer. */
 export function buildProgram(version: string): Command {
   const program = new Command("shardfeed")
     .description("A sharded, replicated document store whose CouchDB-style _changes feed resumes exactly.")
     .version(version)
-    .addHelpText("afterAll", ENVIRONMENT_HELP)
+    .addHelpText("afterAll", ({ command }) => environmentHelp(command))
     .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) });
 
   program

@@ -42,6 +42,11 @@ export function idFault(id: string): ApiError | undefined {
   return undefined;
 }
 
+/** For an id that is only asked about, where any other fault just means that there is no such document. */
+export function checkUnicode(id: string | undefined): void {
+  if (id?.isWellFormed() === false) throw new ApiError("bad_request", "An id or a key must not hold a lone surrogate.");
+}
+
 export function checkId(id: string): string {
   const fault = idFault(id);
   if (fault) throw fault;

@@ -58,7 +58,8 @@ export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
     .map((other) => lengthenPath(other, grown));
   const known = kept.some((other) => isOnPath(other, leaf.rev));
   // A longer path may show that one leaf was another's ancestor all along.
-  const lengthened = kept.filter((other) => !leaves.includes(other));
+  const unchanged = new Set(leaves);
+  const lengthened = kept.filter((other) => !unchanged.has(other));
   const tips = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
   return (known ? tips : [...tips, grown]).sort(compareLeaves);
 }

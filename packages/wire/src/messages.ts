@@ -101,6 +101,8 @@ const batch = v.object({
   passed: count,
   /** How many rows lie beyond `reached`. Zero exactly when the reader has caught up. */
   pending: count,
+  /** The reader's place has positions that this copy lacks. Whether they are lost is known once every copy is back. */
+  adrift: v.optional(v.boolean()),
 });
 
 /** Frontiers of how far a copy's feed reaches, and of how much of that is durable. */

@@ -8,8 +8,8 @@ export type Chunks = AsyncIterable<Buffer>;
 
 export interface Input {
   readonly chunks: Chunks;
-  /** How much has been read, from 0 to 1, if the size is known. */
-  share(): number | undefined;
+  /** How far into the input one of its chunks ends, from 0 to 1, if the size is known. */
+  shareAt(chunk: Buffer): number | undefined;
 }
 
 const FOREIGN: readonly (readonly [RegExp, string])[] = [
@@ -26,14 +26,20 @@ export async function openInput(file: string): Promise<Input> {
   const handle = file === "-" ? undefined : await open(file).catch((error) => Promise.reject(failure(error)));
   const size = (await handle?.stat())?.size;
   const stream = handle?.createReadStream();
+  // Noted as each chunk is made, since reading runs ahead of the work.
+  const ends = new WeakMap<Buffer, number>();
   async function* chunks(): Chunks {
     try {
-      yield* await toUtf8(await unpack(stream ?? process.stdin));
+      const [unpacked, bytesUsed] = await unpack(stream ?? process.stdin);
+      for await (const chunk of await toUtf8(unpacked)) {
+        ends.set(chunk, bytesUsed());
+        yield chunk;
+      }
     } catch (error) {
       throw failure(error);
     }
   }
-  return { chunks: chunks(), share: () => (stream && size ? Math.min(stream.bytesRead / size, 1) : undefined) };
+  return { chunks: chunks(), shareAt: (chunk) => (size ? Math.min((ends.get(chunk) ?? 0) / size, 1) : undefined) };
 }
 
 /** At least the first `bytes`, if there are so many, and then everything from the start. */
@@ -61,10 +67,22 @@ export async function peek(chunks: Chunks, bytes: number): Promise<[head: Buffer
   return [Buffer.concat(taken), all()];
 }
 
-async function unpack(chunks: Chunks): Promise<Chunks> {
+/** Also gives the number of input bytes behind the chunks so far. */
+async function unpack(chunks: Chunks): Promise<[unpacked: Chunks, bytesUsed: () => number]> {
   const [head, all] = await peek(chunks, 2);
-  // A failure reaches the reader of the last stream.
-  return head[0] === 0x1f && head[1] === 0x8b ? pipeline(all, createGunzip(), () => {}) : all;
+  if (head[0] === 0x1f && head[1] === 0x8b) {
+    // A failure reaches the reader of the last stream.
+    const gunzip = pipeline(all, createGunzip(), () => {});
+    return [gunzip, () => gunzip.bytesWritten];
+  }
+  let bytes = 0;
+  async function* counted(): Chunks {
+    for await (const chunk of all) {
+      bytes += chunk.length;
+      yield chunk;
+    }
+  }
+  return [counted(), () => bytes];
 }
 
 async function toUtf8(chunks: Chunks): Promise<Chunks> {

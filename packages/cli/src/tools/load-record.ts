@@ -8,7 +8,7 @@ export type Revs = "drop" | "update" | "keep";
 
 export interface Rules {
   readonly revs: Revs;
-  /** Whether records are rows of `_all_docs`. */
+  /** Whether records are rows of `_all_docs` or `_changes`. */
   readonly rows: "always" | "if they look it" | "never";
 }
 
@@ -20,6 +20,7 @@ export interface Prepared {
 type Members = readonly (readonly [name: string, nameJson: string, value: string])[];
 
 const ROW_NAMES = ["id", "key", "value", "doc"];
+const CHANGE_NAMES = ["seq", "id", "changes", "deleted", "removed", "doc"];
 
 /** Undefined for the row of a deleted document. Throws an `ApiError` for whatever would fail a whole request. */
 export function prepare(bytes: Buffer, line: number, rules: Rules): Prepared | undefined {
@@ -27,7 +28,8 @@ export function prepare(bytes: Buffer, line: number, rules: Rules): Prepared | u
   let members = membersOf(bytes.toString(), line);
   if (rules.rows === "always" || (rules.rows !== "never" && looksLikeRow(members))) {
     const doc = documentOfRow(members);
-    if (doc === "null") return undefined;
+    // Without its revision, a feed's tombstone would delete nothing.
+    if (doc === "null" || (rules.revs !== "keep" && memberOf(members, "deleted") === "true")) return undefined;
     members = membersOf(doc, line);
   }
   const kept = members.filter(([name]) => rules.revs !== "drop" || (name !== "_rev" && name !== "_revisions"));
@@ -43,7 +45,16 @@ function memberOf(members: Members, wanted: string): string | undefined {
   return members.findLast(([name]) => name === wanted)?.[2];
 }
 
+function looksLikeChange(members: Members): boolean {
+  return (
+    !!memberOf(members, "seq") &&
+    /^\[\{"rev":/.test(memberOf(members, "changes") ?? "") &&
+    members.every(([name]) => CHANGE_NAMES.includes(name))
+  );
+}
+
 function looksLikeRow(members: Members): boolean {
+  if (looksLikeChange(members)) return true;
   if (members.length !== ROW_NAMES.length || !ROW_NAMES.every((name) => memberOf(members, name))) return false;
   return memberOf(members, "value")?.includes('"rev":') === true;
 }
@@ -51,6 +62,8 @@ function looksLikeRow(members: Members): boolean {
 function documentOfRow(members: Members): string {
   const doc = memberOf(members, "doc");
   if (doc !== undefined) return doc;
+  if (looksLikeChange(members))
+    throw new OperatorError("The feed's rows have no `doc`. Read it with include_docs=true, or tail --docs.");
   const error = memberOf(members, "error");
   if (error) throw new ApiError("not_found", `The row for ${memberOf(members, "key")} has the error ${error}.`);
   if (!memberOf(members, "key"))

@@ -5,7 +5,7 @@ import { CommandError, EXIT } from "../exit.js";
 import { Progress, printable, sayJson } from "../output.js";
 import { complain, say } from "../terminal.js";
 import { formatOf, HEAD_BYTES } from "./load-format.js";
-import { type Chunks, openInput, peek } from "./load-input.js";
+import { openInput, peek } from "./load-input.js";
 import { prepare, type Rules } from "./load-record.js";
 import { type Piece, Splitter } from "./load-splitter.js";
 import { type Failure, Writer } from "./load-writer.js";
@@ -30,7 +30,7 @@ export async function load(db: string, file: string | undefined, options: LoadOp
   const keepsRevs = options.keepRevs === true || format.keepsRevs;
   const rules: Rules = {
     revs: keepsRevs ? "keep" : options.update ? "update" : "drop",
-    rows: format.kind === "rows" ? "always" : options.unwrap ? "if they look it" : "never",
+    rows: format.kind === "rows" || format.kind === "results" ? "always" : options.unwrap ? "if they look it" : "never",
   };
 
   const report = new Report(options);
@@ -61,10 +61,12 @@ export async function load(db: string, file: string | undefined, options: LoadOp
     }
   };
   try {
-    for await (const pieces of piecesOf(chunks, new Splitter({ ...format, keepsRevs }))) {
-      for (const piece of pieces) await take(piece);
-      report.show(input.share());
+    const splitter = new Splitter({ ...format, keepsRevs });
+    for await (const chunk of chunks) {
+      for (const piece of splitter.push(chunk)) await take(piece);
+      report.show(input.shareAt(chunk));
     }
+    for (const piece of splitter.end()) await take(piece);
   } finally {
     // If the input breaks off, what was read is still written and counted.
     await writer?.finish().finally(() => report.sum(db));
@@ -72,11 +74,6 @@ export async function load(db: string, file: string | undefined, options: LoadOp
   }
   if (record === 0) report.warn("The input holds no records.");
   if (report.failed > 0) throw new CommandError(EXIT.faulty, `${counted(report.failed, "record")} failed.`);
-}
-
-async function* piecesOf(chunks: Chunks, splitter: Splitter): AsyncGenerator<Piece[]> {
-  for await (const chunk of chunks) yield splitter.push(chunk);
-  yield splitter.end();
 }
 
 function counted(count: number, noun: string): string {
@@ -124,7 +121,7 @@ class Report {
     const { json, dryRun } = this.#options;
     this.#progress.clear();
     const deleted = skipped > 0 ? `, and skipped ${counted(skipped, "deleted row")}` : "";
-    if (json) sayJson({ db, loaded, skipped, failed });
+    if (json) sayJson({ db, loaded, skipped, failed, ...(dryRun && { dry_run: true }) });
     else say(`${dryRun ? "Would load" : "Loaded"} ${counted(loaded, "document")} into ${db}${deleted}.`);
   }
 }

@@ -25,6 +25,7 @@ export interface FeedParts {
 
 const READ_LENGTH_MAX = 256 * 1024;
 const RETRY_MS = 500;
+const RECHECK_MS = 1000;
 
 /** Merges the ranges' batches into one feed, taking from each in turn. */
 export class MergedFeed implements Feed {
@@ -36,6 +37,7 @@ export class MergedFeed implements Feed {
   #turn: number;
   #failure: unknown;
   #resume: (() => void) | undefined;
+  #cancelRecheck: (() => void) | undefined;
 
   constructor(parts: FeedParts) {
     this.#parts = parts;
@@ -72,6 +74,8 @@ export class MergedFeed implements Feed {
   }
 
   async wait(): Promise<void> {
+    if (!this.ended && this.#lanes.some(({ reader }) => reader.adrift))
+      this.#cancelRecheck ??= this.#parts.env.after(RECHECK_MS, () => this.#recheck());
     while (!this.ended && !this.#failure && !this.#lanes.some((lane) => this.#isActive(lane))) await this.#change();
   }
 
@@ -109,7 +113,14 @@ export class MergedFeed implements Feed {
   end(cause: FeedEnd): void {
     this.ended ??= cause;
     for (const lane of this.#lanes) lane.cancelRetry?.();
+    this.#cancelRecheck?.();
     this.#parts.release();
+    this.nudge();
+  }
+
+  #recheck(): void {
+    this.#cancelRecheck = undefined;
+    for (const { reader } of this.#lanes) reader.recheck();
     this.nudge();
   }
 

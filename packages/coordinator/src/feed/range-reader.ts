@@ -28,6 +28,7 @@ export class RangeReader {
   #continuing = false;
   #behind = true;
   #woken = false;
+  #adrift = false;
   /** The moves of the tail that the last fetch can have seen. */
   #moves = 0;
 
@@ -53,6 +54,15 @@ export class RangeReader {
   /** Whether another fetch may find rows. */
   get hasMore(): boolean {
     return this.#behind || this.#woken;
+  }
+
+  /** Whether it may yet be rolled back, of which no change to the range would tell it. */
+  get adrift(): boolean {
+    return this.#adrift;
+  }
+
+  recheck(): void {
+    this.#woken ||= this.#adrift;
   }
 
   /** Reads on from the copy that saw the change, because another may not know of it yet. */
@@ -85,6 +95,7 @@ export class RangeReader {
     this.#from = batch.reached;
     if (!this.#woken) this.#node = batch.connection.peer;
     this.#behind = batch.pending > 0;
+    this.#adrift = batch.adrift === true;
     return batch;
   }
 

@@ -6,7 +6,7 @@ import { corsFor } from "./auth/origins.js";
 import type { Audience } from "./auth/rights.js";
 import { sendFailure } from "./failure.js";
 import { holdOf } from "./intake.js";
-import { Options } from "./options.js";
+import { checkEscapes, Options } from "./options.js";
 import type { Call, Handler, Method, Route, Site } from "./route.js";
 import { ACCESS_ROUTES } from "./routes/access.js";
 import { CHANGES_ROUTES } from "./routes/changes.js";
@@ -87,6 +87,7 @@ function releasing(handler: Handler): Handler {
 /** The server's admin is served without a wait. */
 function serve(site: Site, req: Request, res: Response, audience: Audience, handler: Handler): void | Promise<void> {
   const serveAs = (user: User): void | Promise<void> => {
+    checkEscapes(req.url);
     const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, audience };
     return audience === "anyone" || isServerAdmin(user) ? handler(call) : admit(call).then(() => handler(call));
   };

@@ -1,6 +1,7 @@
 /** From a request's `filter` to what the nodes are given. What can be wrong with it is found before any is asked. */
 import {
   ApiError,
+  checkUnicode,
   compileFields,
   compileSelector,
   type DatabaseRecord,
@@ -55,8 +56,9 @@ function namedFilter(
 function idsFilter(json: string | undefined): Filter {
   if (json === undefined) throw new ApiError("bad_request", "filter=_doc_ids needs `doc_ids`, an array of strings.");
   checkSize("`doc_ids`", json, LIMITS.filterIdsBytesMax);
-  // An id that no document can have might be taken for another's in the store.
-  return { kind: "ids", ids: stringsOf("`doc_ids`", json, LIMITS.requestItemsMax).filter((id) => !idFault(id)) };
+  const ids = stringsOf("`doc_ids`", json, LIMITS.requestItemsMax);
+  for (const id of ids) checkUnicode(id);
+  return { kind: "ids", ids: ids.filter((id) => !idFault(id)) };
 }
 
 function selectorFilter(selector: string | undefined, fieldsJson = "[]"): Filter {

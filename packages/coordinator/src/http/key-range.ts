@@ -1,5 +1,5 @@
 /** The options that bound a listing, of documents or of databases. */
-import { ApiError, stringOf } from "@shardfeed/core";
+import { checkUnicode, stringOf } from "@shardfeed/core";
 import type { ListOptions } from "../service.js";
 import type { Options } from "./options.js";
 
@@ -10,7 +10,7 @@ export function keyRangeOf(options: Options): KeyRange {
   const key = options.json("key");
   const bound = (...names: string[]): string | undefined => {
     const text = stringOf(key ?? options.json(...names) ?? "null");
-    if (text?.isWellFormed() === false) throw new ApiError("bad_request", "A key must not hold a lone surrogate.");
+    checkUnicode(text);
     return text;
   };
   const limit = options.integer("limit", 0) ?? Number.POSITIVE_INFINITY;

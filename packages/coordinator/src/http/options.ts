@@ -3,6 +3,11 @@ import { ApiError, type ErrorCode, excerpt, readJson, stringOf } from "@shardfee
 
 const BODY_OPTIONS_MAX = 1000;
 
+/** Throws a `URIError` for escapes that are no UTF-8. Read leniently, they would name the id that has U+FFFD there. */
+export function checkEscapes(url: string): void {
+  for (const escapes of url.match(/(?:%[89a-f][\da-f])+/gi) ?? []) decodeURIComponent(escapes);
+}
+
 export class Options {
   readonly #values: Map<string, string>;
   /** CouchDB calls a bad value `query_parse_error` on listings, and `bad_request` elsewhere. */

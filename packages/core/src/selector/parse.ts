@@ -51,8 +51,13 @@ function refuse(reason: string): never {
 /** The names in a field such as `a.b`, where `\.` is a dot within a name, and `\$` a dollar sign. */
 export function parseField(field: string): string[] {
   const names = field.split(/(?<!\\)\./, LIMITS.nestingMax + 1).map((name) => name.replace(/\\([.$])/g, "$1"));
-  if (names.includes("") || names.length > LIMITS.nestingMax) refuse(`Invalid field name '${excerpt(field)}'.`);
-  return names;
+  if (names.includes("")) refuse(`Invalid field name '${excerpt(field)}'.`);
+  return checkDepth(names);
+}
+
+function checkDepth(path: string[]): string[] {
+  if (path.length > LIMITS.nestingMax) refuse(`A field's path may have at most ${LIMITS.nestingMax} names.`);
+  return path;
 }
 
 /** `json` is well formed, and within the limits on any JSON. */
@@ -82,9 +87,7 @@ export function parseSelector(json: string): ParsedSelector {
       refuse(`A selector may have at most ${LIMITS.selectorTermsMax} fields and operators.`);
     }
     if (!name.startsWith("$")) {
-      const longer = [...path, ...parseField(name)];
-      if (longer.length > LIMITS.nestingMax) refuse(`Invalid field name '${excerpt(name)}'.`);
-      return parse(argument, longer, negated, depth);
+      return parse(argument, checkDepth([...path, ...parseField(name)]), negated, depth);
     }
     const demand = DEMANDS.get(name) ?? refuse(`The selector has an unknown operator: ${excerpt(name)}`);
     if (!demand[1](argument)) refuse(`${name} takes ${demand[0]}, not ${excerpt(JSON.stringify(argument))}.`);

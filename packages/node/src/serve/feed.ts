@@ -102,7 +102,14 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   // A count can leave out an entry whose replacement is not yet durable, and a zero must mean the end.
   const pending = includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
   const before = { from: placeAt(given.clock), passedBefore: log.count(given.clock) };
-  return { ...before, ...rows, reached: placeAt(reached), passed: log.count(reached), pending };
+  return {
+    ...before,
+    ...rows,
+    reached: placeAt(reached),
+    passed: log.count(reached),
+    pending,
+    adrift: !holdsPlace(copy, place),
+  };
 }
 
 /** For `descending`, a place is what remains to be read. */

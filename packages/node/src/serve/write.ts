@@ -1,15 +1,7 @@
-import {
-  applyEdit,
-  applyLocalEdit,
-  type Clock,
-  type Edit,
-  includes,
-  join,
-  type Rejection,
-  ZERO,
-} from "@shardfeed/core";
+import { type Clock, includes } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
+import { applyEdits } from "../copy/edits.js";
 
 const QUORUM_TIMEOUT_MS = 5000;
 /** A copy that is being rebuilt may need minutes, and every write would wait for it in vain. */
@@ -17,39 +9,14 @@ const REBUILDING_TIMEOUT_MS = 1000;
 
 /** Rule 1. */
 export async function serveWrite(copy: Copy, params: Params<"write">): Promise<Result<"write">> {
-  const { route, edits, requestId, offset, newEdits } = params;
-  const { state, documents, writer, ownership, disk } = copy;
+  const { route } = params;
+  const { state, ownership, disk } = copy;
   if (disk.congested) await disk.untilClear();
   await ownership.prepare(route);
   if (!includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
   if (!ownership.owning) throw copy.refusal("settling", "is taking over");
 
-  const { revsLimit } = copy.database.settings;
-  const blobs = new Map(params.blobs);
-  const before = state.applied;
-  let taken = ZERO;
-  const apply = (edit: Edit, index: number): string | Rejection => {
-    const record = documents.record(edit.id);
-    const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };
-    const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(documents.leaves(record), edit, context);
-    if ("error" in outcome) return outcome;
-    for (const attachment of outcome.leaves ? edit.attachments : []) {
-      if ("stub" in attachment) continue;
-      const bytes = blobs.get(attachment.blob);
-      if (!bytes) return { error: "missing_stub", reason: `The data of attachment ${attachment.name} was not sent.` };
-      copy.blobs.put(attachment.blob, bytes);
-    }
-    if (outcome.leaves) writer.append(edit.id, outcome.leaves, record);
-    else taken = join(taken, Object.fromEntries(record?.heads ?? []));
-    return outcome.rev;
-  };
-  const results: (string | Rejection)[] = [];
-  for (const edit of edits) {
-    results.push(apply(edit, results.length));
-    // A small edit can replace a large document. The coordinator sends the rest again.
-    if (disk.congested) break;
-  }
-  if (state.applied !== before) taken = join(taken, state.applied);
+  const { results, taken } = applyEdits(copy, params);
 
   // Even a conflict is answered only from what is synced.
   if (copy.clock !== state.applied) await copy.disk.synced();

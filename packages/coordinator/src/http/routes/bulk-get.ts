@@ -1,6 +1,6 @@
 /** `_bulk_get`. */
 
-import { ApiError, checkId, type Env, JsonReader, parseRev, readJson, stringOf } from "@shardfeed/core";
+import { ApiError, checkId, checkUnicode, type Env, JsonReader, parseRev, readJson, stringOf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs, showingOf } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
 import { elementsInTurns, membersInTurns } from "../long-json.js";
@@ -22,7 +22,9 @@ async function parseBulkGet(env: Env, text: string, showing: Showing): Promise<W
     entries = found;
     return elementsInTurns(env, reader, "`docs`", () => {
       checkDocumentCount(found.length);
-      found.push(parseWanted(reader.value(), showing));
+      const wanted = parseWanted(reader.value(), showing);
+      checkUnicode(wanted.id ?? undefined);
+      found.push(wanted);
     });
   });
   reader.end();

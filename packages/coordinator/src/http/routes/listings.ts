@@ -3,6 +3,7 @@
 import {
   AFTER_DESIGN,
   ApiError,
+  checkUnicode,
   compareUtf8,
   type DatabaseRecord,
   DESIGN_PREFIX,
@@ -85,7 +86,9 @@ async function keysOf(env: Env, text: string | undefined): Promise<string[] | un
   const keys: string[] = [];
   const reader = new JsonReader(text, "`keys`");
   await elementsInTurns(env, reader, "`keys`", () => {
-    if (keys.push(reader.value()) > LIMITS.requestItemsMax)
+    const key = reader.value();
+    checkUnicode(stringOf(key));
+    if (keys.push(key) > LIMITS.requestItemsMax)
       throw new ApiError("too_large", `\`keys\` may hold at most ${LIMITS.requestItemsMax} items.`);
   });
   reader.end();

@@ -1,6 +1,6 @@
 /** What a replicator asks about many documents at once. */
 
-import { excerpt, generationOf, idFault, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
+import { checkUnicode, excerpt, generationOf, idFault, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
 import { membersInTurns } from "../long-json.js";
@@ -35,6 +35,7 @@ async function sendMissing(
   const reader = new JsonReader(await readPosted(req), "The body");
   await membersInTurns(site.env, reader, "The body", (id) => {
     checkDocumentCount(asked.size);
+    checkUnicode(id);
     asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
     // An id that cannot be stored is missing, so that its write is tried and says why it fails.
     if (!idFault(id)) ids.add(id);

@@ -1,4 +1,5 @@
 /** Writing documents, singly and in bulk. */
+import { isUtf8 } from "node:buffer";
 import { buffer } from "node:stream/consumers";
 import {
   ApiError,
@@ -82,13 +83,23 @@ export async function copyDocument(call: Call): Promise<void> {
 
 function destinationOf({ req }: Call): { id: string; rev: string } {
   // Node reads a header's bytes as Latin-1.
-  const destination = Buffer.from(req.get("destination") ?? "", "latin1").toString();
+  const bytes = Buffer.from(req.get("destination") ?? "", "latin1");
+  if (!isUtf8(bytes)) throw new ApiError("bad_request", "Destination is not valid UTF-8.");
+  const destination = bytes.toString();
   if (!destination || /^https?:\/\//.test(destination)) {
     throw new ApiError("bad_request", "COPY needs a Destination header with a document id, not a URL.");
   }
   const [path = ""] = destination.split("?", 1);
   const rev = Options.ofUrl(destination).text("rev");
-  return { id: checkId(decodeURIComponent(path)), rev: rev === undefined ? "" : parseRev(rev) };
+  return { id: checkId(decodeDestination(path)), rev: rev === undefined ? "" : parseRev(rev) };
+}
+
+function decodeDestination(path: string): string {
+  try {
+    return decodeURIComponent(path);
+  } catch {
+    throw new ApiError("bad_request", "Destination has a percent escape that is malformed or does not spell UTF-8.");
+  }
 }
 
 interface Particulars {
