@@ -73,3 +73,10 @@ test("hundreds of conflicts in one request share a few entries, and none is lost
   expect(prefixOf(last_seq)).toBeLessThan(50);
   expect((await cluster.http.get("/leaves/doc/file", { rev: "1-500" })).text).toBe("1-500");
 });
+
+test("a listing finds the few documents among thousands of tombstones", async () => {
+  const db = await createDatabase(cluster.http, "tombstones", { q: 2, n: 3 });
+  await db.write([...makeIds("gone", 5000).map((_id) => ({ _id, _deleted: true })), "first", "last"]);
+  const { rows } = await cluster.http.read("/tombstones/_all_docs", { limit: 2 });
+  expect(rows.map(({ id }) => id)).toEqual(["first", "last"]);
+});

@@ -24,6 +24,8 @@ const READ_GRACE_MS = 1000;
 const READ_CHECK_MS = 10;
 const REFRESH_MS_MAX = 200;
 const WRITE_CHECK_MS = 100;
+/** A heartbeat is brought forward to a multiple of this share of its interval, so that many take one wake-up. */
+const BEAT_SLACK = 1 / 50;
 
 const END_FAILURES: Partial<Record<FeedEnd, () => ApiError>> = {
   trimmed: sinceTrimmed,
@@ -71,7 +73,7 @@ export class FeedResponse {
     res.once("close", stop);
     const stopListening = live ? site.shutdown.listen(stop) : undefined;
     const stopWatching = site.access.watch(this.#call, (refusal) => this.stop(refusal));
-    if (live || beats) this.#checkIn(quietMs);
+    if (live || beats) this.#checkWhenQuiet(quietMs);
     try {
       if (live || req.method === "HEAD") await this.#flush();
       if (this.#stream.abandoned || (live && site.shutdown.begun)) stop();
@@ -151,6 +153,15 @@ export class FeedResponse {
     this.#quietSince = this.#call.site.env.now();
   }
 
+  get #slackMs(): number {
+    return this.#delivery.beats ? Math.floor(this.#delivery.quietMs * BEAT_SLACK) : 0;
+  }
+
+  #checkWhenQuiet(delayMs: number): void {
+    const earlyMs = this.#slackMs && (this.#call.site.env.now() + delayMs) % this.#slackMs;
+    this.#checkIn(delayMs - earlyMs);
+  }
+
   #checkIn(delayMs: number): void {
     this.#cancelTimer = this.#call.site.env.after(Math.ceil(delayMs), this.#check);
   }
@@ -162,7 +173,7 @@ export class FeedResponse {
     // A request that is queued behind another on its connection is not told when that closes.
     if (req.socket.destroyed) this.stop();
     else if (this.#state === "writing" || res.writableNeedDrain) this.#checkIn(Math.max(quietMs, WRITE_CHECK_MS));
-    else if (quietFor < quietMs) this.#checkIn(quietMs - quietFor);
+    else if (quietFor < quietMs - 2 * this.#slackMs) this.#checkWhenQuiet(quietMs - quietFor);
     else if ((seqBeats || !beats) && this.#isRefreshing(quietFor - quietMs)) this.#checkIn(READ_CHECK_MS);
     else if (beats) {
       if (seqBeats) this.#addMark("");
@@ -170,7 +181,7 @@ export class FeedResponse {
       void this.#stream.write(seqBeats ? this.#unsent : this.#unsent + layout.heartbeat);
       this.#unsent = "";
       this.#quietSince = site.env.now();
-      this.#checkIn(quietMs);
+      this.#checkWhenQuiet(quietMs);
     } else if (this.#state === "reading" && quietFor < READ_GRACE_MS) this.#checkIn(READ_CHECK_MS);
     else {
       this.#cutShort = this.#state === "reading";
