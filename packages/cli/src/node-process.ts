@@ -11,6 +11,9 @@ const HELD_LOG_LENGTH_MAX = 64 * 1024;
 /** The nodes stay on loopback, where they need no TLS, and are given the secret itself. */
 const WITHHELD = ["SHARDFEED_ADMIN", "SHARDFEED_ADMIN_FILE", "SHARDFEED_SECRET_FILE", ...TLS_VARIABLES];
 
+/** Left alone, glibc keeps freed memory in an arena for each thread, and soon that of large buffers too. */
+const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072", MALLOC_TRIM_THRESHOLD_: "1048576" };
+
 /** A `shardfeed node` that runs as a child of `cluster`. */
 export class NodeProcess {
   readonly name: string;
@@ -28,9 +31,8 @@ export class NodeProcess {
     this.command = [process.execPath, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
     const [program, ...args] = this.command;
     this.#child = spawn(program, args, {
-      // glibc keeps freed memory in an arena for each thread.
       env: {
-        MALLOC_ARENA_MAX: "2",
+        ...MALLOC_SETTINGS,
         ...process.env,
         ...Object.fromEntries(WITHHELD.map((variable) => [variable, undefined])),
         SHARDFEED_SECRET: secret,

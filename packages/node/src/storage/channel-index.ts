@@ -122,10 +122,12 @@ export class ChannelIndex {
     const { branch, first, last } = stretch;
     const key = keyName(channel);
     const [gte, lt] = [this.#blockKey(key, branch, first), this.#blockKey(key, branch, last + BLOCK_SEQS)];
+    // The stretch has fewer blocks than that, and the store need not check a short answer for more.
+    const limit = Math.min(blocksMax, Math.ceil((last - first) / BLOCK_SEQS) + 2);
     const texts =
       gte === this.#blockKey(key, branch, last)
         ? [this.#disk.get(gte) ?? "0:"]
-        : await this.#disk.store.values({ gte, lt, reverse, limit: blocksMax, bytesMax: 2 ** 30 });
+        : await this.#disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
     const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
     if (blocks.length < blocksMax) return { blocks, through: reverse ? first : last };
     const { base } = blocks.at(-1) as Block;

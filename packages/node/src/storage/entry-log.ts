@@ -31,6 +31,8 @@ export interface Budget {
 
 /** A longer entry keeps its tree and bodies under a key of their own, so that a scan of rows does not read them. */
 const INLINE_LENGTH_MAX = 2048;
+/** A batch of ordinary documents. One of smaller documents takes several reads. */
+const READ_ENTRIES_MAX = 640;
 
 /** A copy's entries by position. */
 export class EntryLog {
@@ -126,7 +128,8 @@ export class EntryLog {
       }
     } else {
       const range = { gte: this.#keys.entry(branch, first), lt: this.#keys.entry(branch, last + 1) };
-      const texts = await this.#disk.store.values({ ...range, reverse, limit: budget.entries, bytesMax: budget.bytes });
+      const limit = Math.min(budget.entries, READ_ENTRIES_MAX);
+      const texts = await this.#disk.store.values({ ...range, reverse, limit, bytesMax: budget.bytes });
       entries = texts.map((text) => ({ text, row: decodeRow(text) }));
     }
     const through = entries.at(-1)?.row.seq ?? (reverse ? first : last);

@@ -6,6 +6,7 @@ export interface KeyRange {
 
 export interface ReadOptions extends KeyRange {
   readonly reverse?: boolean;
+  /** Keep it low: LevelDB's binding reserves room for as many, until the next full garbage collection. */
   readonly limit: number;
   /** Reading stops at the first value that takes the total past this. */
   readonly bytesMax: number;
