@@ -66,7 +66,8 @@ function* rowsOf(response) {
   let envelope = "";
   for (const line of linesOf(checkStatus(response, 200).parts)) {
     if (line.includes('"changes":')) yield JSON.parse(line.slice(line.indexOf("{"), line.lastIndexOf("}") + 1));
-    else envelope += line;
+    // After a heartbeat, CouchDB's comma has a line to itself.
+    else if (line.trim() !== ",") envelope += line;
   }
   if (!isToken(JSON.parse(envelope).last_seq)) wrong("A feed has no last_seq", envelope);
 }

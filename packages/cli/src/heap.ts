@@ -5,8 +5,6 @@ import { getHeapSpaceStatistics, setFlagsFromString } from "node:v8";
 const YOUNG_BYTES_MAX = 8 * 1024 * 1024;
 /** How far the old generation may grow past what is alive before it is collected. V8's own choice is up to 300. */
 const GROWTH_PERCENT = 40;
-/** V8's 920 makes for long compilations, which on a machine with few cores take their time from requests. */
-const INLINED_BYTES_MAX = 100;
 /** How much of a function runs before it is optimised. With V8's 132 KiB a new process is slow for 10,000 writes. */
 const WARM_BYTES = 30_000;
 
@@ -16,7 +14,7 @@ const WARM_BYTES = 30_000;
  */
 export function limitHeap(): void {
   setFlagsFromString(`--heap-growing-percent=${GROWTH_PERCENT}`);
-  setFlagsFromString(`--max-inlined-bytecode-size-cumulative=${INLINED_BYTES_MAX}`);
+
   // Later versions count calls instead, and have no such flag.
   if (process.versions.v8.startsWith("11.3.")) setFlagsFromString(`--interrupt-budget=${WARM_BYTES}`);
   if (/max.semi.space.size/.test(`${process.execArgv} ${process.env.NODE_OPTIONS}`)) return;
