@@ -18,6 +18,8 @@ COPY docker/healthcheck.js /app/docker/healthcheck.js
 RUN ln -s /app/packages/cli/bin/shardfeed.js /usr/local/bin/shardfeed \
  && install -d -o node -g node /data
 ENV NODE_ENV=production
+# Has glibc give freed memory back, as `cluster` does for its nodes.
+ENV MALLOC_ARENA_MAX=2 MALLOC_MMAP_THRESHOLD_=131072 MALLOC_TRIM_THRESHOLD_=1048576
 # The base image's `node`, by number, so that Kubernetes can tell that it is not root.
 USER 1000:1000
 WORKDIR /data

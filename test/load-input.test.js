@@ -65,18 +65,14 @@ test("a wrapper with members of its own is known from its beginning alone", () =
   expect(formatOf('{"exported":"today","docs":[{"a":1},{"a', true).kind).toBe("docs");
 });
 
-const CHANGE = '{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}],"doc":{"_id":"a","_rev":"1-b","n":1}}';
-const DELETION =
-  '{"seq":"2-x","id":"b","changes":[{"rev":"2-c"}],"deleted":true,"doc":{"_id":"b","_rev":"2-c","_deleted":true}}';
-const prepared = (text, revs) => prepare(Buffer.from(text), 1, { revs, rows: "if they look it" })?.json;
-
-test("a feed's rows give their documents, from a page or from lines", () => {
-  expect(split(`{"results":[\n${CHANGE}\n],\n"last_seq":"1-x","pending":0}`)).toEqual([[2, CHANGE]]);
-  expect(split('{"results":[{"score":1}]}')).toEqual([[1, '{"results":[{"score":1}]}']]);
-  expect(prepared(CHANGE, "drop")).toBe('{"_id":"a","n":1}');
-  expect(prepared(DELETION, "drop")).toBeUndefined();
-  expect(prepared(DELETION, "keep")).toBe('{"_id":"b","_rev":"2-c","_deleted":true}');
-  expect(() => prepared('{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}]}', "drop")).toThrow(/--docs/);
+test("a feed is refused as input unless it is to be stored as it is, and its look-alikes are not", () => {
+  const prepared = (text, rows = "if they look it") => prepare(Buffer.from(text), 7, { revs: "drop", rows }).edit.body;
+  for (const feed of ['{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}]}', '{"results":[],"last_seq":"0-x"}']) {
+    expect(() => prepared(feed)).toThrow(/Line 7 .* --no-unwrap/);
+    expect(prepared(feed, "never")).toBe(feed);
+  }
+  for (const doc of ['{"results":[{"seq":1}]}', '{"seq":1,"id":2,"changes":["colour"]}', "{}"])
+    expect(prepared(doc)).toBe(doc);
 });
 
 test.each([

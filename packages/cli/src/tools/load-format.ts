@@ -3,28 +3,14 @@ import { ApiError, JsonReader } from "@shardfeed/core";
 
 export const HEAD_BYTES = 1024 * 1024;
 
-/** The member that holds the records: of a `_bulk_docs` body, a listing, or a page of `_changes`. */
-const LISTS = ["docs", "rows", "results"] as const;
-type List = (typeof LISTS)[number];
-
 export interface Format {
   /** `lines`: a record on each. `values`: arrays of records, or records of several lines. Otherwise a wrapper's list. */
-  readonly kind: "lines" | "values" | List;
+  readonly kind: "lines" | "values" | "docs" | "rows";
   /** The wrapper says `"new_edits":false`. */
   readonly keepsRevs: boolean;
 }
 
-const WRAPPER_NAMES = [
-  ...LISTS,
-  "new_edits",
-  "bookmark",
-  "warning",
-  "total_rows",
-  "offset",
-  "update_seq",
-  "last_seq",
-  "pending",
-];
+const WRAPPER_NAMES = ["docs", "new_edits", "bookmark", "warning", "rows", "total_rows", "offset", "update_seq"];
 
 export function formatOf(head: string, unwrap: boolean): Format {
   const text = head.trimStart();
@@ -40,7 +26,7 @@ export function formatOf(head: string, unwrap: boolean): Format {
 
 interface FirstObject {
   readonly names: string[];
-  list?: List;
+  list?: "docs" | "rows";
   keepsRevs: boolean;
   /** It is valid, and ends within the text. */
   whole: boolean;
@@ -54,14 +40,12 @@ function firstObjectOf(text: string): FirstObject {
   try {
     reader.members("", (name) => {
       found.names.push(name);
-      const list = LISTS.find((each) => each === name);
-      if (!list || !reader.isAt("[")) {
+      if ((name !== "docs" && name !== "rows") || !reader.isAt("[")) {
         const value = reader.value();
         if (name === "new_edits") found.keepsRevs = value === "false";
         return;
       }
-      // `results` is a common name in documents, so it counts only if it begins as a feed does.
-      if (list !== "results" || /^\s*\[\s*\{\s*"seq"/.test(text.slice(reader.offset))) found.list ??= list;
+      found.list ??= name;
       reader.elements("", () => reader.value());
     });
     found.whole = true;

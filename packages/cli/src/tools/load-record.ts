@@ -8,7 +8,7 @@ export type Revs = "drop" | "update" | "keep";
 
 export interface Rules {
   readonly revs: Revs;
-  /** Whether records are rows of `_all_docs` or `_changes`. */
+  /** Whether records are rows of `_all_docs`. */
   readonly rows: "always" | "if they look it" | "never";
 }
 
@@ -20,16 +20,21 @@ export interface Prepared {
 type Members = readonly (readonly [name: string, nameJson: string, value: string])[];
 
 const ROW_NAMES = ["id", "key", "value", "doc"];
-const CHANGE_NAMES = ["seq", "id", "changes", "deleted", "removed", "doc"];
+/** Of a row of `_changes`, and of a page. */
+const FEED_NAMES = ["seq", "id", "changes", "deleted", "removed", "doc", "results", "last_seq", "pending"];
 
 /** Undefined for the row of a deleted document. Throws an `ApiError` for whatever would fail a whole request. */
 export function prepare(bytes: Buffer, line: number, rules: Rules): Prepared | undefined {
   if (!isUtf8(bytes)) throw new ApiError("bad_request", "The record is not valid UTF-8. Save the file as UTF-8.");
   let members = membersOf(bytes.toString(), line);
+  // A feed may hold a document several times and then delete it, so loading its rows would leave the wrong state.
+  if (rules.rows !== "never" && looksLikeFeed(members))
+    throw new OperatorError(
+      `Line ${line} is part of a _changes feed. Load a dump of _all_docs, or give --no-unwrap to store it as it is.`,
+    );
   if (rules.rows === "always" || (rules.rows !== "never" && looksLikeRow(members))) {
     const doc = documentOfRow(members);
-    // Without its revision, a feed's tombstone would delete nothing.
-    if (doc === "null" || (rules.revs !== "keep" && memberOf(members, "deleted") === "true")) return undefined;
+    if (doc === "null") return undefined;
     members = membersOf(doc, line);
   }
   const kept = members.filter(([name]) => rules.revs !== "drop" || (name !== "_rev" && name !== "_revisions"));
@@ -45,16 +50,13 @@ function memberOf(members: Members, wanted: string): string | undefined {
   return members.findLast(([name]) => name === wanted)?.[2];
 }
 
-function looksLikeChange(members: Members): boolean {
-  return (
-    !!memberOf(members, "seq") &&
-    /^\[\{"rev":/.test(memberOf(members, "changes") ?? "") &&
-    members.every(([name]) => CHANGE_NAMES.includes(name))
-  );
+function looksLikeFeed(members: Members): boolean {
+  if (!members.every(([name]) => FEED_NAMES.includes(name))) return false;
+  const isPage = !!memberOf(members, "results") && !!memberOf(members, "last_seq");
+  return isPage || (!!memberOf(members, "seq") && !!memberOf(members, "changes")?.startsWith('[{"rev":'));
 }
 
 function looksLikeRow(members: Members): boolean {
-  if (looksLikeChange(members)) return true;
   if (members.length !== ROW_NAMES.length || !ROW_NAMES.every((name) => memberOf(members, name))) return false;
   return memberOf(members, "value")?.includes('"rev":') === true;
 }
@@ -62,8 +64,6 @@ function looksLikeRow(members: Members): boolean {
 function documentOfRow(members: Members): string {
   const doc = memberOf(members, "doc");
   if (doc !== undefined) return doc;
-  if (looksLikeChange(members))
-    throw new OperatorError("The feed's rows have no `doc`. Read it with include_docs=true, or tail --docs.");
   const error = memberOf(members, "error");
   if (error) throw new ApiError("not_found", `The row for ${memberOf(members, "key")} has the error ${error}.`);
   if (!memberOf(members, "key"))

@@ -30,7 +30,7 @@ export async function load(db: string, file: string | undefined, options: LoadOp
   const keepsRevs = options.keepRevs === true || format.keepsRevs;
   const rules: Rules = {
     revs: keepsRevs ? "keep" : options.update ? "update" : "drop",
-    rows: format.kind === "rows" || format.kind === "results" ? "always" : options.unwrap ? "if they look it" : "never",
+    rows: format.kind === "rows" ? "always" : options.unwrap ? "if they look it" : "never",
   };
 
   const report = new Report(options);
