@@ -246,7 +246,8 @@ class Run {
     await this.#repair(true);
     await scheduler.sleep(1100);
     const lastIds = [...new Map(this.writers.ids.map((id) => [rangeOf(id, this.db.q), id])).values()];
-    await this.#retry(() => this.writers.edit(lastIds));
+    // A coordinator that has lost its catalog refuses at once, until it has reached a node.
+    await this.#retry(async () => (await this.writers.edit(lastIds)) || scheduler.sleep(100).then(() => false));
     await this.#repair(true);
     await scheduler.sleep(600);
 

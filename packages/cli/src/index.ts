@@ -1,12 +1,12 @@
 import { OperatorError } from "@shardfeed/core";
 import { CommandError, EXIT } from "./exit.js";
-import { limitHeap } from "./heap.js";
 import { buildProgram } from "./program.js";
 import { complain } from "./terminal.js";
+import { tuneV8 } from "./v8.js";
 
 /** Runs the `shardfeed` command to its end, and exits. Anything but an operator's fault keeps its stack trace. */
 export async function main(version: string): Promise<never> {
-  limitHeap();
+  tuneV8();
   try {
     await buildProgram(version).parseAsync();
   } catch (error) {

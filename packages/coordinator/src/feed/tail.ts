@@ -77,7 +77,6 @@ export class Tail {
   #moved(node: string, channels: Iterable<string> = this.#byChannel.keys()): void {
     this.moves++;
     this.node = node;
-
     for (const listener of this.#ofAll) listener(node);
     for (const channel of channels) for (const listener of this.#byChannel.get(channel) ?? []) listener(node);
   }

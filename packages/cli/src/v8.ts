@@ -9,12 +9,12 @@ const GROWTH_PERCENT = 40;
 const WARM_BYTES = 30_000;
 
 /**
- * Keeps a server's heap close to what it uses. `--max-semi-space-size` would do part of this, but works only on Node's
- * own command line, which an installed command does not control. Where an operator has set it, it is left to decide.
+ * Keeps a server's heap close to what it uses, and has it warm up soon. `--max-semi-space-size` would do part of this,
+ * but works only on Node's own command line, which an installed command does not control. Where an operator has set it,
+ * it is left to decide.
  */
-export function limitHeap(): void {
+export function tuneV8(): void {
   setFlagsFromString(`--heap-growing-percent=${GROWTH_PERCENT}`);
-
   // Later versions count calls instead, and have no such flag.
   if (process.versions.v8.startsWith("11.3.")) setFlagsFromString(`--interrupt-budget=${WARM_BYTES}`);
   if (/max.semi.space.size/.test(`${process.execArgv} ${process.env.NODE_OPTIONS}`)) return;
