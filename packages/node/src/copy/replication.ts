@@ -185,7 +185,7 @@ export class Replication {
   async #pull(connection: Connection, from: Clock, refill: boolean): Promise<Result<"pull">> {
     const copy = this.#copy;
     const { state } = copy;
-    if (copy.disk.congested) await copy.disk.synced();
+    if (copy.disk.busy) await copy.disk.synced();
     const batch = await connection.call("pull", { copy: copy.name, clock: from, trimmed: state.trimmed });
     copy.checkOpen();
     if (!Object.keys(batch.reached).every((id) => copy.log.has(id) || batch.branches.some(({ uuid }) => uuid === id)))

@@ -12,6 +12,7 @@ export interface Participant {
 type Pending = Map<string, string | Uint8Array | undefined>;
 
 const CONGESTED_BYTES = 16 * 1024 * 1024;
+const BUSY_BYTES = 256 * 1024;
 const CLEAR_TIMEOUT_MS = 5000;
 const SYNC_TIMEOUT_MS = 20_000;
 
@@ -45,6 +46,11 @@ export class Disk {
   /** Whether so much awaits the next commit that more work should be turned away. */
   get congested(): boolean {
     return this.#pendingBytes > CONGESTED_BYTES;
+  }
+
+  /** Whether so much awaits it that background work should wait, to keep the commits of requests short. */
+  get busy(): boolean {
+    return this.#pendingBytes > BUSY_BYTES;
   }
 
   get(key: string): string | undefined {
