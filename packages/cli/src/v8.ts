@@ -2,11 +2,11 @@ import { PerformanceObserver } from "node:perf_hooks";
 import { getHeapSpaceStatistics, setFlagsFromString } from "node:v8";
 
 /** Both halves of V8's young generation. Left alone, it grows to 32 MiB in every process at the first burst of work. */
-const YOUNG_BYTES_MAX = 8 * 1024 * 1024;
+const YOUNG_BYTES_MAX = 16 * 1024 * 1024;
 /** How far the old generation may grow past what is alive before it is collected. V8's own choice is up to 300. */
 const GROWTH_PERCENT = 40;
 /** How much of a function runs before it is optimised. With V8's 132 KiB a new process is slow for 10,000 writes. */
-const WARM_BYTES = 30_000;
+const WARM_BYTES = 10_000;
 
 /**
  * Keeps a server's heap close to what it uses, and has it warm up soon. `--max-semi-space-size` would do part of this,
