@@ -87,7 +87,9 @@ export class Catalog {
   updateMembership(change: (now: Membership) => Omit<Membership, "version"> | undefined): Promise<boolean> {
     return this.#transact(() => {
       const changed = change(this.#membership);
-      return changed && [this.#swap(MEMBERS, { ...changed, version: this.#membership.version + 1 })];
+      return (
+        changed && [this.#swap(MEMBERS, { ...this.#membership, ...changed, version: this.#membership.version + 1 })]
+      );
     });
   }
 

@@ -1,5 +1,14 @@
 import type { Catalog } from "@shardfeed/catalog";
-import { ApiError, Condition, type Env, isLost, type Member, type MemberRecord, majorityOf } from "@shardfeed/core";
+import {
+  ApiError,
+  Condition,
+  type Env,
+  FIRST_PROTOCOL,
+  isLost,
+  type Member,
+  type MemberRecord,
+  majorityOf,
+} from "@shardfeed/core";
 import { type Connection, type Network, Peers, Unanswered } from "@shardfeed/wire";
 import { Adoption, type Orders, withGiven } from "./adoption.js";
 
@@ -83,6 +92,16 @@ export class Cluster {
     if (this.#catalog.sharing?.reachable === false)
       throw new ApiError("service_unavailable", "This coordinator is new, and has yet to reach etcd.");
     throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
+  }
+
+  /** Fails with `conflict`, naming the nodes to upgrade, unless every member speaks the protocol that `feature` needs. */
+  async requireProtocol(protocol: number, feature: string): Promise<void> {
+    if ((this.#catalog.membership.floor ?? FIRST_PROTOCOL) >= protocol) return;
+    const old = this.members.filter(({ name }) => (this.#live.get(name)?.remote.protocol ?? 0) < protocol);
+    if (old.length > 0) {
+      throw new ApiError("conflict", `${feature} needs a later release on ${old.map(({ name }) => name).join(", ")}.`);
+    }
+    await this.#catalog.updateMembership((now) => ({ ...now, floor: protocol }));
   }
 
   /** The address that this coordinator was started with for a node, which it uses whatever the catalog says. */

@@ -23,6 +23,7 @@ export * from "./node-names.js";
 export * from "./notes.js";
 export * from "./place.js";
 export * from "./placement.js";
+export * from "./protocol.js";
 export * from "./range.js";
 export * from "./render.js";
 export * from "./revisions.js";

@@ -29,6 +29,8 @@ export interface Membership {
   readonly members: readonly MemberRecord[];
   /** Copies are being spread evenly over the active nodes and their zones. */
   readonly rebalancing: boolean;
+  /** The lowest protocol level that a process may speak. Unset until a feature needs more than the first. */
+  readonly floor?: number | undefined;
 }
 
 export const NO_MEMBERS: Membership = { version: 0, members: [], rebalancing: false };

@@ -1,13 +1,6 @@
-import {
-  type Env,
-  isLost,
-  type MemberRecord,
-  type Membership,
-  messageOf,
-  NO_MEMBERS,
-  OperatorError,
-} from "@shardfeed/core";
+import { type Env, messageOf, OperatorError } from "@shardfeed/core";
 import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
+import { ClusterMember } from "./cluster-member.js";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
 import { Duty } from "./duty.js";
@@ -38,12 +31,6 @@ export interface NodeOptions {
   onFailure(error: Error): void;
 }
 
-/** What a node last learned from a coordinator, kept so that replication goes on without one. */
-interface Cluster {
-  readonly serverUuid: string;
-  readonly membership: Membership;
-}
-
 const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000, hashBytesMax: 64 * 1024 * 1024 };
 
 /** A process that keeps copies of ranges. */
@@ -53,7 +40,7 @@ export class StorageNode {
   readonly #disk: Disk;
   readonly #peers: Peers;
   readonly #copies: Copies;
-  #cluster: Cluster = { serverUuid: "", membership: NO_MEMBERS };
+  readonly #member: ClusterMember;
   #listener: Listener | undefined;
 
   private constructor(options: NodeOptions) {
@@ -64,7 +51,9 @@ export class StorageNode {
     const handlers = { ...this.#handlers() };
     this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
     this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers, tuning });
-    this.duty = new Duty({ name, env, disk: this.#disk, peers: this.#peers, copies: this.#copies });
+    const parts = { ...options, zone: options.zone ?? "", disk: this.#disk, peers: this.#peers, copies: this.#copies };
+    this.#member = new ClusterMember(parts);
+    this.duty = new Duty(parts);
     handlers.requests = this.duty.oversee(handlers.requests);
   }
 
@@ -107,46 +96,14 @@ export class StorageNode {
       (cause) => this.#peers.refused(cause),
     );
     this.duty.begin();
-    const cluster = store.get(NODE_KEYS.cluster);
-    if (cluster) this.#join(JSON.parse(cluster) as Cluster);
+    this.#member.resume();
   }
 
-  #join(cluster: Cluster): void {
-    this.#cluster = cluster;
-    // Of each pair, the node with the lower name calls.
-    const isCalled = (member: MemberRecord): boolean => member.name > this.#options.name && !isLost(member);
-    this.#peers.dial(cluster.membership.members.filter(isCalled));
-  }
-
-  async #configure({
-    serverUuid,
-    membership,
-    databases,
-    created,
-    dropped,
-  }: Params<"configure">): Promise<Result<"configure">> {
-    const known = this.#cluster;
-    const newest = membership.version >= known.membership.version ? membership : known.membership;
-    const cluster: Cluster = { serverUuid: serverUuid || known.serverUuid, membership: newest };
-    if (JSON.stringify(cluster) !== JSON.stringify(this.#cluster)) {
-      this.#disk.put(NODE_KEYS.cluster, JSON.stringify(cluster));
-      this.#join(cluster);
-    }
-    for (const uuid of dropped) this.#copies.drop(uuid);
-    for (const database of databases) this.#copies.configure(database, created.includes(database.uuid));
+  async #configure(params: Params<"configure">): Promise<Result<"configure">> {
+    this.#member.configure(params);
     await this.#disk.synced();
     this.duty.configured();
     return {};
-  }
-
-  #inventory(): Result<"inventory"> {
-    const { databases, dropped } = this.#copies;
-    return {
-      ...this.#cluster,
-      zone: this.#options.zone ?? "",
-      databases: [...databases.values()],
-      dropped: [...dropped],
-    };
   }
 
   #fail(error: unknown): void {
@@ -158,7 +115,7 @@ export class StorageNode {
     const copyOf = ({ copy }: { copy: string }): ReturnType<Copies["get"]> => this.#copies.get(copy);
     return {
       requests: {
-        inventory: () => this.#inventory(),
+        inventory: () => this.#member.inventory(),
         configure: (params) => this.#configure(params),
         lags: () => ({ lags: this.duty.lags() }),
         inspect: (params) => serveInspect(copyOf(params)),

@@ -1,6 +1,7 @@
 import { ApiError, type Env } from "@shardfeed/core";
 import { decodeFrame, encode } from "./codec.js";
 import { errorOf, failureOf, Refusal, Unanswered } from "./failures.js";
+import type { Remote } from "./handshake.js";
 import { type Method, NOTICES, type Notice, type NoticeKind, type Params, REQUESTS, type Result } from "./messages.js";
 import { checked } from "./shapes.js";
 import type { Link } from "./transport.js";
@@ -30,6 +31,8 @@ const PING = new Uint8Array(0);
 
 /** Requests and notices over an authenticated link, batched into frames. Closes when the peer falls silent. */
 export class Connection {
+  /** A node's name, or "" for a coordinator. */
+  readonly peer: string;
   readonly #link: Link;
   readonly #env: Env;
   readonly #handlers: Handlers;
@@ -44,12 +47,13 @@ export class Connection {
   #open = true;
 
   constructor(
-    readonly peer: string,
+    readonly remote: Remote,
     link: Link,
     env: Env,
     handlers: Handlers,
     onClose: (cause: string) => void,
   ) {
+    this.peer = remote.name;
     this.#link = link;
     this.#env = env;
     this.#handlers = handlers;

@@ -1,11 +1,11 @@
 /** Both ends prove that they know the cluster's secret, without sending it, before any message is read. */
 
 import { createHmac, timingSafeEqual } from "node:crypto";
-import type { Env } from "@shardfeed/core";
+import { type Env, FIRST_PROTOCOL, PROTOCOL } from "@shardfeed/core";
 import * as v from "valibot";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
-import { checked } from "./shapes.js";
+import { checked, count } from "./shapes.js";
 import type { Link } from "./transport.js";
 
 export interface Credentials {
@@ -14,9 +14,17 @@ export interface Credentials {
   readonly secret: string;
 }
 
-/** Called with the other side's name, or with why there is no connection; `unreachable` needs no operator. */
+/** The process at the other end of a connection. */
+export interface Remote {
+  /** A node's name, or "" for a coordinator. */
+  readonly name: string;
+  /** The highest protocol level that it speaks. */
+  readonly protocol: number;
+}
+
+/** Called with who the other side is, or with why there is no connection; `unreachable` needs no operator. */
 export interface HandshakeEvents {
-  done(peer: string): void;
+  done(peer: Remote): void;
   failed(cause: string, unreachable: boolean): void;
 }
 
@@ -28,6 +36,7 @@ const envelope = v.object({ version: v.number(), refused: v.optional(v.string())
 const greeting = v.object({
   ...envelope.entries,
   name: v.optional(v.string(), ""),
+  protocol: v.optional(count, FIRST_PROTOCOL),
   nonce: v.optional(v.string(), ""),
   proof: v.optional(v.string(), ""),
   /** The node that the caller means to reach. Its proof is good for no other, so it cannot be passed on. */
@@ -51,7 +60,7 @@ function checkName(name: string, wanted: string): void {
 }
 
 function say(link: Link, fields: Partial<Greeting>): void {
-  link.send(encode({ version: MESSAGE_VERSION, ...fields }));
+  link.send(encode({ version: MESSAGE_VERSION, protocol: PROTOCOL, ...fields }));
 }
 
 /** Closing at once could lose the refusal, so the other side is given a moment to read it and hang up. */
@@ -73,8 +82,8 @@ function refuse(link: Link, env: Env, cause: string): void {
   say(link, { refused: cause });
 }
 
-/** Feeds greetings to `step` until it returns the peer's name. */
-function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: Greeting) => string | undefined): void {
+/** Feeds greetings to `step` until it returns the one that proves who the peer is. */
+function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: Greeting) => Remote | undefined): void {
   let bytes = 0;
   const fail = (cause: string, unreachable: boolean): void => {
     cancel();
@@ -89,7 +98,7 @@ function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: G
       if (bytes > BYTES_MAX) fail("its greeting is too long", false);
     },
     frame: (frame) => {
-      let peer: string | undefined;
+      let peer: Remote | undefined;
       try {
         const [heard] = decodeFrame(frame);
         const { version, refused } = checked(envelope, heard);
@@ -119,7 +128,7 @@ export function greetCaller(link: Link, self: Credentials, env: Env, events: Han
     checkProof(heard.proof, prove(self.secret, "caller", nonce, heard.nonce, heard.name, heard.callee));
     checkName(self.name, heard.callee);
     say(link, { name: self.name, proof: prove(self.secret, "callee", nonce, heard.nonce, self.name) });
-    return heard.name;
+    return heard;
   });
   say(link, { nonce });
 }
@@ -136,6 +145,6 @@ export function greetCallee(link: Link, self: Credentials, callee: string, env: 
     }
     checkProof(heard.proof, prove(self.secret, "callee", challenge, nonce, heard.name));
     checkName(heard.name, callee);
-    return heard.name;
+    return heard;
   });
 }

@@ -1,20 +1,8 @@
 /** Every message between processes. A clock is unfolded unless its comment says that it is a frontier. */
 import { checkedSeqOf } from "@shardfeed/core";
 import * as v from "valibot";
-import {
-  branch,
-  branchId,
-  clock,
-  count,
-  databaseRecord,
-  edits,
-  list,
-  membership,
-  numbers,
-  place,
-  rejection,
-  strings,
-} from "./shapes.js";
+import { MEMBERSHIP_REQUESTS } from "./membership-messages.js";
+import { branch, branchId, clock, count, edits, list, nothing, numbers, place, rejection, strings } from "./shapes.js";
 
 export const MESSAGE_VERSION = 1;
 /** How long a node holds a `watch` on which nothing happens. */
@@ -22,7 +10,6 @@ export const WATCH_MS = 60_000;
 /** Attachments are stored and fetched in chunks of this size. */
 export const BLOB_CHUNK_BYTES = 512 * 1024;
 
-const nothing = v.object({});
 /** See `copyName`. */
 const copy = v.string();
 /** Milliseconds since 1970. */
@@ -110,27 +97,7 @@ const horizon = v.object({ shown: clock, durable: clock });
 
 export const REQUESTS = {
   // From a coordinator to a node.
-  inventory: {
-    params: nothing,
-    result: v.object({
-      serverUuid: v.string(),
-      zone: v.string(),
-      membership,
-      databases: list(databaseRecord),
-      dropped: strings,
-    }),
-  },
-  configure: {
-    params: v.object({
-      serverUuid: v.string(),
-      membership,
-      databases: list(databaseRecord),
-      /** The databases that are being created now, whose empty copies therefore lack nothing. */
-      created: strings,
-      dropped: strings,
-    }),
-    result: nothing,
-  },
+  ...MEMBERSHIP_REQUESTS,
   inspect: {
     params: v.object({ copy }),
     result: v.object({

@@ -1,6 +1,6 @@
 import type { Env, Member } from "@shardfeed/core";
 import { Connection, type Handlers } from "./connection.js";
-import { type Credentials, greetCallee, greetCaller } from "./handshake.js";
+import { type Credentials, greetCallee, greetCaller, type Remote } from "./handshake.js";
 import type { Link, Network } from "./transport.js";
 
 export interface PeersOptions {
@@ -41,6 +41,11 @@ export class Peers {
     return this.#nodes.get(node);
   }
 
+  /** Every open connection, to nodes and from coordinators. */
+  get connections(): Connection[] {
+    return [...this.#nodes.values(), ...this.#coordinators];
+  }
+
   get hasCoordinator(): boolean {
     return this.#coordinators.size > 0;
   }
@@ -66,7 +71,7 @@ export class Peers {
     greetCaller(link, self, env, {
       done: (peer) => {
         if (this.#closed) return link.close();
-        if (peer) return this.#adopt(peer, link, () => undefined);
+        if (peer.name) return this.#adopt(peer, link, () => undefined);
         const connection = new Connection(peer, link, env, handlers, () => this.#coordinators.delete(connection));
         this.#coordinators.add(connection);
       },
@@ -88,8 +93,7 @@ export class Peers {
   close(): void {
     this.#closed = true;
     this.dial([]);
-    for (const connection of [...this.#nodes.values(), ...this.#coordinators])
-      connection.close("this process is stopping");
+    for (const connection of this.connections) connection.close("this process is stopping");
   }
 
   #call(node: string, dialing: Dialing): void {
@@ -100,9 +104,9 @@ export class Peers {
     const link = network.connect(dialing.address);
     dialing.cancel = () => link.close();
     greetCallee(link, self, node, env, {
-      done: () => {
+      done: (peer) => {
         dialing.complaint = "";
-        this.#adopt(node, link, () => again(REDIAL_MS));
+        this.#adopt(peer, link, () => again(REDIAL_MS));
       },
       failed: (cause, unreachable) => {
         if (!unreachable && dialing.complaint !== cause) env.log.error({ node, cause }, "cannot connect to a node");
@@ -113,10 +117,11 @@ export class Peers {
     });
   }
 
-  #adopt(node: string, link: Link, onClose: () => void): void {
+  #adopt(peer: Remote, link: Link, onClose: () => void): void {
+    const node = peer.name;
     const { env, handlers, changed } = this.#options;
     this.#nodes.get(node)?.close("it connected anew");
-    const connection = new Connection(node, link, env, handlers, (cause) => {
+    const connection = new Connection(peer, link, env, handlers, (cause) => {
       this.#nodes.delete(node);
       if (this.#closed) return;
       env.log.warn({ node, cause }, "lost a node");

@@ -38,6 +38,7 @@ function listOf<T>(holds: (item: unknown) => boolean): Schema<readonly T[]> {
   return v.custom<readonly T[]>((value) => isListOf(value, holds));
 }
 
+export const nothing = v.object({});
 export const strings = listOf<string>(isString);
 export const numbers = listOf<number>((item) => typeof item === "number");
 export const count = v.custom<number>((value) => Number.isSafeInteger(value) && (value as number) >= 0);
@@ -66,6 +67,7 @@ export const membership: Schema<Membership> = v.object({
     v.object({ name: v.string(), address: v.string(), zone: v.string(), state: v.picklist(MEMBER_STATES) }),
   ),
   rebalancing: v.boolean(),
+  floor: v.optional(count),
 });
 
 export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
