@@ -41,7 +41,13 @@ function connect(name = "", requests = {}) {
       done: () =>
         resolve(
           Object.assign(
-            new Connection("node1", link, env, { requests, notices: { report() {}, push() {} } }, () => {}),
+            new Connection(
+              { name: "node1", protocol: 2 },
+              link,
+              env,
+              { requests, notices: { report() {}, push() {} } },
+              () => {},
+            ),
             { link },
           ),
         ),

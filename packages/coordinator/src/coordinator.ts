@@ -1,5 +1,6 @@
 import { Sandbox } from "@shardfeed/sandbox";
 import { Cluster, type ClusterOptions } from "./cluster.js";
+import { ClusterTime } from "./cluster-time.js";
 import { Databases } from "./databases.js";
 import { Documents } from "./documents.js";
 import { Feeds } from "./feed/feeds.js";
@@ -34,14 +35,15 @@ export class Coordinator implements Service {
   private constructor(options: ClusterOptions) {
     const { catalog, env } = options;
     this.#cluster = new Cluster(options);
+    const time = new ClusterTime(this.#cluster, env);
     const router = new Router(this.#cluster, catalog, env);
     this.databases = new Databases(catalog, this.#cluster, env);
     const writes = new Writes(router, env, (db, certain) => this.updates.written(db, certain));
     this.documents = new Documents(router, writes);
     this.feeds = new Feeds(router, catalog, env);
-    this.metrics = new Observer(this.#cluster, router, this.feeds);
+    this.metrics = new Observer(this.#cluster, router, this.feeds, time);
     this.inspector = new ClusterInspector(this.#cluster, router);
-    this.maintenance = new Maintenance(this.#cluster, router);
+    this.maintenance = new Maintenance(this.#cluster, router, time);
     this.#mover = new Mover(catalog, this.#cluster, env);
     this.members = new Members(catalog, this.#cluster, this.#mover);
     this.#retention = new Retention(catalog, this.maintenance, env);

@@ -1,6 +1,8 @@
 import { ApiError, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
+import type { Params } from "@shardfeed/wire";
 import { allOf } from "./all-of.js";
 import type { Cluster } from "./cluster.js";
+import type { ClusterTime } from "./cluster-time.js";
 import type { Router } from "./router.js";
 import type { MaintenanceService } from "./service.js";
 import { belongsTo } from "./tokens.js";
@@ -14,8 +16,10 @@ export class Maintenance implements MaintenanceService {
   /** By uuid, what has been asked for since the running compaction began, which may have been too early for it. */
   readonly #compacting = new Map<string, { always: boolean } | undefined>();
   readonly #router: Router;
+  readonly #time: ClusterTime;
 
-  constructor(cluster: Cluster, router: Router) {
+  constructor(cluster: Cluster, router: Router, time: ClusterTime) {
+    this.#time = time;
     this.#cluster = cluster;
     this.#router = router;
   }
@@ -50,12 +54,21 @@ export class Maintenance implements MaintenanceService {
     if (through !== "now" && typeof through !== "number" && !belongsTo(through, db)) {
       throw new ApiError("bad_request", "`through` is a token of another database.");
     }
-    const trimRange = (_: unknown, range: number): Promise<unknown> => {
-      const place = typeof through === "object" ? (through.ranges[range] as RangeToken).place : through;
-      return this.#router.send({ db, range, changes: true }, (node, to) =>
-        node.call("trim", { ...to, through: place }, TRIM_TIMEOUT_MS),
+    await this.#trim(db, (range) =>
+      typeof through === "object" ? (through.ranges[range] as RangeToken).place : through,
+    );
+  }
+
+  /** Trims what is older than `keepMs`. The time is taken once a node is connected, and so has a say in it. */
+  trimOlderThan(db: DatabaseRecord, keepMs: number): Promise<void> {
+    return this.#trim(db, () => Math.floor(this.#time.date() - keepMs));
+  }
+
+  async #trim(db: DatabaseRecord, throughOf: (range: number) => Params<"trim">["through"]): Promise<void> {
+    const trimRange = (_: unknown, range: number): Promise<unknown> =>
+      this.#router.send({ db, range, changes: true }, (node, to) =>
+        node.call("trim", { ...to, through: throughOf(range) }, TRIM_TIMEOUT_MS),
       );
-    };
     await allOf(db.placement.map(trimRange));
   }
 }

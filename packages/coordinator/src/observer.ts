@@ -1,5 +1,6 @@
-import { counter, type Family, gauge, type Lag, lagGauge } from "@shardfeed/core";
+import { counter, type Family, gauge, type Lag, lagGauge, type Sample, skewGauge } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
+import type { ClusterTime } from "./cluster-time.js";
 import type { Feeds } from "./feed/feeds.js";
 import type { Router } from "./router.js";
 import type { MetricsService } from "./service.js";
@@ -10,9 +11,11 @@ const LAGS_TIMEOUT_MS = 1000;
 export class Observer implements MetricsService {
   readonly #cluster: Cluster;
   readonly #router: Router;
+  readonly #time: ClusterTime;
   readonly #feeds: Feeds;
 
-  constructor(cluster: Cluster, router: Router, feeds: Feeds) {
+  constructor(cluster: Cluster, router: Router, feeds: Feeds, time: ClusterTime) {
+    this.#time = time;
     this.#cluster = cluster;
     this.#router = router;
     this.#feeds = feeds;
@@ -20,10 +23,11 @@ export class Observer implements MetricsService {
 
   async gather(trusted: boolean): Promise<Family[]> {
     const { open, listeners, ranges } = this.#feeds.counts();
-    const nodes = this.#cluster.members.map(({ name }) => ({
-      labels: { node: name },
-      value: Number(!!this.#cluster.connection(name)),
-    }));
+    const cluster = this.#cluster;
+    const byNode = (measure: (node: string) => number | boolean): Sample[] =>
+      cluster.members.map(({ name }) => ({ labels: { node: name }, value: Number(measure(name)) }));
+    const nodes = byNode((node) => !!cluster.connection(node));
+    const stalled = byNode((node) => !!cluster.connection(node)?.stalled);
     const families = [
       gauge("feeds_open", "Feeds of any kind that are being served.", open),
       gauge("feed_listeners", "One for each range of each live feed.", listeners),
@@ -35,13 +39,21 @@ export class Observer implements MetricsService {
       ),
       counter("rollbacks_total", "Feeds that were told of a rollback.", this.#feeds.rollbacks),
       gauge("nodes", "Nodes that are expected to answer.", nodes.length),
-      gauge("nodes_connected", "Nodes that are connected.", this.#cluster.live.length),
+      gauge("nodes_connected", "Nodes that are connected.", cluster.live.length),
+      gauge("nodes_stalled", "Nodes whose disks are stalled.", stalled.filter(({ value }) => value).length),
+      skewGauge(this.#time.skewMs()),
     ];
     // A stranger learns no names, and makes no work for the nodes.
     if (!trusted) return families;
     return [
       ...families,
       gauge("node_connected", "Whether a node is connected.", nodes),
+      gauge("node_disk_stalled", "Whether a node has stepped aside because its syncs are overdue.", stalled),
+      gauge(
+        "node_clock_skew_seconds",
+        "How far a node's clock is ahead of the cluster's.",
+        byNode((node) => this.#time.skewMs(node) / 1000),
+      ),
       lagGauge(await this.#lags(), true),
     ];
   }

@@ -35,7 +35,7 @@ export class Retention {
     const keepMs = (db.settings.retentionSeconds ?? 0) * 1000;
     if (keepMs === 0) return;
     const trim = async (): Promise<void> => {
-      await this.#maintenance.trim(db, Math.floor(env.date() - keepMs)).catch((err) => {
+      await this.#maintenance.trimOlderThan(db, keepMs).catch((err) => {
         env.log.warn(
           { database: db.name, cause: (err as Error).message },
           "could not trim for retention, and will try again",

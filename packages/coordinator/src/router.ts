@@ -32,8 +32,11 @@ interface Ownership {
 }
 
 const PATIENCE_MS = 4000;
-/** One slow failure must not use up the chance of a second round. */
-const ROUNDS_MIN = 3;
+/**
+ * The most that one round of attempts takes from the patience. Otherwise one slow failure, or a pause of this process
+ * after which it must connect again, would leave no time for another round.
+ */
+const ROUND_MS_MAX = 1000;
 const RETRY_MS = 25;
 const PROBE_INTERVAL_MS = 250;
 const NEW_MS_MAX = 1000;
@@ -65,13 +68,14 @@ export class Router {
   }
 
   async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
-    const deadline = this.#env.now() + PATIENCE_MS;
+    const env = this.#env;
     const causes = new Set<string>();
-    for (let round = 1; ; round++) {
+    for (let round = 1, spentMs = 0; spentMs <= PATIENCE_MS; round++) {
+      const began = env.now();
+      if (round > 1) await sleep(env, RETRY_MS * Math.min(round - 1, 4));
       const answer = await this.#round(target, attempt, causes, round === 1);
       if (answer) return answer.value;
-      if (round >= ROUNDS_MIN && this.#env.now() > deadline) break;
-      await sleep(this.#env, RETRY_MS * Math.min(round, 4));
+      spentMs += Math.min(env.now() - began, ROUND_MS_MAX);
     }
     const why = [...causes].join("; ") || "none of its nodes is connected";
     throw new ApiError(

@@ -26,6 +26,11 @@ export class FailoverLog {
     this.#branches.set(branch.uuid, branch);
   }
 
+  /** In scan order. */
+  get all(): Branch[] {
+    return [...this.#branches.values()].sort(compareBranches);
+  }
+
   has(uuid: BranchId): boolean {
     return this.#branches.has(uuid);
   }

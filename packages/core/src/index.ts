@@ -6,6 +6,7 @@ export * from "./characters.js";
 export * from "./clock.js";
 export * from "./database.js";
 export * from "./design.js";
+export * from "./disk-health.js";
 export * from "./document.js";
 export * from "./drops.js";
 export * from "./edit.js";

@@ -116,3 +116,7 @@ export function lagGauge(lags: readonly Lag[], named: boolean): Family {
   }));
   return gauge("copy_lag_writes", "Writes that another copy of the range has and this one lacks.", samples);
 }
+
+export function skewGauge(aheadMs: number): Family {
+  return gauge("clock_skew_seconds", "How far this process's clock is ahead of the cluster's.", aheadMs / 1000);
+}

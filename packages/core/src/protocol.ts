@@ -5,5 +5,7 @@
 
 /** The level of a process that announces none, which is release 0.1.0. */
 export const FIRST_PROTOCOL = 1;
+/** From this level on, processes exchange their clocks and the health of their disks. */
+export const STATUS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;

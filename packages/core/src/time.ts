@@ -32,3 +32,15 @@ export function parseDuration(value: unknown): number {
     'A duration is a whole number of seconds above 0, or text such as "90m", "12h" or "30d".',
   );
 }
+
+/** Wall clocks that differ by less than this count as agreeing. It is more than a message is ever under way. */
+export const SKEW_MS_MAX = 2000;
+
+/**
+ * The time by which entries are stamped and trimmed: the median of this process's clock and those of its peers, so that
+ * one wrong clock is outvoted. Of two medians the earlier counts, since trimming late is the lesser harm.
+ */
+export function agreedDate(own: number, peers: readonly number[]): number {
+  const median = [own, ...peers].sort((a, b) => a - b)[peers.length >> 1] as number;
+  return Math.abs(median - own) < SKEW_MS_MAX ? own : median;
+}

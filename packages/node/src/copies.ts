@@ -3,6 +3,7 @@ import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
 import { Copy, type CopyIdentity, type Host } from "./copy/copy.js";
 import { type CopyState, emptyState } from "./copy/state.js";
+import { healTornStops } from "./copy/torn-stop.js";
 import { Reclaimer } from "./reclaimer.js";
 import { NODE_KEYS, slotName } from "./storage/keys.js";
 import { readAll } from "./storage/store.js";
@@ -31,7 +32,8 @@ export class Copies {
     };
   }
 
-  async load(): Promise<void> {
+  /** With `mayBeTorn`, the store was last used by a release that could leave half a change in it. */
+  async load(mayBeTorn: boolean): Promise<void> {
     const { store } = this.#host.disk;
     this.#slots = Number(store.get(NODE_KEYS.slots) ?? 0);
     for (const [uuid] of await readAll(store, NODE_KEYS.dropped)) this.dropped.add(uuid);
@@ -52,6 +54,8 @@ export class Copies {
         this.#copies.set(name, new Copy(this.#host, identity, state, branches.get(state.slot) ?? []));
       }
     }
+    await healTornStops(this.all, mayBeTorn);
+    for (const copy of this.#copies.values()) copy.start();
     for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.reclaimer.clear(slot);
   }
 
@@ -102,13 +106,19 @@ export class Copies {
     for (const copy of this.#copies.values()) if (copy.quorum.peers.includes(node)) copy.peerChanged(node);
   }
 
-  /** Has the durable clocks saved, which are otherwise written only a moment after they grow. */
-  async close(): Promise<void> {
+  /** This node's disk, or a peer's, has stalled or recovered. */
+  disksChanged(): void {
+    for (const copy of this.#copies.values()) copy.ownership.disksChanged();
+  }
+
+  /** Ends the copies' work. What they have changed, and their durable clocks, go into the next commit. */
+  close(): void {
     this.#host.reclaimer.close();
     this.#host.sandbox.close();
-    for (const copy of this.#copies.values()) copy.saveDurable();
-    await this.#host.disk.synced().catch(() => undefined);
-    for (const copy of this.#copies.values()) copy.close();
+    for (const copy of this.#copies.values()) {
+      copy.saveDurable();
+      copy.close();
+    }
   }
 
   *#placedHere(database: DatabaseRecord): Iterable<[string, CopyIdentity]> {
@@ -123,6 +133,7 @@ export class Copies {
     this.#host.disk.put(NODE_KEYS.slots, String(this.#slots));
     const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding), []);
     this.#copies.set(copy.name, copy);
+    copy.start();
     copy.touch();
     for (const connection of copy.quorum.connections) copy.quorum.report(connection, true);
   }
@@ -130,13 +141,15 @@ export class Copies {
   #rebuild(copy: Copy): void {
     const { database, range, local } = copy;
     this.#host.env.log.warn({ database: database.name, range }, "a copy is older than the last trim: rebuilding it");
-    this.#discard(copy);
-    this.#create({ database, range, local }, true);
+    this.#host.disk.atomically(() => {
+      this.#discard(copy);
+      this.#create({ database, range, local }, true);
+    });
   }
 
   #discard(copy: Copy): void {
     const { disk } = this.#host;
-    copy.close();
+    copy.discard();
     this.#copies.delete(copy.name);
     disk.delete(NODE_KEYS.copy + copy.name);
     for (const uuid in copy.state.applied) disk.delete(copy.keys.branch(uuid));

@@ -9,10 +9,11 @@ import {
   type Lag,
   lagGauge,
   outcomesOf,
+  skewGauge,
   Tally,
   worstLags,
 } from "@shardfeed/core";
-import { type Handlers, type Peers, Refusal } from "@shardfeed/wire";
+import { clusterDate, type Handlers, type Peers, Refusal } from "@shardfeed/wire";
 import type { Copies } from "./copies.js";
 import { countBehind, handOver, hasHeardAll, lagsOf } from "./health.js";
 import type { Disk } from "./storage/disk.js";
@@ -67,7 +68,8 @@ export class Duty {
 
   /** Why an orchestrator should not yet stop the next node, if it should not. */
   async unreadiness(): Promise<string | undefined> {
-    const { env, peers, copies } = this.#parts;
+    const { env, peers, copies, disk } = this.#parts;
+    if (disk.stalled) return "The disk is stalled: its syncs are overdue, and those of other nodes are not.";
     const behind = await countBehind(copies.all);
     if (this.#draining) return "The node is stopping.";
     if (!peers.hasCoordinator && env.now() - peers.refusedAt < REFUSAL_REMEMBERED_MS) {
@@ -96,7 +98,7 @@ export class Duty {
 
   /** With `named`, they show the names of databases. */
   metrics(named: boolean): Family[] {
-    const { disk, copies, peers } = this.#parts;
+    const { env, disk, copies, peers } = this.#parts;
     const used = this.#tallies.filter(({ outcomes }) => outcomes.size > 0);
     const held = copies.all.filter(({ local }) => !local);
     const rebuilding = held.filter(({ state }) => state.rebuilding);
@@ -104,10 +106,14 @@ export class Duty {
       labels: { peer },
       value: Number(!!peers.get(peer)),
     }));
+    const now = env.now();
     return [
       counter("node_requests_total", "Requests from coordinators and other nodes.", outcomesOf(used, "outcome")),
       histogram("node_request_duration_seconds", "How long those requests took.", used),
       histogram("sync_duration_seconds", "How long each synced commit took.", [{ labels: {}, timings: disk.syncs }]),
+      gauge("disk_stalled", "Whether this node has stepped aside because its syncs are overdue.", Number(disk.stalled)),
+      gauge("sync_pending_seconds", "The age of the commit in progress.", (now - (disk.committingSince ?? now)) / 1000),
+      skewGauge(env.date() - clusterDate(env, peers.connections)),
       gauge("copies", "Copies of ranges on this node.", held.length),
       gauge("copies_rebuilding", "Copies that began empty and have not caught up.", rebuilding.length),
       gauge("peer_connected", "Whether a node that shares a range with this one is connected.", links),

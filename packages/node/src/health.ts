@@ -1,5 +1,5 @@
 /** How a node's copies stand against their peers': for readiness, for metrics, and before it stops. */
-import { type Clock, highestSeq, includes, isCurrent, join, type Lag, rangeName, ZERO } from "@shardfeed/core";
+import { type Clock, highestSeq, includes, join, type Lag, rangeName, ZERO } from "@shardfeed/core";
 import type { Copy } from "./copy/copy.js";
 
 /** Under steady writes a copy is always a little behind, so it gets this long to fetch what its peers have now. */
@@ -16,7 +16,10 @@ export async function countBehind(copies: readonly Copy[]): Promise<number> {
     const sources = [...copy.quorum.reports.values()].filter(({ rebuilding }) => !rebuilding);
     if (!copy.quorum.isVoter || sources.length === 0) return true;
     const goal = sources.reduce((held, { clock }) => join(held, clock), ZERO);
-    const holds = (): boolean => !copy.state.rebuilding && includes(copy.clock, goal) && isCurrent(copy);
+    const { state } = copy;
+    // What has arrived counts, so that readiness does not come and go with every commit of a slow disk.
+    const holds = (): boolean =>
+      !state.rebuilding && [goal, state.durable].every((clock) => includes(state.applied, clock));
     return copy.changes.until(() => copy.closed || holds(), CATCH_UP_MS);
   });
   return (await Promise.all(caughtUp)).filter((done) => !done).length;

@@ -1,8 +1,17 @@
 import { type Env, messageOf, OperatorError } from "@shardfeed/core";
-import { type Handlers, type Listener, type Network, type Params, Peers, type Result } from "@shardfeed/wire";
+import {
+  clusterDate,
+  type Handlers,
+  type Listener,
+  type Network,
+  type Params,
+  Peers,
+  type Result,
+} from "@shardfeed/wire";
 import { ClusterMember } from "./cluster-member.js";
 import { Copies } from "./copies.js";
 import type { Tuning } from "./copy/copy.js";
+import { DiskWatchdog } from "./disk-watchdog.js";
 import { Duty } from "./duty.js";
 import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
@@ -31,6 +40,14 @@ export interface NodeOptions {
   onFailure(error: Error): void;
 }
 
+/** Whose data a directory holds. Every start writes it anew. */
+interface Identity {
+  readonly version: number;
+  readonly name: string;
+  /** Unset if release 0.1.0 ran on the directory last. See `healTornStops`. */
+  readonly stopsWhole?: boolean;
+}
+
 const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000, hashBytesMax: 64 * 1024 * 1024 };
 
 /** A process that keeps copies of ranges. */
@@ -41,6 +58,7 @@ export class StorageNode {
   readonly #peers: Peers;
   readonly #copies: Copies;
   readonly #member: ClusterMember;
+  readonly #watchdog: DiskWatchdog;
   #listener: Listener | undefined;
 
   private constructor(options: NodeOptions) {
@@ -50,9 +68,12 @@ export class StorageNode {
     const changed = (node: string): void => this.#copies.peerChanged(node);
     const handlers = { ...this.#handlers() };
     this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
-    this.#copies = new Copies({ node: name, env, disk: this.#disk, peers: this.#peers, tuning });
+    // Copies stamp and expire entries by the cluster's time, so that this machine's clock alone cannot mislead them.
+    const agreed: Env = { ...env, date: () => clusterDate(env, this.#peers.connections) };
+    this.#copies = new Copies({ node: name, env: agreed, disk: this.#disk, peers: this.#peers, tuning });
     const parts = { ...options, zone: options.zone ?? "", disk: this.#disk, peers: this.#peers, copies: this.#copies };
     this.#member = new ClusterMember(parts);
+    this.#watchdog = new DiskWatchdog(parts, () => this.#copies.disksChanged());
     this.duty = new Duty(parts);
     handlers.requests = this.duty.oversee(handlers.requests);
   }
@@ -73,22 +94,23 @@ export class StorageNode {
     this.#peers.close();
     await this.#listener?.close();
     this.#listener = undefined;
-    await this.#copies.close();
+    this.#watchdog.close();
+    this.#copies.close();
     await this.#disk.close();
   }
 
   async #open(): Promise<void> {
     const { name, store, network, address } = this.#options;
-    const identity = JSON.stringify({ version: STORAGE_VERSION, name });
-    const found = JSON.parse(store.get(NODE_KEYS.identity) ?? identity) as { version: number; name: string };
+    const identity = JSON.stringify({ version: STORAGE_VERSION, name, stopsWhole: true } satisfies Identity);
+    const found = JSON.parse(store.get(NODE_KEYS.identity) ?? identity) as Identity;
     if (found.version !== STORAGE_VERSION) {
       throw new OperatorError(
         `the data has storage version ${found.version}, and this program reads version ${STORAGE_VERSION}`,
       );
     }
     if (found.name !== name) throw new OperatorError(`the directory holds the data of ${found.name}, not of ${name}`);
+    await this.#copies.load(!found.stopsWhole);
     this.#disk.put(NODE_KEYS.identity, identity);
-    await this.#copies.load();
     await this.#disk.synced();
     this.#listener = await network.listen(
       address,
@@ -100,15 +122,18 @@ export class StorageNode {
   }
 
   async #configure(params: Params<"configure">): Promise<Result<"configure">> {
-    this.#member.configure(params);
-    await this.#disk.synced();
+    this.#disk.atomically(() => this.#member.configure(params));
+    // A record or a drop that is lost with a stalled disk is given again when the node next connects.
+    await this.#disk.syncedOrStalled();
     this.duty.configured();
     return {};
   }
 
   #fail(error: unknown): void {
     this.#peers.close();
-    this.#options.onFailure(new OperatorError(`storage failed, so this node has stopped: ${messageOf(error)}`));
+    this.#options.onFailure(
+      new OperatorError(`storage failed, so this node has stopped: ${messageOf(error)}`, { cause: error }),
+    );
   }
 
   #handlers(): Handlers {
@@ -128,7 +153,7 @@ export class StorageNode {
             .compact(params.always)
             .then(() => ({})),
         readBlob: (params) => serveBlob(copyOf(params), params),
-        write: (params) => serveWrite(copyOf(params), params),
+        write: (params, peer) => serveWrite(copyOf(params), params, peer),
         read: (params) => serveRead(copyOf(params), params),
         readReplaced: (params) => serveReplaced(copyOf(params), params),
         list: (params) => serveList(copyOf(params), params),
@@ -138,12 +163,15 @@ export class StorageNode {
         channel: (params) => serveChannel(copyOf(params), params),
         trim: (params) => serveTrim(copyOf(params), params),
         survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
+        syncDisk: () => this.#watchdog.probe().then(() => ({})),
         pull: (params) => servePull(copyOf(params), params),
       },
       notices: {
         report: (report, peer) => this.#copies.find(report.copy)?.quorum.heard(report, peer),
-        push: (push) => this.#copies.find(push.copy)?.replication.pushed(push),
+        push: (push, peer) => this.#copies.find(push.copy)?.replication.pushed(push, peer),
+        status: () => this.#copies.disksChanged(),
       },
+      isStalled: () => this.#disk.stalled,
     };
   }
 }

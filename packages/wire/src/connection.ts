@@ -1,4 +1,4 @@
-import { ApiError, type Env } from "@shardfeed/core";
+import { ApiError, agreedDate, type Env, SKEW_MS_MAX, STATUS_PROTOCOL } from "@shardfeed/core";
 import { decodeFrame, encode } from "./codec.js";
 import { errorOf, failureOf, Refusal, Unanswered } from "./failures.js";
 import type { Remote } from "./handshake.js";
@@ -9,6 +9,8 @@ import type { Link } from "./transport.js";
 export interface Handlers {
   readonly requests: { readonly [M in Method]?: (params: Params<M>, peer: string) => Promise<Result<M>> | Result<M> };
   readonly notices: { readonly [K in NoticeKind]?: (notice: Notice<K>, peer: string) => void };
+  /** Whether this process's disk is stalled, which its peers are told. */
+  isStalled?(): boolean;
 }
 
 interface Call {
@@ -24,15 +26,26 @@ const TICK_MS = 375;
 const SILENT_TICKS_MAX = 4;
 /** After a silence of our own this long the peer may have given up, and retried elsewhere what it had sent us. */
 const OWN_SILENCE_MS_MAX = SILENT_TICKS_MAX * TICK_MS;
+const TICKS_PER_STATUS = 3;
 const CALL_TIMEOUT_MS = 30_000;
 const FRAME_BYTES = 1024 * 1024;
 const CONGESTED_BYTES = 32 * 1024 * 1024;
 const PING = new Uint8Array(0);
 
+/** The cluster's time, as the processes at both ends of these connections agree on it. */
+export function clusterDate(env: Env, connections: readonly Connection[]): number {
+  return agreedDate(
+    env.date(),
+    connections.flatMap(({ peerDate }) => peerDate ?? []),
+  );
+}
+
 /** Requests and notices over an authenticated link, batched into frames. Closes when the peer falls silent. */
 export class Connection {
   /** A node's name, or "" for a coordinator. */
   readonly peer: string;
+  /** Whether the peer has said that its disk is stalled. */
+  stalled = false;
   readonly #link: Link;
   readonly #env: Env;
   readonly #handlers: Handlers;
@@ -45,6 +58,10 @@ export class Connection {
   #spokeAt: number;
   #cancelTick: () => void;
   #open = true;
+  #ticks = 0;
+  /** The peer's wall clock less our steady one, so that a jump of our own wall clock does not move it. */
+  #dateOffset: number | undefined;
+  #skewed = false;
 
   constructor(
     readonly remote: Remote,
@@ -67,10 +84,16 @@ export class Connection {
       },
       closed: () => this.close("the connection closed"),
     });
+    this.sendStatus();
   }
 
   get open(): boolean {
     return this.#open;
+  }
+
+  /** What the peer's wall clock shows now, unless it has not said. */
+  get peerDate(): number | undefined {
+    return this.#dateOffset === undefined ? undefined : this.#env.now() + this.#dateOffset;
   }
 
   /** Whether so much is waiting to be sent that optional messages should be left out. */
@@ -90,6 +113,12 @@ export class Connection {
 
   notify<K extends NoticeKind>(kind: K, notice: Notice<K>): void {
     this.#send([NOTICE, 0, kind, notice]);
+  }
+
+  /** Happens about once a second by itself. Call it when the peer should hear of a change at once. */
+  sendStatus(): void {
+    if (this.remote.protocol < STATUS_PROTOCOL) return;
+    this.notify("status", { date: this.#env.date(), stalled: this.#handlers.isStalled?.() ?? false });
   }
 
   close(cause: string): void {
@@ -129,7 +158,8 @@ export class Connection {
     if (++this.#silentTicks > SILENT_TICKS_MAX) this.close("it fell silent");
     if (this.#wasPaused()) return;
     const now = this.#env.now();
-    if (now - this.#spokeAt > TICK_MS / 2) this.#transmit(PING);
+    if (++this.#ticks % TICKS_PER_STATUS === 0) this.sendStatus();
+    if (this.#outbox.length === 0 && now - this.#spokeAt > TICK_MS / 2) this.#transmit(PING);
     for (const [id, call] of this.#calls) {
       if (call.deadline > now) continue;
       this.#calls.delete(id);
@@ -157,6 +187,8 @@ export class Connection {
     const [type, id, name, body] = Array.isArray(message) ? message : [];
     if (type === REQUEST && Object.hasOwn(this.#handlers.requests, name)) {
       void this.#answer(id, name, checked<unknown>(REQUESTS[name as Method].params, body));
+    } else if (type === NOTICE && name === "status") {
+      this.#takeStatus(checked(NOTICES.status, body));
     } else if (type === NOTICE && Object.hasOwn(this.#handlers.notices, name)) {
       const handle = this.#handlers.notices[name as NoticeKind] as (notice: unknown, peer: string) => void;
       handle(checked<unknown>(NOTICES[name as NoticeKind], body), this.peer);
@@ -168,6 +200,20 @@ export class Connection {
     } else {
       throw new Error("the message is of no known kind");
     }
+  }
+
+  #takeStatus({ date, stalled }: Notice<"status">): void {
+    const { log } = this.#env;
+    const peer = this.peer || "a coordinator";
+    const aheadMs = Math.round(date - this.#env.date());
+    const skewed = Math.abs(aheadMs) >= SKEW_MS_MAX;
+    if (skewed && !this.#skewed) log.warn({ peer, aheadMs }, "clock skew: a peer's clock differs from this one");
+    if (stalled && !this.stalled) log.warn({ peer }, "a node's disk is stalled, so other copies serve in its place");
+    this.#dateOffset = date - this.#env.now();
+    this.#skewed = skewed;
+    if (stalled === this.stalled) return;
+    this.stalled = stalled;
+    this.#handlers.notices.status?.({ date, stalled }, this.peer);
   }
 
   async #answer(id: unknown, method: Method, params: unknown): Promise<void> {

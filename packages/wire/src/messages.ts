@@ -108,7 +108,7 @@ export const REQUESTS = {
       branches: list(branch),
       /** What each peer last said that it held. */
       peers: list(v.tuple([v.string(), clock])),
-      /** Of the database's record. */
+      /** Of the database's record, or 0 while the disk is stalled and the record may not be on it. */
       version: count,
       current: v.boolean(),
       rebuilding: v.boolean(),
@@ -206,9 +206,17 @@ export const REQUESTS = {
   // Between the copies of a range.
   survey: {
     params: v.object({ copy, takeOver: v.boolean() }),
-    /** `busy`: a copy that comes earlier in the placement is taking over at the same moment. */
-    result: v.object({ clock, busy: v.boolean(), version: count }),
+    result: v.object({
+      /** All that the copy has taken or, if its disk is `stalled`, only what it has synced. */
+      clock,
+      /** A copy that comes earlier in the placement is taking over at the same moment. */
+      busy: v.boolean(),
+      version: count,
+      stalled: v.optional(v.boolean()),
+    }),
   },
+  /** Answers after a sync, by which the asker judges its own disk. Needs `STATUS_PROTOCOL`. */
+  syncDisk: { params: nothing, result: nothing },
   pull: {
     params: v.object({ copy, clock, trimmed: clock }),
     result: v.pipe(
@@ -233,6 +241,8 @@ export const REQUESTS = {
 } as const;
 
 export const NOTICES = {
+  /** The sender's wall clock, and whether its disk is stalled. Needs `STATUS_PROTOCOL`. */
+  status: v.object({ date: time, stalled: v.boolean() }),
   /** Frontiers of what a copy has synced. With `ask`, it wants a report in return. */
   report: v.object({
     copy,
@@ -245,7 +255,7 @@ export const NOTICES = {
     voter: v.boolean(),
     ask: v.boolean(),
   }),
-  /** The entries that follow `after` on a branch, sent while their writer syncs them. */
+  /** The entries that follow `after` on a branch, sent as soon as their writer has appended them. */
   push: v.pipe(
     v.object({ copy, branch, after: count, entries: strings }),
     v.check(

@@ -29,7 +29,7 @@ import { Ownership } from "./ownership.js";
 import { Quorum } from "./quorum.js";
 import { Replication } from "./replication.js";
 import { Retired } from "./retired.js";
-import { type CopyState, foldState, unfoldState } from "./state.js";
+import { type CopyState, checkState, foldState, unfoldState } from "./state.js";
 import { Sweeper } from "./sweeper.js";
 import { Writer } from "./writer.js";
 
@@ -102,6 +102,8 @@ export class Copy implements Holdings, Participant {
   stored: CopyState;
   closed = false;
 
+  /** Its keys are being deleted, so its state must not be written again. A copy that is only closed still commits. */
+  #discarded = false;
   #sealedDurable: Clock;
   readonly #tidying = new Chore(this, () => this.#tidy());
 
@@ -135,6 +137,10 @@ export class Copy implements Holdings, Participant {
       host.writtenChannels,
     );
     this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
+  }
+
+  /** Begins the copy's background work. */
+  start(): void {
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learn();
     this.#changed();
@@ -174,7 +180,7 @@ export class Copy implements Holdings, Participant {
 
   /** Has the state written with the next commit. */
   touch(): void {
-    if (!this.closed) this.disk.enlist(this);
+    if (!this.#discarded) this.disk.enlist(this);
   }
 
   /** The durable clock grows just after a commit, and is not worth a commit of its own at once. */
@@ -183,10 +189,11 @@ export class Copy implements Holdings, Participant {
   }
 
   seal(): () => void {
-    if (this.closed) return () => undefined;
-    const pulled = this.writer.ship();
+    if (this.#discarded) return () => undefined;
+    const pulled = this.writer.takeAttached();
     this.entries.flush();
     this.sweeper.flush();
+    checkState(this.state, this.clock);
     const { applied } = this.state;
     this.#sealedDurable = this.durable;
     const waiting = pulled ? new Set(this.quorum.peers) : this.replication.takeWriters();
@@ -209,7 +216,7 @@ export class Copy implements Holdings, Participant {
     const regrouped = groupOf(database) !== groupOf(this.database);
     this.database = database;
     if (!regrouped) return;
-    this.ownership.upset();
+    this.ownership.revoke();
     this.quorum.regroup();
     this.#changed();
   }
@@ -246,6 +253,11 @@ export class Copy implements Holdings, Participant {
     this.documents.close();
     this.channels.close();
     this.changes.notify();
+  }
+
+  discard(): void {
+    this.#discarded = true;
+    this.close();
   }
 
   #changed(): void {

@@ -46,6 +46,11 @@ export class Quorum {
     return this.placement.filter((voter) => voter === node || peers.get(voter)).length;
   }
 
+  /** How many of the other voters have said that their disks are stalled. */
+  get stalled(): number {
+    return this.placement.filter((voter) => this.#copy.host.peers.get(voter)?.stalled).length;
+  }
+
   get connections(): Connection[] {
     return this.peers.flatMap((node) => this.#copy.host.peers.get(node) ?? []);
   }

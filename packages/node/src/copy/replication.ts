@@ -20,6 +20,8 @@ import { survey } from "./survey.js";
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
 const PULL_DELAY_MS = 25;
 
+const PUSH_FETCH_MS_MAX = 5000;
+
 const decodeAll = (texts: readonly string[]): Stored[] => texts.map((text) => ({ text, row: decodeRow(text) }));
 
 /** Takes other copies' entries: pushed as they are written, or pulled by a scan (rules 3, 8 and 10). */
@@ -29,6 +31,9 @@ export class Replication {
   /** What each peer was known to hold when a pull was last found to be needed. */
   #wanted: Map<string, Clock> | undefined;
   readonly #early = new EarlyPushes();
+  /** A push whose attachments are being fetched from its writer. Later pushes wait behind it. */
+  #fetching: Push | undefined;
+  /** Set when that has failed, so that the pull which brings the entries instead is not delayed. */
   #awaitsBlobs = false;
   #writers: Set<string> | undefined;
 
@@ -40,6 +45,11 @@ export class Replication {
   /** Whether a connected peer has something that this copy has not synced. */
   get lagging(): boolean {
     return [...this.#copy.quorum.reports.values()].some(({ clock }) => !includes(this.#copy.clock, clock));
+  }
+
+  /** Whether entries have been pushed that are applied as soon as their attachments are here. */
+  get fetchingPush(): boolean {
+    return this.#fetching !== undefined;
   }
 
   /** Looks for work. Called whenever this copy or its knowledge of the others has changed. */
@@ -73,11 +83,11 @@ export class Replication {
     this.#pulling.stop();
   }
 
-  pushed(push: Push): void {
+  pushed(push: Push, writer: string): void {
+    this.#copy.ownership.revoke(writer);
     // What is left out here is pulled once its writer reports it.
     if (this.#copy.disk.congested) return;
     this.#early.add(push);
-    this.#copy.ownership.upset();
     this.#applyPushes();
     this.#early.shed();
   }
@@ -103,20 +113,45 @@ export class Replication {
 
   #applyPushes(): void {
     const copy = this.#copy;
-    for (let push = this.#early.take(copy.state.applied); push; push = this.#early.take(copy.state.applied)) {
-      const reached = { [push.branch.uuid]: push.after + push.entries.length };
-      if (includes(copy.state.applied, reached)) continue;
+    const { state } = copy;
+    const before = state.applied;
+    for (let push = this.#early.take(state.applied); push; push = this.#early.take(state.applied)) {
+      const { branch } = push;
+      const reached = { [branch.uuid]: push.after + push.entries.length };
+      if (includes(state.applied, reached)) continue;
       const entries = decodeAll(push.entries);
       if (this.#missingBlobs(entries).length > 0) {
-        // A pull fetches the attachments first, and the writer is waiting for it.
-        this.#awaitsBlobs = true;
+        if (!this.#fetching) void this.#fetchPush(push, entries);
         continue;
       }
-      copy.addBranch(push.branch);
-      this.#store(push.branch.uuid, entries, copy.state.applied);
-      copy.state.applied = join(copy.state.applied, reached);
-      copy.touch();
+      copy.disk.atomically(() => {
+        copy.addBranch(branch);
+        this.#store(branch.uuid, entries, state.applied);
+        state.applied = join(state.applied, reached);
+        copy.touch();
+      });
     }
+    if (state.applied !== before) copy.changes.notify();
+  }
+
+  /** Fetches a push's attachments from its writer's memory, since a pull would have to wait for the writer's disk. */
+  async #fetchPush(push: Push, entries: readonly Stored[]): Promise<void> {
+    const copy = this.#copy;
+    const writer = copy.host.peers.get(push.branch.node);
+    if (!writer) return;
+    this.#fetching = push;
+    try {
+      await this.#fetchBlobs(writer, entries);
+      copy.checkOpen();
+      this.#fetching = undefined;
+      this.#early.add(push);
+      this.#applyPushes();
+    } catch (err) {
+      if (!(err instanceof Refusal || err instanceof Unanswered)) copy.env.log.error({ err }, "could not take a push");
+      this.#fetching = undefined;
+      this.#awaitsBlobs = true;
+    }
+    copy.changes.notify();
   }
 
   /** With `mayStop` it stops once the next commit is full, and returns the seq that it got to. */
@@ -149,7 +184,7 @@ export class Replication {
         const index = copy.blobs.chunks(blob);
         const { bytes } = await connection.call("readBlob", { copy: copy.name, blob, index });
         copy.checkOpen();
-        copy.blobs.append(blob, index, bytes);
+        copy.disk.atomically(() => copy.blobs.append(blob, index, bytes));
       }
     }
     if (this.#missingBlobs(entries).length > 0)
@@ -158,6 +193,8 @@ export class Replication {
 
   async #catchUp(): Promise<void> {
     const copy = this.#copy;
+    // A pull would fetch the same attachments a second time.
+    if (this.#fetching) await copy.changes.until(() => !this.#fetching, PUSH_FETCH_MS_MAX);
     const wanted = this.#wanted ?? [];
     this.#awaitsBlobs = false;
     let failure: unknown;
@@ -195,10 +232,24 @@ export class Replication {
       connection,
       slices.flatMap(({ entries }) => entries),
     );
+    copy.checkOpen();
     if (isTooOld(state.applied, state.trimmed, batch.trimmed)) {
       if (includes(batch.held, state.applied)) copy.host.rebuild(copy);
       throw copy.refusal("behind", "is older than the last trim");
     }
+    copy.disk.atomically(() => this.#applyBatch(batch, slices, refill));
+    this.#applyPushes();
+    copy.changes.notify();
+    return batch;
+  }
+
+  #applyBatch(
+    batch: Result<"pull">,
+    slices: readonly { branch: BranchId; entries: Stored[] }[],
+    refill: boolean,
+  ): void {
+    const copy = this.#copy;
+    const { state } = copy;
     if (!includes(join(state.applied, state.trimmed), batch.trimmed)) {
       state.unseen = join(state.unseen, batch.trimmed);
       state.droppedAt = Math.max(state.droppedAt, batch.droppedAt);
@@ -212,13 +263,11 @@ export class Replication {
       reached = copy.log.upTo(reached, [branch, seq]);
       break;
     }
-    if (!includes(state.applied, reached)) copy.ownership.owning = false;
+    if (!includes(state.applied, reached)) copy.ownership.resign();
     state.applied = join(state.applied, reached);
     state.trimmed = join(state.trimmed, batch.trimmed);
     state.durable = join(state.durable, join(batch.durable, batch.trimmed));
     copy.touch();
-    this.#applyPushes();
-    return batch;
   }
 
   /**

@@ -73,7 +73,9 @@ export class Retired {
       await disk.synced();
       const blobs = await readAll(disk.store, keys.retired(minute, BLOB));
       copy.checkOpen();
-      for (const [, blob] of blobs) state.garbageBytes += copy.blobs.collect(blob, minute);
+      disk.atomically(() => {
+        for (const [, blob] of blobs) state.garbageBytes += copy.blobs.collect(blob, minute);
+      });
       await disk.synced();
       await disk.store.clear({ gte: keys.retired(minute, ""), lt: keys.retired(minute + 1, "") });
       state.retiredMinutes = state.retiredMinutes.filter((other) => other !== minute);

@@ -1,4 +1,4 @@
-import { type Clock, type Drop, type FailoverLog, ZERO } from "@shardfeed/core";
+import { assert, type Clock, type Drop, type FailoverLog, includes, ZERO } from "@shardfeed/core";
 
 /** What a copy stores about itself, with every commit that changes it. Clocks are unfolded here and folded on disk. */
 export interface CopyState {
@@ -34,6 +34,13 @@ export function emptyState(slot: string, rebuilding: boolean): CopyState {
   const clocks = { applied: ZERO, durable: ZERO, trimmed: ZERO, purged: ZERO, unseen: ZERO };
   const counts = { documents: 0, deleted: 0, bodyBytes: 0, garbageBytes: 0, splits: 0, sweepFirst: 0, sweepNext: 0 };
   return { slot, rebuilding, ...clocks, ...counts, drops: [], droppedAt: 0, retiredMinutes: [] };
+}
+
+/** Checks what must hold of any state that is committed. `synced` is the copy's clock at its last commit. */
+export function checkState(state: CopyState, synced: Clock): void {
+  assert(includes(state.applied, synced), "a copy's clock never goes back");
+  assert(state.sweepFirst <= state.sweepNext, "only recorded sweeps are carried out");
+  assert(Math.min(state.documents, state.deleted, state.splits) >= 0, "no count of documents is negative");
 }
 
 function mapClocks(state: CopyState, map: (clock: Clock) => Clock): CopyState {

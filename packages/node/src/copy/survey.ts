@@ -1,12 +1,16 @@
+/** Asks a range's other copies what they hold at this moment, and waits briefly to hold it too. */
 import { type Clock, includes, join } from "@shardfeed/core";
 import { type Connection, Refusal, Unanswered } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
 
 export interface Survey {
+  /** Every other copy said all that it has. One whose disk is stalled does not. */
   readonly allAnswered: boolean;
-  /** Every other copy answered, and this one now holds all that exists. */
+  /** Some copy is still connected, and did not answer. */
+  readonly unanswered: boolean;
+  /** Every other copy answered, and this one has now synced all that exists. */
   readonly complete: boolean;
-  /** This copy now holds all that those which are still connected held when they were asked. */
+  /** This copy now has all that those which are still connected had when they were asked. */
   readonly caughtUp: boolean;
   readonly busy: boolean;
   /** All that this copy and those that answered hold. */
@@ -16,31 +20,36 @@ export interface Survey {
 const ANSWER_TIMEOUT_MS = 2500;
 const CATCH_UP_TIMEOUT_MS = 1500;
 
-/** Asks the reachable copies what they hold at this moment, and waits briefly to hold it too. */
+/** With `takeOver` the others let go of the range. Writes can then go on at once, so this copy's sync is not awaited. */
 export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
   const held = new Map<Connection, Clock>();
-  const { database } = copy;
+  const silent: Connection[] = [];
+  const { database, state, replication } = copy;
   let busy = false;
-  let outdated = false;
+  let partial = false;
   await Promise.all(
     copy.quorum.connections.map(async (connection) => {
       try {
         const answer = await connection.call("survey", { copy: copy.name, takeOver }, ANSWER_TIMEOUT_MS);
         held.set(connection, answer.clock);
         busy ||= answer.busy;
-        outdated ||= answer.version > database.version;
+        // Under a newer record there may be a copy that was not asked.
+        partial ||= answer.version > database.version || answer.stalled === true;
       } catch (error) {
-        if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
+        if (error instanceof Unanswered) silent.push(connection);
+        else if (!(error instanceof Refusal)) throw error;
       }
     }),
   );
-  const isGone = (connection: Connection): boolean => copy.host.peers.get(connection.peer) !== connection;
-  const holdsAll = (): boolean => [...held].every(([from, clock]) => includes(copy.clock, clock) || isGone(from));
-  if (!holdsAll()) copy.replication.hurry();
-  const caughtUp = !busy && (await copy.changes.until(() => copy.closed || holdsAll(), CATCH_UP_TIMEOUT_MS));
+  const hasAll = (): boolean =>
+    [...held].every(([from, clock]) => includes(state.applied, clock) || !from.open) &&
+    !(takeOver && replication.fetchingPush);
+  if (!hasAll()) replication.hurry();
+  const caughtUp = !busy && (await copy.changes.until(() => copy.closed || hasAll(), CATCH_UP_TIMEOUT_MS));
   copy.checkOpen();
-  const exists = [...held.values()].reduce(join, copy.clock);
-  // Under a newer record there may be a copy that was not asked.
-  const allAnswered = !outdated && copy.database === database && held.size === copy.quorum.peers.length;
-  return { allAnswered, complete: allAnswered && includes(copy.clock, exists), caughtUp, busy, exists };
+  const exists = [...held.values()].reduce(join, takeOver ? copy.clock : state.applied);
+  if (!takeOver) await copy.ownership.untilSynced(state.applied);
+  const allAnswered = !partial && copy.database === database && held.size === copy.quorum.peers.length;
+  const unanswered = silent.some(({ open }) => open);
+  return { allAnswered, unanswered, complete: allAnswered && includes(copy.clock, exists), caughtUp, busy, exists };
 }

@@ -1,5 +1,6 @@
 import {
   addDrop,
+  assert,
   type BranchId,
   type Clock,
   idOf,
@@ -55,7 +56,8 @@ export class Sweeper {
 
   /** Does a bounded amount of work, and tells whether it found any. */
   async step(): Promise<boolean> {
-    const swept = this.#sweep();
+    this.#copy.checkOpen();
+    const swept = this.#copy.disk.atomically(() => this.#sweep());
     return (await this.#purge()) || swept;
   }
 
@@ -65,7 +67,9 @@ export class Sweeper {
     let deletions = 0;
     while (state.sweepFirst < state.sweepNext && deletions < DELETIONS_MAX) {
       const key = keys.sweep(state.sweepFirst);
-      const { clock, needless } = JSON.parse(disk.get(key) as string) as SweepOrder;
+      const text = disk.get(key);
+      assert(text !== undefined, "every sweep that is still to be done has its key");
+      const { clock, needless } = JSON.parse(text) as SweepOrder;
       if (!includes(copy.durable, clock)) break;
       for (const [branch, seq, channel] of needless) {
         const entry = entries.get([branch, seq]);
@@ -93,14 +97,16 @@ export class Sweeper {
     const { branch } = stretch;
     const found = await entries.read(stretch, PURGE_BUDGET);
     copy.checkOpen();
-    for (const { row } of found.entries) {
-      const isPlainHead = entries.heads.has(branch, row.seq) && !row.deleted && !row.extras.removed;
-      const entry = isPlainHead ? undefined : entries.get([branch, row.seq]);
-      if (entry) this.#trim(branch, entry);
-    }
-    this.sweptFor = join(this.sweptFor, copy.trimmed);
-    state.purged = join(state.purged, { [branch]: found.through });
-    copy.touch();
+    copy.disk.atomically(() => {
+      for (const { row } of found.entries) {
+        const isPlainHead = entries.heads.has(branch, row.seq) && !row.deleted && !row.extras.removed;
+        const entry = isPlainHead ? undefined : entries.get([branch, row.seq]);
+        if (entry) this.#trim(branch, entry);
+      }
+      this.sweptFor = join(this.sweptFor, copy.trimmed);
+      state.purged = join(state.purged, { [branch]: found.through });
+      copy.touch();
+    });
     return true;
   }
 
@@ -115,7 +121,7 @@ export class Sweeper {
     const isReplaced = !isHead && (!record || extras.stub || !!documents.replacementOf(position, record));
     if ((deleted && !isReplaced) || extras.removed) {
       state.drops = addDrop(state.drops, position, born);
-      state.droppedAt = Math.max(state.droppedAt, time);
+      state.droppedAt = Math.max(state.droppedAt, Math.min(time, this.#copy.env.date()));
     }
     for (const channel of extras.removed ?? []) channels.trim(channel, position);
     if (isReplaced || (isHead && deleted)) entries.reduce(branch, entry, []);

@@ -10,6 +10,7 @@ import {
   isCurrent,
   type Leaf,
   NO_CHANNELS,
+  SKEW_MS_MAX,
   type Stamp,
 } from "@shardfeed/core";
 import { withPrefix } from "../storage/store.js";
@@ -52,12 +53,19 @@ export class Writer {
 
   /** Gives a document its next state. */
   append(id: string, leaves: readonly Leaf[], record: DocumentRecord | undefined): void {
+    this.#copy.disk.atomically(() => this.#append(id, leaves, record));
+  }
+
+  #append(id: string, leaves: readonly Leaf[], record: DocumentRecord | undefined): void {
     const copy = this.#copy;
     const { state } = copy;
+    const date = Math.floor(copy.env.date());
+    // Times never fall along a branch, so a clock that was ahead would otherwise go on stamping every later entry.
+    if (date < this.#time - SKEW_MS_MAX) [this.#open, this.#time] = [undefined, date];
     const open = this.#branchFor(record);
     const { branch } = open;
     const after = state.applied[branch.uuid] ?? branch.first - 1;
-    this.#time = Math.max(this.#time, Math.floor(copy.env.date()));
+    this.#time = Math.max(this.#time, date);
     const seq = after + 1;
     const replaced = record?.heads.map((head) => copy.entries.row(head)) ?? [];
     const channels = copy.local ? NO_CHANNELS : channelsOf(leaves[0] as Leaf);
@@ -82,23 +90,27 @@ export class Writer {
   }
 
   /**
-   * Sends the new entries to the other copies as their commit begins. One that misses them pulls them later.
-   * Tells whether any names attachments, for which the others may have to pull.
+   * Sends the new entries to the other copies. That does not wait for a commit, so that they can make a quorum whatever
+   * this node's disk does. A copy that misses them pulls them later.
    */
-  ship(): boolean {
-    if (this.#shipments.length === 0) return false;
+  ship(): void {
+    const shipments = this.#shipments.splice(0);
     for (const connection of this.#copy.quorum.connections) {
       if (connection.congested) continue;
-      for (const shipment of this.#shipments) connection.notify("push", { copy: this.#copy.name, ...shipment });
+      for (const shipment of shipments) connection.notify("push", { copy: this.#copy.name, ...shipment });
     }
+  }
+
+  /** Whether an entry since the last call names attachments, for which the others may have to pull. */
+  takeAttached(): boolean {
     const attached = this.#attached;
-    [this.#shipments, this.#attached] = [[], false];
+    this.#attached = false;
     return attached;
   }
 
   review(): void {
     const { state, ownership, quorum, host } = this.#copy;
-    if (state.splits === 0 || !quorum.isVoter) return;
+    if (state.splits === 0 || !quorum.isVoter || ownership.standsAside()) return;
     this.#merging.within(ownership.owning ? 0 : (quorum.placement.indexOf(host.node) + 0.1) * MERGE_TURN_MS);
   }
 
@@ -127,6 +139,7 @@ export class Writer {
     const { state, disk, keys, documents, ownership } = copy;
     // A copy that is not current is woken again by the commit that makes it so.
     if (state.splits === 0 || state.rebuilding || !isCurrent(copy) || !copy.quorum.isVoter) return;
+    if (ownership.standsAside()) return;
     const prefix = keys.split("");
     const found = await disk.store.entries({ ...withPrefix(prefix), limit: MERGES_MAX, bytesMax: 1024 * 1024 });
     if (!(await ownership.takeOver(false)) || disk.congested || !copy.quorum.isVoter)
@@ -137,6 +150,7 @@ export class Writer {
       const record = documents.record(id);
       if (record?.split && !disk.congested) this.append(id, documents.leaves(record), record);
     }
+    this.ship();
     ownership.promise(state.applied);
     await disk.synced();
     this.review();

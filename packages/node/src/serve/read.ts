@@ -16,8 +16,10 @@ class Shown {
     this.#clock = join(this.#clock, Object.fromEntries(heads));
   }
 
-  async synced(copy: Copy): Promise<void> {
-    if (!includes(copy.clock, this.#clock)) await copy.disk.synced();
+  /** A majority of other disks will do as well as this one. */
+  async synced({ clock, ownership, quorum }: Copy): Promise<void> {
+    if (includes(clock, this.#clock)) return;
+    await ownership.untilSynced(this.#clock, () => quorum.holders(this.#clock) >= quorum.majority);
   }
 }
 
@@ -49,6 +51,7 @@ export async function serveReplaced(
 export async function serveList(copy: Copy, params: Params<"list">): Promise<Result<"list">> {
   const { route, from, to, descending, limit, bytesMax, includeDocs, conflicts } = params;
   await copy.ownership.prepare(route);
+  if (route.fresh) await copy.ownership.untilStored();
   const before = route.fresh && !params.uncounted ? await countBefore(copy, params) : undefined;
   const range = descending ? keyRange(copy, to, from) : keyRange(copy, from, to);
   const found = await copy.disk.store.entries({ ...range, reverse: descending, limit, bytesMax });

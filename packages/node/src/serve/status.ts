@@ -12,10 +12,10 @@ export async function serveSummary(copy: Copy, { route }: Params<"summary">): Pr
   return { documents, deleted, bodyBytes, ...now, diskBytes: await copy.disk.store.size(copy.keys.all) };
 }
 
-/** Answers once all that the copy has taken is synced, which a move relies on. */
+/** Answers once all that the copy has taken is synced, which a move relies on, or at once if its disk is stalled. */
 export async function serveInspect(copy: Copy): Promise<Result<"inspect">> {
   const { version } = copy.database;
-  if (copy.clock !== copy.state.applied) await copy.disk.synced();
+  if (copy.clock !== copy.state.applied) await copy.disk.syncedOrStalled();
   copy.checkOpen();
   const { clock, durable, trimmed, quorum, state } = copy;
   return {
@@ -25,7 +25,7 @@ export async function serveInspect(copy: Copy): Promise<Result<"inspect">> {
     trimmed: meet(trimmed, clock),
     branches: copy.log.ordered(clock),
     peers: [...quorum.lastHeld],
-    version,
+    version: copy.disk.stalled ? 0 : version,
     current: isCurrent(copy),
     rebuilding: state.rebuilding,
   };

@@ -1,4 +1,4 @@
-import { ApiError, type Clock, includes, meet } from "@shardfeed/core";
+import { ApiError, type Clock, includes, meet, SKEW_MS_MAX } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { clockBefore } from "../copy/moments.js";
@@ -15,12 +15,12 @@ const PURGE_TIMEOUT_MS = 20_000;
 export async function serveTrim(copy: Copy, { route, through }: Params<"trim">): Promise<Result<"trim">> {
   const { quorum, ownership, state, log } = copy;
   const away = new ApiError("service_unavailable", "A trim needs every copy, and one is away or behind.");
-  await ownership.prepare(route);
+  await ownership.prepare(route, route.own);
   await ownership.untilShown();
   const asked = await clockOf(copy, through);
   if (quorum.peers.length >= quorum.placement.length)
     throw new ApiError("service_unavailable", "A copy of this range is being moved.");
-  if (!(await survey(copy, false)).complete) throw away;
+  if (quorum.stalled > 0 || !(await survey(copy, false)).complete) throw away;
   await ownership.untilShown();
   const held = state.applied;
   if (state.splits > 0 || !ownership.owning) throw copy.refusal("settling", "is merging");
@@ -43,5 +43,6 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
 
 async function clockOf(copy: Copy, through: Params<"trim">["through"]): Promise<Clock> {
   if (typeof through === "object") return copy.log.unfold(through.clock);
-  return through === "now" ? horizonOf(copy, true) : clockBefore(copy, horizonOf(copy, true), through);
+  const horizon = horizonOf(copy, true);
+  return through === "now" ? horizon : clockBefore(copy, horizon, through, copy.env.date() + SKEW_MS_MAX);
 }

@@ -19,8 +19,10 @@ export async function serveWatch(copy: Copy, params: Params<"watch">): Promise<R
     const moved = (): boolean =>
       !includes(before.shown, horizonOf(copy, false)) || !includes(before.durable, horizonOf(copy, true));
     // Cut off from its peers, this copy may be the wrong one to follow.
-    await copy.changes.until(() => copy.closed || quorum.inMinority !== inMinority || moved(), WATCH_MS);
+    const isUnfit = (): boolean => !route.force && copy.ownership.standsAside(route.live);
+    await copy.changes.until(() => copy.closed || quorum.inMinority !== inMinority || isUnfit() || moved(), WATCH_MS);
     copy.checkOpen();
+    if (isUnfit()) throw copy.ownership.stalledRefusal();
   }
   const shown = horizonOf(copy, false);
   const horizon = { shown: log.frontier(shown), durable: log.frontier(horizonOf(copy, true)) };

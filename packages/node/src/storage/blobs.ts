@@ -47,9 +47,9 @@ export class Blobs {
     }
   }
 
-  /** A chunk of a blob that a synced entry names, or named a short while ago. */
+  /** A chunk of a blob that an entry names, or named a short while ago. */
   read(blob: string, index: number): Promise<Uint8Array | undefined> {
-    return this.#disk.store.getBytes(this.#keys.blobChunk(blob, index));
+    return this.#disk.getBytes(this.#keys.blobChunk(blob, index));
   }
 
   addRefs(blobs: readonly string[], change: 1 | -1): void {

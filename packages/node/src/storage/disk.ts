@@ -13,8 +13,8 @@ type Pending = Map<string, string | Uint8Array | undefined>;
 
 const CONGESTED_BYTES = 16 * 1024 * 1024;
 const BUSY_BYTES = 256 * 1024;
-const CLEAR_TIMEOUT_MS = 5000;
-const SYNC_TIMEOUT_MS = 20_000;
+/** The longest that anything waits for a sync. */
+export const SYNC_TIMEOUT_MS = 20_000;
 
 /**
  * The node's group commit. Changes are visible to `get` at once, and all that were made in one task reach the disk
@@ -24,6 +24,12 @@ export class Disk {
   /** A failed read stops the node as a failed write does, so that another copy answers. */
   readonly store: Store;
   readonly syncs = new Timings();
+  /** How long the last commit took. */
+  lastSyncMs = 0;
+  /** When the commit in progress began, if there is one. */
+  committingSince: number | undefined;
+  /** Called as each commit begins. */
+  onCommit: (() => void) | undefined;
   readonly #env: Env;
   readonly #onFailure: (error: unknown) => void;
   readonly #progress: Condition;
@@ -35,6 +41,7 @@ export class Disk {
   #finished = 0;
   #scheduled = false;
   #stopped = false;
+  #stalled = false;
 
   constructor(store: Store, env: Env, onFailure: (error: unknown) => void) {
     this.store = watchStore(store, (error) => this.fail(error));
@@ -51,6 +58,34 @@ export class Disk {
   /** Whether so much awaits it that background work should wait, to keep the commits of requests short. */
   get busy(): boolean {
     return this.#pendingBytes > BUSY_BYTES;
+  }
+
+  /** Whether the disk has fallen far behind those of the other nodes. `DiskWatchdog` decides that. */
+  get stalled(): boolean {
+    return this.#stalled;
+  }
+
+  set stalled(stalled: boolean) {
+    this.#stalled = stalled;
+    this.#progress.notify();
+  }
+
+  /**
+   * Runs a change that spans several keys or clocks. If it throws, memory holds half of it, so the node stops before
+   * that half can be committed. The other copies take over, and a restart begins from the last whole commit.
+   */
+  atomically<T>(change: () => T): T {
+    try {
+      return change();
+    } catch (error) {
+      this.fail(error);
+      throw error;
+    }
+  }
+
+  async getBytes(key: string): Promise<Uint8Array | undefined> {
+    const unsynced = this.#pending.has(key) ? this.#pending : this.#writing;
+    return unsynced?.has(key) ? (unsynced.get(key) as Uint8Array | undefined) : this.store.getBytes(key);
   }
 
   get(key: string): string | undefined {
@@ -76,17 +111,20 @@ export class Disk {
     this.#schedule();
   }
 
-  /** Waits briefly for room in the next commit. */
+  /** Waits for room in the next commit, unless the disk is stalled. */
   async untilClear(): Promise<void> {
-    if (await this.#progress.until(() => !this.congested, CLEAR_TIMEOUT_MS)) return;
+    if (await this.#progress.until(() => !this.congested || this.#stalled, SYNC_TIMEOUT_MS)) return;
     throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
   }
 
   /** Resolves once every change made so far is synced. */
-  async synced(): Promise<void> {
-    const commit = this.#begun + Number(this.#dirty);
-    await this.#progress.until(() => this.#finished >= commit || this.#stopped, SYNC_TIMEOUT_MS);
-    if (this.#finished < commit) throw new Refusal("absent", "its disk is not taking writes");
+  synced(): Promise<void> {
+    return this.#untilSynced(() => false);
+  }
+
+  /** As `synced`, but a stalled disk is not waited for. */
+  syncedOrStalled(): Promise<void> {
+    return this.#untilSynced(() => this.#stalled);
   }
 
   /** For a fault found anywhere in storage: what is in memory can no longer be trusted to match the disk. */
@@ -101,6 +139,13 @@ export class Disk {
     await this.synced().catch(() => undefined);
     this.#stopped = true;
     await this.store.close();
+  }
+
+  async #untilSynced(isExcused: () => boolean): Promise<void> {
+    const commit = this.#begun + Number(this.#dirty);
+    const isDone = (): boolean => this.#finished >= commit || isExcused();
+    await this.#progress.until(() => isDone() || this.#stopped, SYNC_TIMEOUT_MS);
+    if (!isDone()) throw new Refusal("absent", "its disk is not taking writes");
   }
 
   get #dirty(): boolean {
@@ -118,14 +163,19 @@ export class Disk {
     const participants = this.#participants;
     this.#participants = new Set();
     const afterSync = [...participants].map((participant) => participant.seal());
+    if (this.#stopped) return;
     this.#writing = this.#pending;
     this.#pending = new Map();
     this.#pendingBytes = 0;
     this.#begun++;
     this.#progress.notify();
     const began = this.#env.now();
+    this.committingSince = began;
+    this.onCommit?.();
     await this.store.write(this.#writing);
-    this.syncs.add(this.#env.now() - began);
+    this.committingSince = undefined;
+    this.lastSyncMs = this.#env.now() - began;
+    this.syncs.add(this.lastSyncMs);
     this.#writing = undefined;
     if (this.#stopped) return;
     this.#finished++;

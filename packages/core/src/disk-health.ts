@@ -1,0 +1,42 @@
+/**
+ * When a node's disk counts as stalled, and when it has recovered. A disk is judged against the other nodes' disks, so
+ * that a cluster whose disks are all slow is merely slow, and no node hands its ranges to another that is no better.
+ */
+
+export interface DiskHealth {
+  readonly stalled: boolean;
+  /** When a commit was last seen to be late or, after a recovery, when that recovery was. */
+  readonly since: number;
+  /** How long the disk must keep up before it is trusted again. */
+  readonly probationMs: number;
+}
+
+export interface DiskObservation {
+  readonly now: number;
+  /** How long the commit in progress has taken so far, or 0 if there is none. */
+  readonly commitMs: number;
+  /** The quickest sync that another node has made on request during this commit, or infinity. */
+  readonly peerSyncMs: number;
+}
+
+/** From this age on a commit is late, and the peers are asked how their disks are doing. */
+export const LATE_COMMIT_MS = 1000;
+const STALLED_COMMIT_MS = 1500;
+/** How many times slower than a peer's sync a commit must be. Disks under one load differ by less. */
+const STALLED_RATIO = 8;
+const PROBATION_MS_MIN = 5000;
+const PROBATION_MS_MAX = 60_000;
+
+export const HEALTHY_DISK: DiskHealth = { stalled: false, since: Number.NEGATIVE_INFINITY, probationMs: 0 };
+
+export function judgeDisk(health: DiskHealth, { now, commitMs, peerSyncMs }: DiskObservation): DiskHealth {
+  if (health.stalled) {
+    if (commitMs >= LATE_COMMIT_MS) return { ...health, since: now };
+    return now - health.since < health.probationMs ? health : { ...health, stalled: false, since: now };
+  }
+  if (commitMs < Math.max(STALLED_COMMIT_MS, STALLED_RATIO * peerSyncMs)) return health;
+  // A disk that stalls again soon after it recovered waits twice as long, so that its ranges do not go back and forth.
+  const relapsed = now - health.since < PROBATION_MS_MAX;
+  const probationMs = relapsed ? Math.min(2 * health.probationMs, PROBATION_MS_MAX) : PROBATION_MS_MIN;
+  return { stalled: true, since: now, probationMs };
+}
