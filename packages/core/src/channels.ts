@@ -1,6 +1,6 @@
 /** Which channels a document is in, and which of its removals are still to be told. */
 
-import { type Clock, covers, type Position } from "./clock.js";
+import type { Clock, Position } from "./clock.js";
 import type { Row } from "./entry.js";
 import type { FailoverLog } from "./failover-log.js";
 import type { Leaf } from "./revisions.js";
@@ -37,8 +37,8 @@ export function channelsLeft(replaced: readonly Row[], channels: readonly string
 }
 
 /** Rule 4 within a channel: a removal is told until a durable entry in the same channel implies it. */
-export function isOutstanding([, , , by]: Removal, durable: Clock): boolean {
-  return !by || !covers(durable, ...by);
+export function isOutstanding(log: FailoverLog, [, , , by]: Removal, durable: Clock): boolean {
+  return !by || !log.covers(durable, ...by);
 }
 
 /** A document's removals after one more of its entries, and those that the entry makes needless once it is durable. */
@@ -54,7 +54,7 @@ export function nextRemovals(
   const superseded: Removal[] = [];
   for (const removal of before) {
     const [itsBranch, itsSeq, channel, by] = removal;
-    if (!isOutstanding(removal, durable) || (itsBranch === branch && itsSeq === seq)) continue;
+    if (!isOutstanding(log, removal, durable) || (itsBranch === branch && itsSeq === seq)) continue;
     const isSuperseded = !by && touched.has(channel) && log.implies([branch, seq], [itsBranch, itsSeq]);
     if (isSuperseded) superseded.push(removal);
     removals.push(isSuperseded ? [itsBranch, itsSeq, channel, [branch, seq]] : removal);

@@ -2,7 +2,8 @@
  * A summary of the tombstones and removals that a copy has trimmed, for a reader in the middle of a first sync. Such a
  * reader misses nothing through a trim if it has not yet been given any of the documents concerned.
  */
-import { type Clock, highestSeq, includes, join, type Position } from "./clock.js";
+import { type Clock, highestSeq, join, type Position } from "./clock.js";
+import type { FailoverLog } from "./failover-log.js";
 
 /** Deletions up to `clock` were dropped, of documents that had no entry below the seq `born`. */
 export interface Drop {
@@ -24,7 +25,7 @@ export function addDrop(drops: readonly Drop[], [branch, seq]: Position, born: n
   return kept.toSpliced(closest, 2, { clock: join(older.clock, newer.clock), born: older.born });
 }
 
-export function mayHaveMissed(drops: readonly Drop[], clock: Clock, start: Clock): boolean {
-  const known = join(clock, start);
-  return drops.some((drop) => drop.born <= highestSeq(clock) && !includes(known, drop.clock));
+export function mayHaveMissed(log: FailoverLog, drops: readonly Drop[], clock: Clock, start: Clock): boolean {
+  const known = log.join(clock, start);
+  return drops.some((drop) => drop.born <= highestSeq(clock) && !log.includes(known, drop.clock));
 }

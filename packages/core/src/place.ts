@@ -1,4 +1,4 @@
-import { type BranchId, beyond, type Clock, covers, includes, isZero, join, meet, ZERO } from "./clock.js";
+import { type BranchId, beyond, type Clock, isZero, join, ZERO } from "./clock.js";
 import type { FailoverLog } from "./failover-log.js";
 
 /** Where a reader is in one range, in the short form that its token holds. It means the same on every copy. */
@@ -14,14 +14,14 @@ export interface Place {
 
 export const BEGINNING: Place = { clock: ZERO, folded: [], end: ZERO, start: ZERO };
 
-/** A place, unfolded. */
+/** A place as a copy works with it: each clock is a frontier. */
 export interface Reader {
   readonly clock: Clock;
   readonly end: Clock;
   readonly start: Clock;
 }
 
-/** What a copy has, as far as the rules for reading go. All clocks are unfolded. */
+/** What a copy has, as far as the rules for reading go. Each clock is a frontier. */
 export interface Holdings {
   readonly log: FailoverLog;
   /** What is synced. */
@@ -30,8 +30,8 @@ export interface Holdings {
   readonly trimmed: Clock;
 }
 
-export function unfoldPlace(log: FailoverLog, place: Place): Reader {
-  return { clock: log.unfold(place.clock), end: log.unfold(place.end), start: log.unfold(place.start) };
+export function readerAt(log: FailoverLog, place: Place): Reader {
+  return { clock: log.frontier(place.clock), end: log.frontier(place.end), start: log.frontier(place.start) };
 }
 
 /**
@@ -39,15 +39,24 @@ export function unfoldPlace(log: FailoverLog, place: Place): Reader {
  * could be lost, and with it the only record of where the reader was.
  */
 export function foldPlace({ log, durable }: Holdings, reader: Reader, foldedBefore: readonly BranchId[]): Place {
-  const folding = Object.keys(reader.clock).filter(
-    (uuid) => log.has(uuid) && (uuid in durable || foldedBefore.includes(uuid)),
-  );
-  const clock = beyond(reader.clock, log.impliedBy(folding));
+  const folding: BranchId[] = [];
+  let named = reader.clock;
+  const visit = new Set(Object.keys(named));
+  for (const uuid of visit) {
+    if (!log.has(uuid)) continue;
+    const { base } = log.branch(uuid);
+    if (log.reaches(durable, uuid) || foldedBefore.includes(uuid)) folding.push(uuid);
+    else {
+      named = join(named, base);
+      for (const parent in base) visit.add(parent);
+    }
+  }
+  const clock = log.withoutImplied(named, folding);
   return {
     clock,
     folded: folding.filter((uuid) => uuid in clock && !isZero(log.branch(uuid).base)),
-    end: beyond(log.frontier(reader.end), reader.clock),
-    start: beyond(log.frontier(reader.start), reader.clock),
+    end: log.beyond(log.frontier(reader.end), reader.clock),
+    start: log.beyond(log.frontier(reader.start), reader.clock),
   };
 }
 
@@ -64,21 +73,21 @@ export function advancePlace(place: Place, branch: BranchId, seq: number): Place
 
 /** A copy is current when it holds every entry for whose sake it passed over another. */
 export function isCurrent(copy: Holdings): boolean {
-  return includes(copy.clock, copy.durable) && includes(copy.clock, copy.trimmed);
+  return copy.log.includes(copy.clock, copy.durable) && copy.log.includes(copy.clock, copy.trimmed);
 }
 
 /** Rule 7. */
 export function mayServe(copy: Holdings, place: Place): boolean {
   return (
     isCurrent(copy) &&
-    place.folded.every((uuid) => uuid in copy.clock) &&
-    includes(copy.clock, place.end) &&
-    includes(copy.clock, place.start)
+    place.folded.every((uuid) => copy.log.reaches(copy.clock, uuid)) &&
+    copy.log.includes(copy.clock, place.end) &&
+    copy.log.includes(copy.clock, place.start)
   );
 }
 
 export function holdsPlace(copy: Holdings, place: Place): boolean {
-  return [place.clock, place.end, place.start].every((clock) => includes(copy.clock, clock));
+  return [place.clock, place.end, place.start].every((clock) => copy.log.includes(copy.clock, clock));
 }
 
 /**
@@ -86,13 +95,13 @@ export function holdsPlace(copy: Holdings, place: Place): boolean {
  * sake of ones that it will never get, so only a new beginning is safe.
  */
 export function rollBack(copy: Holdings, place: Place): Place {
-  if (!includes(copy.clock, place.end) || !includes(copy.clock, place.start)) return BEGINNING;
-  const reader = unfoldPlace(copy.log, place);
-  return foldPlace(copy, { ...reader, clock: meet(reader.clock, copy.clock) }, []);
+  if (!copy.log.includes(copy.clock, place.end) || !copy.log.includes(copy.clock, place.start)) return BEGINNING;
+  const reader = readerAt(copy.log, place);
+  return foldPlace(copy, { ...reader, clock: copy.log.meet(reader.clock, copy.clock) }, []);
 }
 
 /** Rule 9, for readers and copies alike: whether deletions that it needs may be gone. */
-export function isTooOld(clock: Clock, start: Clock, trimmed: Clock): boolean {
+export function isTooOld(log: FailoverLog, clock: Clock, start: Clock, trimmed: Clock): boolean {
   if (isZero(clock)) return false;
-  return Object.entries(trimmed).some(([uuid, seq]) => !covers(clock, uuid, seq) && !covers(start, uuid, seq));
+  return Object.entries(trimmed).some(([uuid, seq]) => !log.covers(clock, uuid, seq) && !log.covers(start, uuid, seq));
 }

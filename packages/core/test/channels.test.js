@@ -36,7 +36,7 @@ test("a removal outlives edits in other channels, and a concurrent return", () =
 test("a removal is told until the document's return is durable", () => {
   const { removals, superseded } = nextRemovals(log, [["x", 2, "a"]], ["y", 3], { channels: ["a"] }, { x: 2 });
   expect(superseded).toEqual([["x", 2, "a"]]);
-  expect(isOutstanding(removals[0], { x: 9 })).toBe(true);
-  expect(isOutstanding(removals[0], { x: 2, y: 3 })).toBe(false);
+  expect(isOutstanding(log, removals[0], { x: 9 })).toBe(true);
+  expect(isOutstanding(log, removals[0], { x: 2, y: 3 })).toBe(false);
   expect(nextRemovals(log, removals, ["y", 4], {}, { x: 2, y: 3 }).removals).toEqual([]);
 });

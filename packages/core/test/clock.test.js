@@ -10,8 +10,8 @@ import {
   join,
   mayServe,
   meet,
+  readerAt,
   sameClock,
-  unfoldPlace,
   ZERO,
 } from "@shardfeed/core";
 import fc from "fast-check";
@@ -124,25 +124,59 @@ test("a frontier is the entries that no other implies, and unfolds to the whole 
   });
 });
 
+test("the log's arithmetic on frontiers agrees with plain arithmetic on unfolded clocks", () => {
+  const picks = fc.array(fc.tuple(fc.nat(), fc.nat(9)), { minLength: 4, maxLength: 4 });
+  check(history, picks, fc.integer({ min: 1, max: 4 }), (steps, chosen, quorum) => {
+    const { log, entries, moments } = play(steps);
+    const wholes = chosen.map(([pick, unknown]) => ({
+      ...clockOf(moments[pick % moments.length]),
+      ...(unknown > 7 && { unknown }),
+    }));
+    const [a, b] = wholes;
+    const [foldedA, foldedB, ...rest] = wholes.map((whole) => log.frontier(whole));
+    expect(log.includes(foldedA, foldedB)).toBe(includes(a, b));
+    expect(log.join(foldedA, foldedB)).toEqual(log.frontier(join(a, b)));
+    expect(log.meet(foldedA, foldedB)).toEqual(log.frontier(meet(a, b)));
+    expect(log.beyond(b, foldedA)).toEqual(beyond(b, a));
+    expect(log.count(foldedA)).toBe(moments[chosen[0][0] % moments.length].size);
+    expect(log.heldByQuorum(foldedA, [foldedA, foldedB, ...rest], quorum)).toEqual(
+      log.frontier(heldByQuorum(a, wholes, quorum)),
+    );
+    const positions = entries.map(({ position }) => position).sort((one, other) => log.compare(one, other));
+    expect(positions.map(([branch]) => log.seqOn(foldedA, branch))).toEqual(
+      positions.map(([branch]) => a[branch] ?? 0),
+    );
+    const between = log
+      .stretches(foldedA, foldedB)
+      .flatMap(({ branch, first, last }) =>
+        Array.from({ length: last - first + 1 }, (_, index) => [branch, first + index]),
+      );
+    expect(between).toEqual(positions.filter((position) => covers(b, ...position) && !covers(a, ...position)));
+  });
+});
+
 test("a folded place unfolds to the same reader on every copy that may serve it", () => {
   const picks = fc.array(fc.nat(), { minLength: 5, maxLength: 5 });
   check(history, picks, (steps, chosen) => {
     const { log, entries, moments } = play(steps);
     const [reached, end, start, durable, theirs] = chosen.map((pick) => clockOf(moments[pick % moments.length]));
-    const copy = { log, clock: clockOf(entries), durable, trimmed: ZERO };
-    const place = foldPlace(copy, { clock: reached, end, start }, []);
-    const reader = unfoldPlace(log, place);
-    expect(reader.clock).toEqual(reached);
-    expect(join(reached, reader.end)).toEqual(join(reached, end));
-    expect(join(reached, reader.start)).toEqual(join(reached, start));
+    const copy = { log, clock: log.frontier(clockOf(entries)), durable: log.frontier(durable), trimmed: ZERO };
+    const place = foldPlace(copy, readerAt(log, { clock: reached, end, start }), []);
+    const reader = readerAt(log, place);
+    expect(log.unfold(reader.clock)).toEqual(reached);
+    expect(join(reached, log.unfold(reader.end))).toEqual(join(reached, end));
+    expect(join(reached, log.unfold(reader.start))).toEqual(join(reached, start));
+    const folding = Object.keys(reached).filter((uuid) => uuid in durable);
+    const leftOut = folding.reduce((all, uuid) => join(all, log.unfold(log.branch(uuid).base)), ZERO);
+    expect(place.clock).toEqual(beyond(reached, leftOut));
     expect(isZero(place.end)).toBe(includes(reached, end));
     expect(place.folded.filter((uuid) => !(uuid in durable))).toEqual([]);
     expect(foldPlace(copy, reader, place.folded)).toEqual(place);
 
     const theirLog = new FailoverLog();
     for (const branch of log.ordered(theirs)) theirLog.add(branch);
-    if (mayServe({ log: theirLog, clock: theirs, durable: ZERO, trimmed: ZERO }, place)) {
-      expect(unfoldPlace(theirLog, place)).toEqual(reader);
+    if (mayServe({ log: theirLog, clock: log.frontier(theirs), durable: ZERO, trimmed: ZERO }, place)) {
+      expect(theirLog.unfold(readerAt(theirLog, place).clock)).toEqual(reached);
     }
   });
 });

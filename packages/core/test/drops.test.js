@@ -1,12 +1,14 @@
-import { addDrop, mayHaveMissed } from "@shardfeed/core";
+import { addDrop, FailoverLog, mayHaveMissed } from "@shardfeed/core";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 
+const log = new FailoverLog();
+
 test("a drop concerns a reader that may have the document and has not passed its deletion", () => {
   const drops = addDrop([], ["x", 20], 10);
-  expect([9, 10, 19, 20].map((seq) => mayHaveMissed(drops, { x: seq }, {}))).toEqual([false, true, true, false]);
-  expect(mayHaveMissed(drops, { x: 10 }, { x: 20 })).toBe(false);
-  expect(mayHaveMissed(drops, { x: 5, y: 30 }, {})).toBe(true);
+  expect([9, 10, 19, 20].map((seq) => mayHaveMissed(log, drops, { x: seq }, {}))).toEqual([false, true, true, false]);
+  expect(mayHaveMissed(log, drops, { x: 10 }, { x: 20 })).toBe(false);
+  expect(mayHaveMissed(log, drops, { x: 5, y: 30 }, {})).toBe(true);
 });
 
 test("the summary stays short, and never hides a deletion that a reader needs", () => {
@@ -21,7 +23,7 @@ test("the summary stays short, and never hides a deletion that a reader needs", 
         ([branch, born, age]) => born <= Math.max(reader.x, reader.y) && reader[branch] < born + age,
       );
       expect(drops.length).toBeLessThanOrEqual(16);
-      expect(mayHaveMissed(drops, reader, {}) || !missed).toBe(true);
+      expect(mayHaveMissed(log, drops, reader, {}) || !missed).toBe(true);
     }),
   );
 });

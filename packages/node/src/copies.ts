@@ -152,7 +152,7 @@ export class Copies {
     copy.discard();
     this.#copies.delete(copy.name);
     disk.delete(NODE_KEYS.copy + copy.name);
-    for (const uuid in copy.state.applied) disk.delete(copy.keys.branch(uuid));
+    for (const { uuid } of copy.log.all) disk.delete(copy.keys.branch(uuid));
     if (!isZero(copy.state.applied) || copy.state.retiredMinutes.length > 0) this.#host.reclaimer.clear(copy.keys.slot);
   }
 }

@@ -207,7 +207,7 @@ export const REQUESTS = {
   survey: {
     params: v.object({ copy, takeOver: v.boolean() }),
     result: v.object({
-      /** All that the copy has taken or, if its disk is `stalled`, only what it has synced. */
+      /** All that the copy has taken or, if its disk is `stalled`, only what it has synced. May be a frontier. */
       clock,
       /** A copy that comes earlier in the placement is taking over at the same moment. */
       busy: v.boolean(),

@@ -1,8 +1,8 @@
-import type { BranchId, Clock } from "@shardfeed/core";
+import type { BranchId, Clock, Stretch } from "@shardfeed/core";
 import { BLOCK_SEQS, type Block, forEachMark } from "../storage/channel-index.js";
-import type { Budget, Stored, Stretch } from "../storage/entry-log.js";
+import type { Budget, Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
-import { type Source, stretches } from "./scan.js";
+import type { Source } from "./scan.js";
 
 /** What the channels have in part of a branch. A batch needs few of its blocks, so they are decoded only when read. */
 interface Window {
@@ -32,7 +32,7 @@ export class ChannelSource implements Source {
   /** Make it after the horizon has been taken. */
   constructor(copy: Copy, channels: readonly string[], reverse: boolean) {
     this.#copy = copy;
-    this.#reaches = new Map(channels.map((channel) => [channel, copy.log.unfold(copy.channels.clocks(channel).clock)]));
+    this.#reaches = new Map(channels.map((channel) => [channel, copy.channels.clocks(channel).clock]));
     this.#reverse = reverse;
   }
 
@@ -56,7 +56,7 @@ export class ChannelSource implements Source {
     const { entries, state } = this.#copy;
     const counted = new Uint8Array(BLOCK_SEQS);
     let rows = 0;
-    for (const stretch of stretches(this.#copy, from, horizon)) {
+    for (const stretch of this.#copy.log.stretches(from, horizon)) {
       const window = await this.#window(stretch);
       const [first, last] = overlapOf(window, stretch);
       // The sweeper takes the marks of replaced entries away.
@@ -94,7 +94,7 @@ export class ChannelSource implements Source {
     const loaded = this.#windows.get(branch);
     if (loaded && (reverse ? loaded.first <= last : loaded.last >= first)) return loaded;
 
-    const channels = [...this.#reaches].filter(([, reach]) => (reach[branch] ?? 0) >= first);
+    const channels = [...this.#reaches].filter(([, reach]) => this.#copy.log.covers(reach, branch, first));
     const blocksMax = Math.max(BLOCKS_MIN, Math.floor(BLOCKS_MAX / channels.length));
     const found = await Promise.all(
       channels.map(([channel]) => this.#copy.channels.read(channel, stretch, blocksMax, reverse)),

@@ -8,10 +8,7 @@ import {
   FailoverLog,
   type Holdings,
   holdersOf,
-  includes,
   isZero,
-  join,
-  meet,
 } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
@@ -29,7 +26,7 @@ import { Ownership } from "./ownership.js";
 import { Quorum } from "./quorum.js";
 import { Replication } from "./replication.js";
 import { Retired } from "./retired.js";
-import { type CopyState, checkState, foldState, unfoldState } from "./state.js";
+import { type CopyState, checkState, refold } from "./state.js";
 import { Sweeper } from "./sweeper.js";
 import { Writer } from "./writer.js";
 
@@ -96,9 +93,9 @@ export class Copy implements Holdings, Participant {
   readonly ownership = new Ownership(this);
   readonly writer = new Writer(this);
   database: DatabaseRecord;
-  /** What is synced. Only this is ever reported or served. */
+  /** The frontier of what is synced. Only this is ever reported, or shown on a feed. */
   clock: Clock;
-  /** The state as it is on disk, folded. */
+  /** The state as it is on disk. */
   stored: CopyState;
   closed = false;
 
@@ -122,7 +119,8 @@ export class Copy implements Holdings, Participant {
     this.keys = new CopyKeys(stored.slot);
     for (const branch of branches) this.log.add(branch);
     this.stored = stored;
-    this.state = unfoldState(stored, this.log);
+    this.state = { ...stored };
+    refold(this.log, this.state);
     this.clock = this.state.applied;
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
@@ -158,12 +156,11 @@ export class Copy implements Holdings, Participant {
     if (this.log.has(branch.uuid)) return;
     this.log.add(branch);
     this.disk.put(this.keys.branch(branch.uuid), JSON.stringify(branch));
-    this.quorum.unfoldAgain();
   }
 
   /** Takes note of what is known to be durable, as far as this copy has it. */
   learnDurable(clock: Clock): void {
-    const durable = join(this.durable, meet(clock, this.clock));
+    const durable = this.log.join(this.durable, this.log.meet(clock, this.clock));
     if (durable === this.durable) return;
     this.state.durable = durable;
     this.#changed();
@@ -171,8 +168,8 @@ export class Copy implements Holdings, Participant {
 
   /** Follows a trim, if this copy has all that it covers. */
   learnTrimmed(trimmed: Clock): void {
-    if (includes(this.trimmed, trimmed) || !includes(this.clock, trimmed)) return;
-    this.state.trimmed = join(this.trimmed, this.log.unfold(trimmed));
+    if (this.log.includes(this.trimmed, trimmed) || !this.log.includes(this.clock, trimmed)) return;
+    this.state.trimmed = this.log.join(this.trimmed, trimmed);
     this.learnDurable(this.trimmed);
     this.#tidying.within(0);
     this.touch();
@@ -193,11 +190,11 @@ export class Copy implements Holdings, Participant {
     const pulled = this.writer.takeAttached();
     this.entries.flush();
     this.sweeper.flush();
-    checkState(this.state, this.clock);
+    checkState(this.log, this.state, this.clock);
     const { applied } = this.state;
     this.#sealedDurable = this.durable;
     const waiting = pulled ? new Set(this.quorum.peers) : this.replication.takeWriters();
-    const stored = foldState(this.state, this.log);
+    const stored = { ...this.state };
     this.disk.put(NODE_KEYS.copy + this.name, JSON.stringify(stored));
     return () => {
       if (this.closed) return;

@@ -1,7 +1,6 @@
 import {
   type BranchId,
   type Clock,
-  covers,
   decodeLeaves,
   decodeRow,
   encodeEntry,
@@ -101,7 +100,10 @@ export class Documents {
     const record = entries.twins.has(branch, row.seq) ? this.record(idOf(row)) : undefined;
     if (!record || record.split || !entries.heads.has(branch, row.seq)) return false;
     return record.heads.some(
-      (twin) => twin[0] !== branch && covers(clock, ...twin) && repeats(log, [branch, row.seq], row.previous, twin),
+      (twin) =>
+        twin[0] !== branch &&
+        this.#copy.log.covers(clock, ...twin) &&
+        repeats(log, [branch, row.seq], row.previous, twin),
     );
   }
 
@@ -136,7 +138,7 @@ export class Documents {
     const isOther = (other: Position | Removal): boolean => other[0] !== branch || other[1] !== seq;
     const heads = asHead ? before.heads.filter(isOther) : before.heads;
     const removals = before.removals.filter(
-      (removal) => isOther(removal) && isOutstanding(removal, this.#copy.durable),
+      (removal) => isOther(removal) && isOutstanding(this.#copy.log, removal, this.#copy.durable),
     );
     this.#save(id, before, { heads, replaced: before.replaced, removals }, undefined);
   }

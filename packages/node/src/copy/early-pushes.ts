@@ -1,4 +1,4 @@
-import { type Clock, covers, includes } from "@shardfeed/core";
+import type { Clock, FailoverLog } from "@shardfeed/core";
 import type { Notice } from "@shardfeed/wire";
 
 export type Push = Notice<"push">;
@@ -18,9 +18,9 @@ export class EarlyPushes {
   }
 
   /** The oldest that leaves no gap after `held`. */
-  take(held: Clock): Push | undefined {
+  take(log: FailoverLog, held: Clock): Push | undefined {
     const index = this.#pushes.findIndex(({ branch, after }) =>
-      after < branch.first ? includes(held, branch.base) : covers(held, branch.uuid, after),
+      after < branch.first ? log.includes(held, branch.base) : log.covers(held, branch.uuid, after),
     );
     return index < 0 ? undefined : this.#remove(index);
   }

@@ -1,7 +1,5 @@
-import { type Clock, includes, join, type Row, ZERO } from "@shardfeed/core";
-import type { Stretch } from "../storage/entry-log.js";
+import { type Clock, type Row, type Stretch, ZERO } from "@shardfeed/core";
 import type { Copy } from "./copy.js";
-import { stretches } from "./scan.js";
 
 const ONE_ENTRY = { entries: 1, bytes: 1 };
 
@@ -18,14 +16,14 @@ export async function clockBefore(
   let clock = ZERO;
   /** What is old enough, or has no believable time. */
   let passable = ZERO;
-  for (const stretch of stretches(copy, ZERO, horizon)) {
+  for (const stretch of copy.log.stretches(ZERO, horizon)) {
     const { branch, first, last } = stretch;
     // Nodes' clocks differ, so a branch may seem older than its base. A position would still imply the base.
-    if (!includes(passable, copy.log.branch(branch).base)) continue;
+    if (!copy.log.includes(passable, copy.log.branch(branch).base)) continue;
     const next = await firstEntryFrom(copy, stretch, time);
     const seq = (next?.seq ?? last + 1) - 1;
-    if (seq >= first) clock = join(clock, copy.log.unfold({ [branch]: seq }));
-    passable = join(passable, next && next.time > future ? { [branch]: last } : clock);
+    if (seq >= first) clock = copy.log.join(clock, { [branch]: seq });
+    passable = copy.log.join(passable, next && next.time > future ? { [branch]: last } : clock);
   }
   return clock;
 }

@@ -5,7 +5,7 @@
  * catches up with what they then hold. This is no consensus, and nothing is lost without it. It keeps two racing
  * updates from both succeeding, and lets the owner answer reads without asking anyone.
  */
-import { type Clock, highestSeq, includes, isCurrent, join, sleep, ZERO } from "@shardfeed/core";
+import { type Clock, highestSeq, isCurrent, sleep, ZERO } from "@shardfeed/core";
 import { type Connection, type Params, Refusal, type Result, type Route } from "@shardfeed/wire";
 import { SYNC_TIMEOUT_MS } from "../storage/disk.js";
 import type { Copy } from "./copy.js";
@@ -93,14 +93,15 @@ export class Ownership {
     await copy.changes.until(() => isCurrent(copy) || hopeless(), CURRENT_TIMEOUT_MS);
     copy.checkOpen();
     // It may have all that it lacks, and only be waiting for a slow disk.
-    if (!isCurrent(copy) && includes(state.applied, state.durable)) await this.untilSynced(state.applied);
+    if (!isCurrent(copy) && this.#copy.log.includes(state.applied, state.durable))
+      await this.untilSynced(state.applied);
     return isCurrent(copy);
   }
 
   /** Waits until this copy has synced `clock`, or `isSettled` holds. Refuses if another copy can do better. */
   async untilSynced(clock: Clock, isSettled = (): boolean => false): Promise<void> {
     const copy = this.#copy;
-    const isDone = (): boolean => includes(copy.clock, clock) || isSettled();
+    const isDone = (): boolean => this.#copy.log.includes(copy.clock, clock) || isSettled();
     await copy.changes.until(() => isDone() || copy.closed || this.standsAside(), SYNC_TIMEOUT_MS);
     copy.checkOpen();
     if (!isDone()) throw this.stalledRefusal();
@@ -115,8 +116,8 @@ export class Ownership {
   async untilShown(): Promise<void> {
     const copy = this.#copy;
     const promised = this.#promised;
-    if (!includes(copy.clock, promised)) await this.untilSynced(promised);
-    const shown = (): boolean => includes(copy.quorum.inMinority ? copy.clock : copy.durable, promised);
+    if (!this.#copy.log.includes(copy.clock, promised)) await this.untilSynced(promised);
+    const shown = (): boolean => this.#copy.log.includes(copy.quorum.inMinority ? copy.clock : copy.durable, promised);
     const merged = (): boolean => copy.state.splits === 0 && shown();
     await copy.changes.until(() => merged() || this.standsAside(), DURABLE_TIMEOUT_MS);
     copy.checkOpen();
@@ -124,7 +125,7 @@ export class Ownership {
   }
 
   promise(clock: Clock): void {
-    this.#promised = join(this.#promised, clock);
+    this.#promised = this.#copy.log.join(this.#promised, clock);
   }
 
   /** It claims to hold nothing, so that a coordinator forces this copy only when every other has failed. */
@@ -143,13 +144,17 @@ export class Ownership {
 
   /** Answers a peer's survey. It never waits for the disk, so a copy whose disk hangs can still let go. */
   surveyed({ takeOver }: Params<"survey">, peer: string): Result<"survey"> {
-    const { quorum, host, disk, state, clock, database } = this.#copy;
+    const { quorum, host, disk, state, log, database } = this.#copy;
     const precedes = quorum.placement.indexOf(host.node) < quorum.placement.indexOf(peer);
     const busy = takeOver && this.#role.is === "candidate" && precedes;
     if (takeOver && !busy) this.revoke();
     quorum.report(host.peers.get(peer));
     // What only a stalled disk has cannot be pulled. It is not acknowledged after this answer: see `serveWrite`.
-    return { clock: disk.stalled ? clock : state.applied, busy, version: database.version, stalled: disk.stalled };
+    const held = disk.stalled ? this.#copy.clock : state.applied;
+    // An asker that decides what is lost must be able to tell what a frontier stands for.
+    const known = quorum.reports.get(peer)?.clock ?? ZERO;
+    const clock = takeOver || Object.keys(held).every((uuid) => log.reaches(known, uuid)) ? held : log.unfold(held);
+    return { clock, busy, version: database.version, stalled: disk.stalled };
   }
 
   /** Has the next request survey the peers again. A takeover that is under way goes on. */

@@ -1,4 +1,4 @@
-import { type Clock, heldByQuorum, holdersOf, includes, majorityOf, meet, sameClock, ZERO } from "@shardfeed/core";
+import { type Clock, holdersOf, majorityOf, sameClock, ZERO } from "@shardfeed/core";
 import type { Connection, Notice } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
 import type { CopyState } from "./state.js";
@@ -10,7 +10,7 @@ const REPORT_BEAT_MS = 100;
 
 /** What a copy knows of the range's other copies, and so what is durable and what is stable. */
 export class Quorum {
-  /** From connected peers only: one that comes back may have lost its disk. `clock` and `durable` are unfolded. */
+  /** From connected peers only: one that comes back may have lost its disk. */
   readonly reports = new Map<string, Report>();
   /** What each peer held when it was last heard, for display. */
   readonly lastHeld = new Map<string, Clock>();
@@ -64,12 +64,15 @@ export class Quorum {
   }
 
   get stable(): Clock {
-    return this.peers.reduce((clock, node) => meet(clock, this.lastHeld.get(node) ?? ZERO), this.#copy.clock);
+    return this.peers.reduce(
+      (clock, node) => this.#copy.log.meet(clock, this.lastHeld.get(node) ?? ZERO),
+      this.#copy.clock,
+    );
   }
 
   /** How many voters, this one included, are known to have synced `clock`. */
   holders(clock: Clock): number {
-    return this.#votes().filter((held) => includes(held, clock)).length;
+    return this.#votes().filter((held) => this.#copy.log.includes(held, clock)).length;
   }
 
   /** A peer counts only if both sides take it for a voter, since either's record may be the older. */
@@ -93,16 +96,12 @@ export class Quorum {
   heard(report: Report, peer: string): void {
     const copy = this.#copy;
     if (!this.peers.includes(peer)) return;
-    this.#record(peer, report);
+    this.reports.set(peer, report);
+    this.lastHeld.set(peer, report.clock);
     if (report.ask) this.report(copy.host.peers.get(peer));
     this.learn();
     copy.replication.review();
     copy.changes.notify();
-  }
-
-  /** A report may name a branch before this copy has its record. */
-  unfoldAgain(): void {
-    for (const [peer, report] of this.reports) this.#record(peer, report);
   }
 
   /**
@@ -133,7 +132,7 @@ export class Quorum {
   report(connection: Connection | undefined, ask = false): void {
     const { name, log, clock, durable, stored } = this.#copy;
     const { applied, trimmed, purged, rebuilding } = stored;
-    const held = log.frontier(meet(durable, clock));
+    const held = log.meet(durable, clock);
     connection?.notify("report", {
       copy: name,
       clock: applied,
@@ -146,13 +145,6 @@ export class Quorum {
     });
   }
 
-  #record(peer: string, report: Report): void {
-    const { log } = this.#copy;
-    const clock = log.unfold(report.clock);
-    this.reports.set(peer, { ...report, clock, durable: log.unfold(report.durable) });
-    this.lastHeld.set(peer, clock);
-  }
-
   /** Works out what is durable and trimmed from what the copies have reported. */
   learn(): void {
     const copy = this.#copy;
@@ -160,6 +152,6 @@ export class Quorum {
       copy.learnDurable(report.durable);
       copy.learnTrimmed(report.trimmed);
     }
-    copy.learnDurable(heldByQuorum(copy.clock, this.#votes(), this.majority));
+    copy.learnDurable(copy.log.heldByQuorum(copy.clock, this.#votes(), this.majority));
   }
 }

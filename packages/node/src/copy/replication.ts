@@ -1,20 +1,10 @@
-import {
-  type BranchId,
-  type Clock,
-  covers,
-  decodeRow,
-  idOf,
-  includes,
-  isTooOld,
-  join,
-  meet,
-  ZERO,
-} from "@shardfeed/core";
+import { type BranchId, type Clock, decodeRow, idOf, includes, isTooOld, join, ZERO } from "@shardfeed/core";
 import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import type { Stored } from "../storage/entry-log.js";
 import { Chore } from "./chore.js";
 import type { Copy } from "./copy.js";
 import { EarlyPushes, type Push } from "./early-pushes.js";
+import { refold } from "./state.js";
 import { survey } from "./survey.js";
 
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment. */
@@ -44,7 +34,9 @@ export class Replication {
 
   /** Whether a connected peer has something that this copy has not synced. */
   get lagging(): boolean {
-    return [...this.#copy.quorum.reports.values()].some(({ clock }) => !includes(this.#copy.clock, clock));
+    return [...this.#copy.quorum.reports.values()].some(
+      ({ clock }) => !this.#copy.log.includes(this.#copy.clock, clock),
+    );
   }
 
   /** Whether entries have been pushed that are applied as soon as their attachments are here. */
@@ -94,20 +86,20 @@ export class Replication {
 
   #ahead(): Map<string, Clock> {
     const { quorum, state } = this.#copy;
-    const ahead = [...quorum.reports].filter(([, { clock }]) => !includes(state.applied, clock));
+    const ahead = [...quorum.reports].filter(([, { clock }]) => !this.#copy.log.includes(state.applied, clock));
     return new Map(ahead.map(([peer, { clock }]) => [peer, clock]));
   }
 
   /** Whether entries were passed over for the sake of others that have not arrived. */
   #isOwed(): boolean {
     const { applied, durable, trimmed } = this.#copy.state;
-    return !includes(applied, durable) || !includes(applied, trimmed);
+    return !this.#copy.log.includes(applied, durable) || !this.#copy.log.includes(applied, trimmed);
   }
 
   /** Rule 10. If every copy began empty, there is nothing to wait for. */
   #isRebuilt(): boolean {
     const { quorum, state } = this.#copy;
-    const matched = [...quorum.reports.values()].filter(({ clock }) => includes(state.applied, clock));
+    const matched = [...quorum.reports.values()].filter(({ clock }) => this.#copy.log.includes(state.applied, clock));
     return !this.#isOwed() && (matched.some((report) => !report.rebuilding) || matched.length === quorum.peers.length);
   }
 
@@ -115,10 +107,10 @@ export class Replication {
     const copy = this.#copy;
     const { state } = copy;
     const before = state.applied;
-    for (let push = this.#early.take(state.applied); push; push = this.#early.take(state.applied)) {
+    for (let push = this.#early.take(copy.log, state.applied); push; push = this.#early.take(copy.log, state.applied)) {
       const { branch } = push;
       const reached = { [branch.uuid]: push.after + push.entries.length };
-      if (includes(state.applied, reached)) continue;
+      if (this.#copy.log.includes(state.applied, reached)) continue;
       const entries = decodeAll(push.entries);
       if (this.#missingBlobs(entries).length > 0) {
         if (!this.#fetching) void this.#fetchPush(push, entries);
@@ -127,7 +119,7 @@ export class Replication {
       copy.disk.atomically(() => {
         copy.addBranch(branch);
         this.#store(branch.uuid, entries, state.applied);
-        state.applied = join(state.applied, reached);
+        state.applied = this.#copy.log.join(state.applied, reached);
         copy.touch();
       });
     }
@@ -160,7 +152,7 @@ export class Replication {
     this.#writers ??= new Set();
     this.#writers.add(log.branch(branch).node);
     for (const entry of entries) {
-      if (covers(known, branch, entry.row.seq)) continue;
+      if (this.#copy.log.covers(known, branch, entry.row.seq)) continue;
       const id = idOf(entry.row);
       documents.add(branch, entry, id, documents.record(id));
       if (mayStop && disk.congested) return entry.row.seq;
@@ -202,9 +194,9 @@ export class Replication {
       try {
         const connection = copy.host.peers.get(peer);
         // The peer may have started again from nothing since it reported that clock.
-        for (let more = true; more && connection && !includes(copy.state.applied, clock); ) {
+        for (let more = true; more && connection && !this.#copy.log.includes(copy.state.applied, clock); ) {
           const { held } = await this.#pull(connection, copy.state.applied, false);
-          more = !includes(copy.state.applied, held);
+          more = !this.#copy.log.includes(copy.state.applied, held);
         }
       } catch (error) {
         if (copy.closed || !(error instanceof Refusal || error instanceof Unanswered)) throw error;
@@ -221,9 +213,14 @@ export class Replication {
   /** Takes one batch. With `refill`, also entries that this copy's clock covers but that it passed over. */
   async #pull(connection: Connection, from: Clock, refill: boolean): Promise<Result<"pull">> {
     const copy = this.#copy;
-    const { state } = copy;
+    const { state, log } = copy;
+    // The peer may not know this copy's latest branches, so it is sent unfolded clocks.
     if (copy.disk.busy) await copy.disk.synced();
-    const batch = await connection.call("pull", { copy: copy.name, clock: from, trimmed: state.trimmed });
+    const batch = await connection.call("pull", {
+      copy: copy.name,
+      clock: log.unfold(from),
+      trimmed: log.unfold(state.trimmed),
+    });
     copy.checkOpen();
     if (!Object.keys(batch.reached).every((id) => copy.log.has(id) || batch.branches.some(({ uuid }) => uuid === id)))
       throw copy.refusal("behind", "was sent entries without their branch");
@@ -233,8 +230,8 @@ export class Replication {
       slices.flatMap(({ entries }) => entries),
     );
     copy.checkOpen();
-    if (isTooOld(state.applied, state.trimmed, batch.trimmed)) {
-      if (includes(batch.held, state.applied)) copy.host.rebuild(copy);
+    if (isTooOld(this.#copy.log, state.applied, state.trimmed, batch.trimmed)) {
+      if (includes(batch.held, log.unfold(state.applied))) copy.host.rebuild(copy);
       throw copy.refusal("behind", "is older than the last trim");
     }
     copy.disk.atomically(() => this.#applyBatch(batch, slices, refill));
@@ -250,11 +247,12 @@ export class Replication {
   ): void {
     const copy = this.#copy;
     const { state } = copy;
-    if (!includes(join(state.applied, state.trimmed), batch.trimmed)) {
-      state.unseen = join(state.unseen, batch.trimmed);
+    if (!this.#copy.log.includes(this.#copy.log.join(state.applied, state.trimmed), batch.trimmed)) {
+      state.unseen = this.#copy.log.join(state.unseen, batch.trimmed);
       state.droppedAt = Math.max(state.droppedAt, batch.droppedAt);
     }
     for (const branch of batch.branches) copy.addBranch(branch);
+    if (batch.branches.length > 0) refold(copy.log, state);
     let { reached } = batch;
     for (const { branch, entries } of slices) {
       // Small entries can replace large ones. The next pull goes on from here.
@@ -263,10 +261,10 @@ export class Replication {
       reached = copy.log.upTo(reached, [branch, seq]);
       break;
     }
-    if (!includes(state.applied, reached)) copy.ownership.resign();
-    state.applied = join(state.applied, reached);
-    state.trimmed = join(state.trimmed, batch.trimmed);
-    state.durable = join(state.durable, join(batch.durable, batch.trimmed));
+    if (!this.#copy.log.includes(state.applied, reached)) copy.ownership.resign();
+    state.applied = this.#copy.log.join(state.applied, reached);
+    state.trimmed = this.#copy.log.join(state.trimmed, batch.trimmed);
+    state.durable = this.#copy.log.join(state.durable, join(batch.durable, batch.trimmed));
     copy.touch();
   }
 
@@ -276,19 +274,19 @@ export class Replication {
    */
   async #writeOffLosses(): Promise<void> {
     const copy = this.#copy;
-    const { state } = copy;
-    const owed = join(state.durable, state.trimmed);
+    const { state, log } = copy;
+    const owed = this.#copy.log.join(state.durable, state.trimmed);
     const { allAnswered, exists } = await survey(copy, false);
-    if (!allAnswered || includes(exists, owed)) return;
+    if (!allAnswered || this.#copy.log.includes(exists, owed)) return;
     copy.env.log.error(
       { database: copy.database.name, range: copy.range },
       "durable writes are on no copy: rolling back",
     );
-    state.trimmed = meet(state.trimmed, exists);
-    state.unseen = meet(state.unseen, exists);
+    state.trimmed = this.#copy.log.meet(state.trimmed, exists);
+    state.unseen = this.#copy.log.meet(state.unseen, exists);
     for (const connection of copy.quorum.connections) await this.#refill(connection);
-    const kept = Object.entries(state.durable).filter(([branch, seq]) => !covers(owed, branch, seq));
-    state.durable = join(meet(state.durable, state.applied), Object.fromEntries(kept));
+    const kept = log.beyond(log.unfold(state.durable), owed);
+    state.durable = this.#copy.log.join(this.#copy.log.meet(state.durable, state.applied), kept);
     copy.touch();
   }
 

@@ -1,6 +1,6 @@
 /** Rule 3: the one scan, which serves feeds and replication. */
-import { type BranchId, type Clock, covers, join, ZERO } from "@shardfeed/core";
-import type { Budget, Stored, Stretch } from "../storage/entry-log.js";
+import { type BranchId, type Clock, type Stretch, ZERO } from "@shardfeed/core";
+import type { Budget, Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 import { Sieve, type SieveOptions } from "./sieve.js";
 
@@ -39,23 +39,10 @@ export function logSource(copy: Copy, reverse = false): Source {
     sparse: false,
     read: (stretch, budget) => entries.read(stretch, budget, reverse),
     count: async (from, horizon) =>
-      stretches(copy, from, horizon).reduce(
-        (heads, { branch, first, last }) => heads + entries.heads.count(branch, first, last),
-        0,
-      ),
+      copy.log
+        .stretches(from, horizon)
+        .reduce((heads, { branch, first, last }) => heads + entries.heads.count(branch, first, last), 0),
   };
-}
-
-/** What `horizon` covers and `from` does not, in scan order. */
-export function stretches(copy: Copy, from: Clock, horizon: Clock): Stretch[] {
-  return copy.log
-    .ordered(horizon)
-    .map(({ uuid, first }) => ({
-      branch: uuid,
-      first: Math.max(first, (from[uuid] ?? 0) + 1),
-      last: horizon[uuid] as number,
-    }))
-    .filter(({ first, last }) => first <= last);
 }
 
 /** Reads on from `from` towards `horizon`, which the copy must have synced, until the budget is spent. */
@@ -64,7 +51,7 @@ export async function scan(copy: Copy, from: Clock, horizon: Clock, options: Sca
   const sieve = new Sieve(copy, options);
   const slices: Slice[] = [];
   let reached = from;
-  for (const stretch of stretches(copy, from, horizon)) {
+  for (const stretch of copy.log.stretches(from, horizon)) {
     const { branch, last } = stretch;
     const slice: Slice = { branch, from: reached, entries: [] };
     for (let { first } = stretch; first <= last && (source.sparse || !sieve.full); ) {
@@ -72,19 +59,19 @@ export async function scan(copy: Copy, from: Clock, horizon: Clock, options: Sca
       // So that the page with a channel's last row also says that nothing is pending.
       if (sieve.full && entries.length > 0) break;
       const seq = sieve.sift(branch, entries, slice.entries) ?? through;
-      reached = join(reached, { [branch]: seq });
+      reached = copy.log.join(reached, { [branch]: seq });
       first = seq + 1;
     }
     if (slice.entries.length > 0) slices.push(slice);
-    if (!covers(reached, branch, last)) break;
+    if (!copy.log.covers(reached, branch, last)) break;
   }
-  return { slices, reached, owed: join(sieve.owed, copy.sweeper.sweptFor) };
+  return { slices, reached, owed: copy.log.join(sieve.owed, copy.sweeper.sweptFor) };
 }
 
 /** Reads backwards from the end of `rest`. What it has reached is the part of `rest` that remains. */
 export async function scanBackwards(copy: Copy, rest: Clock, options: ScanOptions): Promise<Scanned> {
   const sieve = new Sieve(copy, options);
-  const stretch = stretches(copy, ZERO, rest).at(-1);
+  const stretch = copy.log.stretches(ZERO, rest).at(-1);
   if (!stretch || sieve.full) return { slices: [], reached: rest, owed: sieve.owed };
   const { branch } = stretch;
   const slice: Slice = { branch, from: rest, entries: [] };

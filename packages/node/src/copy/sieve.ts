@@ -1,13 +1,4 @@
-import {
-  type BranchId,
-  type Clock,
-  idOf,
-  isCurrent,
-  isOutstanding,
-  join,
-  type Position,
-  stubOf,
-} from "@shardfeed/core";
+import { type BranchId, type Clock, idOf, isCurrent, isOutstanding, type Position, stubOf } from "@shardfeed/core";
 import type { Budget, Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 
@@ -46,7 +37,7 @@ export class Sieve {
     const copy = this.#copy;
     const { whole, weigh, untilPurged } = this.#options;
     copy.checkOpen();
-    const trimmedSeq = untilPurged ? 0 : (copy.trimmed[branch] ?? 0);
+    const trimmedSeq = untilPurged ? 0 : copy.log.seqOn(copy.trimmed, branch);
     for (const found of entries) {
       const { seq, deleted } = found.row;
       let entry: Stored | undefined;
@@ -71,12 +62,15 @@ export class Sieve {
     const record = entry && documents.record(idOf(entry.row));
     if (!record) return undefined;
     if (!entry.row.extras.stub && !documents.replacementOf(position, record)) return entry;
-    this.owed = join(this.owed, durable);
+    this.owed = this.#copy.log.join(this.owed, durable);
     if (!this.#options.stubs || trimmed) return undefined;
     // If no later entry is here, and none is still to come, they were lost, and the removal is void with them.
     if (!record.heads.some((head) => log.implies(head, position)) && isCurrent(this.#copy)) return undefined;
     const removed = record.removals
-      .filter((removal) => removal[0] === position[0] && removal[1] === position[1] && isOutstanding(removal, durable))
+      .filter(
+        (removal) =>
+          removal[0] === position[0] && removal[1] === position[1] && isOutstanding(this.#copy.log, removal, durable),
+      )
       .map(([, , channel]) => channel);
     return removed.length > 0 ? stubOf(entry.row, removed) : undefined;
   }

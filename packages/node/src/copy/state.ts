@@ -1,6 +1,6 @@
-import { assert, type Clock, type Drop, type FailoverLog, includes, ZERO } from "@shardfeed/core";
+import { assert, type Clock, type Drop, type FailoverLog, ZERO } from "@shardfeed/core";
 
-/** What a copy stores about itself, with every commit that changes it. Clocks are unfolded here and folded on disk. */
+/** What a copy stores about itself, with every commit that changes it. Each clock is a frontier. */
 export interface CopyState {
   readonly slot: string;
   /** All that it holds, synced or not. */
@@ -37,28 +37,14 @@ export function emptyState(slot: string, rebuilding: boolean): CopyState {
 }
 
 /** Checks what must hold of any state that is committed. `synced` is the copy's clock at its last commit. */
-export function checkState(state: CopyState, synced: Clock): void {
-  assert(includes(state.applied, synced), "a copy's clock never goes back");
+export function checkState(log: FailoverLog, state: CopyState, synced: Clock): void {
+  assert(log.includes(state.applied, synced), "a copy's clock never goes back");
   assert(state.sweepFirst <= state.sweepNext, "only recorded sweeps are carried out");
   assert(Math.min(state.documents, state.deleted, state.splits) >= 0, "no count of documents is negative");
 }
 
-function mapClocks(state: CopyState, map: (clock: Clock) => Clock): CopyState {
-  const { applied, durable, trimmed, purged, unseen } = state;
-  return {
-    ...state,
-    applied: map(applied),
-    durable: map(durable),
-    trimmed: map(trimmed),
-    purged: map(purged),
-    unseen: map(unseen),
-  };
-}
-
-export function foldState(state: CopyState, log: FailoverLog): CopyState {
-  return mapClocks(state, (clock) => log.frontier(clock));
-}
-
-export function unfoldState(state: CopyState, log: FailoverLog): CopyState {
-  return mapClocks(state, (clock) => log.unfold(clock));
+/** Folds the clocks again, after branches have arrived that they named before the log had them. */
+export function refold(log: FailoverLog, state: CopyState): void {
+  for (const name of ["applied", "durable", "trimmed", "purged", "unseen"] as const)
+    state[name] = log.frontier(state[name]);
 }

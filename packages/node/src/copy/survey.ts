@@ -1,5 +1,5 @@
 /** Asks a range's other copies what they hold at this moment, and waits briefly to hold it too. */
-import { type Clock, includes, join } from "@shardfeed/core";
+import type { Clock } from "@shardfeed/core";
 import { type Connection, Refusal, Unanswered } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
 
@@ -24,7 +24,7 @@ const CATCH_UP_TIMEOUT_MS = 1500;
 export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
   const held = new Map<Connection, Clock>();
   const silent: Connection[] = [];
-  const { database, state, replication } = copy;
+  const { database, state, replication, log } = copy;
   let busy = false;
   let partial = false;
   await Promise.all(
@@ -42,14 +42,14 @@ export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
     }),
   );
   const hasAll = (): boolean =>
-    [...held].every(([from, clock]) => includes(state.applied, clock) || !from.open) &&
+    [...held].every(([from, clock]) => log.includes(state.applied, clock) || !from.open) &&
     !(takeOver && replication.fetchingPush);
   if (!hasAll()) replication.hurry();
   const caughtUp = !busy && (await copy.changes.until(() => copy.closed || hasAll(), CATCH_UP_TIMEOUT_MS));
   copy.checkOpen();
-  const exists = [...held.values()].reduce(join, takeOver ? copy.clock : state.applied);
+  const exists = [...held.values()].reduce((all, clock) => log.join(all, clock), takeOver ? copy.clock : state.applied);
   if (!takeOver) await copy.ownership.untilSynced(state.applied);
   const allAnswered = !partial && copy.database === database && held.size === copy.quorum.peers.length;
   const unanswered = silent.some(({ open }) => open);
-  return { allAnswered, unanswered, complete: allAnswered && includes(copy.clock, exists), caughtUp, busy, exists };
+  return { allAnswered, unanswered, complete: allAnswered && log.includes(copy.clock, exists), caughtUp, busy, exists };
 }

@@ -1,18 +1,6 @@
-import {
-  addDrop,
-  assert,
-  type BranchId,
-  type Clock,
-  idOf,
-  includes,
-  join,
-  type Position,
-  type Removal,
-  ZERO,
-} from "@shardfeed/core";
+import { addDrop, assert, type BranchId, type Clock, idOf, type Position, type Removal, ZERO } from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
-import { stretches } from "./scan.js";
 
 /** A replaced entry, or with a channel, a removal from it that a later entry has made needless. */
 type Needless = readonly [branch: BranchId, seq: number, channel?: string];
@@ -39,7 +27,10 @@ export class Sweeper {
 
   get hasWork(): boolean {
     const { state, clock, trimmed } = this.#copy;
-    return state.sweepFirst < state.sweepNext || (!includes(state.purged, trimmed) && includes(clock, trimmed));
+    return (
+      state.sweepFirst < state.sweepNext ||
+      (!this.#copy.log.includes(state.purged, trimmed) && this.#copy.log.includes(clock, trimmed))
+    );
   }
 
   order(needless: Position | Removal): void {
@@ -48,8 +39,8 @@ export class Sweeper {
 
   flush(): void {
     if (this.#needless.length === 0) return;
-    const { disk, keys, log, state } = this.#copy;
-    const order: SweepOrder = { clock: log.frontier(state.applied), needless: this.#needless };
+    const { disk, keys, state } = this.#copy;
+    const order: SweepOrder = { clock: state.applied, needless: this.#needless };
     disk.put(keys.sweep(state.sweepNext++), JSON.stringify(order));
     this.#needless = [];
   }
@@ -70,7 +61,7 @@ export class Sweeper {
       const text = disk.get(key);
       assert(text !== undefined, "every sweep that is still to be done has its key");
       const { clock, needless } = JSON.parse(text) as SweepOrder;
-      if (!includes(copy.durable, clock)) break;
+      if (!this.#copy.log.includes(copy.durable, clock)) break;
       for (const [branch, seq, channel] of needless) {
         const entry = entries.get([branch, seq]);
         // Some of its removals may have been swept or trimmed while it was a head.
@@ -80,7 +71,7 @@ export class Sweeper {
         if (entry && !entries.heads.has(branch, seq)) entries.reduce(branch, entry, removed);
         else if (channel !== undefined) copy.channels.delete(channel, [branch, seq], true);
       }
-      this.sweptFor = join(this.sweptFor, copy.log.unfold(clock));
+      this.sweptFor = this.#copy.log.join(this.sweptFor, clock);
       deletions += needless.length;
       disk.delete(key);
       state.sweepFirst++;
@@ -92,7 +83,9 @@ export class Sweeper {
   async #purge(): Promise<boolean> {
     const copy = this.#copy;
     const { state, entries } = copy;
-    const [stretch] = includes(copy.clock, copy.trimmed) ? stretches(copy, state.purged, copy.trimmed) : [];
+    const [stretch] = this.#copy.log.includes(copy.clock, copy.trimmed)
+      ? this.#copy.log.stretches(state.purged, copy.trimmed)
+      : [];
     if (!stretch) return false;
     const { branch } = stretch;
     const found = await entries.read(stretch, PURGE_BUDGET);
@@ -103,8 +96,8 @@ export class Sweeper {
         const entry = isPlainHead ? undefined : entries.get([branch, row.seq]);
         if (entry) this.#trim(branch, entry);
       }
-      this.sweptFor = join(this.sweptFor, copy.trimmed);
-      state.purged = join(state.purged, { [branch]: found.through });
+      this.sweptFor = this.#copy.log.join(this.sweptFor, copy.trimmed);
+      state.purged = this.#copy.log.join(state.purged, { [branch]: found.through });
       copy.touch();
     });
     return true;

@@ -3,11 +3,10 @@
  * sweep, a purge or an append without the copy's state and bitmaps that go with it. The entries and the documents'
  * records in such a commit are whole, so everything else can be worked out from them again.
  */
-import { idOf, includes, join, type Position } from "@shardfeed/core";
+import { idOf, type Position } from "@shardfeed/core";
 import { pagesOf } from "../storage/store.js";
 import type { Copy } from "./copy.js";
 import { decodeRecord } from "./documents.js";
-import { stretches } from "./scan.js";
 import type { CopyState } from "./state.js";
 
 /** Call before the copies start. Each is mended within one commit, so a crash leaves it to be mended again. */
@@ -26,14 +25,15 @@ export async function healTornStops(copies: readonly Copy[], mayBeTorn: boolean)
   }
 }
 
-function isPurging({ state }: Copy): boolean {
-  return !includes(state.purged, state.trimmed) && includes(state.applied, state.trimmed);
+function isPurging({ state, log }: Copy): boolean {
+  return !log.includes(state.purged, state.trimmed) && log.includes(state.applied, state.trimmed);
 }
 
 /** The stored entries that lie beyond the copy's clock. */
 function* strayPositions({ log, state, entries }: Copy): Generator<Position, void> {
   for (const { uuid, first } of log.all) {
-    for (let seq = (state.applied[uuid] ?? first - 1) + 1; entries.get([uuid, seq]); seq++) yield [uuid, seq];
+    for (let seq = (log.seqOn(state.applied, uuid) || first - 1) + 1; entries.get([uuid, seq]); seq++)
+      yield [uuid, seq];
   }
 }
 
@@ -46,13 +46,13 @@ function passFinishedSweeps({ disk, keys, state }: Copy): number {
 
 /** A purge may have deleted tombstones that the bitmaps still list. */
 function forgetPurgedHeads(copy: Copy): number {
-  const { state, entries } = copy;
+  const { state, entries, log } = copy;
   if (!isPurging(copy)) return 0;
   // Its notes of what it dropped may be lost too, so this copy can no longer spare any reader a 410.
-  state.unseen = join(state.unseen, state.trimmed);
+  state.unseen = log.join(state.unseen, state.trimmed);
   state.droppedAt = Math.floor(copy.env.date());
   let forgotten = 0;
-  for (const { branch, first, last } of stretches(copy, state.purged, state.trimmed).slice(0, 1)) {
+  for (const { branch, first, last } of log.stretches(state.purged, state.trimmed).slice(0, 1)) {
     for (let seq = first; seq <= last; seq++) {
       if (!entries.heads.has(branch, seq) || entries.get([branch, seq])) continue;
       entries.heads.set(branch, seq, false);
@@ -76,7 +76,7 @@ function adoptAppends(copy: Copy): number {
       sweeper.order(old);
     }
     for (const head of heads) entries.heads.set(...head, true);
-    state.applied = join(state.applied, log.unfold({ [position[0]]: position[1] }));
+    state.applied = log.join(state.applied, { [position[0]]: position[1] });
   }
   return strays.length;
 }

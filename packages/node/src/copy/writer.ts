@@ -6,7 +6,6 @@ import {
   decodeRow,
   encodeEntry,
   highestSeq,
-  includes,
   isCurrent,
   type Leaf,
   NO_CHANNELS,
@@ -64,7 +63,7 @@ export class Writer {
     if (date < this.#time - SKEW_MS_MAX) [this.#open, this.#time] = [undefined, date];
     const open = this.#branchFor(record);
     const { branch } = open;
-    const after = state.applied[branch.uuid] ?? branch.first - 1;
+    const after = copy.log.seqOn(state.applied, branch.uuid) || branch.first - 1;
     this.#time = Math.max(this.#time, date);
     const seq = after + 1;
     const replaced = record?.heads.map((head) => copy.entries.row(head)) ?? [];
@@ -81,7 +80,7 @@ export class Writer {
     copy.documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record);
 
     const alone = open.alone === state.applied;
-    state.applied = { ...state.applied, [branch.uuid]: seq };
+    state.applied = copy.log.join(state.applied, { [branch.uuid]: seq });
     open.alone = alone ? state.applied : undefined;
     if (this.#shipments.at(-1)?.branch !== branch) this.#shipments.push({ branch, after, entries: [] });
     this.#shipments.at(-1)?.entries.push(text);
@@ -124,8 +123,9 @@ export class Writer {
     const open = this.#open;
     if (open?.alone === state.applied) return open as OpenBranch;
     if (open && env.now() - open.openedAt < BRANCH_INTERVAL_MS) {
-      const implied = log.unfold({ [open.branch.uuid]: state.applied[open.branch.uuid] as number });
-      if (includes(implied, copy.trimmed) && includes(implied, Object.fromEntries(record?.heads ?? []))) return open;
+      const implied = { [open.branch.uuid]: log.seqOn(state.applied, open.branch.uuid) };
+      if (log.includes(implied, copy.trimmed) && log.includes(implied, Object.fromEntries(record?.heads ?? [])))
+        return open;
     }
     const base = log.frontier(state.applied);
     const branch = { uuid: env.randomHex(8), node: copy.host.node, first: highestSeq(base) + 1, base };

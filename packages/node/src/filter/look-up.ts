@@ -1,18 +1,8 @@
 /** Filters on ids. They give what a scan would, but find it through the documents' records. */
-import {
-  type BranchId,
-  type Clock,
-  covers,
-  DESIGN_PREFIX,
-  idOf,
-  isDesignId,
-  join,
-  meet,
-  nextTurn,
-} from "@shardfeed/core";
+import { type BranchId, type Clock, DESIGN_PREFIX, idOf, isDesignId, nextTurn } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 import { REPLACED_KEPT } from "../copy/documents.js";
-import { type Scanned, type Slice, stretches } from "../copy/scan.js";
+import type { Scanned, Slice } from "../copy/scan.js";
 import { Sieve } from "../copy/sieve.js";
 import { readAll } from "../storage/store.js";
 import { type Pass, reachedAt, scanBatch } from "./pass.js";
@@ -56,21 +46,22 @@ async function scanFor(pass: Pass, isWanted: (id: string) => boolean): Promise<S
 /** The documents' positions within the pass, or nothing if only a scan can find them all. */
 async function lookUp({ copy, from, horizon }: Pass, ids: readonly string[]): Promise<Found | undefined> {
   const seqs = new Map<BranchId, number[]>();
-  let owed = meet(copy.durable, horizon);
+  let owed = copy.log.meet(copy.durable, horizon);
   for (const [index, id] of ids.entries()) {
     if ((index + 1) % LOOK_UPS_AT_ONCE === 0) await pause(copy);
     const record = copy.documents.record(id);
     if (!record) continue;
     const { heads, replaced } = record;
     // The record may have forgotten an entry that nothing durable replaces.
-    if (replaced.length === REPLACED_KEPT && !replaced.every((old) => covers(copy.durable, ...old))) return undefined;
+    if (replaced.length === REPLACED_KEPT && !replaced.every((old) => copy.log.covers(copy.durable, ...old)))
+      return undefined;
     for (const [branch, seq] of [...heads, ...replaced]) {
-      if (covers(horizon, branch, seq)) {
+      if (copy.log.covers(horizon, branch, seq)) {
         if (!seqs.has(branch)) seqs.set(branch, []);
-        if (!covers(from, branch, seq)) seqs.get(branch)?.push(seq);
-      } else if (covers(copy.durable, branch, seq)) {
+        if (!copy.log.covers(from, branch, seq)) seqs.get(branch)?.push(seq);
+      } else if (copy.log.covers(copy.durable, branch, seq)) {
         // For its sake the record may have dropped an entry within the horizon.
-        owed = join(owed, copy.log.unfold({ [branch]: seq }));
+        owed = copy.log.join(owed, { [branch]: seq });
       }
     }
   }
@@ -88,7 +79,7 @@ function collect(pass: Pass, found: Found): Scanned {
   // What became durable during the look-ups is owed only where it hid something, or a busy feed would never end.
   sieve.owed = found.owed;
   const slices: Slice[] = [];
-  const ahead = stretches(copy, from, horizon);
+  const ahead = copy.log.stretches(from, horizon);
   let reached = descending ? horizon : from;
   for (const { branch, first, last } of descending ? ahead.reverse() : ahead) {
     const slice: Slice = { branch, from: reached, entries: [] };
@@ -104,5 +95,5 @@ function collect(pass: Pass, found: Found): Scanned {
     reached = reachedAt(pass, slice, stop ?? (descending ? first : last));
     if (stop !== undefined) break;
   }
-  return { slices, reached, owed: join(sieve.owed, copy.sweeper.sweptFor) };
+  return { slices, reached, owed: copy.log.join(sieve.owed, copy.sweeper.sweptFor) };
 }

@@ -7,15 +7,12 @@ import {
   highestSeq,
   holdsPlace,
   idOf,
-  includes,
   isZero,
-  join,
   mayServe,
-  meet,
   type Place,
+  readerAt,
   rollBack,
   sinceTrimmed,
-  unfoldPlace,
   ZERO,
 } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
@@ -33,7 +30,7 @@ type Batch = Result<"scan">;
 
 /** Rule 3: how far a feed reaches. */
 export function horizonOf(copy: Copy, durableOnly: boolean): Clock {
-  return !durableOnly && copy.quorum.inMinority ? copy.clock : meet(copy.durable, copy.clock);
+  return !durableOnly && copy.quorum.inMinority ? copy.clock : copy.log.meet(copy.durable, copy.clock);
 }
 
 /** The place of a reader that has caught up to `clock`. */
@@ -80,11 +77,11 @@ async function placeAtTime(copy: Copy, time: number, { view }: Params<"scan">): 
 async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
   const { view } = params;
-  const given = unfoldPlace(log, place);
-  copy.learnDurable(join(given.end, given.start));
+  const given = readerAt(log, place);
+  copy.learnDurable(copy.log.join(given.end, given.start));
   const start = await startOf(copy, given, params);
   const checkUnchanged = (): void => {
-    if (mayServe(copy, place) && includes(join(given.clock, start), trimmedFor(copy, view))) return;
+    if (mayServe(copy, place) && copy.log.includes(copy.log.join(given.clock, start), trimmedFor(copy, view))) return;
     throw copy.refusal("settling", "was trimmed, or fell behind, during the scan");
   };
 
@@ -94,13 +91,13 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   const { slices, reached, owed } = await scanView(copy, given.clock, horizon, options, view);
   checkUnchanged();
 
-  const end = join(given.end, owed);
+  const end = copy.log.join(given.end, owed);
   const placeAt = (clock: Clock): Place => foldPlace(copy, { clock, end, start }, place.folded);
   const maker = new RowMaker(copy, view, horizon);
   const rows = await maker.render(maker.select(slices, start), placeAt);
-  const goal = join(horizon, end);
+  const goal = copy.log.join(horizon, end);
   // A count can leave out an entry whose replacement is not yet durable, and a zero must mean the end.
-  const pending = includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
+  const pending = copy.log.includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
   const before = { from: placeAt(given.clock), passedBefore: log.count(given.clock) };
   return {
     ...before,
@@ -112,14 +109,15 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   };
 }
 
-/** For `descending`, a place is what remains to be read. */
+/** For `descending`, a place is what remains to be read, and is never folded. */
 async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch> {
   const { log } = copy;
   const { from, view } = params;
-  const rest = typeof from === "object" ? meet(from.clock, copy.clock) : horizonOf(copy, view.durableOnly);
+  const rest =
+    typeof from === "object" ? log.meet(log.frontier(from.clock), copy.clock) : horizonOf(copy, view.durableOnly);
   const options = scanOptions(copy, params);
   const { slices, reached } = await scanViewBackwards(copy, rest, options, view);
-  const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock });
+  const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock: log.unfold(clock) });
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
   const rows = await maker.render(maker.select(slices, rest), placeAt);
   const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));

@@ -1,4 +1,4 @@
-import { attachedBytes, decodeLeaves, includes } from "@shardfeed/core";
+import { attachedBytes, decodeLeaves, includes, join } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { logSource, scan } from "../copy/scan.js";
@@ -7,9 +7,11 @@ import type { Stored } from "../storage/entry-log.js";
 const PULL_BYTES = 1024 * 1024;
 
 /** Rule 3, for a peer: one batch of what it lacks. */
-export async function servePull(copy: Copy, { clock, trimmed }: Params<"pull">): Promise<Result<"pull">> {
+export async function servePull(copy: Copy, params: Params<"pull">): Promise<Result<"pull">> {
+  const { log } = copy;
+  const [clock, trimmed] = [log.frontier(params.clock), log.frontier(params.trimmed)];
   // The asker will never get those tombstones, so it must not get what they deleted.
-  if (!includes(clock, trimmed) && !includes(copy.clock, trimmed))
+  if (!includes(params.clock, params.trimmed) && !log.includes(copy.clock, trimmed))
     throw copy.refusal("behind", "is older than the last trim");
   copy.learnTrimmed(trimmed);
   const held = copy.clock;
@@ -23,13 +25,15 @@ export async function servePull(copy: Copy, { clock, trimmed }: Params<"pull">):
     weigh: (entry: Stored): number => (entry.row.extras.blobs ? attachedBytes(decodeLeaves(entry.text, entry.row)) : 0),
   };
   const { slices, reached, owed } = await scan(copy, clock, held, budget);
+  // The asker may not know the latest branches, so it is sent unfolded clocks.
+  const unfolded = join(params.clock, log.unfold(reached));
   return {
     slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
-    branches: copy.log.ordered(reached).filter(({ uuid }) => !(uuid in clock)),
-    reached,
-    held,
-    droppedAt: includes(copy.state.purged, copy.trimmed) ? copy.state.droppedAt : copy.env.date(),
-    durable: owed,
-    trimmed: copy.trimmed,
+    branches: log.ordered(unfolded).filter(({ uuid }) => !(uuid in params.clock)),
+    reached: unfolded,
+    held: log.unfold(held),
+    droppedAt: log.includes(copy.state.purged, copy.trimmed) ? copy.state.droppedAt : copy.env.date(),
+    durable: log.unfold(owed),
+    trimmed: log.unfold(copy.trimmed),
   };
 }

@@ -1,4 +1,4 @@
-import { type Clock, includes, join, renderWinner, ZERO } from "@shardfeed/core";
+import { type Clock, join, renderWinner, ZERO } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { type DocumentRecord, decodeRecord } from "../copy/documents.js";
@@ -17,8 +17,8 @@ class Shown {
   }
 
   /** A majority of other disks will do as well as this one. */
-  async synced({ clock, ownership, quorum }: Copy): Promise<void> {
-    if (includes(clock, this.#clock)) return;
+  async synced({ clock, log, ownership, quorum }: Copy): Promise<void> {
+    if (log.includes(clock, this.#clock)) return;
     await ownership.untilSynced(this.#clock, () => quorum.holders(this.#clock) >= quorum.majority);
   }
 }

@@ -3,7 +3,6 @@ import {
   AS_STUB,
   type AttachmentForm,
   type Clock,
-  covers,
   idOf,
   type Place,
   type Row,
@@ -42,7 +41,7 @@ export class RowMaker {
     const wanted = ({ branch, from }: Slice, { row }: Stored): boolean => {
       if (!this.#isPresent(row)) {
         if (this.#channels && this.#removed(row).length === 0) return false;
-        if (this.#view.activeOnly && covers(start, branch, row.seq)) return false;
+        if (this.#view.activeOnly && this.#copy.log.covers(start, branch, row.seq)) return false;
       }
       // A write that was retried on another copy is in the log twice, but is one change.
       return this.#view.descending || !documents.isRepeat(branch, row, from);
@@ -86,7 +85,9 @@ export class RowMaker {
     if (!entry.row.extras.stub) return undefined;
     // A stub has no body, but its document may still be in another of the channels.
     const { documents, entries } = this.#copy;
-    const head = documents.record(idOf(entry.row))?.heads.findLast((position) => covers(this.#horizon, ...position));
+    const head = documents
+      .record(idOf(entry.row))
+      ?.heads.findLast((position) => this.#copy.log.covers(this.#horizon, ...position));
     const current = head && entries.load(head);
     return current && this.#isPresent(current.row) ? current : undefined;
   }

@@ -1,4 +1,4 @@
-import { ALL_CHANNELS, isCurrent, meet } from "@shardfeed/core";
+import { ALL_CHANNELS, isCurrent } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { horizonOf, placeAfter } from "./feed.js";
@@ -17,14 +17,15 @@ export async function serveInspect(copy: Copy): Promise<Result<"inspect">> {
   const { version } = copy.database;
   if (copy.clock !== copy.state.applied) await copy.disk.syncedOrStalled();
   copy.checkOpen();
-  const { clock, durable, trimmed, quorum, state } = copy;
+  const { log, quorum, state } = copy;
+  const clock = log.unfold(copy.clock);
   return {
     clock,
-    durable,
-    stable: quorum.stable,
-    trimmed: meet(trimmed, clock),
+    durable: log.unfold(copy.durable),
+    stable: log.unfold(quorum.stable),
+    trimmed: log.unfold(log.meet(copy.trimmed, copy.clock)),
     branches: copy.log.ordered(clock),
-    peers: [...quorum.lastHeld],
+    peers: [...quorum.lastHeld].map(([peer, held]) => [peer, log.unfold(held)]),
     version: copy.disk.stalled ? 0 : version,
     current: isCurrent(copy),
     rebuilding: state.rebuilding,
@@ -36,7 +37,7 @@ export async function serveChannel(copy: Copy, { route, channel }: Params<"chann
   await copy.ownership.untilShown();
   const { log } = copy;
   const horizon = horizonOf(copy, false);
-  if (channel === ALL_CHANNELS) return { clock: log.frontier(horizon), trimmed: log.frontier(copy.trimmed) };
+  if (channel === ALL_CHANNELS) return { clock: horizon, trimmed: copy.trimmed };
   const { clock, trimmed } = copy.channels.clocks(channel);
-  return { clock: log.frontier(meet(log.unfold(clock), horizon)), trimmed };
+  return { clock: log.meet(log.frontier(clock), horizon), trimmed };
 }

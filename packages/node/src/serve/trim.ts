@@ -1,4 +1,4 @@
-import { ApiError, type Clock, includes, meet, SKEW_MS_MAX } from "@shardfeed/core";
+import { ApiError, type Clock, SKEW_MS_MAX } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { clockBefore } from "../copy/moments.js";
@@ -33,16 +33,16 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   await waitFor(() => quorum.holders(held) === quorum.placement.length, STABLE_TIMEOUT_MS);
   if (!ownership.owning) throw copy.refusal("settling", "has lost the range to another copy");
 
-  const trimmed = meet(asked, held);
+  const trimmed = log.meet(asked, held);
   copy.learnTrimmed(trimmed);
   const purges = (): boolean[] =>
-    [copy.stored, ...quorum.reports.values()].map(({ purged }) => includes(log.unfold(purged), trimmed));
+    [copy.stored, ...quorum.reports.values()].map(({ purged }) => log.includes(purged, trimmed));
   await waitFor(() => purges().filter(Boolean).length > quorum.peers.length, PURGE_TIMEOUT_MS);
   return {};
 }
 
 async function clockOf(copy: Copy, through: Params<"trim">["through"]): Promise<Clock> {
-  if (typeof through === "object") return copy.log.unfold(through.clock);
+  if (typeof through === "object") return copy.log.frontier(through.clock);
   const horizon = horizonOf(copy, true);
   return through === "now" ? horizon : clockBefore(copy, horizon, through, copy.env.date() + SKEW_MS_MAX);
 }

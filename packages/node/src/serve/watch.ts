@@ -1,4 +1,4 @@
-import { ApiError, type Clock, includes } from "@shardfeed/core";
+import { ApiError, type Clock } from "@shardfeed/core";
 import { type Order, type Params, Refusal, type Result, type Route, WATCH_MS } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { logSource, scan } from "../copy/scan.js";
@@ -10,14 +10,14 @@ const CHANNELS_MAX = 20_000;
 
 /** Holds a coordinator's request until the feed has more, so that nothing polls. */
 export async function serveWatch(copy: Copy, params: Params<"watch">): Promise<Result<"watch">> {
-  const { route, seen, nameChannels, order } = params;
-  const { log, quorum } = copy;
+  const { route, seen: before, nameChannels, order } = params;
+  const { quorum } = copy;
   await copy.ownership.prepare(route);
-  const before = seen && { shown: log.unfold(seen.shown), durable: log.unfold(seen.durable) };
   if (before) {
     const { inMinority } = quorum;
     const moved = (): boolean =>
-      !includes(before.shown, horizonOf(copy, false)) || !includes(before.durable, horizonOf(copy, true));
+      !copy.log.includes(before.shown, horizonOf(copy, false)) ||
+      !copy.log.includes(before.durable, horizonOf(copy, true));
     // Cut off from its peers, this copy may be the wrong one to follow.
     const isUnfit = (): boolean => !route.force && copy.ownership.standsAside(route.live);
     await copy.changes.until(() => copy.closed || quorum.inMinority !== inMinority || isUnfit() || moved(), WATCH_MS);
@@ -25,13 +25,13 @@ export async function serveWatch(copy: Copy, params: Params<"watch">): Promise<R
     if (isUnfit()) throw copy.ownership.stalledRefusal();
   }
   const shown = horizonOf(copy, false);
-  const horizon = { shown: log.frontier(shown), durable: log.frontier(horizonOf(copy, true)) };
+  const horizon = { shown, durable: horizonOf(copy, true) };
   if (!before) return { horizon };
   const scanned =
     order && (await scanAhead(copy, route, order, order.view.durableOnly ? before.durable : before.shown));
   if (!nameChannels) return { horizon, scanned };
   // What was shown already is news again only when it becomes durable.
-  const from = includes(before.durable, horizon.durable) ? before.shown : before.durable;
+  const from = copy.log.includes(before.durable, horizon.durable) ? before.shown : before.durable;
   return { horizon, scanned, channels: await channelsBetween(copy, from, shown) };
 }
 
@@ -63,7 +63,7 @@ async function channelsBetween(copy: Copy, from: Clock, horizon: Clock): Promise
       for (const channel of [...(row.extras.channels ?? []), ...(row.extras.removed ?? [])]) channels.add(channel);
     }
     // A trim may have taken a removal away, and its channel's readers must find that out.
-    if (includes(reached, horizon)) return includes(from, copy.trimmed) ? [...channels] : undefined;
+    if (copy.log.includes(reached, horizon)) return copy.log.includes(from, copy.trimmed) ? [...channels] : undefined;
     clock = reached;
   }
   return undefined;

@@ -1,5 +1,5 @@
 /** Rule 1: a write is appended by the range's owner, and answered once any `w` copies have synced it. */
-import { type Clock, includes } from "@shardfeed/core";
+import type { Clock } from "@shardfeed/core";
 import { type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { applyEdits } from "../copy/edits.js";
@@ -20,7 +20,7 @@ export async function serveWrite(copy: Copy, params: Params<"write">, sender: st
   if (disk.congested) await disk.untilClear();
   await ownership.prepare(route, route.own);
   if (disk.congested && disk.stalled) throw ownership.stalledRefusal();
-  if (!includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
+  if (!copy.log.includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
   if (!ownership.owning) throw copy.refusal("settling", "is taking over");
 
   const { results, taken } = applyEdits(copy, params);
@@ -48,7 +48,7 @@ function relay(copy: Copy, params: Params<"write">): Promise<Result<"write"> | u
 }
 
 function isHeld(copy: Copy, clock: Clock, w: number): boolean {
-  return (w <= copy.quorum.majority && includes(copy.durable, clock)) || copy.quorum.holders(clock) >= w;
+  return (w <= copy.quorum.majority && copy.log.includes(copy.durable, clock)) || copy.quorum.holders(clock) >= w;
 }
 
 /**
@@ -61,7 +61,7 @@ async function untilStored(copy: Copy, w: number): Promise<void> {
   const { epoch } = ownership;
   const { applied } = copy.state;
   const isDeposed = (): boolean => disk.stalled && ownership.epoch !== epoch;
-  const isStored = (): boolean => includes(copy.clock, applied) || isHeld(copy, applied, w);
+  const isStored = (): boolean => copy.log.includes(copy.clock, applied) || isHeld(copy, applied, w);
   await copy.changes.until(() => copy.closed || isDeposed() || isStored(), SYNC_TIMEOUT_MS);
   copy.checkOpen();
   if (isDeposed() || !isStored()) throw ownership.stalledRefusal();

@@ -2,15 +2,14 @@ import { createHash } from "node:crypto";
 import {
   type BranchId,
   type Clock,
-  covers,
   type FailoverLog,
   isZero,
   join,
   type Position,
+  type Stretch,
   ZERO,
 } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
-import type { Stretch } from "./entry-log.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
 import type { Channel, WrittenChannels } from "./written-channels.js";
@@ -91,7 +90,7 @@ export class ChannelIndex {
     const code = codeOf(seq, removal);
     if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
     // An old entry may come again after a loss. It must not pass for the latest of a branch that was folded away.
-    if (latest === undefined && covers(this.#log.unfold(channel.clock), branch, seq)) return;
+    if (latest === undefined && this.#log.covers(channel.clock, branch, seq)) return;
     channel.clock[branch] = Math.max(latest ?? 0, seq);
   }
 

@@ -1,4 +1,4 @@
-import { type BranchId, decodeRow, type Position, type Row, stubOf } from "@shardfeed/core";
+import { type BranchId, decodeRow, type Position, type Row, type Stretch, stubOf } from "@shardfeed/core";
 import type { Blobs } from "./blobs.js";
 import type { ChannelIndex } from "./channel-index.js";
 import type { Disk } from "./disk.js";
@@ -9,13 +9,6 @@ import { PositionSet } from "./position-set.js";
 export interface Stored {
   readonly text: string;
   readonly row: Row;
-}
-
-/** Seqs of one branch, from `first` to `last`, both included. */
-export interface Stretch {
-  readonly branch: BranchId;
-  readonly first: number;
-  readonly last: number;
 }
 
 /** What is kept in step with the entries. */
