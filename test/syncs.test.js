@@ -1,45 +1,27 @@
-import { spawnSync } from "node:child_process";
-import { rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { until } from "./support/cluster.js";
 import { filler } from "./support/damage.js";
 import { createDatabase, idsOf, makeIds } from "./support/database.js";
-import { useCluster, useDir, useProcess } from "./support/fixtures.js";
-import { BIN, Process, ROOT, run } from "./support/processes.js";
+import { useCluster, useMachines, useProcess } from "./support/fixtures.js";
+import { BIN, Process } from "./support/processes.js";
 
-const CAN_PRELOAD = process.platform === "linux" && spawnSync("cc", ["--version"]).status === 0;
 /** Time for an answer to arrive that should not. A slow machine can only make the test more lenient. */
 const GRACE_MS = 300;
 
 /** A cluster with one range, whose nodes' sync calls pass through `sync-shim.c`. */
-async function useShimmedCluster({ skip }) {
-  skip(!CAN_PRELOAD, "counting sync calls needs Linux and cc");
-  const dir = useDir();
-  const shim = join(dir, "shim.so");
-  await run("cc", ["-shared", "-fPIC", "-o", shim, join(ROOT, "test/support/sync-shim.c"), "-ldl"]);
-  const cluster = await useCluster();
-  await Promise.all(cluster.nodes.map((node) => cluster.kill(node)));
-  await cluster.untilLive();
-  const envOf = (node) => ({ LD_PRELOAD: shim, SYNC_SHIM: join(dir, node) });
-  await Promise.all(cluster.nodes.map((node) => cluster.start(node, { connected: false, env: envOf(node) })));
-  await cluster.untilLive();
+async function useShimmedCluster(context) {
+  const cluster = await useMachines(context, { disks: true });
   const db = await createDatabase(cluster.http, "db", { q: 1, n: 3 });
   await db.write(["first"]);
   await db.untilReplicated();
   const [{ owner }] = Object.values(await db.ranges());
-  const syncs = {
-    count: (node, stage) => statSync(join(dir, `${node}.${stage}`)).size,
-    set: (node, order) => writeFileSync(join(dir, `${node}.${order}`), ""),
-    release: (node) => rmSync(join(dir, `${node}.hold`)),
-  };
-  return { cluster, db, syncs, owner, others: cluster.nodes.filter((node) => node !== owner) };
+  return { cluster, db, machines: cluster.machines, owner, others: cluster.nodes.filter((node) => node !== owner) };
 }
 
 test("each 201 follows a sync on a majority, and a bulk write shares its syncs", async (context) => {
-  const { cluster, db, syncs } = await useShimmedCluster(context);
-  const counts = () => cluster.nodes.map((node) => syncs.count(node, "done"));
+  const { cluster, db, machines } = await useShimmedCluster(context);
+  const counts = () => cluster.nodes.map((node) => machines.syncs(node, "done"));
   const since = (before) => counts().map((count, index) => count - before[index]);
   const atStart = counts();
   for (const id of makeIds("single", 50)) {
@@ -57,38 +39,38 @@ test("each 201 follows a sync on a majority, and a bulk write shares its syncs",
 });
 
 test("no answer comes until a majority of the syncs have returned", async (context) => {
-  const { cluster, db, syncs, owner, others } = await useShimmedCluster(context);
+  const { cluster, db, machines, owner, others } = await useShimmedCluster(context);
   for (const [first, second, third] of [
     [owner, ...others],
     [others[0], owner, others[1]],
   ]) {
-    for (const node of cluster.nodes) syncs.set(node, "hold");
+    for (const node of cluster.nodes) machines.hangDisk(node);
     let answer;
     const request = cluster.http.put(`/db/after-${first}`, {}).then((response) => {
       answer = response;
     });
-    await until(() => cluster.nodes.every((node) => syncs.count(node, "begun") > syncs.count(node, "done")));
+    await until(() => cluster.nodes.every((node) => machines.syncs(node, "begun") > machines.syncs(node, "done")));
     await sleep(GRACE_MS);
     expect(answer, "with no sync").toBeUndefined();
-    syncs.release(first);
-    await until(() => syncs.count(first, "begun") === syncs.count(first, "done"));
+    machines.mendDisk(first);
+    await until(() => machines.syncs(first, "begun") === machines.syncs(first, "done"));
     await sleep(GRACE_MS);
     expect(answer, "with one sync of three").toBeUndefined();
-    syncs.release(second);
+    machines.mendDisk(second);
     await request;
     expect(answer.status).toBe(201);
-    syncs.release(third);
+    machines.mendDisk(third);
     await db.untilReplicated();
   }
 });
 
 test("a node whose sync fails says why, and its copy does not count", async (context) => {
-  const { cluster, db, syncs, owner, others } = await useShimmedCluster(context);
+  const { cluster, db, machines, owner, others } = await useShimmedCluster(context);
   for (const [node, status] of [
     [owner, 201],
     [others[0], 202],
   ]) {
-    syncs.set(node, "fail");
+    machines.failDisk(node);
     await db.write([`without-${node}`], { status });
     const { code, stderr } = await cluster.processOf(node).ended();
     expect(code).toBe(1);

@@ -2,20 +2,27 @@
 import { parseArgs } from "node:util";
 import { startCluster } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";
+import { CityLoad } from "./cities.js";
+import { HALF_ALIVE_SCENARIOS } from "./half-alive.js";
 import { Reader } from "./reader.js";
-import { SCENARIOS } from "./scenarios.js";
+import { SCENARIOS as CRASH_SCENARIOS } from "./scenarios.js";
 import { DB, Trial } from "./trial.js";
 import { breachesOf, measure, TABLE_HEAD, tableRow } from "./verdict.js";
 import { Writers } from "./writers.js";
 
+/** These keep a majority up throughout, so a real data set can be loaded and read beside them with no failed request. */
+const WITH_CITIES = [...HALF_ALIVE_SCENARIOS];
+const SCENARIOS = [...CRASH_SCENARIOS, ...WITH_CITIES];
 const FULL = { documents: 5000, freezeMs: 15_000 };
-const SHORT = { documents: 1000, freezeMs: 5000 };
+const SHORT = { documents: 1000, freezeMs: 5000, short: true };
 const LOG_LENGTH_MAX = 2000;
 
-async function perform({ play, bounds }, size) {
-  const cluster = await startCluster({ nodes: 3 });
+async function perform(scenario, size) {
+  const { start = startCluster, play, bounds } = scenario;
+  const cluster = await start();
   const trial = new Trial(cluster);
   const [reader, writers] = [new Reader(trial), new Writers(trial)];
+  const cities = WITH_CITIES.includes(scenario) ? new CityLoad(trial) : undefined;
   const logs = () => cluster.names.map((name) => `--- ${name}\n${cluster.output(name).slice(-LOG_LENGTH_MAX)}`);
   try {
     const db = await createDatabase(cluster.http, DB.slice(1), { q: 4, n: 3 });
@@ -24,16 +31,17 @@ async function perform({ play, bounds }, size) {
     // Loading is not part of the scenario.
     trial.slowestMs = 0;
 
-    await play({ trial, reader, writers, ...size });
-    await writers.stop();
+    await cities?.start();
+    await play({ trial, reader, writers, cities, ...size });
+    await Promise.all([writers.stop(), cities?.finish()]);
     await db.untilReplicated();
     await reader.finish();
-    const result = measure(trial, reader, await trial.stored());
+    const result = { ...measure(trial, reader, await trial.stored()), cities: cities?.count, notes: trial.notes };
     return { result, breaches: breachesOf(result, bounds), logs: logs() };
   } catch (error) {
     return { breaches: [error.stack, ...trial.failures.slice(0, 3).map(({ what }) => what)], logs: logs() };
   } finally {
-    await Promise.all([writers.stop(), reader.stop(), cluster.stop()]);
+    await Promise.all([writers.stop(), reader.stop(), cities?.finish(), cluster.stop()]);
   }
 }
 
@@ -43,7 +51,9 @@ function readArguments() {
     const { values, positionals } = parseArgs({ options: { short: { type: "boolean" } }, allowPositionals: true });
     const unknown = positionals.find((name) => !names.includes(name));
     if (unknown !== undefined) throw new Error(`There is no scenario '${unknown}'`);
-    const chosen = SCENARIOS.filter(({ name }) => positionals.length === 0 || positionals.includes(name));
+    const chosen = SCENARIOS.filter(({ name, long }) =>
+      positionals.length > 0 ? positionals.includes(name) : !(long && values.short),
+    );
     return { chosen, size: values.short ? SHORT : FULL };
   } catch (error) {
     console.error(`${error.message}\nUsage: npm run chaos -- [--short] [${names.join("|")}]…`);
@@ -53,11 +63,13 @@ function readArguments() {
 
 const { chosen, size } = readArguments();
 console.log(`q=4, n=3, ${size.documents} documents to begin with\n\n${TABLE_HEAD}`);
-const reports = [];
+const [notes, reports] = [[], []];
 for (const scenario of chosen) {
   const { result, breaches, logs } = await perform(scenario, size);
   console.log(tableRow(scenario.name, result, breaches));
+  notes.push(...(result?.notes ?? []).map((note) => `${scenario.name}: ${note}`));
   if (breaches.length > 0) reports.push([`\n${scenario.name} is out of bounds:`, ...breaches, ...logs].join("\n"));
 }
+if (notes.length > 0) console.log(`\n${notes.join("\n")}`);
 for (const report of reports) console.error(report);
 process.exitCode = reports.length > 0 ? 1 : 0;

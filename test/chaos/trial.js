@@ -13,6 +13,8 @@ export class Trial {
   failures = [];
   /** What a scenario expected besides the ledger's counts, and did not get. */
   complaints = [];
+  /** What a scenario measured, for the lines below the table. */
+  notes = [];
   slowestMs = 0;
   repairMs;
   /** Nodes from their kill until they are connected again. */
@@ -26,6 +28,10 @@ export class Trial {
 
   expect(condition, complaint) {
     if (!condition) this.complaints.push(complaint);
+  }
+
+  note(text) {
+    this.notes.push(text);
   }
 
   /** Never retries. Resolves with the answer and its times, or with undefined once the failure is recorded. */

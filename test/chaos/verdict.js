@@ -48,6 +48,7 @@ const seconds = (ms) => (ms === undefined ? "-" : `${(ms / 1000).toFixed(2)} s`)
 
 const COLUMNS = [
   ["Writes", (result) => result.writes],
+  ["Cities", (result) => result.cities ?? "-"],
   ["In flight", (result) => result.inFlight],
   ["Missed", (result) => result.missed.length],
   ["Lost", (result) => result.lost.length],

@@ -1,13 +1,20 @@
 // Resources that last for one vitest test, however it ends.
 import { onTestFinished } from "vitest";
 import { startCluster } from "./cluster.js";
+import { CAN_SHIM_SYNCS, startMachines } from "./machines.js";
 import { reservePorts } from "./ports.js";
 import { makeTempDir, removeTempDir } from "./processes.js";
 
 const LOG_LENGTH_MAX = 3000;
 
-export async function useCluster(options) {
-  const cluster = await startCluster(options);
+/** See `startMachines`. Skips the test where syncs cannot be intercepted. */
+export function useMachines({ skip }, options) {
+  skip(options.disks === true && !CAN_SHIM_SYNCS, "intercepting sync calls needs Linux and cc");
+  return useCluster(options, startMachines);
+}
+
+export async function useCluster(options, start = startCluster) {
+  const cluster = await start(options);
   onTestFinished(async ({ task }) => {
     if (task.result?.state === "fail") {
       for (const name of cluster.names) console.error(`--- ${name}\n${cluster.output(name).slice(-LOG_LENGTH_MAX)}`);

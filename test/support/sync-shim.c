@@ -1,5 +1,6 @@
-// Preloaded into a node, to count, hold and fail its sync calls. It works through files whose names begin with
-// $SYNC_SHIM: each call adds a byte to .begun, waits while .hold exists, fails if .fail does, and adds one to .done.
+// Preloaded into a process, to count, hold, slow and fail its sync calls. It works through the files $MACHINES/PID.*:
+// each call adds a byte to .begun, waits while .hold exists, waits as many milliseconds as .slow has bytes, fails if
+// .fail exists, and adds a byte to .done.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -7,13 +8,14 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { HOLD_MS_MAX = 30000 };
+enum { HOLD_MS_MAX = 120000 };
 
 static const char *path_of(const char *suffix) {
   static __thread char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s.%s", getenv("SYNC_SHIM"), suffix);
+  snprintf(path, sizeof path, "%s/%d.%s", getenv("MACHINES"), getpid(), suffix);
   return path;
 }
 
@@ -26,6 +28,8 @@ static void count(const char *suffix) {
 static int pass(const char *name, int fd) {
   count("begun");
   for (int ms = 0; ms < HOLD_MS_MAX && access(path_of("hold"), F_OK) == 0; ms++) usleep(1000);
+  struct stat slow;
+  if (stat(path_of("slow"), &slow) == 0) usleep(slow.st_size * 1000);
   if (access(path_of("fail"), F_OK) == 0) {
     errno = EIO;
     return -1;
