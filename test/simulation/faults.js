@@ -1,4 +1,5 @@
 import { majorityOf } from "@shardfeed/core";
+import { HalfAlive } from "./half-alive.js";
 
 /** Longer than it takes to notice a silent peer, reconnect and catch up. */
 const CALM_AFTER_MS = 2600;
@@ -21,17 +22,31 @@ export class Faults {
   constructor(run) {
     this.#run = run;
     this.#world = run.world;
+    this.halfAlive = new HalfAlive(run);
   }
 
   /** Whether, from well before `time` until now, a whole majority has been up on a sound network. */
   calmSince(time) {
-    const quiet = !this.#networkIsFaulty && this.#lastAt + CALM_AFTER_MS < time;
+    const quiet = !this.#networkIsFaulty && !this.halfAlive.isActive && this.#lastAt + CALM_AFTER_MS < time;
+    if (!quiet) return false;
     const { nodes, upNodes } = this.#world;
+    // A trial begins with no node aside, and holds the cluster to its promise whichever steps aside then.
+    const serving = upNodes.filter(({ asideUntil }) => this.#run.trials.current || asideUntil <= time);
     // While a copy moves, the old majority and the new one may each be one short.
-    const away = (nodes.size - upNodes.length) * (this.#run.shape.kinds.includes("move") ? 2 : 1);
-    return (
-      quiet && !this.disaster && this.unrepaired.size === 0 && this.#run.shape.n - away >= majorityOf(this.#run.shape.n)
-    );
+    const away = (nodes.size - serving.length) * (this.#run.shape.kinds.includes("move") ? 2 : 1);
+    return !this.disaster && this.unrepaired.size === 0 && this.#run.shape.n - away >= majorityOf(this.#run.shape.n);
+  }
+
+  async untilCalm() {
+    const { scheduler } = this.#world;
+    while (scheduler.now <= this.#lastAt + CALM_AFTER_MS)
+      await scheduler.sleep(this.#lastAt + CALM_AFTER_MS + 1 - scheduler.now);
+  }
+
+  /** How long some node whose disk was bad may still stand aside. */
+  get asideMs() {
+    const { nodes, scheduler } = this.#world;
+    return Math.max(0, ...[...nodes.values()].map(({ asideUntil }) => asideUntil - scheduler.now));
   }
 
   /** `[weight, action]` pairs. */
@@ -49,14 +64,17 @@ export class Faults {
       [when("network", 2), () => this.#resetLinks()],
       [when("network", 1), () => this.#slowDown()],
       [when("network", 1), () => this.#freeze()],
+      [when("cut", 1), () => this.#cut()],
       [this.#networkIsFaulty ? 5 : 0, () => this.#healNetwork()],
       [when("disk", 4), () => this.#backUp()],
       [when("disk", 4), () => this.loseDisk(this.#anyNode(), this.#world.random.chance(0.4))],
       [when("disaster", 1.5), () => this.#restoreAll()],
+      ...this.halfAlive.choices(),
     ];
   }
 
   healAll() {
+    this.halfAlive.healAll();
     if (this.#networkIsFaulty) this.#healNetwork();
     while (this.#world.upNodes.length < this.#world.nodes.size) this.#revive();
   }
@@ -69,10 +87,6 @@ export class Faults {
 
   #anyNode() {
     return this.#world.random.pick([...this.#world.nodes.values()]);
-  }
-
-  #processes() {
-    return [...this.#world.nodes.values(), ...this.#world.coordinators];
   }
 
   #crash() {
@@ -123,7 +137,7 @@ export class Faults {
 
   #partition() {
     const { random, network } = this.#world;
-    const names = this.#processes().map(({ name }) => name);
+    const names = this.#world.processes.map(({ name }) => name);
     const side = names.filter(() => random.chance(0.4));
     const others = names.filter((name) => !side.includes(name) && random.chance(0.9));
     const oneWay = random.chance(0.3);
@@ -137,9 +151,17 @@ export class Faults {
     }
   }
 
+  #cut() {
+    const { random, network, coordinators } = this.#world;
+    const [coordinator, node] = [random.pick(coordinators).name, this.#anyNode().name];
+    this.#networkIsFaulty = true;
+    this.happened(`${coordinator} is cut off from ${node}`);
+    network.cut(coordinator, node);
+  }
+
   #resetLinks() {
     const { random, network } = this.#world;
-    const [a, b] = [this.#anyNode().name, random.pick([undefined, ...this.#processes()])?.name];
+    const [a, b] = [this.#anyNode().name, random.pick([undefined, ...this.#world.processes])?.name];
     this.happened(`${a} loses its connection to ${b ?? "everyone"}`);
     network.reset((from, to) => from === a && (b === undefined || to === b));
   }

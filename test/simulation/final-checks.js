@@ -3,7 +3,7 @@ import { NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { revsOf } from "./oracle.js";
 import { Violation } from "./world.js";
 
-const copiesOf = ({ world, oracle, db }, range) =>
+export const copiesOf = ({ world, oracle, db }, range) =>
   db.placement[range].map((name) => oracle.copyOn(world.nodes.get(name), db, range));
 
 /** Whether every copy of every range is current and holds the same. With `tidy`, also that none has work left. */

@@ -1,19 +1,23 @@
 // npm run simulate -- [COUNT] [--from SEED] [--jobs N]     many seeds
 // npm run simulate -- --seed SEED                          one seed, with all that happens in it
+// Either takes --kinds A,B, which gives every seed those kinds of fault in place of its own mix.
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
 import { simulate } from "./run.js";
+import { KINDS } from "./shape.js";
 
 const SEEDS_SHOWN = 8;
 
-async function runShare({ from, count, job, jobs }) {
+async function runShare({ from, count, job, jobs, kinds }) {
+  // Every refusal is an error, and its stack is dear. A seed that is replayed alone has them.
+  Error.stackTraceLimit = 0;
   const outcomes = [];
   for (let seed = from + job; seed < from + count; seed += jobs) {
-    const { failure, counts, peaks } = await simulate(seed);
-    outcomes.push({ seed, check: failure && (failure.check ?? failure.message), counts, peaks });
-    if (failure) console.error(`seed ${seed}: ${failure.message}`);
+    const { failures, counts, peaks } = await simulate(seed, { kinds });
+    outcomes.push({ seed, checks: failures.map(({ check, message }) => check ?? message), counts, peaks });
+    for (const { message } of failures) console.error(`seed ${seed}: ${message}`);
     // A run never leaves the microtask queue, so output would otherwise wait for the end.
     await new Promise(setImmediate);
   }
@@ -22,16 +26,16 @@ async function runShare({ from, count, job, jobs }) {
 
 function report(outcomes) {
   const [totals, failures] = [{}, new Map()];
-  for (const { seed, check, counts, peaks } of outcomes) {
+  for (const { seed, checks, counts, peaks } of outcomes.sort((a, b) => a.seed - b.seed)) {
     for (const [name, count] of Object.entries(counts)) totals[name] = (totals[name] ?? 0) + count;
     for (const [name, peak] of Object.entries(peaks))
       totals[`most ${name}`] = Math.max(totals[`most ${name}`] ?? 0, peak);
-    if (check) failures.set(check, [...(failures.get(check) ?? []), seed]);
+    for (const check of checks) failures.set(check, [...(failures.get(check) ?? []), seed]);
   }
   for (const [name, total] of Object.entries(totals).sort()) console.log(`${String(total).padStart(9)}  ${name}`);
   for (const [check, seeds] of failures)
     console.log(`FAILED ${check}: ${seeds.length} seeds, such as ${seeds.slice(0, SEEDS_SHOWN)}`);
-  const failed = outcomes.filter(({ check }) => check).length;
+  const failed = outcomes.filter(({ checks }) => checks.length > 0).length;
   console.log(`${outcomes.length - failed} passed, ${failed} failed`);
   return failed;
 }
@@ -42,13 +46,28 @@ function wholeNumber(text, what) {
   process.exit(2);
 }
 
+function kindsIn(text) {
+  const kinds = text.split(",");
+  const unknown = kinds.find((kind) => !KINDS.includes(kind));
+  if (unknown === undefined) return kinds;
+  console.error(`--kinds takes some of ${KINDS}, not "${unknown}"`);
+  process.exit(2);
+}
+
 async function main() {
-  const options = { seed: { type: "string" }, from: { type: "string" }, jobs: { type: "string" } };
+  const options = {
+    seed: { type: "string" },
+    from: { type: "string" },
+    jobs: { type: "string" },
+    kinds: { type: "string" },
+  };
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
+  const kinds = values.kinds === undefined ? undefined : kindsIn(values.kinds);
   if (values.seed) {
-    const { failure, fingerprint } = await simulate(wholeNumber(values.seed, "--seed"), console.log);
-    console.log(failure ?? `passed, with fingerprint ${fingerprint}`);
-    return failure;
+    const { failures, fingerprint } = await simulate(wholeNumber(values.seed, "--seed"), { print: console.log, kinds });
+    for (const failure of failures) console.log(failure);
+    if (failures.length === 0) console.log(`passed, with fingerprint ${fingerprint}`);
+    return failures.length;
   }
   const count = wholeNumber(positionals[0] ?? "1000", "the count");
   const from = wholeNumber(values.from ?? "1", "--from");
@@ -56,7 +75,7 @@ async function main() {
   const shares = Array.from({ length: jobs }, async (_, job) => {
     const [outcomes] = await once(
       new Worker(new URL(import.meta.url), {
-        workerData: { from, count, job, jobs },
+        workerData: { from, count, job, jobs, kinds },
         resourceLimits: { maxYoungGenerationSizeMb: 192 },
       }),
       "message",

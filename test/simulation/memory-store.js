@@ -1,16 +1,22 @@
 import { compareUtf8 } from "@shardfeed/core";
 
-const within = (key, { gte, lt }) => compareUtf8(key, gte) >= 0 && compareUtf8(key, lt) < 0;
+/** JavaScript orders strings as UTF-8 does, and far more cheaply, unless both have units from this range. */
+const HIGH_UNIT = /[\ud800-\uffff]/;
 
-/** A `Store` over a Map, which stands for the disk. `pause` is how long each step takes, and never ends after a crash. */
+/**
+ * A `Store` over a Map, which stands for the disk. `pause` is how long each step takes, and never ends after a crash.
+ * `sync` is how long a write takes to reach the disk.
+ */
 export class MemoryStore {
   #disk;
   #pause;
+  #sync;
   #written;
 
-  constructor({ disk = new Map(), pause = async () => {}, written = () => {} } = {}) {
+  constructor({ disk = new Map(), pause = async () => {}, sync = pause, written = () => {} } = {}) {
     this.#disk = disk;
     this.#pause = pause;
+    this.#sync = sync;
     this.#written = written;
   }
 
@@ -43,7 +49,7 @@ export class MemoryStore {
 
   // A crash in the first pause loses the write; one in the second keeps it, unacknowledged.
   async write(changes) {
-    await this.#pause();
+    await this.#sync();
     for (const [key, value] of changes) {
       if (value === undefined) this.#disk.delete(key);
       else this.#disk.set(key, value);
@@ -65,7 +71,12 @@ export class MemoryStore {
 
   async close() {}
 
-  #keys(range) {
-    return [...this.#disk.keys()].filter((key) => within(key, range));
+  #keys({ gte, lt }) {
+    const keys = [];
+    const plain = !HIGH_UNIT.test(gte + lt);
+    for (const key of this.#disk.keys()) {
+      if (plain ? key >= gte && key < lt : compareUtf8(key, gte) >= 0 && compareUtf8(key, lt) < 0) keys.push(key);
+    }
+    return keys;
   }
 }

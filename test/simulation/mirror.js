@@ -60,7 +60,7 @@ export class Mirror {
     const { oracle, faults, writers, db } = this.#run;
     const interest = this.#interest;
     if (faults.disaster || this.rolledBack) return;
-    const skipsRemovals = writers.trims.length > 0 || interest.activeOnly;
+    const skipsRemovals = writers.mayHaveTrimmed || interest.activeOnly;
     for (const id of writers.ids.filter((each) => rangeOf(each, db.q) === range)) {
       const covered = (oracle.entries.get(id) ?? []).filter(({ position }) => covers(clock, ...position));
       if (covered.length === 0) continue;

@@ -29,6 +29,11 @@ export class SimulatedNetwork {
     this.#blocked.add(`${from}>${to}`);
   }
 
+  cut(a, b) {
+    this.block(a, b);
+    this.block(b, a);
+  }
+
   heal() {
     this.#blocked.clear();
     this.slowness = 0;
@@ -94,7 +99,7 @@ export class SimulatedNetwork {
   }
 
   #deliver(end, act) {
-    end.life.after(0, () => end.events && act(end.events));
+    end.life.env.soon(() => end.events && act(end.events));
   }
 
   #enqueue(end, step) {
@@ -107,11 +112,12 @@ export class SimulatedNetwork {
     end.pumping = true;
     const delayMs = this.#random.next() * (this.#random.chance(this.slowness) ? 300 : 2);
     const due = end.queue.length;
-    this.#scheduler.after(delayMs, () => {
+    const arrive = () => {
       end.pumping = false;
-      if (this.#blocked.has(`${end.life.name}>${end.to}`)) return;
+      if (this.#blocked.size > 0 && this.#blocked.has(`${end.life.name}>${end.to}`)) return;
       for (const step of end.queue.splice(0, due)) step();
       this.#pump(end);
-    });
+    };
+    this.#scheduler.schedule(delayMs, arrive, undefined, false);
   }
 }

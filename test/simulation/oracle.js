@@ -1,10 +1,11 @@
 import {
   copyName,
+  covers,
   decodeLeaves,
   decodeRow,
   FailoverLog,
   idOf,
-  includes,
+  isZero,
   join,
   majorityOf,
   mergeTrees,
@@ -23,32 +24,56 @@ export class Oracle {
   log = new FailoverLog();
   /** By document id: `{ position, leaves, row }`. */
   entries = new Map();
+  /** The uuids of all branches. */
+  branches = new Set();
+  /** Called with each trimmed clock that reaches a disk. */
+  onTrimmed = () => {};
   #texts = new Map();
+  /** By disk and key, the version of a database's record. */
+  #versions = new WeakMap();
+  /** Decoded states by their text, since the disks are polled far more often than they change. */
+  #states = new Map();
   /** By node: all that it has ever had on disk. */
   #everHeld = new Map();
 
   observe(node, changes) {
-    for (const [key, value] of changes) {
-      if (value !== undefined && key.startsWith(NODE_KEYS.branch)) this.log.add(JSON.parse(value));
-    }
+    const states = [];
     for (const [key, value] of changes) {
       if (value === undefined) continue;
-      if (key.startsWith(NODE_KEYS.copy)) {
-        const held = this.log.unfold(JSON.parse(value).applied);
-        this.#everHeld.set(node.name, join(this.#everHeld.get(node.name) ?? ZERO, held));
+      if (key.startsWith(NODE_KEYS.copy)) states.push(value);
+      else if (key.startsWith(NODE_KEYS.branch)) this.#sawBranch(JSON.parse(value));
+      else if (key.startsWith(NODE_KEYS.database)) this.#sawDatabase(node, key, JSON.parse(value));
+      else if (key[key.indexOf(".") + 1] === "e") {
+        const [, slot, branch] = /^(\w+)\.e([0-9a-f]{16})/.exec(key) ?? [];
+        if (branch) this.#sawEntry(branch, wholeEntry(node.disk, slot, branch, decodeRow(value).seq));
       }
-      const [, slot, branch] = /^(\w+)\.e([0-9a-f]{16})/.exec(key) ?? [];
-      if (branch) this.#sawEntry(branch, wholeEntry(node.disk, slot, branch, decodeRow(value).seq));
     }
+    for (const text of states) {
+      const { applied, trimmed } = JSON.parse(text);
+      this.#everHeld.set(node.name, join(this.#everHeld.get(node.name) ?? ZERO, this.log.unfold(applied)));
+      if (!isZero(trimmed)) this.onTrimmed(this.log.unfold(trimmed));
+    }
+  }
+
+  #sawBranch(branch) {
+    this.log.add(branch);
+    this.branches.add(branch.uuid);
+  }
+
+  /** A coordinator with a stale catalog must not take a node back with it. */
+  #sawDatabase({ name, disk }, key, { uuid, version }) {
+    const versions = this.#versions.get(disk) ?? new Map();
+    if (version < versions.get(key) || disk.has(NODE_KEYS.dropped + uuid))
+      throw new Violation("a node went back to an older record of a database", `${name} has version ${version}`);
+    this.#versions.set(disk, versions.set(key, version));
   }
 
   #sawEntry(branch, text) {
     const row = decodeRow(text);
-    if (row.extras.stub) return;
     const name = `${branch}:${row.seq}`;
     const known = this.#texts.get(name);
-    if (known !== undefined && known !== text) throw new Violation("a position was used twice", name);
-    if (known !== undefined) return;
+    if (known === text || row.extras.stub) return;
+    if (known !== undefined) throw new Violation("a position was used twice", name);
     this.#texts.set(name, text);
     const leaves = decodeLeaves(text, row);
     const entry = { position: [branch, row.seq], leaves, revs: revsOf(leaves), row };
@@ -62,19 +87,24 @@ export class Oracle {
 
   /** Whether each position has been on a majority of the disks, at one time or another. */
   wasOnMajority(clock, n) {
-    return Object.entries(clock).every(
-      ([branch, seq]) =>
-        [...this.#everHeld.values()].filter((held) => includes(held, { [branch]: seq })).length >= majorityOf(n),
-    );
+    for (const branch in clock) {
+      let holders = 0;
+      for (const held of this.#everHeld.values()) if (covers(held, branch, clock[branch])) holders++;
+      if (holders < majorityOf(n)) return false;
+    }
+    return true;
   }
 
   /** A copy as its disk has it. */
   copyOn(node, db, range) {
     const stored = node.disk.get(NODE_KEYS.copy + copyName(db.uuid, range, false));
     if (stored === undefined) return undefined;
-    const state = JSON.parse(stored);
-    const unfolded = ["applied", "durable", "trimmed", "purged"].map((name) => [name, this.log.unfold(state[name])]);
-    return { ...state, ...Object.fromEntries(unfolded) };
+    if (!this.#states.has(stored)) {
+      const state = JSON.parse(stored);
+      for (const name of ["applied", "durable", "trimmed", "purged"]) state[name] = this.log.unfold(state[name]);
+      this.#states.set(stored, state);
+    }
+    return this.#states.get(stored);
   }
 
   /** A document's merged heads, as one disk has them. */

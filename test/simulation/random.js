@@ -1,3 +1,5 @@
+const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+
 /** A seeded generator (splitmix32). Everything that varies in a run comes from one of these. */
 export class Random {
   #state;
@@ -37,6 +39,8 @@ export class Random {
   }
 
   hex(bytes) {
-    return Array.from({ length: bytes }, () => this.below(256).toString(16).padStart(2, "0")).join("");
+    let text = "";
+    for (let left = bytes; left > 0; left--) text += HEX[this.below(256)];
+    return text;
   }
 }

@@ -109,6 +109,7 @@ export class Reader {
           this.busy = false;
         }
       },
+      { live: options.live },
     );
   }
 
@@ -147,9 +148,16 @@ export class Reader {
   }
 
   #mayBeTooOld() {
-    const { oracle, writers, faults, db, dropped } = this.#run;
+    const { oracle, writers, faults, db, dropped, retention } = this.#run;
     const { interest } = this;
-    if (!this.token) return interest.since !== "zero" && writers.trims.length > 0;
+    if (!this.token) return interest.since !== "zero" && writers.mayHaveTrimmed;
+    const hasExpiredUnread = (id) => {
+      const clock = this.#clock(rangeOf(id, db.q));
+      return oracle.entries
+        .get(id)
+        ?.some((entry) => !covers(clock, ...entry.position) && retention.mayHaveExpired(id, entry));
+    };
+    if (writers.ids.some((id) => interest.hasDocument(id, db.q) && hasExpiredUnread(id))) return true;
     const hasPassed = ({ through }) =>
       through.ranges.every(
         ({ place }, range) => !interest.hasRange(range) || includes(this.#clock(range), oracle.log.unfold(place.clock)),
@@ -213,7 +221,7 @@ export class Reader {
       const clock = this.#clock(rangeOf(id, db.q));
       const has = ({ position, leaves }) => covers(clock, ...position) && leaves.some((leaf) => isOnPath(leaf, rev));
       if (!oracle.entries.get(id).some(has))
-        throw new Violation("an acknowledged write is not on the feed", `${id} ${rev}`);
+        this.#run.report("an acknowledged write is not on the feed", `${id} ${rev}`);
     }
   }
 }

@@ -1,4 +1,5 @@
-import { identityOf, rangeOf } from "@shardfeed/core";
+import { identityOf } from "@shardfeed/core";
+import { checkBookkeeping } from "./bookkeeping.js";
 import { Faults } from "./faults.js";
 import {
   checkCounts,
@@ -14,6 +15,9 @@ import { CHANNELS, Interest } from "./interest.js";
 import { Operator } from "./operator.js";
 import { Oracle } from "./oracle.js";
 import { Reader } from "./reader.js";
+import { Retention } from "./retention.js";
+import { chooseShape } from "./shape.js";
+import { Trials } from "./trials.js";
 import { Violation, World } from "./world.js";
 import { Writers } from "./writers.js";
 
@@ -22,33 +26,20 @@ const STEPS = 75;
 const CONVERGE_TIMEOUT_MS = 20_000;
 const PAGES_MAX = 300;
 
-/** Runs one seed. Resolves to `{ failure, fingerprint, counts, peaks }`; `print` gets a line for each thing that happens. */
-export async function simulate(seed, print) {
-  const run = new Run(new World(seed, print));
+/**
+ * Runs one seed. Resolves to `{ failures, fingerprint, counts, peaks }`. `print` gets a line for each thing that
+ * happens, and `kinds` replaces the seed's own mix of faults.
+ */
+export async function simulate(seed, { print, kinds } = {}) {
+  const run = new Run(new World(seed, print), kinds);
   const { world } = run;
   let finished = false;
   void world.spawn(run.play()).then(() => {
     finished = true;
   });
   await world.spawn(world.scheduler.runUntil(() => finished || world.failure));
-  return { failure: world.failure, fingerprint: world.fingerprint, counts: run.counts, peaks: run.peaks };
-}
-
-/** Each seed has its own mix of faults, so that no kind is always drowned out by another. */
-function chooseShape(random) {
-  const n = random.pick([1, 2, 3, 3, 3, 3, 5]);
-  const odds = { crash: 0.8, network: 0.6, disk: 0.55, trim: 0.4, recreate: 0.1, move: 0.3 };
-  const kinds = Object.keys(odds).filter((kind) => random.chance(odds[kind]));
-  if (kinds.includes("disk") && random.chance(0.25)) kinds.push("disaster");
-  const nodes = n + (kinds.includes("move") ? 1 + random.below(n < 5 ? 2 : 1) : Number(n < 5 && random.chance(0.15)));
-  return {
-    n,
-    nodes,
-    q: random.pick([1, 1, 2]),
-    coordinators: random.pick([1, 2]),
-    documents: 2 + random.below(10),
-    kinds,
-  };
+  const failures = [...world.violations.values(), ...(world.failure ? [world.failure] : [])];
+  return { failures, fingerprint: world.fingerprint, counts: run.counts, peaks: run.peaks };
 }
 
 class Run {
@@ -61,9 +52,12 @@ class Run {
   writers;
   #tasks = new Set();
 
-  constructor(world) {
+  constructor(world, kinds) {
     this.world = world;
-    this.shape = chooseShape(world.random);
+    this.shape = chooseShape(world.random, kinds);
+    this.trials = new Trials(this, STEPS);
+    this.retention = new Retention(this);
+    this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);
     this.faults = new Faults(this);
     this.operator = new Operator(this);
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
@@ -98,17 +92,26 @@ class Run {
     this.peaks[name] = Math.max(this.peaks[name] ?? 0, value);
   }
 
+  /** Fails the run, which goes on. */
+  report(check, detail) {
+    const { current } = this.trials;
+    this.world.report(new Violation(current ? `with ${current}, ${check}` : check, detail));
+  }
+
   isOf(token, db) {
     return token.identity === identityOf(db.uuid);
   }
 
-  /** Asks any coordinator. Resolves to undefined if the request fails in a way that the faults excuse. */
-  async request(label, ask, { mayFail = false } = {}) {
+  /** Asks any coordinator, or else `via` one. Resolves to undefined if the request fails in a way that the faults excuse. */
+  async request(label, ask, { mayFail = false, live = false, via } = {}) {
     const { world, db, recreating } = this;
-    const { name, life, service } = world.random.pick(world.coordinators);
+    const { name, life, service } = via ?? world.random.pick(world.coordinators);
     if (!service) return undefined;
     const begunAt = world.scheduler.now;
     world.note(`${label} (${name})`);
+    const { stallMsMax } = this.trials;
+    const stalled = () => this.report(`a request stalled for over ${stallMsMax} ms`, label);
+    const cancel = stallMsMax && !live ? world.scheduler.after(stallMsMax, stalled) : undefined;
     try {
       return await life.call(ask(service, life));
     } catch (error) {
@@ -117,8 +120,10 @@ class Run {
       this.count("failed requests");
       const excused =
         mayFail || recreating || this.recreating || !this.isCurrent(db) || !this.faults.calmSince(begunAt);
-      if (!excused) throw new Violation("a request failed although a majority was up", error.message);
+      if (!excused) this.report("a request failed although a majority was up", error.message);
       return undefined;
+    } finally {
+      cancel?.();
     }
   }
 
@@ -126,14 +131,16 @@ class Run {
     const { world, shape } = this;
     const { random, scheduler } = world;
     world.note(JSON.stringify(shape));
-    for (let i = 1; i <= shape.nodes; i++) world.nodes.set(`n${i}`, { name: `n${i}`, disk: new Map() });
-    for (let i = 1; i <= shape.coordinators; i++) world.coordinators.push({ name: `c${i}` });
+    for (let i = 1; i <= shape.nodes; i++)
+      world.nodes.set(`n${i}`, { name: `n${i}`, disk: new Map(), skewMs: 0, asideUntil: 0 });
+    for (let i = 1; i <= shape.coordinators; i++) world.coordinators.push({ name: `c${i}`, skewMs: 0 });
     for (const node of world.nodes.values()) world.startNode(node);
     await Promise.all(world.coordinators.map((coordinator) => world.startCoordinator(coordinator)));
     await scheduler.sleep(600);
     await this.#create();
 
     for (let step = 0; step < STEPS; step++) {
+      await this.trials.playDue(step);
       await random.weighted([...this.#clientChoices(), ...this.faults.choices()])();
       await scheduler.sleep(
         random.next() *
@@ -152,7 +159,7 @@ class Run {
     const { random, scheduler } = this.world;
     const { kinds } = this.shape;
     const reader = random.pick(this.readers.filter(({ busy }) => !busy));
-    const start = (task) => () => this.#start(task());
+    const start = (task) => () => this.start(task());
     const limit = random.pick([0, 1, 1, 2, 3, 5, Number.POSITIVE_INFINITY]);
     return [
       [30, start(() => this.writers.edit())],
@@ -161,26 +168,39 @@ class Run {
       [reader ? 2 : 0, () => reader.startAgain()],
       [kinds.includes("trim") ? 5 : 0, start(() => this.writers.trim())],
       [kinds.includes("recreate") && !this.recreating ? 1 : 0, start(() => this.#recreate())],
-      [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.#repair(false)],
+      [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.repair(false)],
       [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
       [1, () => this.lull()],
     ];
   }
 
-  #start(task) {
+  start(task) {
     const running = this.world.spawn(task).then(() => this.#tasks.delete(running));
     this.#tasks.add(running);
+  }
+
+  untilIdle() {
+    return Promise.all(this.#tasks);
+  }
+
+  /** Heals everything, and waits until no request is under way and no fault has any after-effect. */
+  async settle() {
+    this.faults.healAll();
+    await this.untilIdle();
+    await this.repair(true);
+    await this.world.scheduler.sleep(this.faults.asideMs);
+    await this.faults.untilCalm();
   }
 
   /** Lets things settle as they are, with some nodes perhaps down, and then expects the best. */
   async lull() {
     await this.world.scheduler.sleep(2700);
-    for (const reader of this.readers) if (!reader.busy) this.#start(reader.page(2));
-    this.#start(this.writers.edit());
-    await Promise.all(this.#tasks);
+    for (const reader of this.readers) if (!reader.busy) this.start(reader.page(2));
+    this.start(this.writers.edit());
+    await this.untilIdle();
   }
 
-  async #insist(label, ask) {
+  async insist(label, ask) {
     for (let tries = 0; tries < 500; tries++) {
       const answer = await this.request(label, ask, { mayFail: true });
       if (answer !== undefined) return answer;
@@ -192,13 +212,16 @@ class Run {
   async #create() {
     const { q, n } = this.shape;
     const ignoreExisting = (error) => (error.code === "file_exists" ? undefined : Promise.reject(error));
-    this.#db = await this.#insist("create", ({ databases }) =>
+    this.#db = await this.insist("create", ({ databases }) =>
       databases
         .create(NAME, { q, n })
         .catch(ignoreExisting)
-        .then(() => databases.get(NAME)),
+        .then(() => databases.get(NAME))
+        // A stale catalog may still have the database that was deleted.
+        .then((db) => (this.dropped.some(({ uuid }) => uuid === db.uuid) ? undefined : db)),
     );
     this.writers = new Writers(this, this.db);
+    if (this.shape.kinds.includes("retention")) await this.retention.set(true);
   }
 
   async #recreate() {
@@ -208,8 +231,10 @@ class Run {
       return;
     this.recreating = true;
     faults.happened("the database is deleted and created again");
-    const isGone = (error) => (error.code === "not_found" ? true : Promise.reject(error));
-    await this.#insist("delete", ({ databases }) => databases.drop(NAME).then(() => true, isGone));
+    // A stale catalog may not have it yet.
+    const isKnown = () => world.catalog.databases.get(NAME)?.uuid === db.uuid;
+    const isGone = (error) => (error.code === "not_found" ? !isKnown() || undefined : Promise.reject(error));
+    await this.insist("delete", ({ databases }) => databases.drop(NAME).then(() => true, isGone));
     this.dropped.push(db);
     await Promise.race([this.#create(), world.scheduler.sleep(3000).then(() => faults.healAll())]);
     while (this.isCurrent(db)) await world.scheduler.sleep(100);
@@ -218,11 +243,11 @@ class Run {
     this.recreating = false;
   }
 
-  async #repair(tidy) {
+  async repair(tidy) {
     const { faults, world } = this;
     faults.healAll();
-    const deadline = world.scheduler.now + CONVERGE_TIMEOUT_MS;
-    while (this.recreating || !this.operator.isDone || !hasConverged(this, tidy)) {
+    const deadline = world.scheduler.now + faults.asideMs + CONVERGE_TIMEOUT_MS;
+    while (this.recreating || faults.halfAlive.isStopping || !this.operator.isDone || !hasConverged(this, tidy)) {
       if (world.scheduler.now > deadline) throw new Violation("copies do not converge", describeCopies(this));
       await world.scheduler.sleep(100);
     }
@@ -234,7 +259,10 @@ class Run {
     const { world } = this;
     const { scheduler, random } = world;
     this.faults.healAll();
-    await Promise.all(this.#tasks);
+    await this.untilIdle();
+    await scheduler.sleep(this.faults.asideMs);
+    // The last checks compare the disks with each other and with the feeds, so the disks must come to rest.
+    if (this.retention.used) await this.retention.set(false);
 
     // One reader only listens from here on: it must come to the final state without asking.
     const [listener, ...pagers] = this.readers;
@@ -243,12 +271,12 @@ class Run {
       stop = resolve;
     });
     const listening = world.spawn(this.#retry(() => listener.listen(stopped)));
-    await this.#repair(true);
+    await this.repair(true);
     await scheduler.sleep(1100);
-    const lastIds = [...new Map(this.writers.ids.map((id) => [rangeOf(id, this.db.q), id])).values()];
+    const lastIds = this.writers.oneIdPerRange;
     // A coordinator that has lost its catalog refuses at once, until it has reached a node.
     await this.#retry(async () => (await this.writers.edit(lastIds)) || scheduler.sleep(100).then(() => false));
-    await this.#repair(true);
+    await this.repair(true);
     await scheduler.sleep(600);
 
     const truth = finalState(this);
@@ -265,8 +293,9 @@ class Run {
       const longest = Math.max(...reader.token.ranges.map(({ place }) => Object.keys(place.clock).length));
       if (longest > 1) throw new Violation("a token did not shrink", `${longest} positions`);
     }
-    checkCounts(await this.#insist("info", ({ inspector }) => inspector.info(this.db)), truth);
+    checkCounts(await this.insist("info", ({ inspector }) => inspector.info(this.db)), truth);
     checkIndexIsTidy(this);
+    for (const node of world.nodes.values()) checkBookkeeping(this, node);
     this.operator.check();
     checkFailoverLogs(this);
     checkDropped(this);

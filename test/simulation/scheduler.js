@@ -12,15 +12,21 @@ export class Scheduler {
 
   /** Returns a function that cancels it. */
   after(delayMs, action) {
-    const event = { at: this.now + delayMs, order: this.#order++, action };
+    const event = this.schedule(delayMs, action, undefined, true);
+    return () => {
+      event.action = undefined;
+    };
+  }
+
+  /** With a `life`, the event is one of that process. One that `settles` no promise is spared the wait for them. */
+  schedule(delayMs, action, life, settles) {
+    const event = { at: this.now + delayMs, order: this.#order++, action, life, settles };
     const heap = this.#heap;
     let index = heap.length;
     for (; index > 0 && earlier(event, heap[(index - 1) >> 1]); index = (index - 1) >> 1)
       heap[index] = heap[(index - 1) >> 1];
     heap[index] = event;
-    return () => {
-      event.action = undefined;
-    };
+    return event;
   }
 
   get date() {
@@ -28,25 +34,47 @@ export class Scheduler {
   }
 
   sleep(delayMs) {
-    return new Promise((resolve) => this.after(delayMs, resolve));
+    return new Promise((resolve) => this.schedule(delayMs, resolve, undefined, true));
   }
 
-  async runUntil(done) {
-    while (!done()) {
-      if (this.#heap.length === 0 || this.events > EVENTS_MAX) throw new Error("the run never ends");
-      const { at, action } = this.#pop();
-      if (!action) continue;
-      this.now = at;
-      this.events++;
-      action();
+  /** Puts back an event that was held, to run now. */
+  resume(event) {
+    this.schedule(0, () => event.action?.(), event.life, true);
+  }
+
+  runUntil(done) {
+    return new Promise((resolve, reject) => {
+      const settled = Promise.resolve();
       // A tick queued from a promise runs only once no promise is left to run.
-      await new Promise((resolve) => process.nextTick(resolve));
-    }
+      const queue = () => process.nextTick(step);
+      const step = () => {
+        try {
+          if (done()) return resolve();
+          while (!this.#runNext());
+          void settled.then(queue);
+        } catch (error) {
+          reject(error);
+        }
+      };
+      void settled.then(queue);
+    });
+  }
+
+  /** Tells whether the event may have settled a promise. */
+  #runNext() {
+    if (this.#heap.length === 0 || this.events > EVENTS_MAX) throw new Error("the run never ends");
+    const event = this.#pop();
+    const { action, life } = event;
+    if (!action || (life && !life.admits(event))) return false;
+    this.now = event.at;
+    this.events++;
+    action();
+    return event.settles;
   }
 
   #pop() {
     const heap = this.#heap;
-    const [first] = heap;
+    const first = heap[0];
     const last = heap.pop();
     if (heap.length === 0) return first;
     let index = 0;
@@ -68,31 +96,33 @@ export class Life {
   #held;
   #mourners = new Set();
 
-  constructor(name, scheduler, random, log) {
+  /** `machine` has the `name`, and the `skewMs` of its wall clock. */
+  constructor(machine, scheduler, random, log) {
+    const { name } = machine;
     this.name = name;
     this.#scheduler = scheduler;
     const logAt = (level) => (fields, message) => log(name, level, message, fields);
     this.env = {
       now: () => scheduler.now,
-      date: () => scheduler.date,
+      date: () => scheduler.date + machine.skewMs,
       after: (delayMs, action) => this.after(delayMs, action),
-      soon: (action) => void this.after(0, action),
+      soon: (action) => void scheduler.schedule(0, action, this, true),
       randomHex: (bytes) => random.hex(bytes),
       log: { debug: logAt("debug"), info: logAt("info"), warn: logAt("warn"), error: logAt("error") },
     };
   }
 
   after(delayMs, action) {
-    let cancelled = false;
-    const run = () => {
-      if (this.#held) this.#held.push(run);
-      else if (this.alive && !cancelled) action();
-    };
-    const cancel = this.#scheduler.after(delayMs, run);
+    const event = this.#scheduler.schedule(delayMs, action, this, true);
     return () => {
-      cancelled = true;
-      cancel();
+      event.action = undefined;
     };
+  }
+
+  /** Whether an event that is due may run now. A frozen process keeps it for later. */
+  admits(event) {
+    this.#held?.push(event);
+    return this.alive && !this.#held;
   }
 
   /** What a client sees of a call into this process: its outcome, or a failure when the process dies. */
@@ -112,7 +142,7 @@ export class Life {
   thaw() {
     const held = this.#held ?? [];
     this.#held = undefined;
-    for (const run of held) this.#scheduler.after(0, run);
+    for (const event of held) this.#scheduler.resume(event);
   }
 
   die() {

@@ -11,9 +11,27 @@ test("the promise holds in 300 simulated runs, which between them meet every kin
 }, async () => {
   const { stdout } = await simulate("300", "--jobs", "1");
   expect(stdout).toContain("300 passed, 0 failed");
-  for (const event of ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"]) {
+  const events = ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"];
+  const halfAlive = ["bad disks", "orderly stops", "catalogs learned late"];
+  const trials = [
+    "one bad disk",
+    "all disks slow",
+    "a paused coordinator",
+    "coordinators that disagree",
+    "a skewed clock",
+  ];
+  for (const event of [...events, ...halfAlive, ...trials.map((name) => `trials of ${name}`)]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
   }
+});
+
+test("--kinds gives every seed those faults and no others, and refuses one that it does not know", async () => {
+  const { stdout } = await simulate("--seed", "1", "--kinds", "crash,trim");
+  expect(stdout).toContain('"kinds":["crash","trim"]');
+  await expect(simulate("1", "--kinds", "crash,flood")).rejects.toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining('not "flood"'),
+  });
 });
 
 test("a seed replays exactly, and another seed does not", async () => {

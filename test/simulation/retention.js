@@ -1,0 +1,48 @@
+// The database's retention setting, and the check that it trims nothing before its time.
+import { covers } from "@shardfeed/core";
+import { Violation } from "./world.js";
+
+export const KEEP_MS = 6000;
+/** Processes learn each other's clocks from messages, which may be held up until the connection is given up. */
+const CLOCK_ERROR_MS = 2500;
+
+export class Retention {
+  /** Whether it has ever been asked for. */
+  used = false;
+  /** False once a clock has been skewed amid other faults: a process that is cut off cannot know that it is wrong. */
+  clocksAreSound = true;
+  #run;
+
+  constructor(run) {
+    this.#run = run;
+  }
+
+  async set(on) {
+    const run = this.#run;
+    this.used = true;
+    const settings = { retentionSeconds: on ? KEEP_MS / 1000 : 0 };
+    await run.insist("retention", ({ databases }) => databases.configure(run.db.name, settings).then(() => true));
+  }
+
+  /** Whether retention may have passed over an entry of this document. */
+  mayHaveExpired(id, entry) {
+    const { world, oracle, writers } = this.#run;
+    if (!this.used) return false;
+    // An entry is no older than the request that brought its winner.
+    const sentAt = writers.sentAt[JSON.parse(entry.leaves[0].body).n];
+    if (!this.clocksAreSound || world.scheduler.now - sentAt >= KEEP_MS - CLOCK_ERROR_MS) return true;
+    // A replaced entry is swept along with its time, and a trim then takes it to be old.
+    return oracle.entries
+      .get(id)
+      .some((later) => later !== entry && oracle.log.implies(later.position, entry.position));
+  }
+
+  /** Called with each trimmed clock that reaches a disk. */
+  checkTrimmed(trimmed) {
+    const { world, oracle, writers } = this.#run;
+    if (!this.used || writers.trims.length > 0) return;
+    const isEarly = (id) => (entry) => covers(trimmed, ...entry.position) && !this.mayHaveExpired(id, entry);
+    const id = writers.ids.find((each) => oracle.entries.get(each)?.some(isEarly(each)));
+    if (id) world.report(new Violation("retention trimmed early", id));
+  }
+}

@@ -1,0 +1,47 @@
+// What a seed is made of: its cluster, and its own mix of faults, so that no kind is always drowned out by another.
+
+/** The share of seeds that have each kind. A kind that another needs comes more often. */
+const ODDS = {
+  crash: 0.8,
+  network: 0.6,
+  disk: 0.55,
+  disaster: 0,
+  trim: 0.4,
+  recreate: 0.1,
+  move: 0.25,
+  stall: 0.14,
+  slow: 0.06,
+  stop: 0.25,
+  skew: 0.06,
+  pause: 0.07,
+  stale: 0.08,
+  cut: 0.06,
+  retention: 0.05,
+};
+
+export const KINDS = Object.keys(ODDS);
+
+/** With `forced`, the seed has those kinds and what they need, and no others. */
+export function chooseShape(random, forced) {
+  const kinds = new Set(forced ?? KINDS.filter((kind) => random.chance(ODDS[kind])));
+  if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
+  if (kinds.has("skew")) kinds.add("retention");
+  // A catalog can be stale only if it changes.
+  if (kinds.has("stale") && !kinds.has("recreate")) kinds.add(random.chance(0.75) ? "move" : "recreate");
+  const n = random.pick([1, 2, 3, 3, 3, 3, 5]);
+  const spare = kinds.has("move") ? 1 + random.below(n < 5 ? 2 : 1) : Number(n < 5 && random.chance(0.15));
+  return {
+    n,
+    nodes: n + spare,
+    // The cost of a seed grows with q, and most faults need only one range.
+    q: random.weighted([
+      [64, 1],
+      [28, 2],
+      [5, 3 + random.below(5)],
+      [3, 8],
+    ]),
+    coordinators: kinds.has("stale") || kinds.has("cut") ? 2 : random.pick([1, 2]),
+    documents: 2 + random.below(10),
+    kinds: [...kinds],
+  };
+}
