@@ -56,6 +56,7 @@ export class HalfAlive {
   spoilDisks(nodes, syncMs) {
     const drives = nodes.map(({ life }) => life.drive);
     for (const drive of drives) drive.syncMs = syncMs;
+    for (const node of nodes) node.asideUntil = Infinity;
     return () => {
       for (const drive of drives) drive.heal();
       for (const node of nodes) node.asideUntil = this.#world.scheduler.now + RETURN_MS;

@@ -1,6 +1,5 @@
 // The database's retention setting, and the check that it trims nothing before its time.
 import { covers } from "@shardfeed/core";
-import { Violation } from "./world.js";
 
 export const KEEP_MS = 6000;
 /** Processes learn each other's clocks from messages, which may be held up until the connection is given up. */
@@ -12,6 +11,8 @@ export class Retention {
   /** False once a clock has been skewed amid other faults: a process that is cut off cannot know that it is wrong. */
   clocksAreSound = true;
   #run;
+  /** The latest wish, which an earlier request that is still being retried must not undo. */
+  #settings;
 
   constructor(run) {
     this.#run = run;
@@ -20,8 +21,8 @@ export class Retention {
   async set(on) {
     const run = this.#run;
     this.used = true;
-    const settings = { retentionSeconds: on ? KEEP_MS / 1000 : 0 };
-    await run.insist("retention", ({ databases }) => databases.configure(run.db.name, settings).then(() => true));
+    this.#settings = { retentionSeconds: on ? KEEP_MS / 1000 : 0 };
+    await run.insist("retention", ({ databases }) => databases.configure(run.db.name, this.#settings).then(() => true));
   }
 
   /** Whether retention may have passed over an entry of this document. */
@@ -29,8 +30,8 @@ export class Retention {
     const { world, oracle, writers } = this.#run;
     if (!this.used) return false;
     // An entry is no older than the request that brought its winner.
-    const sentAt = writers.sentAt[JSON.parse(entry.leaves[0].body).n];
-    if (!this.clocksAreSound || world.scheduler.now - sentAt >= KEEP_MS - CLOCK_ERROR_MS) return true;
+    entry.sentAt ??= writers.sentAt[JSON.parse(entry.leaves[0].body).n];
+    if (!this.clocksAreSound || world.scheduler.now - entry.sentAt >= KEEP_MS - CLOCK_ERROR_MS) return true;
     // A replaced entry is swept along with its time, and a trim then takes it to be old.
     return oracle.entries
       .get(id)
@@ -39,10 +40,10 @@ export class Retention {
 
   /** Called with each trimmed clock that reaches a disk. */
   checkTrimmed(trimmed) {
-    const { world, oracle, writers } = this.#run;
+    const { oracle, writers } = this.#run;
     if (!this.used || writers.trims.length > 0) return;
     const isEarly = (id) => (entry) => covers(trimmed, ...entry.position) && !this.mayHaveExpired(id, entry);
     const id = writers.ids.find((each) => oracle.entries.get(each)?.some(isEarly(each)));
-    if (id) world.report(new Violation("retention trimmed early", id));
+    if (id) this.#run.report("retention trimmed early", id);
   }
 }

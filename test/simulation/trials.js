@@ -13,6 +13,8 @@ const CUT_WRITES = 12;
 const CUT_BRANCHES_MAX = 3;
 /** A trim from before the repair may take 20 s to give up. A clock that is a minute off still misses this. */
 const TRIM_DELAY_MS_MAX = 30_000;
+/** The others must learn that a clock is right again before the next fault leaves it with a casting vote. */
+const CLOCK_SPREADS_MS = 5000;
 
 export class Trials {
   /** Names the trial under way, in the checks that fail during it. */
@@ -58,6 +60,8 @@ export class Trials {
         await run.settle();
         this.#world.note(`TRIAL ${trial.name}`);
         run.count(`trials of ${trial.name}`);
+        // A range may change hands twice in a trial, which counts as faults but must not end the calm.
+        run.faults.count += 2;
         this.current = trial.name;
         await trial.play();
         await run.untilIdle();
@@ -78,7 +82,9 @@ export class Trials {
     const syncMs = random.pick([3000, 5000, Infinity, Infinity]);
     const before = finalState(run);
     this.stallMsMax = STALL_MS_MAX;
+    // Two creations name no revision, and so could not be told to be rivals.
     await writers.edit([raced]);
+    for (let tries = 0; tries < 5 && !writers.isLive(raced); tries++) await writers.edit([raced]);
     writers.reserved = raced;
     const sendRival = writers.rivalsOf(raced);
     await this.#clients(2, 5);
@@ -166,6 +172,7 @@ export class Trials {
     while (!written.every(isTrimmed) && scheduler.now < deadline) await scheduler.sleep(1000);
     if (!written.every(isTrimmed)) run.report("retention stalled");
     process.skewMs = 0;
+    if (skewed) await scheduler.sleep(CLOCK_SPREADS_MS);
   }
 
   async #skew(process) {

@@ -140,7 +140,7 @@ export class World {
     process.life = new Life(process, this.scheduler, this.random, (name, level, message, fields) => {
       if (this.#print) this.#print(`${" ".repeat(11)}${name}: ${message} ${JSON.stringify(fields)}`);
       if (level !== "error" || EXPECTED_ERROR.test(message)) return;
-      if (BAD_DISK_ERROR.test(message) && this.nodes.get(fields.node)?.life.drive.syncMs > 0) return;
+      if (BAD_DISK_ERROR.test(message) && this.nodes.get(fields.node)?.asideUntil > this.scheduler.now) return;
       this.failure ??= fields.err ?? new Error(message);
     });
     return process.life;

@@ -55,6 +55,10 @@ export class Writers {
     return this.#write(edits, true);
   }
 
+  isLive(id) {
+    return !!this.#known.get(id)?.some(({ deleted }) => !deleted);
+  }
+
   /** Returns a function that sends another update of the revision that the document has now. */
   rivalsOf(id) {
     const leaves = this.#known.get(id) ?? [];
