@@ -86,7 +86,13 @@ export class Trials {
     await writers.edit([raced]);
     for (let tries = 0; tries < 5 && !writers.isLive(raced); tries++) await writers.edit([raced]);
     writers.reserved = raced;
-    const sendRival = writers.rivalsOf(raced);
+    const update = writers.rivalsOf(raced);
+    let winners = 0;
+    const sendRival = async () => {
+      // Unless retention trims the winner meanwhile, this holds whatever was trimmed before.
+      if ((await update()) && ++winners > 1 && !run.retention.used)
+        run.report("two updates of one revision both got 201", raced);
+    };
     await this.#clients(2, 5);
     this.#world.note(`the syncs of ${node.name} take ${syncMs} ms`);
     const heal = run.faults.halfAlive.spoilDisks([node], syncMs);
