@@ -155,7 +155,7 @@ export class Reader {
       const clock = this.#clock(rangeOf(id, db.q));
       return oracle.entries
         .get(id)
-        ?.some((entry) => !covers(clock, ...entry.position) && retention.mayHaveExpired(id, entry));
+        ?.some((entry) => !covers(clock, ...entry.position) && retention.mayHaveExpired(entry));
     };
     if (writers.ids.some((id) => interest.hasDocument(id, db.q) && hasExpiredUnread(id))) return true;
     const hasPassed = ({ through }) =>

@@ -25,25 +25,21 @@ export class Retention {
     await run.insist("retention", ({ databases }) => databases.configure(run.db.name, this.#settings).then(() => true));
   }
 
-  /** Whether retention may have passed over an entry of this document. */
-  mayHaveExpired(id, entry) {
-    const { world, oracle, writers } = this.#run;
+  /** Whether retention may have passed over this entry. */
+  mayHaveExpired(entry) {
+    const { world, writers } = this.#run;
     if (!this.used) return false;
     // An entry is no older than the request that brought its winner.
     entry.sentAt ??= writers.sentAt[JSON.parse(entry.leaves[0].body).n];
-    if (!this.clocksAreSound || world.scheduler.now - entry.sentAt >= KEEP_MS - CLOCK_ERROR_MS) return true;
-    // A replaced entry is swept along with its time, and a trim then takes it to be old.
-    return oracle.entries
-      .get(id)
-      .some((later) => later !== entry && oracle.log.implies(later.position, entry.position));
+    return !this.clocksAreSound || world.scheduler.now - entry.sentAt >= KEEP_MS - CLOCK_ERROR_MS;
   }
 
   /** Called with each trimmed clock that reaches a disk. */
   checkTrimmed(trimmed) {
     const { oracle, writers } = this.#run;
     if (!this.used || writers.trims.length > 0) return;
-    const isEarly = (id) => (entry) => covers(trimmed, ...entry.position) && !this.mayHaveExpired(id, entry);
-    const id = writers.ids.find((each) => oracle.entries.get(each)?.some(isEarly(each)));
+    const isEarly = (entry) => covers(trimmed, ...entry.position) && !this.mayHaveExpired(entry);
+    const id = writers.ids.find((each) => oracle.entries.get(each)?.some(isEarly));
     if (id) this.#run.report("retention trimmed early", id);
   }
 }

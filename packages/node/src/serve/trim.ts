@@ -1,7 +1,7 @@
-import { ApiError, type Clock, SKEW_MS_MAX } from "@shardfeed/core";
+import { ApiError, type Clock } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import { clockBefore } from "../copy/moments.js";
+import { clockOlderThan } from "../copy/moments.js";
 import { survey } from "../copy/survey.js";
 import { horizonOf } from "./feed.js";
 
@@ -44,5 +44,5 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
 async function clockOf(copy: Copy, through: Params<"trim">["through"]): Promise<Clock> {
   if (typeof through === "object") return copy.log.frontier(through.clock);
   const horizon = horizonOf(copy, true);
-  return through === "now" ? horizon : clockBefore(copy, horizon, through, copy.env.date() + SKEW_MS_MAX);
+  return through === "now" ? horizon : clockOlderThan(copy, horizon, through);
 }
