@@ -15,7 +15,7 @@ export interface ReadOptions extends KeyRange {
 /** A new value for each key, or undefined to delete it. */
 export type Changes = ReadonlyMap<string, string | Uint8Array | undefined>;
 
-/** An ordered key-value store. Reads see only writes that are on disk. */
+/** An ordered key-value store. Reads see only writes that are on disk, and never wait for one. */
 export interface Store {
   get(key: string): string | undefined;
   getBytes(key: string): Promise<Uint8Array | undefined>;
@@ -25,7 +25,7 @@ export interface Store {
   entries(options: ReadOptions): Promise<[key: string, value: string][]>;
   /** Resolves once the changes are synced. A crash keeps all of them or none. One write at a time. */
   write(changes: Changes): Promise<void>;
-  /** Deletes a range that nothing writes to any more. A crash may leave some of it. */
+  /** Deletes a range that nothing writes to any more. It goes in steps, so a read, a crash or `close` may find some of it left. */
   clear(range: KeyRange): Promise<void>;
   /** Gives back the space of what was deleted or overwritten in a range. */
   compact(range: KeyRange): Promise<void>;

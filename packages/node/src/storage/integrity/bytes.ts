@@ -36,4 +36,15 @@ export class Fields {
   skip(length: number): void {
     this.#offset += length;
   }
+
+  take(length: number): Buffer {
+    const start = this.#offset;
+    this.#offset += length;
+    return this.bytes.subarray(start, this.#offset);
+  }
+
+  /** Bytes that are led by their length. */
+  string(): Buffer {
+    return this.take(this.varint());
+  }
 }

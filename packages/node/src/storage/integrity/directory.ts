@@ -5,33 +5,31 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { Fields } from "./bytes.js";
 import { checkNoneRecorded, Damage } from "./damage.js";
 import { recordsOf } from "./log-file.js";
+import { fileName, logNumbers, readManifest } from "./manifest.js";
 import { checkTable } from "./table-file.js";
+import { checkVersionOrder, isMarkedOrdered, type Rewrite } from "./version-order.js";
 
-interface Manifest {
-  /** The size of each table in use, by its number. Any other table is a crash's leftover. */
-  readonly tables: Map<number, number>;
-  /** The oldest log that is not yet in the tables. */
-  log: number;
-  lastSequence: number;
-}
+/** A batch in a log begins with its first sequence number and its number of writes. */
+const BATCH_HEADER_BYTES = 12;
+const KIND_PUT = 1;
 
-const TAG = { comparator: 1, log: 2, nextFile: 3, sequence: 4, pointer: 5, deleted: 6, added: 7, previousLog: 9 };
-
-/** Throws `Damage`, and changes nothing. */
-export async function checkDirectory(dir: string): Promise<void> {
+/** Throws `Damage`, and changes nothing. Returns the keys to write again as soon as the store is open. */
+export async function checkDirectory(dir: string): Promise<Rewrite[]> {
   checkNoneRecorded(dir);
   const names = new Set(readdirSync(dir));
   const pathOf = (name: string): string => {
     if (!names.has(name)) throw new Damage(`${name} is missing`);
     return join(dir, name);
   };
-  if (!names.has("CURRENT") && ![...names].some((name) => /^\d+\.(ldb|log)$/.test(name))) return;
+  if (!names.has("CURRENT") && ![...names].some((name) => /^\d+\.(ldb|log)$/.test(name))) return [];
 
   const current = /^(MANIFEST-\d+)\n$/.exec(readFileSync(pathOf("CURRENT"), "latin1"))?.[1];
   if (!current) throw new Damage("CURRENT names no manifest");
   const manifest = readManifest(current, readFileSync(pathOf(current)));
 
-  const logs = [...names].filter((name) => /^\d+\.log$/.test(name)).map((name) => Number.parseInt(name, 10));
+  const ordered = isMarkedOrdered(dir);
+  const logged = new Set<string>();
+  const logs = logNumbers(names);
   // Only the manifest that a store is created with names no log, and the next is in place before any write.
   const needed = new Set([manifest.log, ...logs].filter((log) => log > 0 && log >= manifest.log));
   let next: number | undefined;
@@ -41,10 +39,11 @@ export async function checkDirectory(dir: string): Promise<void> {
       if (sequence > (next ?? manifest.lastSequence + 1))
         throw new Damage(`writes before those in ${name} are missing`);
       next = sequence + batch.readUInt32LE(8);
+      if (!ordered) for (const key of keysOf(name, batch)) logged.add(key);
     }
   }
 
-  for (const [number, size] of manifest.tables) {
+  for (const { number, size } of manifest.tables.values()) {
     const name = fileName(number, "ldb");
     const fd = openSync(pathOf(name), "r");
     try {
@@ -55,35 +54,15 @@ export async function checkDirectory(dir: string): Promise<void> {
     }
     await nextTurn();
   }
+  return ordered ? [] : checkVersionOrder(dir, manifest, logged);
 }
 
-function fileName(number: number, extension: string): string {
-  return `${String(number).padStart(6, "0")}.${extension}`;
-}
-
-function readManifest(name: string, bytes: Buffer): Manifest {
-  const manifest: Manifest = { tables: new Map(), log: -1, lastSequence: 0 };
-  for (const record of recordsOf(name, bytes)) applyEdit(manifest, new Fields(name, record));
-  if (manifest.log < 0) throw new Damage(`${name} is cut short or fails its checksum`);
-  return manifest;
-}
-
-/** An edit lists its deletions first, so a table that only moves to another level stays. */
-function applyEdit(manifest: Manifest, fields: Fields): void {
-  const skipString = (): void => fields.skip(fields.varint());
+/** The keys that a batch in the log `name` writes, with one character for each byte. */
+function* keysOf(name: string, batch: Buffer): Generator<string, void> {
+  const fields = new Fields(name, batch.subarray(BATCH_HEADER_BYTES));
   while (!fields.done) {
-    const tag = fields.varint();
-    if (tag === TAG.pointer || tag === TAG.deleted || tag === TAG.added) fields.varint(); // The level.
-    if (tag === TAG.comparator || tag === TAG.pointer) skipString();
-    else if (tag === TAG.log) manifest.log = fields.varint();
-    else if (tag === TAG.sequence) manifest.lastSequence = fields.varint();
-    else if (tag === TAG.nextFile || tag === TAG.previousLog) fields.varint();
-    else if (tag === TAG.deleted) manifest.tables.delete(fields.varint());
-    else if (tag === TAG.added) {
-      manifest.tables.set(fields.varint(), fields.varint());
-      // Its lowest and highest keys.
-      skipString();
-      skipString();
-    } else throw new Damage(`the manifest has a field of the unknown kind ${tag}`);
+    const kind = fields.varint();
+    yield fields.string().toString("latin1");
+    if (kind === KIND_PUT) fields.string();
   }
 }

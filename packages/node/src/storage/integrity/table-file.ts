@@ -1,4 +1,4 @@
-/** Checks the block checksums of a LevelDB table, which LevelDB writes but, as it is bound, never reads. */
+/** Reads a LevelDB table, and checks the block checksums, which LevelDB writes but, as it is bound, never reads. */
 import { readSync } from "node:fs";
 import snappy from "snappyjs";
 import { checksumOf, Fields } from "./bytes.js";
@@ -34,9 +34,7 @@ export function checkTable(file: TableFile): void {
 
 /** Pauses after each megabyte or so. Throws `Damage`. */
 export function* checkTableInSteps(file: TableFile): Generator<void, void> {
-  if (!hasFooter(file)) throw new Damage(`${file.name} has lost its footer`);
-  const footer = new Fields(file.name, read(file, file.size - FOOTER_BYTES, FOOTER_BYTES));
-  const [filters, index] = [blockFrom(footer), blockFrom(footer)];
+  const { filters, index } = readFooter(file);
   const blocks = [...blocksListedIn(file, index), ...blocksListedIn(file, filters)];
   let start = 0;
   let bytes: Buffer = Buffer.alloc(0);
@@ -51,18 +49,24 @@ export function* checkTableInSteps(file: TableFile): Generator<void, void> {
   }
 }
 
+/** Every internal key and its value, in order. Throws `Damage`. */
+export function* entriesOf(file: TableFile): Generator<[key: Buffer, value: Buffer], void> {
+  for (const block of blocksListedIn(file, readFooter(file).index)) yield* entriesIn(file, block);
+}
+
+function readFooter(file: TableFile): { filters: Block; index: Block } {
+  if (!hasFooter(file)) throw new Damage(`${file.name} has lost its footer`);
+  const footer = new Fields(file.name, read(file, file.size - FOOTER_BYTES, FOOTER_BYTES));
+  return { filters: blockFrom(footer), index: blockFrom(footer) };
+}
+
 function blockFrom(fields: Fields): Block {
   return { offset: fields.varint(), size: fields.varint() };
 }
 
 /** The blocks that an index block points to, in the order of the file. */
 function blocksListedIn(file: TableFile, index: Block): Block[] {
-  const stored = read(file, index.offset, index.size + TRAILER_BYTES);
-  checkBlock(file, index, stored, 0);
-  const content = stored.subarray(0, index.size);
-  const plain = stored[index.size] === 0 ? content : snappy.uncompress(content);
-  const restarts = plain.readUInt32LE(plain.length - 4);
-  const fields = new Fields(file.name, plain.subarray(0, plain.length - 4 * (restarts + 1)));
+  const fields = readBlock(file, index);
   const blocks: Block[] = [];
   while (!fields.done) {
     const [_sharedKeyBytes, ownKeyBytes, _valueBytes] = [fields.varint(), fields.varint(), fields.varint()];
@@ -70,6 +74,25 @@ function blocksListedIn(file: TableFile, index: Block): Block[] {
     blocks.push(blockFrom(fields));
   }
   return blocks;
+}
+
+function* entriesIn(file: TableFile, block: Block): Generator<[key: Buffer, value: Buffer], void> {
+  const fields = readBlock(file, block);
+  for (let key = Buffer.alloc(0); !fields.done; ) {
+    const [sharedKeyBytes, ownKeyBytes, valueBytes] = [fields.varint(), fields.varint(), fields.varint()];
+    key = Buffer.concat([key.subarray(0, sharedKeyBytes), fields.take(ownKeyBytes)]);
+    yield [key, fields.take(valueBytes)];
+  }
+}
+
+/** A block's entries, in memory of their own, without the list of restart points that follows them. */
+function readBlock(file: TableFile, block: Block): Fields {
+  const stored = read(file, block.offset, block.size + TRAILER_BYTES);
+  checkBlock(file, block, stored, 0);
+  const content = stored.subarray(0, block.size);
+  const plain = stored[block.size] === 0 ? Buffer.from(content) : snappy.uncompress(content);
+  const restarts = plain.readUInt32LE(plain.length - 4);
+  return new Fields(file.name, plain.subarray(0, plain.length - 4 * (restarts + 1)));
 }
 
 function checkBlock(file: TableFile, block: Block, bytes: Buffer, at: number): void {

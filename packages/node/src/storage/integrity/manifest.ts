@@ -1,0 +1,59 @@
+/** Reads a LevelDB's manifest: the list of edits, since the store was last opened, to its set of tables. */
+import { Fields } from "./bytes.js";
+import { Damage } from "./damage.js";
+import { recordsOf } from "./log-file.js";
+
+export interface TableRecord {
+  readonly number: number;
+  readonly level: number;
+  readonly size: number;
+  /** Its lowest internal key: a key, followed by the sequence number and the kind of its write. */
+  readonly smallest: Buffer;
+}
+
+export interface Manifest {
+  /** The tables in use, by number. Any other table is a crash's leftover. */
+  readonly tables: Map<number, TableRecord>;
+  /** Every internal key that an edit names, also for tables that are gone. Each is proof of a write. */
+  readonly namedKeys: Buffer[];
+  /** The oldest log that is not yet in the tables. */
+  log: number;
+  lastSequence: number;
+}
+
+const TAG = { comparator: 1, log: 2, nextFile: 3, sequence: 4, pointer: 5, deleted: 6, added: 7, previousLog: 9 };
+
+export function readManifest(name: string, bytes: Buffer): Manifest {
+  const manifest: Manifest = { tables: new Map(), namedKeys: [], log: -1, lastSequence: 0 };
+  for (const record of recordsOf(name, bytes)) applyEdit(manifest, new Fields(name, record));
+  if (manifest.log < 0) throw new Damage(`${name} is cut short or fails its checksum`);
+  return manifest;
+}
+
+/** An edit lists its deletions first, so a table that only moves to another level stays. */
+function applyEdit(manifest: Manifest, fields: Fields): void {
+  while (!fields.done) {
+    const tag = fields.varint();
+    const level = tag === TAG.pointer || tag === TAG.deleted || tag === TAG.added ? fields.varint() : 0;
+    if (tag === TAG.comparator) fields.string();
+    else if (tag === TAG.pointer) manifest.namedKeys.push(fields.string());
+    else if (tag === TAG.log) manifest.log = fields.varint();
+    else if (tag === TAG.sequence) manifest.lastSequence = fields.varint();
+    else if (tag === TAG.nextFile || tag === TAG.previousLog) fields.varint();
+    else if (tag === TAG.deleted) manifest.tables.delete(fields.varint());
+    else if (tag === TAG.added) {
+      const [number, size, smallest, largest] = [fields.varint(), fields.varint(), fields.string(), fields.string()];
+      manifest.tables.set(number, { number, level, size, smallest });
+      manifest.namedKeys.push(smallest, largest);
+    } else throw new Damage(`the manifest has a field of the unknown kind ${tag}`);
+  }
+}
+
+export function fileName(number: number, extension: "ldb" | "log"): string {
+  return `${String(number).padStart(6, "0")}.${extension}`;
+}
+
+/** The numbers of the write-ahead logs among a directory's files. */
+export function logNumbers(names: Iterable<string>): number[] {
+  return [...names].filter((name) => /^\d+\.log$/.test(name)).map((name) => Number.parseInt(name, 10));
+}
