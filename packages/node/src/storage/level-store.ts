@@ -2,7 +2,7 @@ import { mkdirSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OperatorError } from "@shardfeed/core";
-import type { ClassicLevel, Iterator, IteratorOptions } from "classic-level";
+import type { ClassicLevel, Iterator } from "classic-level";
 import { Level } from "level";
 import pLimit from "p-limit";
 import { CommitMark } from "./integrity/commit-mark.js";
@@ -24,10 +24,11 @@ const BYTE_VALUE = { valueEncoding: "buffer" } as const;
 const COMMITS_KEY = Buffer.from([0xff]);
 const BEYOND_ALL = Buffer.from([0xff, 0xff]);
 /** One step of a `clear`, which a commit may have to wait for. */
-const CLEAR_STEP = { limit: 500, bytesMax: 64 * 1024 };
+const CLEAR_STEP = { limit: 1000, bytesMax: 64 * 1024 };
 const FLUSH_POLL_MS_MAX = 50;
 
 type Row = [key: string, value: string];
+type RowIterator = Iterator<ClassicLevel, string, string>;
 /** Which parts of a row to read. The other is undefined. */
 type Parts = { readonly keys: boolean; readonly values: boolean };
 
@@ -148,9 +149,9 @@ class LevelStore implements Store {
   }
 
   async #read(options: ReadOptions, parts: Parts): Promise<Row[]> {
-    const { gte, lt, reverse = false, limit, bytesMax } = options;
+    const { gte, lt, reverse, limit, bytesMax } = options;
     if (limit < 1) return [];
-    const iterator = this.#iterator({ gte, lt, reverse, ...parts, highWaterMarkBytes: bytesMax });
+    const iterator = this.#iterator(options, parts);
     try {
       const rows = await iterator.nextv(limit);
       // An iterator steps over a block that it cannot read, and says so only once it reaches the end of its range.
@@ -169,12 +170,13 @@ class LevelStore implements Store {
    * An iterator that holds up no write. Once made, it keeps the write buffers and tables that it reads, and has no more
    * use for a snapshot. The binding would hold one until the iterator closes, so it is lent one for its making only.
    */
-  #iterator(options: IteratorOptions<string, string>): Iterator<ClassicLevel, string, string> {
+  #iterator({ gte, lt, reverse = false, bytesMax }: ReadOptions, { keys, values }: Parts): RowIterator {
     const snapshot = this.#db.snapshot();
+    // Each read would count a reference to the snapshot, and refuse to go on once that is closed.
+    snapshot.ref = ignore;
+    snapshot.unref = ignore;
     try {
-      // Each read would count a reference to the snapshot, and refuse to go on once that is closed.
-      const uncounted = Object.create(snapshot, { ref: { value: ignore }, unref: { value: ignore } });
-      return this.#db.iterator({ ...options, snapshot: uncounted });
+      return this.#db.iterator({ gte, lt, reverse, keys, values, highWaterMarkBytes: bytesMax, snapshot });
     } finally {
       this.#writes.holdFor(snapshot.close()).catch((error) => this.#fail(error));
     }
