@@ -2,7 +2,7 @@
 //
 //   node test/measure/checks.js
 import { randomBytes } from "node:crypto";
-import { readdirSync, statSync } from "node:fs";
+import { readdirSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { openLevelStore } from "@shardfeed/node";
 import { Level } from "level";
@@ -58,11 +58,17 @@ async function measure(open, dir) {
   });
   await store.close();
   const bytes = readdirSync(dir).reduce((sum, name) => sum + statSync(join(dir, name)).size, 0);
-  const began = performance.now();
-  const reopened = await open(dir);
-  const opening = `${Math.round(performance.now() - began)} ms for ${Math.round(bytes / 1e6)} MB`;
-  await reopened.close();
-  return { writing, scanning, lookingUp, opening };
+  const reopen = async () => {
+    const began = performance.now();
+    const reopened = await open(dir);
+    const took = `${Math.round(performance.now() - began)} ms for ${Math.round(bytes / 1e6)} MB`;
+    await reopened.close();
+    return took;
+  };
+  const opening = await reopen();
+  // Without this file the store checks the order of versions, as it does after release 0.1.0 has opened it.
+  rmSync(join(dir, "ORDERED"), { force: true });
+  return { writing, scanning, lookingUp, opening, openingUnmarked: await reopen() };
 }
 
 const dir = makeTempDir();
