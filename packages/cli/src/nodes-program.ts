@@ -20,7 +20,7 @@ export function addNodesCommands(program: Command): void {
   const change = (name: string, description: string): Command =>
     waiting(name, description).option("--no-wait", "return as soon as the change is recorded");
 
-  withClientOptions(nodes.command("list").description("show the nodes, and the move under way")).action(
+  withClientOptions(nodes.command("list").description("show the nodes, and the moves under way")).action(
     async (options: ChangeOptions) => (await actions()).list(options),
   );
   change("add", "add running nodes, or make drained ones active again")
@@ -41,7 +41,7 @@ export function addNodesCommands(program: Command): void {
       (await actions()).replace(name, successors?.[0], options),
     );
   change("rebalance", "spread the copies evenly over the active nodes and their zones")
-    .option("--stop", "end a rebalance after the move under way")
+    .option("--stop", "end a rebalance after the moves under way")
     .action(async (options: ChangeOptions) => (await actions()).rebalance(options));
   waiting("wait", "show progress until no copy is left to move").action(async (options: ChangeOptions) =>
     (await actions()).wait(options),

@@ -3,8 +3,12 @@ import type { ClusterStatus } from "@shardfeed/coordinator";
 import { printable, sayTable } from "./output.js";
 import { say } from "./terminal.js";
 
+type Move = NonNullable<ClusterStatus["move"]>;
+
 export interface Status extends Pick<ClusterStatus, "nodes" | "busy" | "rebalancing"> {
-  readonly move: NonNullable<ClusterStatus["move"]> | null;
+  readonly move: Move | null;
+  /** A coordinator of release 0.1.0 gives no list. */
+  readonly moves?: readonly (Move & { readonly waiting_for: string | null })[];
   readonly waiting_for: string | null;
 }
 
@@ -19,18 +23,25 @@ export function sayStatus(status: Status): void {
   ]);
   sayTable([["NODE", "ADDRESS", "ZONE", "STATE", "LIVE", "COPIES"], ...rows]);
   if (status.busy) say(printable(progressOf(status)));
+  for (const move of status.moves?.slice(1) ?? [])
+    say(printable(`Also ${describe(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));
 }
 
 /** The most useful part comes first, since a terminal cuts the line. */
 export function progressOf(status: Status): string {
-  const { move, waiting_for } = status;
+  const { move, moves = [], waiting_for } = status;
   const left = movesLeft(status);
   const parts = [
     waiting_for && `Waiting for ${waiting_for}`,
     left > 0 && `${status.rebalancing ? "About " : ""}${left} to move`,
-    move && `${move.from} -> ${move.to}, ${move.phase}, seq ${move.seq} of ${move.of}: ${move.database} ${move.range}`,
+    moves.length > 1 && `${moves.length} moves under way`,
+    move && describe(move),
   ];
   return parts.filter(Boolean).join(". ") || "Planning the next move";
+}
+
+function describe({ from, to, phase, seq, of, database, range }: Move): string {
+  return `${from} -> ${to}, ${phase}, seq ${seq} of ${of}: ${database} ${range}`;
 }
 
 /** Exact, but for a rebalance, where zones may call for more moves or allow fewer. */

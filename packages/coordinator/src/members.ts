@@ -1,16 +1,12 @@
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
-  copyName,
   countCopies,
-  type DatabaseRecord,
-  highestSeq,
   isLost,
   LIMITS,
   type Member,
   type MemberRecord,
   type MemberState,
-  rangeName,
 } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
 import type { Mover } from "./mover.js";
@@ -35,7 +31,7 @@ export class Members implements MemberService {
   async status(): Promise<ClusterStatus> {
     await this.#catalog.refresh();
     const { members, rebalancing } = this.#catalog.membership;
-    const { busy, moving, waitingFor } = this.#mover;
+    const { busy, moves, waitingFor } = this.#mover;
     const copies = countCopies(this.#catalog.databases.values());
     const nodes = members
       .filter(({ state }) => state !== "removed")
@@ -44,13 +40,10 @@ export class Members implements MemberService {
         live: !!this.#cluster.connection(member.name),
         copies: copies.get(member.name) ?? 0,
       }));
-    return {
-      nodes,
-      rebalancing,
-      busy,
-      move: moving && (await this.#progress(moving)),
-      waitingFor: busy ? waitingFor : undefined,
-    };
+    const reports = moves.map((runner) => ({ move: runner.describe(), waitingFor: runner.waitingFor }));
+    const [oldest] = reports;
+    const status = { nodes, rebalancing, busy, moves: reports, move: oldest?.move };
+    return { ...status, waitingFor: busy ? (waitingFor ?? oldest?.waitingFor) : undefined };
   }
 
   async add(member: Member): Promise<void> {
@@ -146,20 +139,5 @@ export class Members implements MemberService {
   async #change(change: (members: Records) => Records): Promise<void> {
     await this.#catalog.refresh();
     await this.#catalog.updateMembership(({ members, rebalancing }) => ({ members: change(members), rebalancing }));
-  }
-
-  async #progress({ name, uuid, q, placement, move }: DatabaseRecord): Promise<ClusterStatus["move"]> {
-    if (!move) return undefined;
-    const { range, from, to, swapped } = move;
-    const seqOn = async (node: string): Promise<number> => {
-      const answer = await this.#cluster
-        .connection(node)
-        ?.call("inspect", { copy: copyName(uuid, range, false) })
-        .catch(() => undefined);
-      return highestSeq(answer?.clock ?? {});
-    };
-    const [seq = 0, ...others] = await Promise.all([to, ...(placement[range] ?? [])].map(seqOn));
-    const phase = swapped ? "handing over" : "copying";
-    return { database: name, range: rangeName(range, q), from, to, phase, seq, of: Math.max(seq, ...others) };
   }
 }

@@ -1,198 +1,223 @@
+/** Decides when a move begins or is called off, and when a node that has given its copies away is removed. */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
   beginMove,
-  type Clock,
-  copyName,
   countCopies,
   type DatabaseRecord,
+  type Decision,
+  decideMove,
   type Env,
   endMove,
-  holdersOf,
-  includes,
   isLost,
-  join,
   type Move,
-  messageOf,
-  planMove,
+  movesOf,
+  type Obstacle,
   rangeName,
-  swapMove,
-  ZERO,
+  removableNodes,
+  type StalledMove,
+  sleep,
 } from "@shardfeed/core";
-import { Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import type { Cluster } from "./cluster.js";
+import { explainRetry, type MoveContext, MoveRunner, takeStep } from "./move-runner.js";
 
-const POLL_MS = 50;
-const STALLED_POLL_MS = 500;
-/** After this long at one step, the operator is told which copy is behind. */
-const SLOW_STEP_MS = 3000;
-
-/** What the copies of a range's two logs held at some moment of a move, and so what the placement must come to hold. */
-interface Goal {
-  readonly of: string;
-  readonly clocks: readonly Clock[];
-  readonly setAt: number;
-}
-
-/** The next step cannot be taken yet. The message completes "Waiting for". */
-class Stall extends Error {}
+const REVIEW_MS = 500;
+/** How long a move stands still before it may be called off. A node that only restarts is back sooner. */
+const PATIENCE_MS = 10_000;
+const PATIENCE_MS_MAX = 3_600_000;
+/** How long plans prefer to avoid what held up a move that has ended. */
+const OBSTACLE_REMEMBERED_MS = 60_000;
+/** How long a node's removal waits for it to confirm that its copies are deleted. */
+const FAREWELL_MS = 1000;
+/** The protocol level at which a record may hold several moves. */
+const SEVERAL_MOVES_PROTOCOL = 2;
 
 /**
- * Moves copies, one at a time, until the placements suit the members. Each step is a compare-and-swap of a database's
- * record, so any coordinator can take a move up where another died, and several may try at once.
+ * Moves copies until the placements suit the members. A move begins only while every other one is stalled. Each step is
+ * a compare-and-swap of a database's record, so any coordinator can take a move up where another died, and several may
+ * try at once.
  */
 export class Mover {
-  /** Why the last step could not be taken, for an operator. */
+  /** What holds the moves up, if that is not a matter of one move. It completes "Waiting for". */
   waitingFor: string | undefined;
-  readonly #catalog: Catalog;
-  readonly #cluster: Cluster;
-  readonly #env: Env;
-  #goal: Goal | undefined;
+  readonly #context: MoveContext;
+  /** One for each move in the catalog, oldest first. */
+  readonly #runners = new Map<string, MoveRunner>();
+  #past: { readonly obstacle: Obstacle; readonly until: number }[] = [];
+  /** Doubles with each move that is called off until one is completed, so that a very slow copy ends all the same. */
+  #patienceMs = PATIENCE_MS;
   #cancel: (() => void) | undefined;
   #running = false;
+  #changedMeanwhile = false;
   #closed = false;
 
   constructor(catalog: Catalog, cluster: Cluster, env: Env) {
-    this.#catalog = catalog;
-    this.#cluster = cluster;
-    this.#env = env;
+    this.#context = { catalog, cluster, env };
     catalog.onMembership(() => this.#within(0));
     // Also a database that is adopted or created may have copies on a node that is giving them away.
-    catalog.onDatabase(() => this.#within(0));
+    catalog.onDatabase((before, after) => {
+      if (before?.move || after?.move) this.#followCatalog();
+      this.#within(0);
+    });
+    this.#followCatalog();
     this.#within(0);
   }
 
-  /** The database whose copy is on the move, if any is. */
-  get moving(): DatabaseRecord | undefined {
-    return [...this.#catalog.databases.values()].find(({ move }) => move);
+  /** The moves under way, oldest first. */
+  get moves(): MoveRunner[] {
+    return [...this.#runners.values()];
   }
 
   get busy(): boolean {
-    const { members, rebalancing } = this.#catalog.membership;
-    if (rebalancing || this.moving || members.some(({ state }) => state === "leaving" || state === "gone")) return true;
+    const { membership, databases } = this.#context.catalog;
+    const { members, rebalancing } = membership;
+    if (rebalancing || this.#runners.size > 0) return true;
+    if (members.some(({ state }) => state === "leaving" || state === "gone")) return true;
     const draining = members.filter(({ state }) => state === "draining");
-    const copies = draining.length > 0 ? countCopies(this.#catalog.databases.values()) : undefined;
+    const copies = draining.length > 0 ? countCopies(databases.values()) : undefined;
     return draining.some(({ name }) => copies?.has(name));
   }
 
   close(): void {
     this.#closed = true;
     this.#cancel?.();
+    for (const runner of this.#runners.values()) runner.stop();
+  }
+
+  /** Starts a runner for each new move in the catalog, and stops those whose moves have ended. */
+  #followCatalog(): void {
+    if (this.#closed) return;
+    const { catalog, env } = this.#context;
+    const ended = new Map(this.#runners);
+    for (const database of catalog.databases.values()) {
+      for (const move of movesOf(database)) {
+        const key = `${database.uuid}/${move.range}/${move.from}/${move.to}`;
+        if (ended.delete(key)) this.#runners.get(key)?.update(database, move);
+        else this.#runners.set(key, new MoveRunner(this.#context, database, move));
+      }
+    }
+    this.#past = this.#past.filter(({ until }) => until > env.now());
+    for (const [key, runner] of ended) {
+      runner.stop();
+      this.#runners.delete(key);
+      for (const obstacle of runner.obstacles) this.#past.push({ obstacle, until: env.now() + OBSTACLE_REMEMBERED_MS });
+      if (runner.move.swapped) this.#patienceMs = PATIENCE_MS;
+    }
   }
 
   #within(delayMs: number): void {
+    this.#changedMeanwhile = this.#running;
     if (this.#running || this.#closed) return;
     this.#cancel?.();
-    this.#cancel = this.#env.after(delayMs, () => void this.#run());
+    this.#cancel = this.#context.env.after(delayMs, () => void this.#run());
   }
 
   async #run(): Promise<void> {
     this.waitingFor = this.busy ? this.waitingFor : undefined;
     if (!this.busy) return;
     this.#running = true;
-    let delayMs = STALLED_POLL_MS;
-    try {
-      // A catalog that is still adopting may have a record that the nodes have long left behind.
-      if (!this.#catalog.serverUuid) throw new Stall("most nodes to connect");
-      const { moving } = this;
-      const stepped = await (moving?.move ? this.#advance(moving, moving.move) : this.#begin());
-      this.waitingFor = undefined;
-      delayMs = stepped ? 0 : POLL_MS;
-    } catch (err) {
-      this.waitingFor = err instanceof Stall ? err.message : `a retry (${messageOf(err)})`;
-      const expected =
-        err instanceof Stall || err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered;
-      if (!expected) this.#env.log.error({ err }, "could not move a copy");
-    }
+    this.waitingFor = await this.#review().catch((err) => explainRetry(this.#context.env, err));
     this.#running = false;
-    this.#within(delayMs);
+    this.#within(this.#changedMeanwhile ? 0 : REVIEW_MS);
   }
 
-  async #begin(): Promise<boolean> {
-    const catalog = this.#catalog;
+  /** Makes at most one change to the catalog, which brings the next review. Returns what it waits for, if anything. */
+  async #review(): Promise<string | undefined> {
+    const { catalog, cluster } = this.#context;
+    // A catalog that is still adopting may have a record that the nodes have long left behind.
+    if (!catalog.serverUuid) return "most nodes to connect";
     const { membership } = catalog;
-    const databases = [...catalog.databases.values()];
-    const { live } = this.#cluster;
-    const planned = planMove(databases, membership, live);
-    if (planned) {
-      const { database, range, from, to } = planned;
-      this.#env.log.info({ database: database.name, range: rangeName(range, database.q), from, to }, "moving a copy");
-      return this.#step(database, beginMove(planned));
-    }
-    const away = membership.members.filter((member) => !isLost(member) && !live.includes(member.name));
-    const copies = countCopies(databases);
-    const done = membership.members.filter(
-      ({ name, state }) => (state === "leaving" || state === "gone") && !copies.has(name),
-    );
-    if (done.length === 0 && !(membership.rebalancing && away.length === 0)) {
-      throw new Stall(
-        away.length > 0 ? `${away.map(({ name }) => name).join(", ")} to connect` : "a node to take the copies",
-      );
-    }
-    const members = membership.members.map((member) =>
-      done.includes(member) ? { ...member, state: "removed" as const } : member,
-    );
-    const rebalancing = membership.rebalancing && away.length > 0;
+    const isActive = (node: string): boolean =>
+      membership.members.some(({ name, state }) => name === node && state === "active");
+    const pointless = this.moves.find(({ move }) => !move.swapped && !isActive(move.to));
+    if (pointless) return void (await this.#callOff(pointless.database, pointless.move));
+    const removable = removableNodes([...catalog.databases.values()], membership);
+    if (removable.length > 0) return void (await this.#remove(removable));
+
+    const decision = await this.#decide();
+    if (decision) return void (await this.#carryOut(decision));
+    if (this.#runners.size > 0 || this.#changedMeanwhile) return undefined;
+    const away = membership.members.filter((member) => !isLost(member) && !cluster.connection(member.name));
+    if (away.length > 0) return `${away.map(({ name }) => name).join(", ")} to connect`;
+    if (!membership.rebalancing) return "a node to take the copies";
     await catalog.updateMembership((now) =>
-      now.version === membership.version ? { members, rebalancing } : undefined,
+      now.version === membership.version ? { members: now.members, rebalancing: false } : undefined,
     );
-    for (const { name } of done) for (const uuid of catalog.drops) await catalog.confirmDrop(uuid, name);
-    return true;
+    return undefined;
   }
 
-  async #advance(database: DatabaseRecord, move: Move): Promise<boolean> {
-    const stateOf = (node: string): string | undefined =>
-      this.#catalog.membership.members.find(({ name }) => name === node)?.state;
-    if (!move.swapped && stateOf(move.to) !== "active") return this.#step(database, endMove(database));
-    const nodes = holdersOf(database, move.range).filter((node) => stateOf(node) !== "gone");
-    const logs = await Promise.all([false, true].map((local) => this.#inspect(database, move.range, local, nodes)));
-
-    // Every copy now knows this record, so after the swap nothing more is acknowledged on the old copy's word.
-    const of = `${database.uuid}/${database.version}`;
-    const held = logs.map((copies) => [...copies.values()].reduce((all, { clock }) => join(all, clock), ZERO));
-    // What has since been lost with a disk can no longer be waited for.
-    if (this.#goal?.of !== of || !held.every((clock, log) => includes(clock, this.#goal?.clocks[log] ?? ZERO)))
-      this.#goal = { of, clocks: held, setAt: this.#env.now() };
-    const { clocks, setAt } = this.#goal;
-
-    const keepers = move.swapped ? nodes.filter((node) => node !== move.from) : [move.to];
-    const holdsAll = (copy: Result<"inspect"> | undefined, log: number): boolean =>
-      !!copy &&
-      includes(copy.clock, clocks[log] ?? ZERO) &&
-      ((copy.current && !copy.rebuilding) || nodes.length < holdersOf(database, move.range).length);
-    const behind = keepers.filter((node) => !logs.every((copies, log) => holdsAll(copies.get(node), log)));
-    if (behind.length > 0 && this.#env.now() - setAt < SLOW_STEP_MS) return false;
-    if (behind.length > 0) throw new Stall(`${behind.join(", ")} to catch up`);
-    // The only other copy is the one that was moved to, and it is gone too.
-    if (keepers.length === 0)
-      return this.#step(database, endMove(swapMove(database, { ...move, from: move.to, to: move.from })));
-    return this.#step(database, move.swapped ? endMove(database) : swapMove(database, move));
+  async #decide(): Promise<Decision | undefined> {
+    const decision = this.#decideWith(false);
+    if (!decision || !("begin" in decision) || !decision.begin.database.move) return decision;
+    try {
+      await this.#context.cluster.requireProtocol(SEVERAL_MOVES_PROTOCOL, "A second move in one database");
+    } catch (error) {
+      if (error instanceof ApiError && error.code === "conflict") return this.#decideWith(true);
+      throw error;
+    }
+    // The catalog may have changed during the wait.
+    return this.#decideWith(false);
   }
 
-  async #inspect(
-    database: DatabaseRecord,
-    range: number,
-    local: boolean,
-    nodes: readonly string[],
-  ): Promise<Map<string, Result<"inspect">>> {
-    const ask = async (node: string): Promise<[string, Result<"inspect">]> => {
-      const connection = this.#cluster.connection(node);
-      if (!connection) throw new Stall(`${node} to connect`);
-      // Whoever made this record may have died before telling the nodes.
-      if (this.#goal?.of !== `${database.uuid}/${database.version}`)
-        await this.#cluster.configure(connection, { databases: [database] });
-      const answer = await connection.call("inspect", { copy: copyName(database.uuid, range, local) });
-      if (answer.version < database.version) throw new Stall(`${node} to learn of the move`);
-      return [node, answer];
-    };
-    return new Map(await Promise.all(nodes.map(ask)));
+  #decideWith(onePerDatabase: boolean): Decision | undefined {
+    const { catalog, cluster, env } = this.#context;
+    const stalled = this.moves.map(
+      ({ database, move, obstacles, idleMs }): StalledMove => ({
+        database,
+        move,
+        obstacles,
+        overdue: idleMs >= this.#patienceMs,
+      }),
+    );
+    if (stalled.some(({ obstacles }) => obstacles.length === 0)) return undefined;
+    return decideMove({
+      databases: [...catalog.databases.values()],
+      membership: catalog.membership,
+      live: cluster.live,
+      stalled,
+      pastObstacles: this.#past.flatMap(({ obstacle, until }) => (until > env.now() ? [obstacle] : [])),
+      onePerDatabase,
+    });
   }
 
-  async #step(from: DatabaseRecord, to: DatabaseRecord): Promise<boolean> {
-    const unchanged = (now: DatabaseRecord | undefined): boolean =>
-      now?.uuid === from.uuid && now.version === from.version;
-    if (await this.#catalog.update(from.name, (now) => (unchanged(now) ? to : undefined)))
-      await this.#cluster.broadcast({ databases: [to] });
-    return true;
+  async #carryOut(decision: Decision): Promise<void> {
+    if ("callOff" in decision) {
+      await this.#callOff(decision.callOff.database, decision.callOff.move);
+      this.#patienceMs = Math.min(2 * this.#patienceMs, PATIENCE_MS_MAX);
+      return;
+    }
+    const { database, range, from, to } = decision.begin;
+    this.#log(database, { range, from, to }, "moving a copy");
+    await takeStep(this.#context, database, beginMove(decision.begin));
+  }
+
+  #callOff(database: DatabaseRecord, move: Move): Promise<void> {
+    this.#log(database, move, "calling a move off");
+    return takeStep(this.#context, database, endMove(database, move));
+  }
+
+  #log({ name, q }: DatabaseRecord, { range, from, to }: Omit<Move, "swapped">, message: string): void {
+    this.#context.env.log.info({ database: name, range: rangeName(range, q), from, to }, message);
+  }
+
+  async #remove(names: readonly string[]): Promise<void> {
+    const { catalog, cluster, env } = this.#context;
+    const { version, members, rebalancing } = catalog.membership;
+    // A removed node is told nothing more, so this is its last chance to learn that its copies are to be deleted.
+    const farewells = names.map((name) => {
+      const connection = cluster.connection(name);
+      const databases = [...catalog.databases.values()].filter(({ nodes }) => nodes.includes(name));
+      return connection && cluster.configure(connection, { databases });
+    });
+    await Promise.race([Promise.allSettled(farewells), sleep(env, FAREWELL_MS)]);
+    const after = members.map((member) =>
+      names.includes(member.name) ? { ...member, state: "removed" as const } : member,
+    );
+    const isStillDue = (): boolean =>
+      `${removableNodes([...catalog.databases.values()], catalog.membership)}` === `${names}`;
+    const removed = await catalog.updateMembership((now) =>
+      now.version === version && isStillDue() ? { members: after, rebalancing } : undefined,
+    );
+    if (removed) for (const name of names) for (const uuid of catalog.drops) await catalog.confirmDrop(uuid, name);
   }
 }

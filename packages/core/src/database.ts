@@ -34,7 +34,10 @@ export interface DatabaseRecord {
   readonly nodes: readonly string[];
   /** For each range, the nodes whose copies count towards a majority, in the order in which they own it. */
   readonly placement: readonly (readonly string[])[];
+  /** The oldest move under way. */
   readonly move?: Move | undefined;
+  /** The moves of other ranges, begun while `move` was stalled. Needs protocol level 2, since level 1 strips it. */
+  readonly laterMoves?: readonly Move[] | undefined;
   readonly settings: DatabaseSettings;
 }
 

@@ -1,12 +1,23 @@
 /** Where a database's copies are, and where those of a new one go. */
 
-import type { DatabaseRecord } from "./database.js";
+import type { DatabaseRecord, Move } from "./database.js";
 import type { MemberRecord } from "./membership.js";
 
+/** A database's moves, oldest first. A range has at most one. */
+export function movesOf({ move, laterMoves = [] }: DatabaseRecord): readonly Move[] {
+  return move ? [move, ...laterMoves] : [];
+}
+
+/** The move of one range, if it has one. */
+export function moveOf({ move, laterMoves }: DatabaseRecord, range: number): Move | undefined {
+  return move?.range === range ? move : laterMoves?.find((later) => later.range === range);
+}
+
 /** The nodes that hold a copy of the range: those of its placement, and one that is joining or leaving. */
-export function holdersOf({ placement, move }: DatabaseRecord, range: number): readonly string[] {
-  const voters = placement[range] ?? [];
-  return move?.range === range ? [...new Set([...voters, move.from, move.to])] : voters;
+export function holdersOf(database: DatabaseRecord, range: number): readonly string[] {
+  const voters = database.placement[range] ?? [];
+  const move = moveOf(database, range);
+  return move ? [...new Set([...voters, move.from, move.to])] : voters;
 }
 
 /** Deals the ranges round the nodes from `offset` on, so that copies and owners are spread over nodes and zones. */

@@ -70,6 +70,8 @@ export const membership: Schema<Membership> = v.object({
   floor: v.optional(count),
 });
 
+const move = v.object({ range: count, from: v.string(), to: v.string(), swapped: v.boolean() });
+
 export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
   v.object({
     name: v.string(),
@@ -80,7 +82,8 @@ export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
     n: v.pipe(count, v.minValue(1)),
     nodes: strings,
     placement: list(strings),
-    move: v.optional(v.object({ range: count, from: v.string(), to: v.string(), swapped: v.boolean() })),
+    move: v.optional(move),
+    laterMoves: v.optional(list(move)),
     settings: v.looseObject({
       revsLimit: v.pipe(count, v.minValue(1)),
       security: v.optional(v.pipe(v.string(), v.maxLength(LIMITS.securityBytesMax))),
