@@ -27,8 +27,8 @@ const PATIENCE_MS = 10_000;
 const PATIENCE_MS_MAX = 3_600_000;
 /** How long plans prefer to avoid what held up a move that has ended. */
 const OBSTACLE_REMEMBERED_MS = 60_000;
-/** How long a node's removal waits for it to confirm that its copies are deleted. */
-const FAREWELL_MS = 1000;
+/** The longest that a review waits for nodes, any of which may hang. */
+const NODE_WAIT_MS = 1000;
 /** The protocol level at which a record may hold several moves. */
 const SEVERAL_MOVES_PROTOCOL = 2;
 
@@ -149,14 +149,14 @@ export class Mover {
   async #decide(): Promise<Decision | undefined> {
     const decision = this.#decideWith(false);
     if (!decision || !("begin" in decision) || !decision.begin.database.move) return decision;
-    try {
-      await this.#context.cluster.requireProtocol(SEVERAL_MOVES_PROTOCOL, "A second move in one database");
-    } catch (error) {
-      if (error instanceof ApiError && error.code === "conflict") return this.#decideWith(true);
-      throw error;
-    }
-    // The catalog may have changed during the wait.
-    return this.#decideWith(false);
+    const { cluster, env } = this.#context;
+    const allowed = cluster.requireProtocol(SEVERAL_MOVES_PROTOCOL, "A second move in one database").then(
+      () => true,
+      (error) => (error instanceof ApiError && error.code === "conflict" ? false : Promise.reject(error)),
+    );
+    // The check may wait for the very node that has stalled the move. It is made again at the next review.
+    const isAllowed = await Promise.race([allowed, sleep(env, NODE_WAIT_MS)]);
+    return this.#decideWith(!isAllowed);
   }
 
   #decideWith(onePerDatabase: boolean): Decision | undefined {
@@ -209,7 +209,7 @@ export class Mover {
       const databases = [...catalog.databases.values()].filter(({ nodes }) => nodes.includes(name));
       return connection && cluster.configure(connection, { databases });
     });
-    await Promise.race([Promise.allSettled(farewells), sleep(env, FAREWELL_MS)]);
+    await Promise.race([Promise.allSettled(farewells), sleep(env, NODE_WAIT_MS)]);
     const after = members.map((member) =>
       names.includes(member.name) ? { ...member, state: "removed" as const } : member,
     );

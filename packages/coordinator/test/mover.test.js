@@ -11,7 +11,7 @@ const pass = (seconds) => vi.advanceTimersByTimeAsync(seconds * 1000);
  * Drains `a` of a database with the ranges "ab" and "ac". `answer(node, record)` gives what differs from a copy that
  * holds everything, or "down".
  */
-function drain(answer, { old = false } = {}) {
+function drain(answer, { requireProtocol = async () => {} } = {}) {
   vi.useFakeTimers();
   const names = [..."abcxy"];
   const record = { name: "db", uuid: "u", version: 1, q: 2, nodes: [], placement: [[..."ab"], [..."ac"]] };
@@ -44,9 +44,7 @@ function drain(answer, { old = false } = {}) {
       answer(node, now()) === "down" ? undefined : { call: async () => ({ ...HELD, ...(await answer(node, now())) }) },
     async configure() {},
     async broadcast() {},
-    async requireProtocol() {
-      if (old) throw new ApiError("conflict", "A node is too old.");
-    },
+    requireProtocol,
   };
   const env = {
     now: () => Date.now(),
@@ -99,24 +97,27 @@ test.each([
   expect(mover.busy).toBe(reason === "b to answer");
 });
 
-test("beside an old process, the stalled move is called off for the other range, and made afterwards", async () => {
+test.each([
+  ["a process is too old", () => Promise.reject(new ApiError("conflict", "b is too old."))],
+  ["the protocol cannot be checked", () => new Promise(() => {})],
+])("while %s, the stalled move is called off for the other range, and made afterwards", async (_, requireProtocol) => {
   let mended = false;
-  const { mover, seen, placement } = drain((node) => node === "b" && !mended && { version: 0 }, { old: true });
-  await pass(12);
+  const { mover, seen, placement } = drain((node) => node === "b" && !mended && { version: 0 }, { requireProtocol });
+  await pass(13);
   expect(placement()).toEqual(["ab", "xc"]);
   mended = true;
-  await pass(1);
+  await pass(3);
   expect([placement(), seen.most, mover.busy]).toEqual([["yb", "xc"], 1, false]);
 });
 
-test("a copy that shows no progress for minutes on any target still ends", async () => {
+test("a copy that shows no progress for over a minute on any target still ends", async () => {
   const seenAt = new Map();
   const { mover, placement } = drain((node, record) => {
     const move = movesOf(record).find(({ to, swapped }) => to === node && !swapped);
     if (!move) return void seenAt.delete(node);
     if (!seenAt.has(node)) seenAt.set(node, Date.now());
-    return Date.now() - seenAt.get(node) < 200_000 && { clock: {}, rebuilding: true };
+    return Date.now() - seenAt.get(node) < 70_000 && { clock: {}, rebuilding: true };
   });
-  await pass(1200);
+  await pass(400);
   expect([placement().join().includes("a"), mover.busy]).toEqual([false, false]);
 });
