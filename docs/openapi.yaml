@@ -221,7 +221,7 @@ paths:
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   /_cluster:
     get:
-      summary: Describe the nodes and the move under way
+      summary: Describe the nodes and the moves under way
       responses:
         "200":
           description: The answer.
@@ -229,13 +229,14 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [nodes, busy, rebalancing, move, waiting_for]
+                required: [nodes, busy, rebalancing, move, waiting_for, moves]
                 properties:
                   nodes: { type: array, items: { $ref: "#/components/schemas/Node" } }
                   busy: { type: boolean }
                   rebalancing: { type: boolean }
                   move: { $ref: "#/components/schemas/Move" }
                   waiting_for: { type: [string, "null"] }
+                  moves: { type: array, items: { $ref: "#/components/schemas/Move" } }
         default: { $ref: "#/components/responses/Error" }
   /_cluster/rebalance:
     post:
@@ -1063,6 +1064,7 @@ components:
         seq: { type: integer }
         of: { type: integer }
         from: { type: string }
+        waiting_for: { type: [string, "null"], description: Only in `moves`. }
     Range:
       type: object
       required: [owner, durable, stable, failover_log, copies]

@@ -75,6 +75,7 @@ class Run {
     const latest = this.world.catalog?.databases.get(NAME);
     if (latest && latest.uuid === this.#db?.uuid && latest.version > this.#db.version) {
       if (`${latest.placement}` !== `${this.#db.placement}`) this.count("moves");
+      if (latest.laterMoves && !this.#db.laterMoves) this.count("moves begun beside a stalled one");
       this.#db = latest;
     }
     return this.#db;

@@ -9,6 +9,7 @@ import {
   identityOf,
   isZero,
   join,
+  moveOf,
   type RangeToken,
   rangeName,
   type Since,
@@ -118,7 +119,7 @@ export class ClusterInspector implements Inspector {
     const branches = new Map(live.flatMap(({ branches }) => branches.map((branch) => [branch.uuid, branch] as const)));
     const copies = nodes.map((node, index) => {
       const answer = answers[index];
-      const moving = !isVoter(node) && { moving: db.move?.swapped ? "leaving" : "joining" };
+      const moving = !isVoter(node) && { moving: moveOf(db, range)?.swapped ? "leaving" : "joining" };
       const lastHeld = live.flatMap(({ peers }) => peers.flatMap(([peer, clock]) => (peer === node ? [clock] : [])));
       if (!answer)
         return [node, { live: false, low: null, high: lastHeld.length > 0 ? highest(lastHeld) + 1 : null, ...moving }];

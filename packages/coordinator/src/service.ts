@@ -242,7 +242,7 @@ export interface ClusterStatus {
   readonly rebalancing: boolean;
   /** Whether copies are being moved, or are still to be. */
   readonly busy: boolean;
-  /** The move under way. The new copy has got to `seq` of the range's `of`. */
+  /** The oldest move under way. The new copy has got to `seq` of the range's `of`. */
   readonly move:
     | {
         readonly database: string;
@@ -255,6 +255,11 @@ export interface ClusterStatus {
       }
     | undefined;
   readonly waitingFor: string | undefined;
+  /** Every move under way, oldest first. */
+  readonly moves: readonly {
+    readonly move: NonNullable<ClusterStatus["move"]>;
+    readonly waitingFor: string | undefined;
+  }[];
 }
 
 export interface ReplaceOptions {
