@@ -21,12 +21,13 @@ export interface ClusterOptions extends TlsFlags {
   readonly host: string;
   readonly port: number;
   readonly corsOrigin?: readonly string[];
+  readonly keepAliveSeconds?: number;
   readonly nodes?: number;
 }
 
 /** Runs the coordinator in this process and each node in a child. The port opens last: what answers is ready. */
 export async function startCluster(options: ClusterOptions, version: string, lifetime: Lifetime): Promise<void> {
-  const { host, port } = options;
+  const { host, port, keepAliveSeconds } = options;
   const admin = readAdmin();
   const corsOrigins = options.corsOrigin ?? readCorsOrigins();
   const certificate = readCertificate(options);
@@ -56,7 +57,8 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   const service = await coordinate({ catalog, members, secret, env }, lifetime);
   await untilConnected(service, plans, env, lifetime);
   if (lifetime.stopping) return;
-  const url = await serve({ service, host, port, admin, secret, corsOrigins, certificate, version, env }, lifetime);
+  const http = { service, host, port, admin, secret, corsOrigins, certificate, keepAliveSeconds, version, env };
+  const url = await serve(http, lifetime);
   directory.remember(plans);
 
   for (const node of nodes) {

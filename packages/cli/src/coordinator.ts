@@ -13,6 +13,7 @@ import { readAuthority, readCertificate, type TlsFlags } from "./tls.js";
 
 export interface CoordinatorOptions extends EtcdFlags, TlsFlags {
   readonly drainSeconds: number;
+  readonly keepAliveSeconds?: number;
   readonly dir: string;
   readonly host: string;
   readonly port: number;
@@ -25,7 +26,7 @@ export async function startCoordinator(
   version: string,
   lifetime: Lifetime,
 ): Promise<void> {
-  const { dir, host, port } = options;
+  const { dir, host, port, keepAliveSeconds } = options;
   const secret = requireSecret();
   const admin = readAdmin();
   const corsOrigins = options.corsOrigin ?? readCorsOrigins();
@@ -44,7 +45,19 @@ export async function startCoordinator(
     env.log.warn({}, "no node is known: waiting for etcd to name some, as it will once a coordinator is given --node");
   }
   const service = await coordinate({ catalog, members, secret, env }, lifetime, ca);
-  const http = { service, host, port, admin, secret, corsOrigins, certificate, drainMs, version, env };
+  const http = {
+    service,
+    host,
+    port,
+    admin,
+    secret,
+    corsOrigins,
+    certificate,
+    drainMs,
+    keepAliveSeconds,
+    version,
+    env,
+  };
   say(`The coordinator is listening on ${await serve(http, lifetime)}`);
 }
 

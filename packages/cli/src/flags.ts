@@ -4,6 +4,7 @@ import { InvalidArgumentError } from "commander";
 
 export const PORT_MAX = 65_535;
 export const DRAIN_SECONDS_MAX = 300;
+export const KEEP_ALIVE_SECONDS_MAX = 86_400;
 export const NODES_DEFAULT = 3;
 /** For `cluster`, where each is a process on this machine. */
 export const NODES_MAX = 32;

@@ -1,4 +1,4 @@
-import { Command } from "commander";
+import { Command, Option } from "commander";
 import { LOOPBACK } from "./address.js";
 import type { ClusterOptions } from "./cluster.js";
 import type { CoordinatorOptions } from "./coordinator.js";
@@ -8,6 +8,7 @@ import {
   DRAIN_SECONDS_MAX,
   hostName,
   integerIn,
+  KEEP_ALIVE_SECONDS_MAX,
   NODES_DEFAULT,
   NODES_MAX,
   nodeName,
@@ -39,6 +40,13 @@ Environment:
   SHARDFEED_ADMIN   user:password to sign in with; or SHARDFEED_ADMIN_FILE, a file that holds it
   SHARDFEED_TLS_CA  certificates to trust, for when there is no --ca`;
 
+const KEEP_ALIVE = new Option(
+  "--keep-alive-seconds <seconds>",
+  `how long an idle HTTP connection stays open, from 1 to ${KEEP_ALIVE_SECONDS_MAX} (default: 65)`,
+)
+  .env("SHARDFEED_KEEP_ALIVE_SECONDS")
+  .argParser(integerIn(1, KEEP_ALIVE_SECONDS_MAX));
+
 function environmentHelp({ options }: Command): string {
   return options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP;
 }
@@ -59,6 +67,7 @@ export function buildProgram(version: string): Command {
     .option("--host <host>", "the address for HTTP; the nodes stay on loopback", hostName, LOOPBACK)
     .option("--nodes <count>", `how many nodes (default: as last time, or ${NODES_DEFAULT})`, integerIn(1, NODES_MAX))
     .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
+    .addOption(KEEP_ALIVE)
     .addOption(TLS_CERT)
     .addOption(TLS_KEY)
     .action(async (options: ClusterOptions) => {
@@ -93,6 +102,7 @@ export function buildProgram(version: string): Command {
     .option("--etcd-key <file>", "the key of --etcd-cert", nonEmpty)
     .option("--host <host>", "the address to listen on", hostName, LOOPBACK)
     .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
+    .addOption(KEEP_ALIVE)
     .addOption(TLS_CERT)
     .addOption(TLS_KEY)
     .addOption(TLS_CA)

@@ -5,7 +5,7 @@ import type { Duplex } from "node:stream";
 import { refuseUnparsed } from "./failure.js";
 import type { Site } from "./route.js";
 
-const FIRST_BYTES_TIMEOUT_MS = 60_000;
+const FIRST_BYTES_TIMEOUT_MS_MIN = 60_000;
 /** Closing on unread input resets the connection, which can lose the refusal before the client reads it. */
 const LINGER_MS = 1000;
 
@@ -15,9 +15,11 @@ const LINGER_MS = 1000;
  */
 export function acceptRawUrls(server: Server, { env, shutdown }: Site): void {
   const parsers = server.listeners("connection");
+  // A load balancer may open a connection ahead of need, and hold it for as long as one that it has used.
+  const timeoutMs = Math.max(FIRST_BYTES_TIMEOUT_MS_MIN, server.keepAliveTimeout);
   server.removeAllListeners("connection").on("connection", (socket: Socket) => {
     const drop = (): void => void socket.destroy();
-    const cancelTimeout = env.after(FIRST_BYTES_TIMEOUT_MS, drop);
+    const cancelTimeout = env.after(timeoutMs, drop);
     const stopListening = shutdown.listen(drop);
     const release = (): void => {
       cancelTimeout();

@@ -20,6 +20,8 @@ export interface HttpOptions extends AccessOptions {
   readonly certificate?: Certificate | undefined;
   /** How long closing goes on serving while readiness fails, so that a load balancer can turn away first. */
   readonly drainMs?: number;
+  /** Should be longer than clients and proxies keep an idle connection, so that they never reuse one as it closes. */
+  readonly keepAliveSeconds?: number | undefined;
 }
 
 export interface HttpServer {
@@ -29,8 +31,7 @@ export interface HttpServer {
 }
 
 const TIMEOUT_CHECK_MS = 1000;
-/** Longer than clients and proxies keep an idle connection, so that they never reuse one just as it closes. */
-const KEEP_ALIVE_MS = 65_000;
+const KEEP_ALIVE_SECONDS = 65;
 const CLOSE_GRACE_MS = 5000;
 const CLOSE_SWEEP_MS = 20;
 
@@ -42,7 +43,16 @@ const LISTEN_FAULTS: Readonly<Record<string, string>> = {
 };
 
 export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
-  const { service, host, port, version, env, certificate, drainMs = 0 } = options;
+  const {
+    service,
+    host,
+    port,
+    version,
+    env,
+    certificate,
+    keepAliveSeconds = KEEP_ALIVE_SECONDS,
+    drainMs = 0,
+  } = options;
   const site: Site = {
     service,
     env,
@@ -59,7 +69,7 @@ export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
       headersTimeout: LIMITS.headersMsMax,
       requestTimeout: LIMITS.requestMsMax,
       connectionsCheckingInterval: TIMEOUT_CHECK_MS,
-      keepAliveTimeout: KEEP_ALIVE_MS,
+      keepAliveTimeout: keepAliveSeconds * 1000,
     },
     app,
   );
