@@ -115,15 +115,19 @@ export class Databases implements DatabaseService {
     this.#catalog.onDatabase(listener);
   }
 
-  async configure(name: string, settings: Partial<DatabaseSettings>): Promise<void> {
+  async configure(
+    { name, uuid }: DatabaseRecord,
+    settings: Partial<DatabaseSettings>,
+    check?: (current: DatabaseRecord) => void,
+  ): Promise<void> {
     await this.serverUuid();
-    await this.#catalog.update(
-      name,
-      (known) => known && { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } },
-    );
-    await Promise.all([
-      this.#cluster.broadcast({ databases: [await this.get(name)] }),
-      this.#catalog.sharing?.spread(),
-    ]);
+    await this.#catalog.update(name, (known) => {
+      if (known?.uuid !== uuid) throw missingDatabase();
+      check?.(known);
+      return { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } };
+    });
+    const changed = await this.get(name);
+    if (changed.uuid !== uuid) throw missingDatabase();
+    await Promise.all([this.#cluster.broadcast({ databases: [changed] }), this.#catalog.sharing?.spread()]);
   }
 }

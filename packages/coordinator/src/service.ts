@@ -38,8 +38,17 @@ export interface DatabaseService {
   get(name: string): Promise<DatabaseRecord>;
   /** Checks the name and the limit on `q`. `n` is lowered to the number of nodes. */
   create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
+  /** Looks the name up once, and deletes by uuid. Fails with `not_found` if another took the name meanwhile. */
   drop(name: string): Promise<void>;
-  configure(name: string, settings: Partial<DatabaseSettings>): Promise<void>;
+  /**
+   * Fails with `not_found` once `db` is deleted, also if another has its name. `check` is given the record that the
+   * compare-and-swap replaces, and throws to refuse the change.
+   */
+  configure(
+    db: DatabaseRecord,
+    settings: Partial<DatabaseSettings>,
+    check?: (current: DatabaseRecord) => void,
+  ): Promise<void>;
   /** Calls `listener` as soon as a database is created, changed or deleted, through any coordinator. */
   onChange(listener: (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void): void;
 }

@@ -90,7 +90,7 @@ export class Validation implements ValidationService {
       return { error: "compilation_error", reason: error.message };
     }
     // Before the write, so that no validator is ever stored and not enforced.
-    if (design.hasValidator && !this.#isValidated(db)) await databases.configure(db.name, { validated: true });
+    if (design.hasValidator && !this.#isValidated(db)) await databases.configure(db, { validated: true });
     return edit;
   }
 

@@ -13,7 +13,7 @@ import {
 } from "@shardfeed/core";
 import { metricsToken, presents } from "@shardfeed/wire";
 import type { Service } from "../service.js";
-import { type Account, findAccount } from "./auth/accounts.js";
+import { type Account, accountLost, findAccount } from "./auth/accounts.js";
 import { Cookies, type Ticket } from "./auth/cookies.js";
 import { isLoopback, loopbackGuard, refuseForeignWrite } from "./auth/origins.js";
 import { DECOY, Passwords } from "./auth/passwords.js";
@@ -92,6 +92,14 @@ export class Access {
     if (!ticket) return STRANGER;
     if (ticket.name === admin.name) return this.#byCookie(res, ticket, admin);
     return findAccount(this.#service, ticket.name).then((account) => this.#byCookie(res, ticket, account));
+  }
+
+  /** A user whom `identify` gave, with the roles of now. Fails if their credentials would no longer be accepted. */
+  async refresh(user: User): Promise<User> {
+    if (user.name === null || isServerAdmin(user)) return user;
+    const account = await findAccount(this.#service, user.name);
+    if (!account || account.stamp !== this.#stamps.get(user)) throw accountLost();
+    return this.#userOf(account);
   }
 
   hasMetricsToken({ headers }: IncomingMessage): boolean {

@@ -1,7 +1,7 @@
 /** The Express application: one layer for each route, and no middleware unless CORS is on. */
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response } from "express";
-import { admit } from "./auth/admission.js";
+import { admit, momentOf } from "./auth/admission.js";
 import { corsFor } from "./auth/origins.js";
 import type { Audience } from "./auth/rights.js";
 import { sendFailure } from "./failure.js";
@@ -86,9 +86,11 @@ function releasing(handler: Handler): Handler {
 
 /** The server's admin is served without a wait. */
 function serve(site: Site, req: Request, res: Response, audience: Audience, handler: Handler): void | Promise<void> {
+  const checked = momentOf(site, req);
   const serveAs = (user: User): void | Promise<void> => {
     checkEscapes(req.url);
-    const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, audience };
+    const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, db: undefined, checked, audience };
+    (req as Request & { call: Call }).call = call;
     return audience === "anyone" || isServerAdmin(user) ? handler(call) : admit(call).then(() => handler(call));
   };
   const user = audience === "anyone" ? site.access.ignoreCredentials(req) : site.access.identify(req, res);

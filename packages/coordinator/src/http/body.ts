@@ -3,7 +3,9 @@ import type { IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { ApiError, decodeJsonBytes, excerpt, LIMITS, messageOf } from "@shardfeed/core";
+import { readmit } from "./auth/admission.js";
 import { type Hold, holdOf } from "./intake.js";
+import { callOf } from "./route.js";
 
 const GUNZIP_CHUNK_BYTES = 64 * 1024;
 
@@ -37,12 +39,24 @@ export function checkJsonType(req: IncomingMessage): void {
   }
 }
 
+/** Every body is read here. The client chooses when it arrives, so its rights are checked again once it has. */
 export async function readBytes(req: IncomingMessage, bytesMax: number = LIMITS.requestBytesMax): Promise<Buffer> {
+  const bytes = await receiveDecoded(req, bytesMax);
+  const checking = readmit(callOf(req));
+  if (checking) await checking;
+  return bytes;
+}
+
+function receiveDecoded(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   const encoding = req.headers["content-encoding"]?.toLowerCase() || "identity";
   if (encoding === "identity") return receive(req, bytesMax);
   if (encoding !== "gzip") {
     throw new ApiError("bad_content_type", `Content-Encoding must be gzip or identity, not '${excerpt(encoding)}'.`);
   }
+  return receiveGzip(req, bytesMax);
+}
+
+async function receiveGzip(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   const packed = await receive(req, bytesMax);
   if (packed.length === 0) return packed;
   const unpacked = createGunzip({ chunkSize: GUNZIP_CHUNK_BYTES }).end(packed);

@@ -85,7 +85,7 @@ async function scriptFilter(call: Call, db: DatabaseRecord, name: string, body: 
   if (!winner || winner.deleted) throw new ApiError("not_found", `There is no document ${excerpt(id)}.`);
   const script = new DesignDocument(id, renderDocument(id, winner)).filter(filterName);
   if (!script) throw new ApiError("not_found", `${excerpt(id)} has no filter '${excerpt(filterName)}'.`);
-  return { kind: "script", script, request: filterRequestOf(call, db, body) };
+  return { kind: "script", script, request: filterRequestOf(call, call.db ?? db, body) };
 }
 
 /** A slash within a name is escaped twice. */

@@ -1,7 +1,7 @@
 import { IncomingMessage, type ServerOptions, ServerResponse } from "node:http";
 import type { Express } from "express";
 import { Hold, Intake } from "./intake.js";
-import type { Site } from "./route.js";
+import type { Call, Site } from "./route.js";
 
 type Headers = Parameters<ServerResponse["writeHead"]>[1];
 
@@ -13,6 +13,7 @@ export function messageClassesOf(app: Express, { env, meter, shutdown }: Site): 
   const intake = new Intake(env);
   class Request extends IncomingMessage {
     readonly hold = new Hold(intake);
+    call: Call | undefined = undefined;
   }
   class Response<R extends IncomingMessage> extends ServerResponse<R> {
     readonly #began = env.now();

@@ -1,5 +1,6 @@
 /** The one way from a request to a document write, so that no route can skip a rule. */
 import {
+  ApiError,
   type DatabaseRecord,
   type Edit,
   isDatabaseAdmin,
@@ -8,9 +9,11 @@ import {
   type Rejection,
   refusalOf,
   USERS_DATABASE,
+  type User,
 } from "@shardfeed/core";
 import type { WriteOptions, WriteOutcome } from "../service.js";
-import { securityOf } from "./auth/rights.js";
+import { readmit } from "./auth/admission.js";
+import { securityOf, securityTextOf } from "./auth/rights.js";
 import { screenUsers } from "./auth/user-writes.js";
 import { holdOf } from "./intake.js";
 import type { Call } from "./route.js";
@@ -21,6 +24,8 @@ export type Verdict = Edit | Rejection;
 
 export interface Write {
   readonly call: Call;
+  /** The user and the record by which the screens judge. */
+  readonly user: User;
   readonly db: DatabaseRecord;
   readonly options: WriteOptions;
 }
@@ -33,6 +38,7 @@ export type Screen = (
 
 /** In order. Each sees only what those before it passed. */
 const SCREENS: readonly Screen[] = [screenDesignDocuments, screenUsers, screenByValidators];
+const SCREENINGS_MAX = 3;
 
 export function writeDocuments(
   call: Call,
@@ -41,27 +47,54 @@ export function writeDocuments(
   options: WriteOptions,
 ): Promise<WriteOutcome> {
   holdOf(call.req).beginWrite();
-  const written = writeThrough(0, { call, db, options }, edits);
+  const written = screenAndWrite(call, db, edits, options);
   if (db.name !== USERS_DATABASE) return written;
   // Before the answer, so that no write that follows it can reach a reader who has just lost access.
   return written.finally(() => call.site.access.usersChanged(edits.map(({ id }) => id)));
 }
 
-async function writeThrough(first: number, write: Write, edits: readonly Edit[]): Promise<WriteOutcome> {
+async function screenAndWrite(
+  call: Call,
+  db: DatabaseRecord,
+  edits: readonly Edit[],
+  options: WriteOptions,
+): Promise<WriteOutcome> {
+  for (let screenings = 0; screenings < SCREENINGS_MAX; screenings++) {
+    // A route looks its database up before it reads the body, so the call may have a newer record of it.
+    const outcome = await writeThrough(0, { call, user: call.user, db: call.db ?? db, options }, edits);
+    if (outcome) return outcome;
+  }
+  throw new ApiError("service_unavailable", "The user's roles or `_security` kept changing. Nothing was stored.");
+}
+
+/** Undefined, with nothing written, if the rights by which the screens judged have changed meanwhile. */
+async function writeThrough(first: number, write: Write, edits: readonly Edit[]): Promise<WriteOutcome | undefined> {
   for (let step = first; step < SCREENS.length; step++) {
     const screened = (SCREENS[step] as Screen)(write, edits);
     const verdicts = screened && (await screened);
     if (!verdicts) continue;
     const passed = verdicts.filter((verdict): verdict is Edit => !("error" in verdict));
-    const { results, quorum } =
-      passed.length > 0 ? await writeThrough(step + 1, write, passed) : { results: [], quorum: true };
+    const outcome = passed.length > 0 ? await writeThrough(step + 1, write, passed) : { results: [], quorum: true };
+    if (!outcome) return undefined;
+    const { results, quorum } = outcome;
     let next = 0;
     return {
       results: verdicts.map((verdict) => ("error" in verdict ? verdict : (results[next++] as string | Rejection))),
       quorum,
     };
   }
-  return write.call.site.service.documents.write(write.db, edits, write.options);
+  // Parsing, hashing passwords and running validators can each take seconds.
+  const checking = readmit(write.call);
+  if (checking) {
+    await checking;
+    if (isOutdated(write)) return undefined;
+  }
+  return await write.call.site.service.documents.write(write.db, edits, write.options);
+}
+
+function isOutdated({ call, user, db }: Write): boolean {
+  const sameRoles = JSON.stringify(call.user.roles) === JSON.stringify(user.roles);
+  return !sameRoles || securityTextOf(call.db ?? db) !== securityTextOf(db);
 }
 
 function screenByValidators({ call, db, options }: Write, edits: readonly Edit[]): Promise<Verdict[]> | undefined {
@@ -71,7 +104,7 @@ function screenByValidators({ call, db, options }: Write, edits: readonly Edit[]
   return validation.screen(db, edits, writer);
 }
 
-function screenDesignDocuments({ call: { user }, db }: Write, edits: readonly Edit[]): Verdict[] | undefined {
+function screenDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Verdict[] | undefined {
   if (isServerAdmin(user) || !edits.some(({ id }) => isDesignId(id))) return undefined;
   if (isDatabaseAdmin(user, securityOf(db))) return undefined;
   const { code, message } = refusalOf(user, "You are not a db or server admin.");

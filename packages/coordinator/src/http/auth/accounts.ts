@@ -37,6 +37,10 @@ export async function ensureUsersDatabase(service: Service): Promise<DatabaseRec
   return service.databases.get(USERS_DATABASE);
 }
 
+export function accountLost(): ApiError {
+  return new ApiError("unauthorized", "The user was deleted, or has a new password.");
+}
+
 /** Undefined unless there is a user of that name who can sign in. */
 export async function findAccount(
   service: Service,

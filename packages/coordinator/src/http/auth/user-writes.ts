@@ -49,7 +49,7 @@ async function screen(write: Write, edits: readonly Edit[]): Promise<Verdict[]> 
 }
 
 /** Throws unless the edit is allowed, and gives its members if it is of a user. */
-async function check({ call: { site, user }, db, options }: Write, edit: Edit): Promise<Record<string, unknown>> {
+async function check({ call: { site }, user, db, options }: Write, edit: Edit): Promise<Record<string, unknown>> {
   const isAdmin = isDatabaseAdmin(user, securityOf(db));
   if (!isAdmin && (user.name === null || edit.id !== USER_ID_PREFIX + user.name)) {
     throw refusalOf(user, "You may change only your own user document.");

@@ -10,7 +10,7 @@ import {
 } from "@shardfeed/core";
 import type { Feed, FeedOptions, Service } from "../../service.js";
 import { PLAIN_FEED } from "../plain-feed.js";
-import { findAccount, findUsersDatabase } from "./accounts.js";
+import { accountLost, findAccount, findUsersDatabase } from "./accounts.js";
 import { type Audience, refusalFor } from "./rights.js";
 
 export interface Watch {
@@ -96,7 +96,7 @@ export class Watches {
         if (account && account.stamp === watch.stamp) {
           watch.user = { name, roles: account.roles };
           await this.#checkDatabase(watch);
-        } else this.#lose(watch, new ApiError("unauthorized", "The user was deleted, or has a new password."));
+        } else this.#lose(watch, accountLost());
       }
     } catch (error) {
       for (const watch of watches) this.#lose(watch, error);

@@ -1,5 +1,6 @@
 /** Sessions, and the security object of a database. */
 import { ApiError, LIMITS, parseObject, parseSecurity, USERS_DATABASE } from "@shardfeed/core";
+import { configureAs } from "../auth/admission.js";
 import { securityTextOf } from "../auth/rights.js";
 import { mediaTypeOf, readText } from "../body.js";
 import { sendJson, sendJsonText } from "../reply.js";
@@ -61,6 +62,6 @@ async function putSecurity(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const security = (await readText(call.req, LIMITS.securityBytesMax)).trim();
   parseSecurity(security);
-  await call.site.service.databases.configure(db.name, { security });
+  await configureAs(call, db, { security });
   sendJson(call.res, 200, { ok: true });
 }

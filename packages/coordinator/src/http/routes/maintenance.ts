@@ -1,5 +1,6 @@
 /** A database's history limit, its compaction, and the commit that replicators ask for. */
 import { ApiError, excerpt, LIMITS } from "@shardfeed/core";
+import { configureAs } from "../auth/admission.js";
 import { checkJsonType, readText } from "../body.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
@@ -40,6 +41,6 @@ async function putRevsLimit(call: Call): Promise<void> {
     const wanted = `a whole number from 1 to ${LIMITS.revsLimitMax}`;
     throw new ApiError("bad_request", `The body must be ${wanted}, not '${excerpt(text)}'.`);
   }
-  await call.site.service.databases.configure(db.name, { revsLimit });
+  await configureAs(call, db, { revsLimit });
   sendJson(call.res, 200, { ok: true });
 }

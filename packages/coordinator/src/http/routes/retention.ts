@@ -1,5 +1,6 @@
 /** Dropping tombstones: now, or after a time. */
 import { ApiError, parseDuration, parseSince, readJson, stringOf } from "@shardfeed/core";
+import { configureAs } from "../auth/admission.js";
 import { readPosted, readText } from "../body.js";
 import { sendJson } from "../reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
@@ -41,6 +42,6 @@ async function getRetention(call: Call): Promise<void> {
 async function putRetention(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const keep: unknown = JSON.parse(soleMember(await readText(call.req), "tombstones"));
-  await call.site.service.databases.configure(db.name, { retentionSeconds: keep === null ? 0 : parseDuration(keep) });
+  await configureAs(call, db, { retentionSeconds: keep === null ? 0 : parseDuration(keep) });
   sendJson(call.res, 200, { ok: true });
 }
