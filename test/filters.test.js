@@ -161,7 +161,7 @@ describe("a script", () => {
 
 test("while an endless script and regex run to their deadline, other requests are served", async () => {
   const docs = makeIds("d", 40).map((_id) => ({ _id, text: `${"a".repeat(60)}!` }));
-  const hostile = await database([design("function () { for (;;) new Array(1e5).join('x'); }"), ...docs], 8);
+  const hostile = await database([design("function () { for (;;) new Array(1e5).join('x'); }"), ...docs], 1);
   const other = await database([design("function (doc) { return doc._id === 'd1'; }"), ...docs]);
   let running = 2;
   const attempts = [ask(hostile, SCRIPT), ask(hostile, SELECTOR, { selector: { text: { $regex: "^(a+)+$" } } })];

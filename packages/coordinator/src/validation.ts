@@ -153,7 +153,8 @@ export class Validation implements ValidationService {
     const passed: Case[] = [];
     for (let next = 0; next < cases.length; ) {
       const inputs = cases.slice(next).map(({ input }) => input);
-      for (const verdict of await this.#parts.sandbox.run({ ...job, shared, inputs })) {
+      const turn = await this.#parts.sandbox.run({ ...job, shared, inputs });
+      for (const verdict of turn.verdicts) {
         const judged = cases[next++] as Case;
         if (verdict === true) passed.push(judged);
         else verdicts[judged.index] = verdict as Rejection;

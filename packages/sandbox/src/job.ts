@@ -19,6 +19,13 @@ export interface Job {
 /** Whether a document passes a filter; or from a validator, `true` or why it refuses. */
 export type Verdict = boolean | Rejection;
 
+export interface Turn {
+  /** On as many of the first inputs as one turn allows, which is at least one. */
+  readonly verdicts: readonly Verdict[];
+  /** The program's own processor time, without start-up or any wait. */
+  readonly cpuMs: number;
+}
+
 export interface Order extends Job {
   /** See `keyOf`. */
   readonly key: string;

@@ -1,5 +1,5 @@
 import { ApiError, type Env } from "@shardfeed/core";
-import { type Job, keyOf, type Order, type Verdict } from "./job.js";
+import { type Job, keyOf, type Order, type Turn } from "./job.js";
 import { Thread } from "./thread.js";
 
 interface Waiter {
@@ -7,8 +7,10 @@ interface Waiter {
   readonly length: number;
   /** It has waited long enough to be worth another thread. */
   impatient: boolean;
+  /** Counted in steps, so that a pause of the process counts as one. */
+  waitedMs: number;
   cancelTimer(): void;
-  resolve(verdicts: readonly Verdict[]): void;
+  resolve(turn: Turn): void;
   reject(error: unknown): void;
 }
 
@@ -16,8 +18,10 @@ const THREADS_MAX = 4;
 /** So that one database cannot hold every thread, nor one program all those of its database. */
 const THREADS_PER_DATABASE_MAX = 2;
 const SPILL_MS = 100;
-/** Together with a script's own time, well within what a call between processes may take. */
+const WAIT_STEP_MS = 1000;
 const WAIT_MS_MAX = 12_000;
+/** For waiting and running together, however busy the machine. Within the 30 s that a call between processes may take. */
+const JOB_MS_MAX = 27_000;
 const WAITING_PER_DATABASE_MAX = 10_000;
 const WAITING_LENGTH_PER_DATABASE_MAX = 64 * 1024 * 1024;
 /** Of the inputs that go to a thread at once, unless the first alone is longer. */
@@ -35,8 +39,8 @@ export class Sandbox {
     this.#env = env;
   }
 
-  /** The verdicts on as many of the first inputs as one turn allows, which is at least one. Fails with an `ApiError`. */
-  run(job: Job): Promise<readonly Verdict[]> {
+  /** Fails with an `ApiError`, which is `service_unavailable` whenever the fault is not the program's. */
+  run(job: Job): Promise<Turn> {
     let length = 0;
     const beyond = job.inputs.findIndex((input) => {
       if (length > 0 && length + input.length > INPUT_LENGTH_MAX) return true;
@@ -52,10 +56,10 @@ export class Sandbox {
     return new Promise((resolve, reject) => {
       const cancelTimer = this.#env.after(SPILL_MS, () => {
         waiter.impatient = true;
-        waiter.cancelTimer = this.#env.after(WAIT_MS_MAX, () => this.#remove(waiter).reject(busy()));
+        this.#wait(waiter);
         this.#dispatch();
       });
-      const waiter: Waiter = { order, length, impatient: false, cancelTimer, resolve, reject };
+      const waiter: Waiter = { order, length, impatient: false, waitedMs: 0, cancelTimer, resolve, reject };
       queue.push(waiter);
       this.#queues.set(job.database, queue);
       this.#dispatch();
@@ -66,6 +70,16 @@ export class Sandbox {
     this.#closed = true;
     for (const waiter of [...this.#queues.values()].flat()) this.#remove(waiter).reject(busy());
     for (const thread of this.#threads) thread.end();
+  }
+
+  #wait(waiter: Waiter): void {
+    waiter.cancelTimer = this.#env.after(WAIT_STEP_MS, () => {
+      waiter.waitedMs += WAIT_STEP_MS;
+      // If the job that it waits behind turns out to be endless, that is the answer to this one too.
+      const sharesFate = this.#threads.some(({ order }) => order && isSameRequest(order, waiter.order));
+      if (waiter.waitedMs < (sharesFate ? JOB_MS_MAX : WAIT_MS_MAX)) this.#wait(waiter);
+      else this.#remove(waiter).reject(busy());
+    });
   }
 
   #dispatch(): void {
@@ -83,21 +97,21 @@ export class Sandbox {
     const idle = this.#threads.filter((thread) => !thread.order);
     if (idle.length > 0) return idle.find(({ key }) => key === order.key) ?? idle[0];
     if (this.#threads.length >= (impatient ? THREADS_MAX : 1)) return undefined;
-    this.#threads.push(new Thread(this.#env));
+    this.#threads.push(new Thread(this.#env, () => this.#threads.filter(({ order }) => order).length));
     return this.#threads.at(-1);
   }
 
-  async #serve({ order, resolve, reject }: Waiter, thread: Thread): Promise<void> {
-    const { database, program } = order;
+  async #serve({ order, waitedMs, resolve, reject }: Waiter, thread: Thread): Promise<void> {
+    const { database } = order;
     try {
-      const { verdicts, failure, logged, overran } = await thread.run(order);
+      const { verdicts, cpuMs, failure, logged, overran } = await thread.run(order, JOB_MS_MAX - waitedMs);
       for (const text of logged) this.#env.log.info({ database, text }, "a script logged");
       const error = failure && new ApiError(failure.error, failure.reason);
       if (error) reject(error);
-      else resolve(verdicts);
+      else resolve({ verdicts, cpuMs });
       // The other ranges of the same feed would each take as long to fail.
-      if (overran && program.kind !== "validator") {
-        const same = (other: Waiter): boolean => other.order.key === order.key && other.order.shared === order.shared;
+      if (overran) {
+        const same = (other: Waiter): boolean => isSameRequest(other.order, order);
         for (const other of this.#queues.get(database)?.filter(same) ?? []) this.#remove(other).reject(error);
       }
     } catch (error) {
@@ -116,6 +130,11 @@ export class Sandbox {
     waiter.cancelTimer();
     return waiter;
   }
+}
+
+/** Whether both are of one filter with one `req`, as the ranges of a feed are. */
+function isSameRequest(a: Order, b: Order): boolean {
+  return a.program.kind !== "validator" && a.key === b.key && a.shared === b.shared;
 }
 
 function busy(): ApiError {

@@ -1,12 +1,14 @@
 /** The program of a sandbox's thread. It is given one order at a time, and is ended from outside if it overruns. */
-import { parentPort } from "node:worker_threads";
+import { parentPort, workerData } from "node:worker_threads";
 import { compileSelector, messageOf, type Selector } from "@shardfeed/core";
 import { LRUCache } from "lru-cache";
+import { announceThread, metered, type ThreadState } from "./cpu-meter.js";
 import type { Interpreter } from "./interpreter.js";
 import { type Answer, failureOf, type Order, TURN_MS } from "./job.js";
 
 const PROGRAMS_KEPT = 16;
 
+const state = workerData as ThreadState;
 const selectors = programCache<Selector>();
 const interpreters = programCache<Promise<Interpreter>>();
 
@@ -34,9 +36,11 @@ function select(order: Order, json: string): Answer {
 
 async function answer(order: Order): Promise<Answer> {
   const { key, program } = order;
-  if (program.kind === "selector") return select(order, program.selector);
+  if (program.kind === "selector") return metered(state, () => select(order, program.selector));
   const { Interpreter } = await import("./interpreter.js");
-  return (await interpreters.memo(key, { context: () => Interpreter.create(program) })).run(order);
+  const interpreter = await interpreters.memo(key, { context: () => Interpreter.create(program) });
+  return metered(state, () => interpreter.run(order));
 }
 
+announceThread(state);
 parentPort?.on("message", async (order: Order) => parentPort?.postMessage(await answer(order)));

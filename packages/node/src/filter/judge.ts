@@ -33,6 +33,8 @@ const OWN_SELECTOR_LENGTH_MAX = 4096;
 /** A selector's weight times the length of the documents, up to which the node's own thread matches them. */
 const OWN_WORK_MAX = 4 * 1024 * 1024;
 const SELECTORS_KEPT = 256;
+/** On a busy machine, no further turn on one document's leaves begins after this long. */
+const LEAVES_WAIT_MS_MAX = 20_000;
 
 const selectors = new LRUCache<string, Selector>({ max: SELECTORS_KEPT, memoMethod: (json) => compileSelector(json) });
 
@@ -97,17 +99,20 @@ async function judgeInSandbox(copy: Copy, filter: ContentFilter, inputs: string[
       ? { program: { kind: "selector", selector: filter.selector }, shared: "[]" }
       : { program: { kind: "filter", script: filter.script }, shared: `[${filter.request}]` };
   const verdicts: Verdict[] = [];
-  let deadline = Number.POSITIVE_INFINITY;
+  const deadline = copy.env.now() + LEAVES_WAIT_MS_MAX;
+  let cpuMs = 0;
   while (verdicts.length < needed) {
-    if (copy.env.now() > deadline) {
+    if (cpuMs > LIMITS.scriptMsMax) {
       throw new ApiError("script_error", `The filter took over ${LIMITS.scriptMsMax} ms on one document's leaves.`);
     }
-    const rest = inputs.slice(verdicts.length);
-    for (const verdict of await copy.host.sandbox.run({ ...job, database: copy.database.uuid, inputs: rest })) {
-      verdicts.push(verdict);
+    if (copy.env.now() > deadline) {
+      throw new ApiError("service_unavailable", "The machine is too busy to filter all of one document's leaves.");
     }
+    const rest = inputs.slice(verdicts.length);
+    const turn = await copy.host.sandbox.run({ ...job, database: copy.database.uuid, inputs: rest });
+    for (const verdict of turn.verdicts) verdicts.push(verdict);
+    cpuMs += turn.cpuMs;
     copy.checkOpen();
-    deadline = Math.min(deadline, copy.env.now() + LIMITS.scriptMsMax);
   }
   return verdicts;
 }
