@@ -23,8 +23,10 @@ export class EtcdRefusal extends Error {}
 class Silence extends Error {}
 
 const ATTEMPT_TIMEOUT_MS = 2000;
-/** gRPC's codes for cancelled, unknown, deadline exceeded, internal and unavailable. */
-const PASSING_CODES = [1, 2, 4, 13, 14];
+/** gRPC's codes for cancelled, unknown, deadline exceeded, failed precondition (a learner), internal and unavailable. */
+const PASSING_CODES = [1, 2, 4, 9, 13, 14];
+/** A failed precondition too, but one of the whole cluster. */
+const AUTH_IS_OFF = /authentication is not enabled/;
 /** A client that has a certificate and no token is denied permission. */
 const NEEDS_TOKEN = /invalid auth token|user name is empty|permission denied|revision (of|in) .*is old/;
 const TLS_FAULT = /CERT|^ERR_(SSL|TLS)_|^UNABLE_TO_|^EPROTO$/;
@@ -66,26 +68,52 @@ export class Gateway {
         causes.set(url, error);
       }
     }
-    const message = [...causes].map(([url, cause]) => `${url}: ${describe(cause)}`).join("; ");
+    const message = describeAll(causes);
     const isTls = (cause: unknown): boolean => TLS_FAULT.test((cause as NodeJS.ErrnoException).code ?? "");
     throw [...causes.values()].every(isTls) ? new EtcdRefusal(message) : new Error(message);
   }
 
-  /** The messages of a stream from the member that answered last. Fails if the first is late. */
+  /** The messages of a stream from the first member that begins one, starting with the member that answered last. */
   async *stream<T>(path: string, body: object, signal: AbortSignal): AsyncGenerator<T> {
-    const { request, response } = this.#send(this.#options.urls[this.#current] as string, path, body, this.#token);
+    const { urls } = this.#options;
+    const causes = new Map<string, unknown>();
+    for (const url of [...urls.slice(this.#current), ...urls.slice(0, this.#current)]) {
+      let begun = false;
+      try {
+        for await (const message of this.#streamFrom<T>(url, path, body, signal)) {
+          begun = true;
+          yield message;
+        }
+        if (begun) return;
+        causes.set(url, "the stream ended before it began");
+      } catch (error) {
+        if (begun || signal.aborted) throw error;
+        causes.set(url, error);
+      }
+    }
+    throw new Error(describeAll(causes));
+  }
+
+  /** Fails if the first message is late. */
+  async *#streamFrom<T>(url: string, path: string, body: object, signal: AbortSignal): AsyncGenerator<T> {
+    const { request, response } = this.#send(url, path, body, this.#token);
     const end = (): void => void request.destroy(new Error("the stream did not begin"));
     const cancel = this.#options.env.after(ATTEMPT_TIMEOUT_MS, end);
     signal.addEventListener("abort", end);
     try {
+      const incoming = await response;
+      if (incoming.statusCode !== 200) throw await failureOf(incoming);
       let rest = "";
-      for await (const chunk of (await response).setEncoding("utf8") as AsyncIterable<string>) {
+      for await (const chunk of incoming.setEncoding("utf8") as AsyncIterable<string>) {
         const lines = chunk.split("\n");
         lines[0] = rest + lines[0];
         rest = lines.pop() ?? "";
         for (const line of lines) {
           cancel();
-          yield JSON.parse(line) as T;
+          // Once the status is out, the gateway reports a failure as a message.
+          const message = JSON.parse(line) as { error?: { message?: string } };
+          if (message.error) throw new Error(message.error.message ?? line.slice(0, FAILURE_LENGTH_MAX));
+          yield message as T;
         }
       }
     } finally {
@@ -115,9 +143,19 @@ export class Gateway {
       if (!user) throw new EtcdRefusal("it asks for a user and a password");
     }
     this.#token = undefined;
-    const { token } = await this.#attempt<{ token: string }>(url, "auth/authenticate", user, ATTEMPT_TIMEOUT_MS);
+    const token = await this.#signIn(url, user);
     this.#token = token;
     return this.#attempt<T>(url, path, body, timeoutMs, token);
+  }
+
+  /** Undefined if authentication has been turned off since etcd asked for a token. */
+  async #signIn(url: string, user: object): Promise<string | undefined> {
+    try {
+      return (await this.#attempt<{ token: string }>(url, "auth/authenticate", user, ATTEMPT_TIMEOUT_MS)).token;
+    } catch (error) {
+      if (error instanceof EtcdRefusal && AUTH_IS_OFF.test(error.message)) return undefined;
+      throw error;
+    }
   }
 
   async #attempt<T>(url: string, path: string, body: object, timeoutMs: number, token?: string): Promise<T> {
@@ -169,12 +207,17 @@ async function failureOf(response: IncomingMessage): Promise<Error> {
   for await (const chunk of response.setEncoding("utf8")) text = (text + chunk).slice(0, FAILURE_LENGTH_MAX);
   try {
     const { code, message } = JSON.parse(text) as { code: number; message: string };
-    if (message) return PASSING_CODES.includes(code) ? new Error(message) : new EtcdRefusal(message);
+    if (message)
+      return PASSING_CODES.includes(code) && !AUTH_IS_OFF.test(message) ? new Error(message) : new EtcdRefusal(message);
   } catch {
     // What is in front of the gateway answers in plain text.
   }
   const message = `status ${response.statusCode}: ${text.trim()}`;
   return (response.statusCode ?? 0) < 500 ? new EtcdRefusal(message) : new Error(message);
+}
+
+function describeAll(causes: ReadonlyMap<string, unknown>): string {
+  return [...causes].map(([url, cause]) => `${url}: ${describe(cause)}`).join("; ");
 }
 
 /** A failure to connect to a name with several addresses has only a code. */
