@@ -17,8 +17,10 @@ import {
 import type { Cluster } from "./cluster.js";
 import type { DatabaseService } from "./service.js";
 
-/** A node that has only just started should get its copies as new ones, which need no rebuilding. */
-const ALL_LIVE_TIMEOUT_MS = 300;
+const CONNECT_STEP_MS = 300;
+const CONNECT_STEPS_MAX = 13;
+/** How many steps without news end the wait, after a moment at which no node was connected. */
+const RECONNECT_QUIET_STEPS = 4;
 const NOTE_REVS = 10;
 
 export function missingDatabase(): ApiError {
@@ -83,7 +85,7 @@ export class Databases implements DatabaseService {
     const cluster = this.#cluster;
     const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
     if (this.#catalog.databases.has(name)) throw exists;
-    await cluster.changes.until(() => cluster.live.length === cluster.members.length, ALL_LIVE_TIMEOUT_MS);
+    await this.#untilConnected();
     const members = cluster.members.filter(({ state }) => state === "active");
     const live = members.filter(({ name }) => cluster.connection(name));
     if (live.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
@@ -103,6 +105,22 @@ export class Databases implements DatabaseService {
     };
     if (!(await this.#catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
     await cluster.broadcast({ databases: [database], created: [database.uuid] });
+  }
+
+  /**
+   * Waits while nodes are still connecting, as they are after a start or a pause of this process. Those that miss the
+   * creation would get no copies, or copies that need rebuilding. A node that stays down costs one step. The wait is
+   * counted in steps, so that a pause in the middle of it does not use it up.
+   */
+  async #untilConnected(): Promise<void> {
+    const cluster = this.#cluster;
+    let quietStepsMax = 1;
+    for (let step = 0, quietSteps = 0; step < CONNECT_STEPS_MAX && quietSteps < quietStepsMax; step++) {
+      const before = cluster.live.length;
+      if (before === 0) quietStepsMax = RECONNECT_QUIET_STEPS;
+      if (await cluster.changes.until(() => cluster.live.length === cluster.members.length, CONNECT_STEP_MS)) return;
+      quietSteps = before > 0 && cluster.live.length === before ? quietSteps + 1 : 0;
+    }
   }
 
   async drop(name: string): Promise<void> {
