@@ -9,8 +9,9 @@ function useSandbox(env) {
   const sandbox = new Sandbox({ log: console, ...env });
   onTestFinished(() => sandbox.close());
   return (source, kind = "filter") => {
-    const program = { kind, script: { name: "f", source, design: "{}" } };
-    return sandbox.run({ database: "db", program, shared: "[{}]", inputs: ['{"_id":"a"}'] });
+    const script = { name: "f", source, design: "{}" };
+    const program = kind === "selector" ? { kind, selector: source } : { kind, script };
+    return sandbox.run({ database: "db", program, shared: "[{}]", inputs: [`{"_id":"${"a".repeat(60)}!"}`] });
   };
 }
 
@@ -59,13 +60,15 @@ test("an endless loop that is starved ends, and is not blamed", async () => {
   expect(outcomes.map(({ reason }) => reason.code)).toEqual(["service_unavailable", "service_unavailable"]);
 });
 
-test("an endless loop that has had its time fails, and with it the other ranges of its feed", async () => {
+test("an endless loop or regex that has had its time fails, and with it the other ranges of its feed", async () => {
   // This clock is slow, so that the loop gets its time on a busy machine too.
-  const run = useSandbox(racing(1 / 4));
-  const [first, second] = await Promise.allSettled([run(ENDLESS), run(ENDLESS)]);
+  const run = useSandbox(racing(1 / 8));
+  const backtracking = '{"_id":{"$regex":"^(a+)+$"}}';
+  const [first, second, regex] = await Promise.allSettled([run(ENDLESS), run(ENDLESS), run(backtracking, "selector")]);
   expect(first.reason).toMatchObject({ code: "script_error", message: expect.stringMatching(/more than 5000 ms/) });
   expect(second.reason).toBe(first.reason);
-});
+  expect(regex.reason).toMatchObject({ code: "bad_request", message: expect.stringMatching(/more than 5000 ms/) });
+}, 240_000);
 
 test("without /proc, a share of the process's time counts, and only once the script has begun", () => {
   const state = newThreadState();
