@@ -22,7 +22,7 @@ export class Retention {
     const run = this.#run;
     this.used = true;
     this.#settings = { retentionSeconds: on ? KEEP_MS / 1000 : 0 };
-    await run.insist("retention", ({ databases }) => databases.configure(run.db.name, this.#settings).then(() => true));
+    await run.insist("retention", ({ databases }) => databases.configure(run.db, this.#settings).then(() => true));
   }
 
   /** Whether retention may have passed over this entry. */
