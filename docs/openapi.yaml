@@ -232,6 +232,7 @@ paths:
                 required: [nodes, busy, rebalancing, move, waiting_for, moves]
                 properties:
                   nodes: { type: array, items: { $ref: "#/components/schemas/Node" } }
+                  clock_skew_ms: { type: integer }
                   busy: { type: boolean }
                   rebalancing: { type: boolean }
                   move: { $ref: "#/components/schemas/Move" }
@@ -1053,6 +1054,8 @@ components:
         state: { type: string }
         live: { type: boolean }
         copies: { type: integer }
+        stalled: { type: boolean }
+        clock_skew_ms: { type: integer }
     Move:
       type: [object, "null"]
       required: [database, range, to, phase, seq, of, from]
@@ -1092,6 +1095,7 @@ components:
               low: { type: [integer, "null"] }
               high: { type: [integer, "null"] }
               current: { type: boolean }
+              stalled: { type: boolean }
               moving: { type: string }
     Positions:
       type: array

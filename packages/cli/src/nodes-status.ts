@@ -10,6 +10,7 @@ export interface Status extends Pick<ClusterStatus, "nodes" | "busy" | "rebalanc
   /** A coordinator of release 0.1.0 gives no list. */
   readonly moves?: readonly (Move & { readonly waiting_for: string | null })[];
   readonly waiting_for: string | null;
+  readonly clock_skew_ms?: number;
 }
 
 export function sayStatus(status: Status): void {
@@ -22,6 +23,12 @@ export function sayStatus(status: Status): void {
     copies,
   ]);
   sayTable([["NODE", "ADDRESS", "ZONE", "STATE", "LIVE", "COPIES"], ...rows]);
+  for (const { name, stalled } of status.nodes)
+    if (stalled)
+      say(printable(`The disk of ${name} is stalled: its syncs are overdue, so other copies serve in its place.`));
+  for (const { name, clock_skew_ms: ms } of [...status.nodes, { ...status, name: "the coordinator" }])
+    if (ms)
+      say(printable(`Clock skew: ${name} is ${Math.round(Math.abs(ms) / 1000)} s ${ms > 0 ? "ahead" : "behind"}.`));
   if (status.busy) say(printable(progressOf(status)));
   for (const move of status.moves?.slice(1) ?? [])
     say(printable(`Also ${describe(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));

@@ -45,7 +45,7 @@ export class Coordinator implements Service {
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router, time);
     this.#mover = new Mover(catalog, this.#cluster, env);
-    this.members = new Members(catalog, this.#cluster, this.#mover);
+    this.members = new Members(catalog, this.#cluster, this.#mover, time);
     this.#retention = new Retention(catalog, this.maintenance, env);
     const { databases, documents, inspector } = this;
     this.updates = new Updates({ catalog, databases, documents, inspector, env });

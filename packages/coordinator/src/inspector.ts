@@ -114,8 +114,11 @@ export class ClusterInspector implements Inspector {
     const highest = (clocks: Clock[]): number => highestSeq(clocks.reduce(join, ZERO));
 
     const usable = live.filter(({ node, rebuilding }) => isVoter(node) && !rebuilding);
+    const isStalled = (node: string): boolean => this.#cluster.connection(node)?.stalled === true;
     const owner =
-      usable.find(({ current }) => current) ?? usable.toSorted((a, b) => highestSeq(b.clock) - highestSeq(a.clock))[0];
+      usable.find(({ node, current }) => current && !isStalled(node)) ??
+      usable.find(({ current }) => current) ??
+      usable.toSorted((a, b) => highestSeq(b.clock) - highestSeq(a.clock))[0];
     const branches = new Map(live.flatMap(({ branches }) => branches.map((branch) => [branch.uuid, branch] as const)));
     const copies = nodes.map((node, index) => {
       const answer = answers[index];
@@ -131,6 +134,7 @@ export class ClusterInspector implements Inspector {
           low: highestSeq(trimmed) + 1,
           high: highestSeq(clock) + 1,
           current: current && !rebuilding,
+          ...(isStalled(node) && { stalled: true }),
           ...moving,
         },
       ];

@@ -9,6 +9,7 @@ import {
   type MemberState,
 } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
+import type { ClusterTime } from "./cluster-time.js";
 import type { Mover } from "./mover.js";
 import type { ClusterStatus, MemberService, ReplaceOptions } from "./service.js";
 
@@ -21,11 +22,13 @@ export class Members implements MemberService {
   readonly #catalog: Catalog;
   readonly #cluster: Cluster;
   readonly #mover: Mover;
+  readonly #time: ClusterTime;
 
-  constructor(catalog: Catalog, cluster: Cluster, mover: Mover) {
+  constructor(catalog: Catalog, cluster: Cluster, mover: Mover, time: ClusterTime) {
     this.#catalog = catalog;
     this.#cluster = cluster;
     this.#mover = mover;
+    this.#time = time;
   }
 
   async status(): Promise<ClusterStatus> {
@@ -39,10 +42,12 @@ export class Members implements MemberService {
         ...member,
         live: !!this.#cluster.connection(member.name),
         copies: copies.get(member.name) ?? 0,
+        stalled: this.#cluster.connection(member.name)?.stalled ?? false,
+        clock_skew_ms: this.#time.skewMs(member.name),
       }));
     const reports = moves.map((runner) => ({ move: runner.describe(), waitingFor: runner.waitingFor }));
     const [oldest] = reports;
-    const status = { nodes, rebalancing, busy, moves: reports, move: oldest?.move };
+    const status = { nodes, skewMs: this.#time.skewMs(), rebalancing, busy, moves: reports, move: oldest?.move };
     return { ...status, waitingFor: busy ? (waitingFor ?? oldest?.waitingFor) : undefined };
   }
 

@@ -246,8 +246,19 @@ export interface MaintenanceService {
   isCompacting(db: DatabaseRecord): boolean;
 }
 
+export interface NodeStatus extends MemberRecord {
+  readonly live: boolean;
+  readonly copies: number;
+  /** Its disk has fallen behind the others', so it leaves its ranges to them. */
+  readonly stalled: boolean;
+  /** How far its clock is ahead of the cluster's, or 0 if it agrees. */
+  readonly clock_skew_ms: number;
+}
+
 export interface ClusterStatus {
-  readonly nodes: readonly (MemberRecord & { readonly live: boolean; readonly copies: number })[];
+  readonly nodes: readonly NodeStatus[];
+  /** The same of this coordinator's clock. */
+  readonly skewMs: number;
   readonly rebalancing: boolean;
   /** Whether copies are being moved, or are still to be. */
   readonly busy: boolean;

@@ -22,6 +22,7 @@ export function healthOf(range, node) {
   const behind = copy.high === null ? undefined : watermarksOf(range).high - copy.high;
   const lag = behind === undefined ? "lag unknown" : `lag ${number(behind)}`;
   if (!copy.live) return { state: "down", label: "✕ down", lag };
+  if (copy.stalled) return { state: "behind", label: "▲ disk stalled", lag };
   if (copy.moving) return { state: "behind", label: `→ ${copy.moving}`, lag };
   if (range.owner === node) return { state: "owner", label: copy.current ? "★ owner" : "★ owner, catching up", lag };
   return copy.current ? { state: "copy", label: "✓ copy", lag } : { state: "behind", label: "↻ catching up", lag };
@@ -36,6 +37,8 @@ export function summaryOf(ranges) {
   const outage = down.length > 0 ? `${listOf(down)} ${down.length === 1 ? "is" : "are"} down. ` : "";
   if (orphans > 0) return { tone: "bad", text: `✕ ${outage}No copy can serve ${count(orphans, "range")}.` };
   if (outage) return { tone: "warn", text: `▲ ${outage}Every range still has an owner.` };
+  const stalled = [...new Set(copies.filter(([, copy]) => copy.stalled).map(([node]) => node))].sort();
+  if (stalled.length > 0) return { tone: "warn", text: `▲ Stalled disk: ${listOf(stalled)}. Other copies stand in.` };
   if (behind > 0) return { tone: "warn", text: `↻ Copies that are catching up: ${behind} of ${copies.length}.` };
   return { tone: "good", text: `✓ ${count(all.length, "range")}, and every copy is live and current.` };
 }

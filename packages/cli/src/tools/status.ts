@@ -15,6 +15,7 @@ interface Copy {
   readonly high: number | null;
   readonly current?: boolean;
   readonly moving?: string;
+  readonly stalled?: boolean;
 }
 
 interface Range<C> {
@@ -82,9 +83,9 @@ function tableOfRanges(ranges: readonly RangeStatus[]): (string | number)[][] {
 
 function tableOfCopies(ranges: readonly RangeStatus[]): (string | number)[][] {
   const rows = ranges.flatMap(({ range, owner, durable, copies }) =>
-    Object.entries(copies).map(([node, { live, current, moving, low, high, lag }]) => {
+    Object.entries(copies).map(([node, { live, current, stalled, moving, low, high, lag }]) => {
       const role = node === owner ? "owner" : (moving ?? "replica");
-      const state = !live ? "down" : current ? "current" : "catching up";
+      const state = !live ? "down" : stalled ? "disk stalled" : current ? "current" : "catching up";
       return [range, node, role, state, low ?? "-", high ?? "-", durable, lag ?? "-"];
     }),
   );
@@ -94,9 +95,14 @@ function tableOfCopies(ranges: readonly RangeStatus[]): (string | number)[][] {
 function checkHealth(cluster: Status | undefined, ranges: readonly RangeStatus[]): void {
   const orphan = ranges.find(({ owner }) => owner === null);
   if (orphan) throw new CommandError(EXIT.unavailable, `No copy can serve ${orphan.range} of ${orphan.db}.`);
-  const down = new Set([
-    ...(cluster?.nodes ?? []).flatMap(({ name, live }) => (live ? [] : [name])),
-    ...ranges.flatMap(({ copies }) => Object.keys(copies).filter((node) => !copies[node]?.live)),
-  ]);
-  if (down.size > 0) throw new CommandError(EXIT.faulty, `Down: ${[...down].join(", ")}. Every range shown is served.`);
+  const all = [
+    ...(cluster?.nodes ?? []).map((node) => [node.name, node] as const),
+    ...ranges.flatMap(({ copies }) => Object.entries(copies)),
+  ];
+  const sentence = (fault: string, isHit: (node: Pick<Copy, "live" | "stalled">) => boolean | undefined): string => {
+    const names = new Set(all.flatMap(([name, node]) => (isHit(node) ? [name] : [])));
+    return names.size > 0 ? `${fault}: ${[...names].join(", ")}. ` : "";
+  };
+  const faults = sentence("Down", ({ live }) => !live) + sentence("Stalled disk", ({ stalled }) => stalled);
+  if (faults) throw new CommandError(EXIT.faulty, `${faults}Every range shown is served.`);
 }

@@ -23,10 +23,10 @@ export const CLUSTER_ROUTES: readonly Route[] = [
 ];
 
 async function status({ site, res }: Call): Promise<void> {
-  const { nodes, rebalancing, busy, move, moves, waitingFor } = await site.service.members.status();
+  const { nodes, rebalancing, busy, move, moves, waitingFor, skewMs } = await site.service.members.status();
   const listed = moves.map((each) => ({ ...each.move, waiting_for: each.waitingFor ?? null }));
   const body = { nodes, busy, rebalancing, move: move ?? null, waiting_for: waitingFor ?? null, moves: listed };
-  sendJson(res, 200, body, { "Cache-Control": "no-store" });
+  sendJson(res, 200, { ...body, clock_skew_ms: skewMs }, { "Cache-Control": "no-store" });
 }
 
 async function describe(call: Call): Promise<void> {
