@@ -1,11 +1,26 @@
-import { ApiError, type DatabaseRecord, type Membership, NO_MEMBERS, OperatorError } from "@shardfeed/core";
-import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+import {
+  ApiError,
+  type DatabaseRecord,
+  FIRST_PROTOCOL,
+  type Membership,
+  NO_MEMBERS,
+  OperatorError,
+} from "@shardfeed/core";
+import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DROP, FLOOR, MEMBERS, SERVER, VERSION } from "./keys.js";
 import type { CatalogStore, Sharing, Swap } from "./store.js";
+import { floorEntries, floorOf, versionFault } from "./version.js";
 
 const TRIES_MAX = 20;
 
 /** Called with a database's record before and after a change. */
 export type DatabaseListener = (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void;
+
+/** Where a coordinator's directory is, by which a copy of it is told from the original. */
+export interface DirectoryLocation {
+  /** Whether it is on the machine and at the path that were last recorded in it. */
+  readonly isRecorded: boolean;
+  record(): void;
+}
 
 /** The cluster's members, databases and drop orders. Reads answer from memory; changes are compare-and-swap. */
 export class Catalog {
@@ -15,13 +30,16 @@ export class Catalog {
   readonly #memberListeners: (() => void)[] = [];
   #membership = NO_MEMBERS;
 
-  private constructor(store: CatalogStore) {
+  private constructor(
+    store: CatalogStore,
+    readonly location: DirectoryLocation | undefined,
+  ) {
     this.#store = store;
     for (const key of store.entries.keys()) this.#changed(key);
     store.watch((key) => this.#changed(key));
   }
 
-  static async open(store: CatalogStore): Promise<Catalog> {
+  static async open(store: CatalogStore, location?: DirectoryLocation): Promise<Catalog> {
     if (store.entries.has(COPY_OF_ETCD)) {
       await store.close();
       throw new OperatorError(
@@ -29,15 +47,16 @@ export class Catalog {
           "every coordinator and start one on an empty directory: it adopts the databases from the nodes.",
       );
     }
-    const version = store.entries.get(VERSION);
-    if (version === undefined) {
-      // A shared store writes its version when it is first reached.
-      if (!store.sharing) await store.swap([{ key: VERSION, from: undefined, to: String(CATALOG_VERSION) }]);
-    } else if (Number(version) !== CATALOG_VERSION) {
+    const fault = versionFault(store.entries);
+    if (fault) {
       await store.close();
-      throw new OperatorError(`the catalog has version ${version}, and this program reads version ${CATALOG_VERSION}`);
+      throw new OperatorError(fault);
     }
-    return new Catalog(store);
+    // A shared store writes its version when it is first reached.
+    if (!store.entries.has(VERSION) && !store.sharing) {
+      await store.swap([{ key: VERSION, from: undefined, to: String(CATALOG_VERSION) }]);
+    }
+    return new Catalog(store, location);
   }
 
   /** Unset until the catalog has adopted what the nodes hold. */
@@ -83,19 +102,23 @@ export class Catalog {
     this.#memberListeners.push(listener);
   }
 
-  /** As `update`. */
+  /** As `update`. The floor only ever rises. */
   updateMembership(change: (now: Membership) => Omit<Membership, "version"> | undefined): Promise<boolean> {
     return this.#transact(() => {
       const changed = change(this.#membership);
-      return (
-        changed && [this.#swap(MEMBERS, { ...this.#membership, ...changed, version: this.#membership.version + 1 })]
-      );
+      if (!changed) return undefined;
+      const { floor, ...rest } = { ...this.#membership, ...changed, version: this.#membership.version + 1 };
+      return [this.#swap(MEMBERS, rest), ...this.#raise(floor)];
     });
   }
 
-  /** Takes a node's record of the members, if that is newer. */
-  async adoptMembership(found: Membership): Promise<void> {
-    await this.#transact(() => (found.version > this.#membership.version ? [this.#swap(MEMBERS, found)] : undefined));
+  /** Takes a node's record of the members if that is newer, and its floor if that is higher. */
+  async adoptMembership({ floor, ...found }: Membership): Promise<void> {
+    await this.#transact(() => {
+      const swaps = this.#raise(floor);
+      if (found.version > this.#membership.version) swaps.push(this.#swap(MEMBERS, found));
+      return swaps.length > 0 ? swaps : undefined;
+    });
   }
 
   onDatabase(listener: DatabaseListener): void {
@@ -146,6 +169,12 @@ export class Catalog {
     return { key, from: this.#store.entries.get(key), to: value === undefined ? undefined : JSON.stringify(value) };
   }
 
+  #raise(floor: number | undefined): Swap[] {
+    const { entries } = this.#store;
+    if (!floor || floor <= (floorOf(entries) ?? FIRST_PROTOCOL)) return [];
+    return floorEntries(floor).map(([key, to]) => ({ key, from: entries.get(key), to }));
+  }
+
   async #transact(plan: () => Swap[] | undefined): Promise<boolean> {
     for (let tries = 0; tries < TRIES_MAX; tries++) {
       const swaps = plan();
@@ -156,8 +185,9 @@ export class Catalog {
   }
 
   #changed(key: string): void {
-    if (key === MEMBERS) {
-      this.#membership = JSON.parse(this.#store.entries.get(key) ?? "null") ?? NO_MEMBERS;
+    if (key === MEMBERS || key === FLOOR) {
+      const { entries } = this.#store;
+      this.#membership = { ...(JSON.parse(entries.get(MEMBERS) ?? "null") ?? NO_MEMBERS), floor: floorOf(entries) };
       for (const listener of this.#memberListeners) listener();
     }
     if (!key.startsWith(DATABASE)) return;

@@ -1,5 +1,6 @@
-import { type DatabaseRecord, excerpt, OperatorError } from "@shardfeed/core";
-import { CATALOG_VERSION, DATABASE, DROP, MEMBERS, SERVER, VERSION } from "./keys.js";
+import { type DatabaseRecord, excerpt, higherFloor, OperatorError } from "@shardfeed/core";
+import { CATALOG_VERSION, DATABASE, DROP, FLOOR, MEMBERS, SERVER, VERSION } from "./keys.js";
+import { floorEntries, floorOf, versionFault } from "./version.js";
 
 type Entries = ReadonlyMap<string, string>;
 /** A key and its new value, or undefined to delete it. */
@@ -13,8 +14,11 @@ export class ForeignCatalog extends OperatorError {}
  * Making any first part of the changes is safe. The server's uuid is last, since it says that the catalog is whole.
  */
 export function repairsFor(shared: Entries, known: Entries): Change[] {
-  checkOurs(shared, known);
-  const repairs: Change[] = shared.has(VERSION) ? [] : [[VERSION, String(CATALOG_VERSION)]];
+  const floor = higherFloor(floorOf(shared), floorOf(known));
+  checkOurs(shared, known, floor);
+  const repairs: Change[] = [];
+  if (floor) repairs.push(...floorEntries(floor).filter(([key, value]) => shared.get(key) !== value));
+  else if (!shared.has(VERSION)) repairs.push([VERSION, String(CATALOG_VERSION)]);
   for (const [key, value] of known) if (key.startsWith(DROP) && !shared.has(key)) repairs.push([key, value]);
 
   const living = (text: string | undefined): DatabaseRecord | undefined => {
@@ -33,13 +37,9 @@ export function repairsFor(shared: Entries, known: Entries): Change[] {
   return repairs;
 }
 
-function checkOurs(shared: Entries, known: Entries): void {
-  for (const version of [shared.get(VERSION), known.get(VERSION)]) {
-    if (version === undefined || Number(version) === CATALOG_VERSION) continue;
-    throw new ForeignCatalog(
-      `the catalog has version ${excerpt(version)}, and this program reads version ${CATALOG_VERSION}`,
-    );
-  }
+function checkOurs(shared: Entries, known: Entries, floor: number | undefined): void {
+  const fault = versionFault(shared, floor) ?? versionFault(known, floor);
+  if (fault) throw new ForeignCatalog(fault);
   const [theirs, ours] = [shared.get(SERVER), known.get(SERVER)];
   if (theirs && ours && theirs !== ours) {
     throw new ForeignCatalog(
@@ -55,6 +55,7 @@ function checkOurs(shared: Entries, known: Entries): void {
 function isWellFormed(key: string, text: string): boolean {
   try {
     if (key.startsWith(DATABASE)) return Array.isArray(JSON.parse(text).placement);
+    if (key === FLOOR) return Number.isSafeInteger(JSON.parse(text));
     if (key === MEMBERS) return Array.isArray(JSON.parse(text).members);
     return !key.startsWith(DROP) || Array.isArray(JSON.parse(text));
   } catch {

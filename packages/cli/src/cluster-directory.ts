@@ -5,6 +5,7 @@ import { OperatorError } from "@shardfeed/core";
 import { LOOPBACK } from "./address.js";
 import { prepareDirectory, readIfPresent, writePrivately } from "./files.js";
 import { NODES_DEFAULT, PORT_MAX } from "./flags.js";
+import { LocationFile } from "./location-file.js";
 import { parseJson } from "./parse-json.js";
 
 // Below the ephemeral range, where any outgoing connection could take the port of a node that is down.
@@ -23,12 +24,14 @@ export class ClusterDirectory {
   readonly coordinatorDir: string;
   readonly secretFile: string;
   readonly #portsFile: string;
+  readonly #location: LocationFile;
 
   constructor(dir: string) {
     this.path = prepareDirectory(dir);
     this.coordinatorDir = join(this.path, "coordinator");
     this.secretFile = join(this.path, "secret");
     this.#portsFile = join(this.path, "node-ports.json");
+    this.#location = new LocationFile(this.path);
   }
 
   pidFile(node: string): string {
@@ -43,17 +46,22 @@ export class ClusterDirectory {
     return secret;
   }
 
-  /** Gives each node the port that it had last time, or another if that one is taken now. */
+  /**
+   * Gives each node the port that it had last time, or another if that one is taken now. A copy of the directory takes
+   * none of the original's ports, not even a free one, since the original's processes call them.
+   */
   async planNodes(wanted: number | undefined, httpPort: number): Promise<NodePlan[]> {
     const remembered = this.#rememberedPorts();
     const count = wanted ?? (remembered.length || NODES_DEFAULT);
     if (count < remembered.length) {
       throw new OperatorError(`${this.path} holds ${remembered.length} nodes; --nodes ${count} would leave data out.`);
     }
+    const isCopy = await this.#mayBeCopy(remembered);
+    const [preferred, avoided] = isCopy ? [[], remembered] : [remembered, []];
     const plans: NodePlan[] = [];
     for (let index = 0; index < count; index++) {
       const name = `node${index + 1}`;
-      const port = await freePort(remembered[index], [httpPort, ...plans.map((plan) => plan.port)]);
+      const port = await freePort(preferred[index], [httpPort, ...avoided, ...plans.map((plan) => plan.port)]);
       plans.push({ name, dir: join(this.path, name), port });
     }
     return plans;
@@ -61,6 +69,13 @@ export class ClusterDirectory {
 
   remember(plans: readonly NodePlan[]): void {
     writePrivately(this.#portsFile, `${JSON.stringify(plans.map((plan) => plan.port))}\n`);
+    this.#location.record();
+  }
+
+  /** A directory of release 0.1.0 does not say where it was. A port that is taken is then the only sign of a copy. */
+  async #mayBeCopy(ports: readonly number[]): Promise<boolean> {
+    if (this.#location.isRecorded) return false;
+    return this.#location.isElsewhere || (await Promise.all(ports.map(isFree))).includes(false);
   }
 
   #rememberedPorts(): number[] {

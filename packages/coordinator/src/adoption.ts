@@ -1,19 +1,13 @@
 import type { Catalog } from "@shardfeed/catalog";
-import type { DatabaseRecord, Env, Member, MemberRecord, Membership } from "@shardfeed/core";
+import { type DatabaseRecord, type Env, type Member, type Membership, memberNamed } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
+import { withGiven } from "./addresses.js";
 
 export type Orders = Partial<Pick<Params<"configure">, "databases" | "created" | "dropped">>;
 
-/** The members, with those that this coordinator was started with added, or moved to the address that it was given. */
-export function withGiven(members: readonly MemberRecord[], given: readonly Member[]): MemberRecord[] {
-  const added = given.filter(({ name }) => !members.some((member) => member.name === name));
-  return [
-    ...members.map((member) => ({
-      ...member,
-      address: given.find(({ name }) => name === member.name)?.address ?? member.address,
-    })),
-    ...added.map(({ name, address }): MemberRecord => ({ name, address, zone: "", state: "active" })),
-  ];
+/** A node that has answered: where it was called, and the protocol level that it spoke. */
+export interface Reached extends Member {
+  readonly protocol: number;
 }
 
 /** Takes into the catalog what the nodes know and it does not, as after the loss of the coordinator's directory. */
@@ -34,7 +28,7 @@ export class Adoption {
     this.#broadcast = broadcast;
   }
 
-  async adopt(node: string, inventory: Result<"inventory">): Promise<void> {
+  async adopt(node: Reached, inventory: Result<"inventory">): Promise<void> {
     const catalog = this.#catalog;
     const { serverUuid, databases, dropped } = inventory;
     this.serverUuid ||= serverUuid;
@@ -57,11 +51,13 @@ export class Adoption {
   /** Only the address of the node that has just answered is known to be good. */
   #membersAfter(
     { members, rebalancing }: Membership,
-    node: string,
+    node: Reached,
     zone: string,
   ): Omit<Membership, "version"> | undefined {
-    const given = this.#given.filter(({ name }) => name === node || !members.some((member) => member.name === name));
-    const after = withGiven(members, given).map((member) => (member.name === node ? { ...member, zone } : member));
+    const given = this.#given.filter(({ name }) => name === node.name || !memberNamed(members, name));
+    const after = withGiven(members, given).map((member) =>
+      member.name === node.name ? { ...member, zone, protocol: node.protocol } : member,
+    );
     return JSON.stringify(after) === JSON.stringify(members) ? undefined : { members: after, rebalancing };
   }
 

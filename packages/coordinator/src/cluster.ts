@@ -4,13 +4,16 @@ import {
   Condition,
   type Env,
   FIRST_PROTOCOL,
+  isCallable,
   isLost,
   type Member,
   type MemberRecord,
   majorityOf,
+  memberNamed,
 } from "@shardfeed/core";
 import { type Connection, type Network, Peers, Unanswered } from "@shardfeed/wire";
-import { Adoption, type Orders, withGiven } from "./adoption.js";
+import { Addresses } from "./addresses.js";
+import { Adoption, type Orders } from "./adoption.js";
 
 export interface ClusterOptions {
   readonly catalog: Catalog;
@@ -25,9 +28,13 @@ export interface ClusterOptions {
 const ADOPTION_GRACE_MS = 1000;
 const ADOPTION_RETRY_MS = 2000;
 const ADOPTION_TIMEOUT_MS = 4000;
+const INVENTORY_TIMEOUT_MS = 3000;
 const REMINDER_MS = 500;
 /** Among the timers, which are otherwise named after nodes. */
 const REMINDER = " reminder";
+const UNVERIFIED_WARNING = " unverified";
+/** Long enough for the nodes that are up to have verified what they can. */
+const UNVERIFIED_WARNING_MS = 1000;
 
 /** The coordinator's connections to the nodes. Keeps each node and the catalog abreast of the other. */
 export class Cluster {
@@ -39,6 +46,7 @@ export class Cluster {
   readonly #given: readonly Member[];
   readonly #env: Env;
   readonly #peers: Peers;
+  readonly #addresses: Addresses;
   readonly #adoption: Adoption;
   readonly #live = new Map<string, Connection>();
   /** The nodes whose inventory is in the catalog. */
@@ -51,6 +59,7 @@ export class Cluster {
     this.#catalog = catalog;
     this.#given = members;
     this.#env = env;
+    this.#addresses = new Addresses(catalog, members);
     this.#adoption = new Adoption(catalog, env, members, (orders) => this.broadcast(orders));
     this.#peers = new Peers({
       self: { name: "", secret },
@@ -66,6 +75,8 @@ export class Cluster {
     catalog.onMembership(() => {
       this.#dial();
       void this.broadcast({});
+      // If the catalog cannot be changed now, the next change or greeting tries again.
+      this.#annotate().catch((err) => env.log.debug({ err }, "could not annotate the members"));
     });
     // The nodes may know what the store has lost, and may have missed what it has gained.
     catalog.sharing?.onReload(() => {
@@ -94,14 +105,27 @@ export class Cluster {
     throw new ApiError("service_unavailable", "The catalog is new, and most nodes have yet to say what they hold.");
   }
 
-  /** Fails with `conflict`, naming the nodes to upgrade, unless every member speaks the protocol that `feature` needs. */
+  /**
+   * Raises the cluster's floor to the protocol level that `feature` needs, which shuts out earlier releases for good.
+   * Fails with `conflict`, naming what to upgrade, while a member or a connected coordinator speaks less.
+   */
   async requireProtocol(protocol: number, feature: string): Promise<void> {
-    if ((this.#catalog.membership.floor ?? FIRST_PROTOCOL) >= protocol) return;
-    const old = this.members.filter(({ name }) => (this.#live.get(name)?.remote.protocol ?? 0) < protocol);
-    if (old.length > 0) {
-      throw new ApiError("conflict", `${feature} needs a later release on ${old.map(({ name }) => name).join(", ")}.`);
-    }
-    await this.#catalog.updateMembership((now) => ({ ...now, floor: protocol }));
+    const catalog = this.#catalog;
+    const isRaised = (): boolean => (catalog.membership.floor ?? FIRST_PROTOCOL) >= protocol;
+    if (isRaised()) return;
+    await Promise.all([this.untilAdopted(), catalog.refresh()]);
+    if (isRaised()) return;
+    this.#checkMembersSpeak(protocol, feature);
+    await this.#checkCoordinatorsSpeak(protocol, feature);
+    const raised = await catalog.updateMembership((now) => {
+      if (isRaised()) return undefined;
+      // A member may have been added while the nodes were being asked.
+      this.#checkMembersSpeak(protocol, feature);
+      return { ...now, floor: protocol };
+    });
+    if (raised)
+      this.#env.log.info({ protocol, feature }, "raised the protocol floor: earlier releases are now refused");
+    await this.broadcast({});
   }
 
   /** The address that this coordinator was started with for a node, which it uses whatever the catalog says. */
@@ -117,7 +141,7 @@ export class Cluster {
 
   async configure(connection: Connection, { databases = [], created = [], dropped = [] }: Orders): Promise<void> {
     const catalog = this.#catalog;
-    const membership = { ...catalog.membership, members: withGiven(catalog.membership.members, this.#given) };
+    const membership = { ...catalog.membership, members: this.#addresses.members };
     await connection.call("configure", {
       serverUuid: catalog.serverUuid ?? "",
       membership,
@@ -150,16 +174,70 @@ export class Cluster {
   }
 
   #dial(): void {
-    const members = withGiven(this.#catalog.membership.members, this.#given);
-    this.members = members.filter((member) => !isLost(member));
-    this.#peers.dial(this.members);
+    this.members = this.#addresses.members.filter((member) => !isLost(member));
+    this.#peers.setFloor(this.#catalog.membership.floor);
+    this.#peers.dial(this.members.filter(isCallable));
+
+    const nodes = this.members.filter(({ unverified }) => unverified).map(({ name, address }) => `${name}=${address}`);
+    this.#timers.get(UNVERIFIED_WARNING)?.();
+    if (nodes.length === 0) return;
+    const warn = (): void =>
+      this.#env.log.warn(
+        { nodes },
+        "not calling addresses that may be another cluster's: give each node's address with --node or `nodes add`",
+      );
+    this.#timers.set(UNVERIFIED_WARNING, this.#env.after(UNVERIFIED_WARNING_MS, warn));
+  }
+
+  /** Records which addresses are unverified, and puts back the protocol level of a member whose record was rewritten. */
+  async #annotate(): Promise<void> {
+    await this.#catalog.updateMembership(({ members, rebalancing }) => {
+      const after = this.#addresses.marked().map((member) => ({
+        ...member,
+        protocol: member.protocol ?? this.#live.get(member.name)?.remote.protocol,
+      }));
+      const same = after.every(
+        ({ protocol, unverified }, at) => protocol === members[at]?.protocol && unverified === members[at]?.unverified,
+      );
+      return same ? undefined : { members: after, rebalancing };
+    });
+    this.#addresses.saved();
+  }
+
+  /** A member that is away counts with the level that it last spoke. One that was never seen may be of any release. */
+  #checkMembersSpeak(protocol: number, feature: string): void {
+    const levelOf = (member: MemberRecord): number =>
+      this.#peers.get(member.name)?.remote.protocol ?? member.protocol ?? FIRST_PROTOCOL;
+    const old = this.members.filter((member) => levelOf(member) < protocol).map(({ name }) => name);
+    if (old.length > 0) throw new ApiError("conflict", `${feature} needs a later release on ${old.join(", ")}.`);
+  }
+
+  /** Coordinators do not talk to each other, so only the nodes know which there are. */
+  async #checkCoordinatorsSpeak(protocol: number, feature: string): Promise<void> {
+    const asked = [...this.#live].map(async ([node, connection]) => {
+      const inventory = await connection.call("inventory", {}, INVENTORY_TIMEOUT_MS).catch(() => undefined);
+      return inventory ? [{ node, level: inventory.coordinatorProtocol ?? FIRST_PROTOCOL }] : [];
+    });
+    const answers = (await Promise.all(asked)).flat();
+    if (answers.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
+    const nodes = answers.filter(({ level }) => level < protocol).map(({ node }) => node);
+    if (nodes.length === 0) return;
+    const where = nodes.sort().join(", ");
+    throw new ApiError("conflict", `${feature} needs a later release on a coordinator that is connected to ${where}.`);
   }
 
   async #greet(connection: Connection): Promise<void> {
     const catalog = this.#catalog;
     const node = connection.peer;
+    const address = memberNamed(this.members, node)?.address ?? "";
+    const reached = { name: node, address, protocol: connection.remote.protocol };
     await this.#orLater(node, connection, async () => {
-      await this.#adoption.adopt(node, await connection.call("inventory", {}));
+      const inventory = await connection.call("inventory", {});
+      const membership = this.#addresses.heard(reached, inventory);
+      // What it has verified can be called at once, whether or not the catalog can be changed.
+      this.#dial();
+      await this.#adoption.adopt(reached, { ...inventory, membership });
+      await this.#annotate();
       this.#adopted.add(node);
     });
     await this.configure(connection, { databases: [...catalog.databases.values()], dropped: catalog.drops });
@@ -168,10 +246,12 @@ export class Cluster {
     this.changes.notify();
     if (catalog.serverUuid) return;
 
-    const adopted = this.members.filter(({ name }) => this.#adopted.has(name)).length;
+    // A member that is not called cannot be waited for.
+    const called = this.members.filter(isCallable);
+    const adopted = called.filter(({ name }) => this.#adopted.has(name)).length;
     const finish = (): Promise<void> => this.#orLater(node, connection, () => this.#finishAdoption());
-    if (adopted === this.members.length) await finish();
-    else if (adopted >= majorityOf(this.members.length)) this.#later("", ADOPTION_GRACE_MS, connection, finish);
+    if (adopted === called.length) await finish();
+    else if (adopted >= majorityOf(called.length)) this.#later("", ADOPTION_GRACE_MS, connection, finish);
   }
 
   /** Data must flow while the catalog cannot be changed, so the node is used now and greeted again later. */

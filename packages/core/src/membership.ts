@@ -21,6 +21,10 @@ export interface MemberRecord extends Member {
   /** "" for none. */
   readonly zone: string;
   readonly state: MemberState;
+  /** The protocol level that the node spoke when a coordinator last reached it. */
+  readonly protocol?: number | undefined;
+  /** Set while the address is known only from a copied directory. It may lead to another cluster, so nobody calls it. */
+  readonly unverified?: boolean | undefined;
 }
 
 export interface Membership {
@@ -38,4 +42,26 @@ export const NO_MEMBERS: Membership = { version: 0, members: [], rebalancing: fa
 /** Whether the node is not expected to answer again. */
 export function isLost({ state }: Pick<MemberRecord, "state">): boolean {
   return state === "gone" || state === "removed";
+}
+
+/** Whether other processes should connect to the node. */
+export function isCallable(member: MemberRecord): boolean {
+  return !isLost(member) && !member.unverified;
+}
+
+export function memberNamed<T extends Member>(members: readonly T[], name: string): T | undefined {
+  return members.find((member) => member.name === name);
+}
+
+/** The same record, with its address marked as verified or not. */
+export function withVerified({ unverified: _, ...member }: MemberRecord, verified: boolean): MemberRecord {
+  return verified ? member : { ...member, unverified: true };
+}
+
+/** `members`, with each address verified that `trusted` holds as verified too. */
+export function verifiedBy(members: readonly MemberRecord[], trusted: readonly MemberRecord[]): MemberRecord[] {
+  return members.map((member) => {
+    const known = member.unverified ? memberNamed(trusted, member.name) : undefined;
+    return known?.address === member.address && !known.unverified ? withVerified(member, true) : member;
+  });
 }

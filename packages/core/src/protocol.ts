@@ -9,3 +9,15 @@ export const FIRST_PROTOCOL = 1;
 export const STATUS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
+
+/** The higher of two floors, since a floor never falls. Undefined stands for none. */
+export function higherFloor(one: number | undefined, other: number | undefined): number | undefined {
+  const floor = Math.max(one ?? FIRST_PROTOCOL, other ?? FIRST_PROTOCOL);
+  return floor > FIRST_PROTOCOL ? floor : undefined;
+}
+
+/** Why a process that speaks `protocol` may not take part in a cluster with that floor, if it may not. */
+export function floorFault(who: string, protocol: number, floor = FIRST_PROTOCOL): string | undefined {
+  if (protocol >= floor) return undefined;
+  return `${who} speaks protocol ${protocol}, and the cluster needs protocol ${floor}: upgrade it`;
+}

@@ -1,6 +1,6 @@
 import type { Env, Member } from "@shardfeed/core";
 import { Connection, type Handlers } from "./connection.js";
-import { type Credentials, greetCallee, greetCaller, type Remote } from "./handshake.js";
+import { type Credentials, type Greeter, greetCallee, greetCaller, type Remote } from "./handshake.js";
 import type { Link, Network } from "./transport.js";
 
 export interface PeersOptions {
@@ -27,14 +27,22 @@ export class Peers {
   /** When a connection last failed for a cause that an operator must mend. */
   refusedAt = Number.NEGATIVE_INFINITY;
   readonly #options: PeersOptions;
+  readonly #self: Greeter;
   readonly #nodes = new Map<string, Connection>();
   readonly #coordinators = new Set<Connection>();
   readonly #dialing = new Map<string, Dialing>();
   #complainedAt = Number.NEGATIVE_INFINITY;
+  #floor: number | undefined;
   #closed = false;
 
   constructor(options: PeersOptions) {
     this.#options = options;
+    this.#self = {
+      ...options.self,
+      instance: options.env.randomHex(8),
+      floor: () => this.#floor,
+      isTaken: (caller) => this.#isTaken(caller),
+    };
   }
 
   get(node: string): Connection | undefined {
@@ -48,6 +56,20 @@ export class Peers {
 
   get hasCoordinator(): boolean {
     return this.#coordinators.size > 0;
+  }
+
+  /** The lowest protocol level among the coordinators that are connected, if any is. */
+  get coordinatorProtocol(): number | undefined {
+    const levels = [...this.#coordinators].map(({ remote }) => remote.protocol);
+    return levels.length > 0 ? Math.min(...levels) : undefined;
+  }
+
+  /** Hangs up on every process that speaks less than `floor`, and refuses such processes from now on. */
+  setFloor(floor: number | undefined): void {
+    this.#floor = floor;
+    for (const connection of this.connections) {
+      if (floor && connection.remote.protocol < floor) connection.close("its protocol is below the cluster's floor");
+    }
   }
 
   /** Sets which nodes this side calls. */
@@ -67,8 +89,8 @@ export class Peers {
   }
 
   accept(link: Link): void {
-    const { self, env, handlers } = this.#options;
-    greetCaller(link, self, env, {
+    const { env, handlers } = this.#options;
+    greetCaller(link, this.#self, env, {
       done: (peer) => {
         if (this.#closed) return link.close();
         if (peer.name) return this.#adopt(peer, link, () => undefined);
@@ -83,11 +105,8 @@ export class Peers {
 
   /** A caller has been turned away. */
   refused(cause: string): void {
-    const { env } = this.#options;
-    this.refusedAt = env.now();
-    if (env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
-    this.#complainedAt = env.now();
-    env.log.warn({ cause }, "refused a connection");
+    this.refusedAt = this.#options.env.now();
+    this.#complain(cause);
   }
 
   close(): void {
@@ -96,14 +115,29 @@ export class Peers {
     for (const connection of this.connections) connection.close("this process is stopping");
   }
 
+  #complain(cause: string): void {
+    const { env } = this.#options;
+    if (env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
+    this.#complainedAt = env.now();
+    env.log.warn({ cause }, "refused a connection");
+  }
+
+  /** Only the process that holds a connection may replace it. Any other may have been started from a copy. */
+  #isTaken({ name, instance }: Remote): boolean {
+    const holder = this.#nodes.get(name)?.remote;
+    if (!holder || (instance !== "" && instance === holder.instance)) return false;
+    this.#complain(`another process named ${name} is connected`);
+    return true;
+  }
+
   #call(node: string, dialing: Dialing): void {
-    const { self, network, env } = this.#options;
+    const { network, env } = this.#options;
     const again = (delayMs: number): void => {
       if (this.#dialing.get(node) === dialing) dialing.cancel = env.after(delayMs, () => this.#call(node, dialing));
     };
     const link = network.connect(dialing.address);
     dialing.cancel = () => link.close();
-    greetCallee(link, self, node, env, {
+    greetCallee(link, this.#self, node, env, {
       done: (peer) => {
         dialing.complaint = "";
         this.#adopt(peer, link, () => again(REDIAL_MS));

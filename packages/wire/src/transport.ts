@@ -29,6 +29,10 @@ export interface Network {
   listen(address: string, accept: (link: Link) => void, refused: (cause: string) => void): Promise<Listener>;
   /** Never throws: a link that cannot be made closes. The other side speaks first. */
   connect(address: string): Link;
+  /** Tells this machine from others, as far as it can be told. Unset where a listening address says it all. */
+  readonly machine?: string;
+  /** Whether a call to `address` would arrive at a listener of this machine on `listening`. Calls nobody. */
+  leadsTo?(address: string, listening: string): Promise<boolean>;
 }
 
 export function parseAddress(address: string): { host: string; port: number } {

@@ -4,6 +4,7 @@ import type { Duplex } from "node:stream";
 import { createSecureContext, type SecureContext } from "node:tls";
 import { messageOf, OperatorError } from "@shardfeed/core";
 import { WebSocket, WebSocketServer } from "ws";
+import { describeMachine, leadsTo } from "./machine.js";
 import { beginsTls, type Certificate, requireTls, TLS_UPGRADE, tlsFaultOf } from "./tls.js";
 import { type Link, type LinkEvents, type Listener, type Network, parseAddress } from "./transport.js";
 
@@ -22,6 +23,8 @@ export interface NetworkOptions {
 }
 
 export class WebSocketNetwork implements Network {
+  readonly machine = describeMachine();
+  readonly leadsTo = leadsTo;
   readonly #options: NetworkOptions;
   /** Made once, because a node that is down is called ten times a second. */
   readonly #trust: SecureContext | undefined;

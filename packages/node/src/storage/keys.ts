@@ -3,6 +3,8 @@ import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 
 export const STORAGE_VERSION = 2;
+/** The same format in a cluster that has a protocol floor. Release 0.1.0 knows of no floor, but refuses this version. */
+export const STORAGE_VERSION_WITH_FLOOR = 3;
 
 /**
  * What a node loads when it starts. Those that end in a dot are prefixes. Those that change sort after the newest slot:

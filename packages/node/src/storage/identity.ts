@@ -1,0 +1,32 @@
+/** The record that says whose data a store holds, and which programs may open it. */
+import { floorFault, OperatorError, PROTOCOL } from "@shardfeed/core";
+import type { Disk } from "./disk.js";
+import { NODE_KEYS, STORAGE_VERSION, STORAGE_VERSION_WITH_FLOOR } from "./keys.js";
+
+interface Identity {
+  readonly version: number;
+  readonly name: string;
+  readonly floor?: number | undefined;
+}
+
+/** Fails unless this program may run the store as node `name`. A new store becomes that node's. */
+export function claimStore(disk: Disk, name: string): void {
+  const stored = disk.get(NODE_KEYS.identity);
+  const found = stored === undefined ? identityOf(name, undefined) : (JSON.parse(stored) as Identity);
+  const { version } = identityOf(name, found.floor);
+  if (found.version !== version) {
+    throw new OperatorError(`the data has storage version ${found.version}, and this program reads version ${version}`);
+  }
+  const fault = floorFault("this program", PROTOCOL, found.floor);
+  if (fault) throw new OperatorError(fault);
+  if (found.name !== name) throw new OperatorError(`the directory holds the data of ${found.name}, not of ${name}`);
+  putIdentity(disk, name, found.floor);
+}
+
+export function putIdentity(disk: Disk, name: string, floor: number | undefined): void {
+  disk.put(NODE_KEYS.identity, JSON.stringify(identityOf(name, floor)));
+}
+
+function identityOf(name: string, floor: number | undefined): Identity {
+  return { version: floor ? STORAGE_VERSION_WITH_FLOOR : STORAGE_VERSION, name, floor };
+}
