@@ -18,7 +18,7 @@ export const COORDINATOR = "coordinator";
 
 /**
  * Resolves once every node is connected. `admin` is `user:password`; `env` goes to every process.
- * Several `coordinators` need `etcd`, the value of `--etcd`.
+ * Several `coordinators` need `etcd`, the value of `--etcd`. `bin` is the command of another release.
  */
 export async function startCluster(options) {
   const cluster = await prepareCluster(options);
@@ -32,8 +32,8 @@ export async function startCluster(options) {
 }
 
 /** A cluster that has its ports and directory, but no process yet. */
-export async function prepareCluster({ nodes = 3, coordinators = 1, etcd, admin, env } = {}) {
-  return new Cluster(await reservePorts(nodes + coordinators), admin, env, { coordinators, etcd });
+export async function prepareCluster({ nodes = 3, coordinators = 1, etcd, admin, env, bin, secret } = {}) {
+  return new Cluster(await reservePorts(nodes + coordinators), admin, env, { coordinators, etcd, bin, secret });
 }
 
 /** Every verb that takes a name takes a node's (`node1`, `node2`, …) or a coordinator's (`COORDINATOR`, `coordinator2`, …). */
@@ -43,17 +43,19 @@ class Cluster {
   /** Every process that has run under each name, oldest first. */
   #runs = new Map();
 
-  constructor(reservation, admin, env, { coordinators, etcd }) {
+  constructor(reservation, admin, env, { coordinators, etcd, bin, secret }) {
     this.#reservation = reservation;
     this.nodes = reservation.ports.slice(coordinators).map((_, index) => `node${index + 1}`);
     const further = Array.from({ length: coordinators - 1 }, (_, index) => `${COORDINATOR}${index + 2}`);
     this.coordinators = [COORDINATOR, ...further];
     /** For the coordinators that start from now on. */
     this.etcd = etcd;
+    /** For the processes that start from now on. Undefined is this checkout's. */
+    this.bin = bin;
     this.names = [COORDINATOR, ...this.nodes, ...further];
     for (const name of this.names) this.#runs.set(name, []);
     this.dir = makeTempDir();
-    this.secret = randomBytes(16).toString("hex");
+    this.secret = secret ?? randomBytes(16).toString("hex");
     this.#env = { SHARDFEED_SECRET: this.secret, SHARDFEED_ADMIN: admin, ...env };
     this.url = `http://127.0.0.1:${this.portOf(COORDINATOR)}`;
     this.http = new Client(this.url, { auth: admin });
@@ -95,19 +97,20 @@ class Cluster {
 
   /**
    * Resolves once the process listens and, unless `connected` is false, the coordinator sees every running node.
-   * `ports` tells a coordinator to find some nodes elsewhere, as behind a proxy, and `given` which to name with `--node`.
+   * `ports` puts a node elsewhere, or tells a coordinator to find some there, and `given` which to name with `--node`.
+   * `host` is where a node listens, or where a coordinator finds the nodes.
    */
-  async start(name, { connected = true, ports = {}, given = this.nodes, flags = [], env } = {}) {
+  async start(name, { connected = true, ports = {}, host, given = this.nodes, flags = [], env } = {}) {
     if (this.isRunning(name)) throw new Error(`${name} is already running`);
     const role = this.coordinators.includes(name)
       ? [
           "coordinator",
           ...(this.etcd ? ["--etcd", this.etcd] : []),
-          ...given.flatMap((node) => ["--node", `${node}=127.0.0.1:${ports[node] ?? this.portOf(node)}`]),
+          ...given.flatMap((node) => ["--node", `${node}=${host ?? "127.0.0.1"}:${ports[node] ?? this.portOf(node)}`]),
         ]
-      : ["node", "--name", name];
-    const args = [...role, "--dir", this.dirOf(name), "--port", this.portOf(name), ...flags];
-    const child = shardfeed(args, { env: { ...this.#env, ...env } });
+      : ["node", "--name", name, ...(host ? ["--host", host] : [])];
+    const args = [...role, "--dir", this.dirOf(name), "--port", ports[name] ?? this.portOf(name), ...flags];
+    const child = shardfeed(args, { bin: this.bin, env: { ...this.#env, ...env } });
     this.#runs.get(name).push(child);
     await child.printed(/is listening on/);
     if (connected && this.isRunning(COORDINATOR)) await this.untilLive();

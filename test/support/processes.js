@@ -128,8 +128,9 @@ export class Process {
   }
 }
 
-export function shardfeed(args, options) {
-  return new Process(process.execPath, [BIN, ...args.map(String)], options);
+/** `bin` is the command of another release. */
+export function shardfeed(args, { bin = BIN, ...options } = {}) {
+  return new Process(process.execPath, [bin, ...args.map(String)], options);
 }
 
 /** Runs a command to its end, and resolves with its standard output. Fails unless it succeeds. */
