@@ -3,14 +3,17 @@ import { floorFault, OperatorError, PROTOCOL } from "@shardfeed/core";
 import type { Disk } from "./disk.js";
 import { NODE_KEYS, STORAGE_VERSION, STORAGE_VERSION_WITH_FLOOR } from "./keys.js";
 
-interface Identity {
+/** Every start writes it anew. */
+export interface Identity {
   readonly version: number;
   readonly name: string;
+  /** Unset if release 0.1.0 ran on the directory last. See `healTornStops`. */
+  readonly stopsWhole?: boolean;
   readonly floor?: number | undefined;
 }
 
-/** Fails unless this program may run the store as node `name`. A new store becomes that node's. */
-export function claimStore(disk: Disk, name: string): void {
+/** Fails unless this program may run the store as node `name`. Any node may take a new store. */
+export function checkedIdentity(disk: Disk, name: string): Identity {
   const stored = disk.get(NODE_KEYS.identity);
   const found = stored === undefined ? identityOf(name, undefined) : (JSON.parse(stored) as Identity);
   const { version } = identityOf(name, found.floor);
@@ -20,7 +23,7 @@ export function claimStore(disk: Disk, name: string): void {
   const fault = floorFault("this program", PROTOCOL, found.floor);
   if (fault) throw new OperatorError(fault);
   if (found.name !== name) throw new OperatorError(`the directory holds the data of ${found.name}, not of ${name}`);
-  putIdentity(disk, name, found.floor);
+  return found;
 }
 
 export function putIdentity(disk: Disk, name: string, floor: number | undefined): void {
@@ -28,5 +31,5 @@ export function putIdentity(disk: Disk, name: string, floor: number | undefined)
 }
 
 function identityOf(name: string, floor: number | undefined): Identity {
-  return { version: floor ? STORAGE_VERSION_WITH_FLOOR : STORAGE_VERSION, name, floor };
+  return { version: floor ? STORAGE_VERSION_WITH_FLOOR : STORAGE_VERSION, name, stopsWhole: true, floor };
 }
