@@ -1052,6 +1052,9 @@ components:
         address: { type: string }
         zone: { type: string }
         state: { type: string }
+        protocol:
+          { type: integer, description: "The level that it speaks, or last spoke. Absent if it was never reached." }
+        unverified: { type: boolean, description: "Present while its address is known only from a copied directory." }
         live: { type: boolean }
         copies: { type: integer }
         stalled: { type: boolean }

@@ -1,12 +1,13 @@
 import { Catalog, type EtcdOptions, openEmbeddedStore, openEtcdStore } from "@shardfeed/catalog";
 import { Coordinator, serveHttp } from "@shardfeed/coordinator";
 import { type Env, type Member, OperatorError } from "@shardfeed/core";
-import { WebSocketNetwork } from "@shardfeed/wire";
+import { describeMachine, WebSocketNetwork } from "@shardfeed/wire";
 import { addressOf } from "./address.js";
 import { realEnv } from "./env.js";
 import { type EtcdFlags, readEtcd } from "./etcd.js";
 import { prepareDirectory } from "./files.js";
 import type { Lifetime } from "./lifetime.js";
+import { LocationFile } from "./location-file.js";
 import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "./settings.js";
 import { say } from "./terminal.js";
 import { readAuthority, readCertificate, type TlsFlags } from "./tls.js";
@@ -67,7 +68,8 @@ export async function openCatalog(
   etcd?: Omit<EtcdOptions, "local">,
 ): Promise<Catalog> {
   const local = await openEmbeddedStore(prepareDirectory(dir));
-  const catalog = await Catalog.open(etcd ? await openEtcdStore({ ...etcd, local }) : local);
+  const location = new LocationFile(dir, describeMachine());
+  const catalog = await Catalog.open(etcd ? await openEtcdStore({ ...etcd, local }) : local, location);
   lifetime.defer(() => catalog.close());
   return catalog;
 }

@@ -40,6 +40,7 @@ export class Members implements MemberService {
       .filter(({ state }) => state !== "removed")
       .map((member) => ({
         ...member,
+        protocol: this.#cluster.connection(member.name)?.remote.protocol ?? member.protocol,
         live: !!this.#cluster.connection(member.name),
         copies: copies.get(member.name) ?? 0,
         stalled: this.#cluster.connection(member.name)?.stalled ?? false,

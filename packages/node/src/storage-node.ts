@@ -22,7 +22,7 @@ import { serveTrim } from "./serve/trim.js";
 import { serveWatch } from "./serve/watch.js";
 import { serveWrite } from "./serve/write.js";
 import { Disk } from "./storage/disk.js";
-import { NODE_KEYS, STORAGE_VERSION } from "./storage/keys.js";
+import { checkedIdentity, putIdentity } from "./storage/identity.js";
 import type { Store } from "./storage/store.js";
 
 export interface NodeOptions {
@@ -38,14 +38,6 @@ export interface NodeOptions {
   readonly tuning?: Tuning;
   /** The disk has failed. The node has left the cluster, and acknowledges nothing more. */
   onFailure(error: Error): void;
-}
-
-/** Whose data a directory holds. Every start writes it anew. */
-interface Identity {
-  readonly version: number;
-  readonly name: string;
-  /** Unset if release 0.1.0 ran on the directory last. See `healTornStops`. */
-  readonly stopsWhole?: boolean;
 }
 
 const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000, hashBytesMax: 64 * 1024 * 1024 };
@@ -100,17 +92,10 @@ export class StorageNode {
   }
 
   async #open(): Promise<void> {
-    const { name, store, network, address } = this.#options;
-    const identity = JSON.stringify({ version: STORAGE_VERSION, name, stopsWhole: true } satisfies Identity);
-    const found = JSON.parse(store.get(NODE_KEYS.identity) ?? identity) as Identity;
-    if (found.version !== STORAGE_VERSION) {
-      throw new OperatorError(
-        `the data has storage version ${found.version}, and this program reads version ${STORAGE_VERSION}`,
-      );
-    }
-    if (found.name !== name) throw new OperatorError(`the directory holds the data of ${found.name}, not of ${name}`);
-    await this.#copies.load(!found.stopsWhole);
-    this.#disk.put(NODE_KEYS.identity, identity);
+    const { name, network, address } = this.#options;
+    const { stopsWhole, floor } = checkedIdentity(this.#disk, name);
+    await this.#copies.load(!stopsWhole);
+    putIdentity(this.#disk, name, floor);
     await this.#disk.synced();
     this.#listener = await network.listen(
       address,

@@ -9,8 +9,6 @@ import {
   isListOf,
   isString,
   LIMITS,
-  MEMBER_STATES,
-  type Membership,
   type Place,
   type Rejection,
 } from "@shardfeed/core";
@@ -60,15 +58,6 @@ export const branch: Schema<Branch> = v.pipe(
 );
 
 export const place: Schema<Place> = v.object({ clock, folded: strings, end: clock, start: clock });
-
-export const membership: Schema<Membership> = v.object({
-  version: count,
-  members: list(
-    v.object({ name: v.string(), address: v.string(), zone: v.string(), state: v.picklist(MEMBER_STATES) }),
-  ),
-  rebalancing: v.boolean(),
-  floor: v.optional(count),
-});
 
 const move = v.object({ range: count, from: v.string(), to: v.string(), swapped: v.boolean() });
 
