@@ -5,5 +5,6 @@ export const env = {
     const timer = setTimeout(action, delayMs);
     return () => clearTimeout(timer);
   },
+  soon: (action) => void setImmediate(action),
   log: { warn() {}, error() {} },
 };

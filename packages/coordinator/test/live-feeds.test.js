@@ -6,6 +6,7 @@ import { listen } from "../../../test/support/live.js";
 import { until } from "../../../test/support/until.js";
 import { Feeds } from "../dist/feed/feeds.js";
 import { serveHttp } from "../dist/http/server.js";
+import { ReadQueue } from "../dist/load/read-queue.js";
 import { env } from "./env.js";
 
 const db = { name: "db", uuid: "ab".repeat(16), q: 1, nodes: ["a"], placement: [["a"]], settings: DEFAULT_SETTINGS };
@@ -27,7 +28,7 @@ async function serve(scan, watch = never) {
   const connection = { peer: "a", call: async (method) => ({ scan, watch })[method](calls[method]++) };
   const router = { send: (_, attempt) => attempt(connection, {}), indexOf: () => 0 };
   const catalog = { databases: new Map([["db", db]]), onDatabase() {} };
-  const feeds = new Feeds(router, catalog, env);
+  const feeds = new Feeds(router, new ReadQueue(router, env, () => false), catalog, env);
   const service = { databases: { get: async () => db }, feeds };
   const server = await serveHttp({ host: "127.0.0.1", port: 0, version: "0", env, service });
   onTestFinished(() => server.close());

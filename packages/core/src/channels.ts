@@ -13,6 +13,26 @@ export type Removal = readonly [branch: string, seq: number, channel: string, by
 
 export const NO_CHANNELS: readonly string[] = Object.freeze([]);
 
+/** An edit that enters or leaves more channels than this is wide: it costs each copy as much as many documents. */
+export const NARROW_CHANNELS_MAX = 32;
+/** The channels of wide edits that one commit takes, which is some milliseconds of a node's work. */
+export const WIDE_CHANNELS_MAX = 1000;
+
+/** How many marks an entry has in the index of channels. */
+export function marksOf({ extras }: Row): number {
+  return (extras.channels?.length ?? 0) + (extras.removed?.length ?? 0);
+}
+
+/** About how many channels a body names, without parsing it. It is good only for pacing. */
+export function guessChannelCount(body: string): number {
+  const start = body.indexOf('"channels":[');
+  if (start < 0) return 0;
+  const end = body.indexOf("]", start);
+  let count = 1;
+  for (let at = body.indexOf(",", start); at >= 0 && at < end; at = body.indexOf(",", at + 1)) count++;
+  return count;
+}
+
 export function isChannelName(name: string): boolean {
   return name !== "" && !name.includes(",");
 }

@@ -34,6 +34,17 @@ export const LIMITS = {
   heldBytesPerDocument: 512,
   /** Requests that wait for nodes to store their documents, on one coordinator. */
   writesMax: 10_000,
+  /** What the open responses of one coordinator hold of the nodes' answers. */
+  readBytesMax: 96 * MIB,
+  /** A response that holds no more than this finds room long after larger ones have to wait. */
+  smallReadBytesMax: 96 * 1024,
+  /** How long a response waits for room: before it has begun, and after. */
+  readWaitMsMax: 10_000,
+  readResumeMsMax: 300_000,
+  /** While any response waits for room, a client that has taken nothing for this long is cut off. */
+  readStallMsMax: 60_000,
+  /** Long responses that are being compressed at once. Each takes up to a megabyte. */
+  compressionsMax: 32,
   headersMsMax: 20_000,
   /** A body must grow by `bodyStepBytesMin` in each such span. */
   bodyStepMs: 20_000,

@@ -13,6 +13,24 @@ export type AttachmentForm = (attachment: Attachment) => string;
 
 export const AS_STUB: AttachmentForm = ({ length }) => `"length":${length},"stub":true`;
 
+/** Stands on both sides of the name of data that a node has left out of a row. JSON text never holds it bare. */
+export const DATA_GAP = "\0";
+
+/** Where the data that belongs in a gap is found. */
+export interface Gap extends Pick<Attachment, "blob" | "length"> {
+  readonly id: string;
+}
+
+/** The name needs no escapes in a JSON string. */
+export function nameGap({ id, blob, length }: Gap): string {
+  return `${Buffer.from(id).toString("base64url")}.${blob}.${length}`;
+}
+
+export function parseGap(name: string): Gap {
+  const [id = "", blob = "", length] = name.split(".");
+  return { id: Buffer.from(id, "base64url").toString(), blob, length: Number(length) };
+}
+
 export function renderDocument(
   id: string,
   leaf: Leaf,

@@ -22,6 +22,12 @@ export function batchOf(
   return { ...scanned, connection, readAt, nodeIndex: router.indexOf(db, connection.peer), count };
 }
 
+/** The batch as if it had been cut off before its first row. */
+export function withoutRows(batch: Batch): Batch {
+  const { from, passedBefore, pending, count } = batch;
+  return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
+}
+
 /** One batch of two that follow each other, from one copy. It is as old as the first. */
 export function joinBatches(first: Batch, second: Batch): Batch {
   const { reached, passed, pending } = second;

@@ -12,6 +12,8 @@ import {
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
+import { ownAccount } from "../load/read-budget.js";
+import type { ReadQueue } from "../load/read-queue.js";
 import type { Router } from "../router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
 import { belongsTo } from "../tokens.js";
@@ -27,6 +29,7 @@ import { Tail, type TailListener } from "./tail.js";
 export class Feeds implements FeedService {
   rollbacks = 0;
   readonly #router: Router;
+  readonly #reads: ReadQueue;
   readonly #catalog: Catalog;
   readonly #env: Env;
   readonly #open = new Map<MergedFeed, DatabaseRecord>();
@@ -34,7 +37,8 @@ export class Feeds implements FeedService {
   readonly #readAhead: ReadAhead;
   #opening = 0;
 
-  constructor(router: Router, catalog: Catalog, env: Env) {
+  constructor(router: Router, reads: ReadQueue, catalog: Catalog, env: Env) {
+    this.#reads = reads;
     this.#router = router;
     this.#catalog = catalog;
     this.#env = env;
@@ -73,6 +77,7 @@ export class Feeds implements FeedService {
 
     const paging = !!token && view.paging && Number.isFinite(options.limit);
 
+    const { account = ownAccount(this.#env) } = options;
     let feed: MergedFeed | undefined;
     const leaving: (() => void)[] = [];
     const readers = new Map<number, RangeReader>();
@@ -87,6 +92,8 @@ export class Feeds implements FeedService {
       if (followed) leaving.push(followed.leave);
       const source = {
         router: this.#router,
+        reads: this.#reads,
+        account,
         env: this.#env,
         db,
         range,
@@ -105,7 +112,9 @@ export class Feeds implements FeedService {
     const rows = Math.ceil(options.limit / readers.size);
     const fetches = paging
       ? this.#readAhead.begin(encodeToken(token), page)
-      : [...readers].map(async ([range, reader]) => [range, await reader.fetch(rows)] as const);
+      : [...readers].map(
+          async ([range, reader]) => [range, reader.keep(await reader.begin(rows), 0, "ahead")] as const,
+        );
     const batches = await allOf(fetches).catch((error) => {
       release();
       throw error;
@@ -113,7 +122,16 @@ export class Feeds implements FeedService {
     const rollback = rollbackOf(db, batches, foreign);
     if (rollback) this.rollbacks++;
     const position = positionOf(db, token, batches, !!rollback, options.seqInterval);
-    feed = new MergedFeed({ env: this.#env, options, readers, position, rollback, release });
+    feed = new MergedFeed({
+      env: this.#env,
+      reads: this.#reads,
+      account,
+      options,
+      readers,
+      position,
+      rollback,
+      release,
+    });
     this.#open.set(feed, db);
     if (this.#catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
     return feed;
@@ -149,6 +167,7 @@ function viewOf(options: FeedOptions, paging: boolean): View {
     descending,
     includeDocs,
     attachments,
+    gaps: attachments && options.account ? true : undefined,
     conflicts,
     allLeaves,
     durableOnly,

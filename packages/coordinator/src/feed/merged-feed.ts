@@ -1,4 +1,6 @@
-import { ApiError, type Env } from "@shardfeed/core";
+import { ApiError, type Env, type ReadNeed } from "@shardfeed/core";
+import type { ReadAccount } from "../load/read-budget.js";
+import { CROWDED_BYTES, type ReadQueue } from "../load/read-queue.js";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
 import type { FeedPosition } from "./position.js";
@@ -16,6 +18,8 @@ interface Lane {
 
 export interface FeedParts {
   readonly env: Env;
+  readonly reads: ReadQueue;
+  readonly account: ReadAccount;
   readonly options: FeedOptions;
   readonly readers: ReadonlyMap<number, RangeReader>;
   readonly position: FeedPosition;
@@ -35,6 +39,8 @@ export class MergedFeed implements Feed {
   readonly #lanes: Lane[];
   #remaining: number;
   #turn: number;
+  /** The batches that the last `read` finished. They count as held until the caller comes back for more. */
+  #givenBytes = 0;
   #failure: unknown;
   #resume: (() => void) | undefined;
   #cancelRecheck: (() => void) | undefined;
@@ -56,16 +62,23 @@ export class MergedFeed implements Feed {
   }
 
   async read(sink: RowSink): Promise<boolean> {
-    const { position, options } = this.#parts;
+    const { position, options, account, reads } = this.#parts;
+    account.give(this.#givenBytes);
+    this.#givenBytes = 0;
     for (;;) {
       if (this.ended) return false;
       if (this.#failure) throw this.#failure;
       const active = this.#refill();
-      if (active.length === 0) return false;
+      if (active.length === 0) {
+        reads.forgive(account);
+        return false;
+      }
       const ready = active.filter((lane) => position.left(lane.range) > 0).length;
       // A cut-off page waits for every range, so that the quickest node does not fill it.
       const fair = Number.isFinite(this.#remaining) && !options.live;
-      if (ready > 0 && (ready === active.length || !fair)) {
+      const isAwaited = ({ range, fetching, next }: Lane): boolean =>
+        position.left(range) === 0 && (fetching || !!next);
+      if (ready > 0 && !(fair && active.some(isAwaited))) {
         this.#takeTurns(Math.max(1, Math.floor(this.#remaining / active.length)), sink);
         return !this.ended;
       }
@@ -140,26 +153,41 @@ export class MergedFeed implements Feed {
 
   /** Moves spent lanes on to their next batch, fetches ahead, and returns the lanes that have or may get rows. */
   #refill(): Lane[] {
-    const { position } = this.#parts;
+    const { position, account, reads } = this.#parts;
     for (const lane of this.#lanes) {
       if (!lane.next || position.left(lane.range) > 0) continue;
       position.begin(lane.range, lane.next);
       lane.next = undefined;
     }
-    const active = this.#lanes.filter((lane) => this.#isActive(lane));
+    const first = this.#turn;
+    const active = [...this.#lanes.slice(first), ...this.#lanes.slice(0, first)].filter((lane) => this.#isActive(lane));
     const share = Math.ceil(this.#remaining / active.length);
+    let isIdle = !active.some(({ range, fetching }) => fetching || position.left(range) > 0);
     for (const lane of active) {
       const wanted = share - position.left(lane.range);
-      if (wanted > 0 && !lane.next && !lane.fetching && !lane.cancelRetry && lane.reader.hasMore)
-        void this.#fetch(lane, wanted);
+      if (wanted <= 0 || lane.next || lane.fetching || lane.cancelRetry || !lane.reader.hasMore) continue;
+      const bytes = lane.reader.expectedBytes;
+      // Only a feed that holds nothing waits for room, so no two wait for each other.
+      if (isIdle) void this.#fetch(lane, wanted, bytes, "next");
+      else if (bytes === 0 || (!reads.crowded && account.tryTake(bytes, "ahead")))
+        void this.#fetch(lane, wanted, bytes, "ahead");
+      isIdle = false;
     }
     return active;
   }
 
-  async #fetch(lane: Lane, rows: number): Promise<void> {
+  /** For a batch that is read ahead, `bytes` have been taken from the account. */
+  async #fetch(lane: Lane, rows: number, bytes: number, need: ReadNeed): Promise<void> {
+    const { account } = this.#parts;
+    const { reader } = lane;
     lane.fetching = true;
     try {
-      const batch = await lane.reader.fetch(rows);
+      if (need === "next" && !account.tryTake(bytes, need)) await account.take(bytes, need);
+      const fetched = await reader.fetch(rows).catch((error) => {
+        account.give(bytes);
+        throw error;
+      });
+      const batch = reader.keep(fetched, bytes, need);
       if (batch.rollback === undefined) lane.next = batch;
       else this.end("rollback");
     } catch (error) {
@@ -173,7 +201,7 @@ export class MergedFeed implements Feed {
     const { env, options } = this.#parts;
     const code = error instanceof ApiError ? error.code : undefined;
     if (code === "since_trimmed") this.end("trimmed");
-    else if (code !== "service_unavailable" || !options.live) this.#failure = error;
+    else if ((code !== "service_unavailable" && code !== "too_many_requests") || !options.live) this.#failure = error;
     else if (!this.ended) {
       lane.cancelRetry = env.after(RETRY_MS, () => {
         lane.cancelRetry = undefined;
@@ -183,14 +211,21 @@ export class MergedFeed implements Feed {
   }
 
   #takeTurns(share: number, sink: RowSink): void {
-    const { position } = this.#parts;
+    const { position, account, reads } = this.#parts;
+    const lengthMax = Math.min(reads.crowded ? CROWDED_BYTES : READ_LENGTH_MAX, account.allowance);
     let length = 0;
-    for (let turns = 0; turns < this.#lanes.length && length < READ_LENGTH_MAX && this.#remaining > 0; turns++) {
-      const { range } = this.#lanes[this.#turn] as Lane;
-      this.#turn = (this.#turn + 1) % this.#lanes.length;
-      const count = Math.min(share, position.left(range), this.#remaining);
-      if (count > 0) length += position.take(range, count, sink);
-      this.#remaining -= count;
+    let next = this.#turn;
+    for (let turns = 0; turns < this.#lanes.length && length < lengthMax && this.#remaining > 0; turns++) {
+      const { range } = this.#lanes[next] as Lane;
+      next = (next + 1) % this.#lanes.length;
+      const left = position.left(range);
+      if (left === 0) continue;
+      const held = position.heldBytes(range);
+      length += position.take(range, Math.min(share, left, this.#remaining), lengthMax, sink);
+      this.#remaining -= left - position.left(range);
+      this.#givenBytes += held - position.heldBytes(range);
+      // The range after it is also the first to be fetched, when there is room for only one.
+      this.#turn = next;
     }
     if (this.#remaining === 0) this.end("limit");
   }

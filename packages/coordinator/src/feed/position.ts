@@ -49,6 +49,11 @@ export class FeedPosition {
     return this.#cursors[range]?.left ?? 0;
   }
 
+  /** The length of the range's current batch, which stays in memory until its last row has been given out. */
+  heldBytes(range: number): number {
+    return this.#cursors[range]?.batch.rows.length ?? 0;
+  }
+
   isConsistent(range: number): boolean {
     const cursor = this.#cursors[range];
     return cursor?.left === 0 && isZero(cursor.batch.reached.end);
@@ -69,12 +74,12 @@ export class FeedPosition {
     return leftovers;
   }
 
-  /** Gives out the next `count` rows of a range, and returns the length of their text. */
-  take(range: number, count: number, sink: RowSink): number {
+  /** Gives out the next `count` rows of a range, or fewer once past `lengthMax`, and returns the length of their text. */
+  take(range: number, count: number, lengthMax: number, sink: RowSink): number {
     const cursor = this.#cursors[range] as Cursor;
     const { rows, runs, reached, passed } = cursor.batch;
     let length = 0;
-    for (let taken = 0; taken < count; taken++) {
+    for (let taken = 0; taken < count && length < lengthMax; taken++) {
       const run = runs[cursor.run] as Run;
       if (--cursor.left === 0) this.#move(range, cursor, reached, passed);
       else if (cursor.index === 0) this.#move(range, cursor, run.place, run.passed, run.branch);

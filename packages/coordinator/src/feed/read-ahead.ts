@@ -59,8 +59,9 @@ export class ReadAhead {
       const sequel = leftover && this.#sequels.get(leftover.reached);
       if (leftover && sequel && leftover.count <= shareOf(page)) await sequel.fetched;
       const batch = leftover && sequel?.batch ? joinBatches(leftover, sequel.batch) : leftover;
-      if (batch && this.#isUsable(batch, reader, page)) return [range, reader.resume(batch)];
-      return [range, await reader.fetch(shareOf(page) * (this.#isQuiet(reader) ? PAGES_AHEAD : 1))];
+      if (batch && this.#isUsable(batch, reader, page)) return [range, reader.keep(reader.resume(batch), 0, "ahead")];
+      const rows = shareOf(page) * (this.#isQuiet(reader) ? PAGES_AHEAD : 1);
+      return [range, reader.keep(await reader.begin(rows), 0, "ahead")];
     });
   }
 
@@ -86,6 +87,7 @@ export class ReadAhead {
   #topUp(leftover: Batch, reader: RangeReader, rows: number): void {
     const isLow = leftover.count < rows / 2 && leftover.rows.length < batchBytesMax(reader.db) / 2;
     if (!isLow || leftover.pending === 0 || this.#sequels.has(leftover.reached) || !this.#isQuiet(reader)) return;
+    if (reader.crowded) return;
     const take = (batch: Batch): void => {
       const follows = batch.connection === leftover.connection && batch.rollback === undefined;
       if (follows && batch.rows.length <= sequelLengthMax(reader)) sequel.batch = batch;

@@ -8,6 +8,11 @@ import { SharedScans } from "./shared-scans.js";
 export type TailListener = (node: string) => void;
 
 const RETRY_MS = 250;
+/** A feed of more channels is not indexed by each, since that would be repeated in every range. */
+const INDEXED_CHANNELS_MAX = 64;
+
+/** One set for all the ranges of a feed. */
+const channelSets = new WeakMap<readonly string[], ReadonlySet<string>>();
 
 /** Follows the end of one range for all the live feeds that read it. */
 export class Tail {
@@ -19,6 +24,7 @@ export class Tail {
   readonly scans: SharedScans;
   readonly #ofAll = new Set<TailListener>();
   readonly #byChannel = new Map<string, Set<TailListener>>();
+  readonly #ofMany = new Map<TailListener, ReadonlySet<string>>();
 
   constructor(env: Env) {
     this.scans = new SharedScans(env);
@@ -26,6 +32,7 @@ export class Tail {
 
   /** With `channels`, only their entries wake the listener. Returns the function that removes it, to be called once. */
   listen(listener: TailListener, channels: readonly string[] | undefined): () => void {
+    if (channels && channels.length > INDEXED_CHANNELS_MAX) return this.#listenToMany(listener, channels);
     const byChannel = this.#byChannel;
     this.size++;
     if (!channels) this.#ofAll.add(listener);
@@ -52,7 +59,7 @@ export class Tail {
         const answer = await router.send({ db, range }, async (connection, to) => {
           // A node that has reconnected may have less than before, which the listeners must find out too.
           const seen = before?.connection === connection ? before.horizon : undefined;
-          const nameChannels = this.#byChannel.size > 0;
+          const nameChannels = this.#byChannel.size + this.#ofMany.size > 0;
           return {
             connection,
             seen,
@@ -74,10 +81,25 @@ export class Tail {
     onEnd();
   }
 
-  #moved(node: string, channels: Iterable<string> = this.#byChannel.keys()): void {
+  #listenToMany(listener: TailListener, channels: readonly string[]): () => void {
+    const set = channelSets.get(channels) ?? new Set(channels);
+    channelSets.set(channels, set);
+    this.size++;
+    this.#ofMany.set(listener, set);
+    return () => {
+      this.size--;
+      this.#ofMany.delete(listener);
+    };
+  }
+
+  /** Without `channels`, any may have changed. */
+  #moved(node: string, channels: readonly string[] | undefined): void {
     this.moves++;
     this.node = node;
     for (const listener of this.#ofAll) listener(node);
-    for (const channel of channels) for (const listener of this.#byChannel.get(channel) ?? []) listener(node);
+    for (const channel of channels ?? this.#byChannel.keys())
+      for (const listener of this.#byChannel.get(channel) ?? []) listener(node);
+    for (const [listener, set] of this.#ofMany)
+      if (channels?.some((channel) => set.has(channel)) ?? true) listener(node);
   }
 }

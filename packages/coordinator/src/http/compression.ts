@@ -2,7 +2,9 @@
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import { constants, createGzip, gzipSync } from "node:zlib";
+import { LIMITS } from "@shardfeed/core";
 import type { Request } from "express";
+import { holdOf } from "./intake.js";
 
 /** A shorter body costs more to compress than to send. */
 export const COMPRESSED_LENGTH_MIN = 8 * 1024;
@@ -23,13 +25,19 @@ export function wantsGzip(res: ServerResponse): boolean {
   return req.method !== "HEAD" && req.acceptsEncodings("gzip", "identity") === "gzip";
 }
 
-/** Begins a 200, and gives the stream that takes its body at the client's pace. */
+/** Begins a 200, and gives the stream that takes its body at the client's pace. Under load it is not compressed. */
 export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeaders): Writable {
+  const { intake } = holdOf(res.req);
+  // One that is queued behind another response may never be told that it has closed.
+  if (res.destroyed || !res.socket || intake.compressions >= LIMITS.compressionsMax) return res.writeHead(200, headers);
   res.writeHead(200, { ...headers, "Content-Encoding": "gzip" });
-  if (res.destroyed) return res;
+  intake.compressions++;
   const gzip = createGzip(GZIP_OPTIONS);
   gzip.on("error", () => res.destroy()).pipe(res);
-  res.once("close", () => gzip.destroy());
+  res.once("close", () => {
+    intake.compressions--;
+    gzip.destroy();
+  });
   return gzip;
 }
 

@@ -1,6 +1,7 @@
 /** Sends an open feed of any kind: one loop that reads and writes, and one timer beside it. */
-import { ApiError, sinceTrimmed } from "@shardfeed/core";
+import { ApiError, DATA_GAP, type Gap, parseGap, sinceTrimmed } from "@shardfeed/core";
 import type { Feed, FeedEnd, RowSink } from "../service.js";
+import { base64Of } from "./base64.js";
 import type { Layout } from "./feed-layouts.js";
 import { ReplyStream } from "./reply.js";
 import type { Call } from "./route.js";
@@ -17,6 +18,8 @@ export interface Delivery {
   readonly seqBeats: boolean;
   /** Such a row also marks each point at which the view is consistent. */
   readonly snapshots: boolean;
+  /** Reads the data that belongs in a gap, if the rows may have any. */
+  readonly readGap?: ((gap: Gap) => AsyncIterable<Uint8Array>) | undefined;
 }
 
 /** However short its timeout, a feed gets this long to finish a read, so that a backlog is not taken for silence. */
@@ -50,6 +53,8 @@ export class FeedResponse {
   #stopped = false;
   /** Whether it timed out in the middle of a read, which may have had rows. */
   #cutShort = false;
+  /** Whether part of a row has been sent, after which nothing but its rest makes sense. */
+  #inRow = false;
   #failure: ApiError | undefined;
 
   constructor(call: Call, feed: Feed, delivery: Delivery) {
@@ -78,9 +83,11 @@ export class FeedResponse {
       if (live || req.method === "HEAD") await this.#flush();
       if (this.#stream.abandoned || (live && site.shutdown.begun)) stop();
       await this.#pump();
+      if (this.#hasGaps(this.#unsent)) await this.#flush();
     } catch (error) {
       // The reader of a page may take a well-formed end for the whole answer, and never look for `error`.
-      if (!(error instanceof ApiError) || (until !== "stopped" && error.code !== "not_found")) throw error;
+      if (this.#inRow || !(error instanceof ApiError) || (until !== "stopped" && error.code !== "not_found"))
+        throw error;
       this.stop(error);
     } finally {
       this.#cancelTimer?.();
@@ -149,8 +156,25 @@ export class FeedResponse {
     this.#unsent = "";
     this.#state = "writing";
     this.#refreshed = false;
-    await this.#stream.write(text);
+    await (this.#hasGaps(text) ? this.#writeFilled(text) : this.#stream.write(text));
     this.#quietSince = this.#call.site.env.now();
+  }
+
+  #hasGaps(text: string): boolean {
+    return !!this.#delivery.readGap && text.includes(DATA_GAP);
+  }
+
+  /** Writes rows with the data of their attachments, which is fetched as fast as the client takes it. */
+  async #writeFilled(text: string): Promise<void> {
+    const { readGap } = this.#delivery;
+    this.#inRow = true;
+    for (const [index, piece] of text.split(DATA_GAP).entries()) {
+      for await (const part of readGap && index % 2 === 1 ? base64Of(readGap(parseGap(piece))) : [piece]) {
+        await this.#stream.write(part);
+        if (this.#stream.abandoned) return;
+      }
+    }
+    this.#inRow = false;
   }
 
   get #slackMs(): number {

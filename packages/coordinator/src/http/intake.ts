@@ -1,17 +1,27 @@
 /** Counts what requests hold in memory, so that writers who outrun the cluster are turned away instead of queued. */
 import type { IncomingMessage } from "node:http";
 import { ApiError, type Env, LIMITS } from "@shardfeed/core";
+import { type ReadAccount, ReadBudget } from "../load/read-budget.js";
+import { Turns } from "./turns.js";
 
 /** One coordinator's totals. */
 export class Intake {
   bytes = 0;
   writes = 0;
+  compressions = 0;
+  readonly reads: ReadBudget;
+  readonly turns: Turns;
 
-  constructor(readonly env: Env) {}
+  constructor(readonly env: Env) {
+    this.reads = new ReadBudget(env);
+    this.turns = new Turns(env);
+  }
 }
 
 /** One request's share. It lasts until the handler ends, since a write goes on when its client hangs up. */
 export class Hold {
+  /** What its response holds, which may be for longer. See `accountOf`. */
+  account: ReadAccount | undefined;
   #bytes = 0;
   #writing = false;
 
@@ -45,6 +55,11 @@ export class Hold {
 /** Every request has one: see `messageClassesOf`. */
 export function holdOf(req: IncomingMessage): Hold {
   return (req as IncomingMessage & { hold: Hold }).hold;
+}
+
+/** Waits for a turn of the event loop, so that requests that arrive in a burst are not all begun in one. */
+export function ownTurn(req: IncomingMessage): Promise<void> {
+  return holdOf(req).intake.turns.next();
 }
 
 function busy(limit: string): ApiError {

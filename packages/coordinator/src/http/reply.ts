@@ -3,13 +3,18 @@ import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import type { Env } from "@shardfeed/core";
 import { COMPRESSED_LENGTH_MIN, sendCompressed, startCompressed, wantsGzip } from "./compression.js";
+import { holdOf, ownTurn } from "./intake.js";
 
 export const JSON_TYPE = "application/json";
 
 /** A client that takes nothing for this long is cut off, so that it cannot hold a feed for ever. */
 const STALL_TIMEOUT_MS = 10 * 60_000;
 /** Small pieces are gathered up to this length, so that each costs no write of its own. */
-const GATHERED_LENGTH_MIN = 64 * 1024;
+const GATHERED_LENGTH_MIN = 32 * 1024;
+/** Longer text is written in pieces, since the socket makes a copy of each, and keeps it until the client has it all. */
+const PIECE_LENGTH_MAX = 512 * 1024;
+/** After a piece this long, other requests get a turn. */
+const TURN_LENGTH_MIN = 16 * 1024;
 
 function jsonHeaders(more: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders {
   return {
@@ -34,6 +39,12 @@ export function sendJsonText(res: ServerResponse, status: number, json: string, 
   }
   headers["Content-Length"] = Buffer.byteLength(text);
   res.writeHead(status, headers).end(text);
+}
+
+/** Where the first piece of a text ends, which is never between the halves of a surrogate pair. */
+function pieceEnd(text: string): number {
+  if (text.length <= PIECE_LENGTH_MAX) return text.length;
+  return PIECE_LENGTH_MAX - Number((text.codePointAt(PIECE_LENGTH_MAX - 1) as number) > 0xffff);
 }
 
 /** A 200 whose headers go out with its first text, so that a failure before then still gets its own status. */
@@ -72,7 +83,14 @@ export class ReplyStream {
   async write(piece: string | Uint8Array): Promise<void> {
     const sink = this.#started(true);
     if (this.#gathered) sink.write(this.#takeGathered());
-    if (!sink.write(piece) && !this.abandoned) await this.#drained(sink);
+    let rest = piece;
+    do {
+      const end = typeof rest === "string" ? pieceEnd(rest) : rest.length;
+      const isWhole = end === rest.length;
+      if (!sink.write(isWhole ? rest : rest.slice(0, end)) && !this.abandoned) await this.#drained(sink);
+      if (end >= TURN_LENGTH_MIN) await ownTurn(this.#res.req);
+      rest = isWhole ? "" : rest.slice(end);
+    } while (rest.length > 0 && !this.abandoned);
   }
 
   /** As `write`, but may keep the text until there is more. */
@@ -83,6 +101,8 @@ export class ReplyStream {
 
   end(text: string): void {
     const rest = this.#takeGathered() + text;
+    const { account } = holdOf(this.#res.req);
+    if (account) account.stalledAt = this.#env.now();
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
     if (whole && wantsGzip(this.#res)) sendCompressed(this.#res, this.#headers, rest);
     else this.#started(false).end(rest);
@@ -104,8 +124,11 @@ export class ReplyStream {
 
   #drained(sink: Writable): Promise<void> {
     const res = this.#res;
+    const { account } = holdOf(res.req);
+    if (account) account.stalledAt = this.#env.now();
     return new Promise((resolve) => {
       const finish = (): void => {
+        if (account) account.stalledAt = Number.POSITIVE_INFINITY;
         cancel();
         sink.off("drain", finish);
         res.off("close", finish);

@@ -4,6 +4,7 @@ import {
   AS_STUB,
   type Attachment,
   type AttachmentForm,
+  DATA_GAP,
   type DatabaseRecord,
   generationOf,
   hashOf,
@@ -11,7 +12,9 @@ import {
   type Leaf,
   renderDocument,
 } from "@shardfeed/core";
+import { base64Of } from "./base64.js";
 import { partHeadersOf, partStart } from "./multipart.js";
+import { accountOf } from "./read-account.js";
 import { JSON_TYPE, ReplyStream } from "./reply.js";
 import type { Call } from "./route.js";
 
@@ -30,8 +33,6 @@ export interface Shown extends Showing {
 type Format = "json" | "mixed" | "related";
 
 const BOUNDARY_BYTES = 16;
-/** Stands for data until the text is cut there. JSON text never holds it bare. */
-const GAP = "\0";
 
 /** A wildcard does not count: a client that names no multipart type may not be able to read one. */
 export function acceptsByName({ headers }: IncomingMessage, type: string): boolean {
@@ -54,7 +55,7 @@ function render({ id, leaf, special, attsSince }: Shown, form: AttachmentForm): 
 }
 
 const AS_PART: AttachmentForm = ({ length }) => `"length":${length},"follows":true`;
-const AS_DATA: AttachmentForm = () => `"data":"${GAP}"`;
+const AS_DATA: AttachmentForm = () => `"data":"${DATA_GAP}"`;
 
 export class RevisionReply {
   readonly #call: Call;
@@ -108,19 +109,12 @@ export class RevisionReply {
   /** Adds a document between two pieces of JSON, with the data of its attachments as base64. */
   async addInline(before: string, shown: Shown, after: string): Promise<void> {
     const { json, sent } = render(shown, AS_DATA);
-    const pieces = sent.length > 0 ? json.split(GAP) : [json];
+    const pieces = sent.length > 0 ? json.split(DATA_GAP) : [json];
     let text = before + pieces[0];
     for (const [index, attachment] of sent.entries()) {
       await this.#stream.add(text);
-      // Base64 takes three bytes at a time, so a chunk's last ones may have to wait for the next.
-      let rest = Buffer.alloc(0);
-      for await (const chunk of this.#chunks(shown.id, attachment)) {
-        const bytes = Buffer.concat([rest, chunk]);
-        const whole = bytes.length - (bytes.length % 3);
-        rest = bytes.subarray(whole);
-        await this.#stream.add(bytes.toString("base64", 0, whole));
-      }
-      text = rest.toString("base64") + pieces[index + 1];
+      for await (const data of base64Of(this.#chunks(shown.id, attachment))) await this.#stream.add(data);
+      text = pieces[index + 1] as string;
     }
     await this.#stream.add(text + after);
   }
@@ -159,7 +153,9 @@ export class RevisionReply {
 
   async *#chunks(id: string, attachment: Attachment): AsyncIterable<Uint8Array> {
     if (this.abandoned) return;
-    for await (const chunk of this.#call.site.service.documents.readAttachment(this.#db, id, attachment)) {
+    const { documents } = this.#call.site.service;
+    const account = accountOf(this.#call, this.#db);
+    for await (const chunk of documents.readAttachment(this.#db, id, attachment, 0, attachment.length, account)) {
       yield chunk;
       if (this.abandoned) return;
     }

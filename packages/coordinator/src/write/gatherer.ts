@@ -1,4 +1,4 @@
-import type { Edit, Env } from "@shardfeed/core";
+import { type Edit, type Env, guessChannelCount, NARROW_CHANNELS_MAX } from "@shardfeed/core";
 import type { Target } from "../router.js";
 import type { WriteOptions, WriteOutcome } from "../service.js";
 
@@ -17,7 +17,7 @@ const BODY_LENGTH_MAX = 16 * 1024;
 
 /** Whether the edit is too small to hold up others that travel with it. */
 export function isGatherable({ body, attachments }: Edit): boolean {
-  return body.length <= BODY_LENGTH_MAX && attachments.length === 0;
+  return body.length <= BODY_LENGTH_MAX && attachments.length === 0 && guessChannelCount(body) <= NARROW_CHANNELS_MAX;
 }
 
 /**

@@ -7,7 +7,7 @@ export const WAITING_EDITS_MAX = 30_000;
 
 interface Lane {
   sent: number;
-  readonly waiting: { readonly edits: number; readonly go: () => void }[];
+  readonly waiting: { readonly edits: number; readonly weight: number; readonly go: () => void }[];
 }
 
 /** Keeps bulk writes waiting in the coordinator, in order, rather than piling up in the nodes. */
@@ -21,18 +21,19 @@ export class WriteWindow {
     throw new ApiError("too_many_requests", `More than ${WAITING_EDITS_MAX} documents are waiting to be written.`);
   }
 
-  async send<T>(node: string, edits: number, call: () => Promise<T>): Promise<T> {
+  /** `weight` is what the edits count for once they are sent. */
+  async send<T>(node: string, edits: number, call: () => Promise<T>, weight = edits): Promise<T> {
     const lane = this.#lanes.get(node) ?? { sent: 0, waiting: [] };
     this.#lanes.set(node, lane);
     this.#waiting += edits;
     await new Promise<void>((go) => {
-      lane.waiting.push({ edits, go });
+      lane.waiting.push({ edits, weight, go });
       this.#release(lane);
     });
     try {
       return await call();
     } finally {
-      lane.sent -= edits;
+      lane.sent -= weight;
       this.#release(lane);
     }
   }
@@ -42,7 +43,7 @@ export class WriteWindow {
       const next = lane.waiting.shift();
       if (!next) return;
       this.#waiting -= next.edits;
-      lane.sent += next.edits;
+      lane.sent += next.weight;
       next.go();
     }
   }

@@ -4,8 +4,9 @@ import { allOf } from "../all-of.js";
 import type { Attempt, Router, Target } from "../router.js";
 import type { WriteOptions, WriteOutcome } from "../service.js";
 import { type Share, shareOut, targetOf } from "../shares.js";
-import { chunkAt } from "./chunk.js";
+import { chunkAt, EDITS_MAX } from "./chunk.js";
 import { Gatherer, isGatherable } from "./gatherer.js";
+import { WideWrites } from "./wide-writes.js";
 import { WriteWindow } from "./window.js";
 
 /** Told of a write to anything but `_local` documents. It is not `certain` if it failed, but may have been stored. */
@@ -13,6 +14,8 @@ export type WriteListener = (db: DatabaseRecord, certain: boolean) => void;
 
 /** A request this small is never queued behind bulk writes, nor refused for their sake. */
 const SMALL_EDITS_MAX = 10;
+/** For this long after a write, others are expected, and heavy work makes way for them. */
+const ACTIVE_MS = 1000;
 
 /** Takes a request's edits to the owners of their ranges. */
 export class Writes {
@@ -22,13 +25,23 @@ export class Writes {
   readonly #onWrite: WriteListener;
   readonly #window = new WriteWindow();
   readonly #gatherer: Gatherer;
+  readonly #wide: WideWrites;
+  readonly #env: Env;
   #count = 0;
+  #sentAt = Number.NEGATIVE_INFINITY;
 
   constructor(router: Router, env: Env, onWrite: WriteListener) {
     this.#router = router;
     this.#onWrite = onWrite;
+    this.#env = env;
+    this.#wide = new WideWrites(env, () => this.active);
     this.#instance = Buffer.from(env.randomHex(6), "hex").toString("base64url");
     this.#gatherer = new Gatherer(env, (target, edits, options) => this.#send(target, edits, options, false));
+  }
+
+  /** Whether ordinary writes are being made. */
+  get active(): boolean {
+    return this.#env.now() - this.#sentAt < ACTIVE_MS;
   }
 
   checkRoom(): void {
@@ -65,21 +78,29 @@ export class Writes {
     const requestId = `${this.#instance}${(this.#count++).toString(36)}.`;
     const results: (string | Rejection)[] = [];
     let quorum = true;
+    /** Set while the node takes fewer edits than it is sent. Only it can tell how many channels an edit leaves. */
+    let editsMax: number | undefined;
     while (results.length < edits.length) {
       const offset = results.length;
-      const chunk = chunkAt(edits, offset, options);
+      const chunk = chunkAt(edits, offset, options, editsMax);
       const attempt: Attempt<Result<"write">> = (node, { copy, route }) => {
         const params = { copy, route, requestId, offset, edits: chunk.edits, blobs: chunk.blobs, newEdits, w };
         const call = (): Promise<Result<"write">> => node.call("write", params);
-        return isBulk ? this.#window.send(node.peer, chunk.edits.length, call) : call();
+        return isBulk ? this.#window.send(node.peer, chunk.edits.length, call, chunk.weight) : call();
       };
-      const answer = await this.#router.send({ db, range, local, changes: true }, attempt).catch((error) => {
+      const send = (): Promise<Result<"write">> => this.#router.send({ db, range, local, changes: true }, attempt);
+      const isWide = chunk.isWide || editsMax !== undefined;
+      if (!isWide) this.#sentAt = this.#env.now();
+      const answer = await (isWide ? this.#wide.send(db, options, send) : send()).catch((error) => {
         this.#onWrite(db, false);
         throw error;
       });
       if (!local && answer.results.some((result) => typeof result === "string")) this.#onWrite(db, true);
       quorum &&= answer.quorum;
       results.push(...answer.results);
+      const taken = answer.results.length;
+      if (taken < chunk.edits.length || editsMax !== undefined) editsMax = 2 * taken + 1;
+      if (2 * taken >= EDITS_MAX) editsMax = undefined;
     }
     return { results, quorum };
   }

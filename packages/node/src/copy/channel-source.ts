@@ -1,4 +1,4 @@
-import type { BranchId, Clock, Stretch } from "@shardfeed/core";
+import { type BranchId, type Clock, nextTurn, type Stretch } from "@shardfeed/core";
 import { BLOCK_SEQS, type Block, forEachMark } from "../storage/channel-index.js";
 import type { Budget, Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
@@ -15,6 +15,8 @@ interface Window {
 /** What one batch reads of the index, over all its channels. `pending` counts no further. */
 const BLOCKS_MAX = 512;
 const BLOCKS_MIN = 4;
+/** About a millisecond of look-ups. */
+const CHANNELS_PER_TURN = 100;
 
 function overlapOf(window: Window, stretch: Stretch): [first: number, last: number] {
   return [Math.max(window.first, stretch.first), Math.min(window.last, stretch.last)];
@@ -24,15 +26,16 @@ function overlapOf(window: Window, stretch: Stretch): [first: number, last: numb
 export class ChannelSource implements Source {
   readonly sparse = true;
   readonly #copy: Copy;
-  /** By channel, a clock that covers all of its entries. */
-  readonly #reaches: ReadonlyMap<string, Clock>;
+  readonly #channels: readonly string[];
+  /** For each channel, a clock that covers all of its entries. They are looked up when first needed. */
+  #reaches: readonly Clock[] | undefined;
   readonly #reverse: boolean;
   readonly #windows = new Map<BranchId, Window>();
 
   /** Make it after the horizon has been taken. */
   constructor(copy: Copy, channels: readonly string[], reverse: boolean) {
     this.#copy = copy;
-    this.#reaches = new Map(channels.map((channel) => [channel, copy.channels.clocks(channel).clock]));
+    this.#channels = channels;
     this.#reverse = reverse;
   }
 
@@ -88,17 +91,27 @@ export class ChannelSource implements Source {
 
   readonly #order = (a: number, b: number): number => (this.#reverse ? b - a : a - b);
 
+  async #inTurns<T>(channels: readonly string[], lookUp: (channel: string) => T | Promise<T>): Promise<T[]> {
+    const found: T[] = [];
+    for (let from = 0; from < channels.length; from += CHANNELS_PER_TURN) {
+      if (from > 0) await nextTurn(this.#copy.env);
+      this.#copy.checkOpen();
+      found.push(...(await Promise.all(channels.slice(from, from + CHANNELS_PER_TURN).map(lookUp))));
+    }
+    return found;
+  }
+
   async #window(stretch: Stretch): Promise<Window> {
     const { branch, first, last } = stretch;
     const reverse = this.#reverse;
     const loaded = this.#windows.get(branch);
     if (loaded && (reverse ? loaded.first <= last : loaded.last >= first)) return loaded;
 
-    const channels = [...this.#reaches].filter(([, reach]) => this.#copy.log.covers(reach, branch, first));
+    const { log, channels: index } = this.#copy;
+    this.#reaches ??= await this.#inTurns(this.#channels, (channel) => index.clocks(channel).clock);
+    const channels = this.#channels.filter((_, at) => log.covers(this.#reaches?.[at] as Clock, branch, first));
     const blocksMax = Math.max(BLOCKS_MIN, Math.floor(BLOCKS_MAX / channels.length));
-    const found = await Promise.all(
-      channels.map(([channel]) => this.#copy.channels.read(channel, stretch, blocksMax, reverse)),
-    );
+    const found = await this.#inTurns(channels, (channel) => index.read(channel, stretch, blocksMax, reverse));
     const ends = found.map(({ through }) => through);
     const bounds = reverse ? { first: Math.max(first, ...ends), last } : { first, last: Math.min(last, ...ends) };
     const joined = new Map<number, string>();

@@ -2,17 +2,22 @@ import {
   applyEdit,
   applyLocalEdit,
   type Clock,
+  channelsOf,
   type Edit,
+  guessChannelCount,
   join,
   type Leaf,
+  NARROW_CHANNELS_MAX,
   type Rejection,
+  WIDE_CHANNELS_MAX,
   ZERO,
 } from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
 import type { Copy } from "./copy.js";
+import type { DocumentRecord } from "./documents.js";
 
 export interface Applied {
-  /** For the first edits, and for all unless they have filled the next commit. */
+  /** For the first edits, and for all unless the next commit is full. There may be none. */
   readonly results: (string | Rejection)[];
   /** What the results rest on, and so what must be synced before they are told. */
   readonly taken: Clock;
@@ -20,6 +25,9 @@ export interface Applied {
 
 /** An entry holds every leaf, so from this many on, revisions that are replicated side by side share one. */
 const MANY_LEAVES = 8;
+/** A name takes at least four characters of a list. */
+const NARROW_BODY_LENGTH_MAX = 4 * NARROW_CHANNELS_MAX;
+const PARSED_BODY_LENGTH_MIN = 4096;
 
 /** Checks each edit against its document, and appends the entries. The copy must be owning. */
 export function applyEdits(copy: Copy, params: Params<"write">): Applied {
@@ -37,6 +45,7 @@ export function applyEdits(copy: Copy, params: Params<"write">): Applied {
     const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(unwritten ?? documents.leaves(record), edit, context);
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
+      if (!unwritten && !admitChannels(copy, outcome.leaves, record)) break;
       const refusal = storeBlobs(copy, edit, blobs);
       if (!refusal) unwritten = outcome.leaves;
       results.push(refusal ?? outcome.rev);
@@ -53,6 +62,27 @@ export function applyEdits(copy: Copy, params: Params<"write">): Applied {
     if (disk.congested) break;
   }
   return { results, taken: state.applied === before ? taken : join(taken, state.applied) };
+}
+
+/** Whether the next commit has room for the channels that an edit enters and leaves. It always has for a few. */
+function admitChannels(copy: Copy, [winner]: readonly Leaf[], record: DocumentRecord | undefined): boolean {
+  if (copy.local || !winner) return true;
+  const { writtenChannels } = copy.host;
+  // A body too short to name many channels spares the look-up of its row.
+  const heads = record && record.bytes > NARROW_BODY_LENGTH_MAX ? record.heads : [];
+  const before = heads.reduce((sum, head) => sum + (copy.entries.row(head).extras.channels?.length ?? 0), 0);
+  const after = winner.body.length > NARROW_BODY_LENGTH_MAX ? channelCountOf(winner) : 0;
+  if (Math.max(before, after) <= NARROW_CHANNELS_MAX) return true;
+  if (writtenChannels.wideMarks >= WIDE_CHANNELS_MAX) return false;
+  writtenChannels.wideMarks += before + after;
+  // The count is reset when a copy's part of a commit is sealed, and the edit may yet be refused.
+  copy.touch();
+  return true;
+}
+
+/** Odd names can spoil the guess, so a body that could hold very many is parsed. */
+function channelCountOf(leaf: Leaf): number {
+  return leaf.body.length > PARSED_BODY_LENGTH_MIN ? channelsOf(leaf).length : guessChannelCount(leaf.body);
 }
 
 function storeBlobs(copy: Copy, { attachments }: Edit, blobs: ReadonlyMap<string, Uint8Array>): Rejection | undefined {

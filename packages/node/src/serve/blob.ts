@@ -1,4 +1,4 @@
-import { type Attachment, type AttachmentForm, decodeLeaves } from "@shardfeed/core";
+import { type Attachment, decodeLeaves } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Stored } from "../storage/entry-log.js";
@@ -15,16 +15,24 @@ export function attachmentsOf(entries: readonly Stored[]): Attachment[] {
   return entries.flatMap(({ text, row }) => (row.extras.blobs ? (decodeLeaves(text, row)[0]?.attachments ?? []) : []));
 }
 
-/** Reads the attachments, and gives the form in which they are shown with their data. */
-export async function withData(copy: Copy, attachments: readonly Attachment[]): Promise<AttachmentForm> {
+/** The base64 of those attachments that fit in `bytesMax` together, by their blobs. One may be named many times. */
+export async function readData(
+  copy: Copy,
+  attachments: readonly Attachment[],
+  bytesMax: number,
+): Promise<Map<string, string>> {
+  const uses = new Map<string, { length: number; bytes: number }>();
+  for (const { blob, length } of attachments) uses.set(blob, { length, bytes: (uses.get(blob)?.bytes ?? 0) + length });
   const data = new Map<string, string>();
-  for (const { blob, length } of attachments) {
-    if (data.has(blob)) continue;
+  let room = bytesMax;
+  for (const [blob, { length, bytes }] of uses) {
+    if (bytes > room) continue;
+    room -= bytes;
     const chunks: Uint8Array[] = [];
     for (let index = 0; index * BLOB_CHUNK_BYTES < length; index++) {
       chunks.push((await serveBlob(copy, { copy: copy.name, blob, index })).bytes);
     }
     data.set(blob, Buffer.concat(chunks).toString("base64"));
   }
-  return ({ blob }) => `"data":"${data.get(blob)}"`;
+  return data;
 }

@@ -80,8 +80,11 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   const given = readerAt(log, place);
   copy.learnDurable(copy.log.join(given.end, given.start));
   const start = await startOf(copy, given, params);
+  // What was trimmed of a channel has been purged, so a reader that is past all of that needs no look-up of each.
+  const isPast = (clock: Clock): boolean => log.includes(log.join(given.clock, start), clock);
+  const isPastAll = (): boolean => [copy.trimmed, copy.state.purged, copy.state.unseen].every(isPast);
   const checkUnchanged = (): void => {
-    if (mayServe(copy, place) && copy.log.includes(copy.log.join(given.clock, start), trimmedFor(copy, view))) return;
+    if (mayServe(copy, place) && (isPastAll() || isPast(trimmedFor(copy, view)))) return;
     throw copy.refusal("settling", "was trimmed, or fell behind, during the scan");
   };
 
@@ -94,7 +97,7 @@ async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise
   const end = copy.log.join(given.end, owed);
   const placeAt = (clock: Clock): Place => foldPlace(copy, { clock, end, start }, place.folded);
   const maker = new RowMaker(copy, view, horizon);
-  const rows = await maker.render(maker.select(slices, start), placeAt);
+  const rows = await maker.render(maker.select(slices, start), placeAt, params.bytesMax);
   const goal = copy.log.join(horizon, end);
   // A count can leave out an entry whose replacement is not yet durable, and a zero must mean the end.
   const pending = copy.log.includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
@@ -119,7 +122,7 @@ async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch>
   const { slices, reached } = await scanViewBackwards(copy, rest, options, view);
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock: log.unfold(clock) });
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
-  const rows = await maker.render(maker.select(slices, rest), placeAt);
+  const rows = await maker.render(maker.select(slices, rest), placeAt, params.bytesMax);
   const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));
   return {
     from: placeAt(rest),

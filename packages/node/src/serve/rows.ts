@@ -1,9 +1,12 @@
 /** From the entries that a scan found to the rows of a feed. */
 import {
   AS_STUB,
+  type Attachment,
   type AttachmentForm,
   type Clock,
+  DATA_GAP,
   idOf,
+  nameGap,
   type Place,
   type Row,
   renderChange,
@@ -15,7 +18,7 @@ import type { Slice } from "../copy/scan.js";
 import { projectionOf } from "../filter/filter.js";
 import type { Passed } from "../filter/pass.js";
 import type { Stored } from "../storage/entry-log.js";
-import { attachmentsOf, withData } from "./blob.js";
+import { attachmentsOf, readData } from "./blob.js";
 
 export type Rows = Pick<Result<"scan">, "runs" | "rows">;
 
@@ -51,17 +54,19 @@ export class RowMaker {
       .filter(({ entries }) => entries.length > 0);
   }
 
-  async render(slices: readonly Slice[], placeAt: (clock: Clock) => Place): Promise<Rows> {
-    const { includeDocs, attachments, allLeaves } = this.#view;
+  async render(slices: readonly Slice[], placeAt: (clock: Clock) => Place, bytesMax: number): Promise<Rows> {
+    const { includeDocs, attachments, gaps, allLeaves } = this.#view;
     const docs = includeDocs ? slices.map(({ entries }) => entries.map((entry) => this.#documentOf(entry))) : [];
-    const form = attachments ? await withData(this.#copy, attachmentsOf(docs.flat().filter((doc) => !!doc))) : AS_STUB;
+    const named = attachments ? attachmentsOf(docs.flat().filter((doc) => !!doc)) : [];
+    const inlinedMax = gaps ? 2 * bytesMax : Number.POSITIVE_INFINITY;
+    const data = named.length > 0 ? await readData(this.#copy, named, inlinedMax) : undefined;
     let rows = "";
     const runs = slices.map(({ branch, from, entries }, slice): Run => {
       entries.forEach(({ row, revs }: Passed, index) => {
         rows += renderChange(row, allLeaves, revs);
         const removed = this.#channels && this.#removed(row);
         if (removed?.length) rows += `,"removed":${JSON.stringify(removed)}`;
-        rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], form)}}\n` : "}\n";
+        rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], data)}}\n` : "}\n";
       });
       const clock = { ...from, [branch]: (entries[0] as Stored).row.seq };
       return {
@@ -74,9 +79,16 @@ export class RowMaker {
     return { runs, rows };
   }
 
-  #renderDocument(row: Row, entry: Stored | undefined, form: AttachmentForm): string {
-    if (entry) return this.#project(renderWinner(entry.text, entry.row, this.#view.conflicts, form));
-    return `{"_id":${row.idJson},"_rev":${row.revJson},"_removed":true}`;
+  #renderDocument(row: Row, entry: Stored | undefined, data: ReadonlyMap<string, string> | undefined): string {
+    if (!entry) return `{"_id":${row.idJson},"_rev":${row.revJson},"_removed":true}`;
+    const render = (form: AttachmentForm): string =>
+      this.#project(renderWinner(entry.text, entry.row, this.#view.conflicts, form));
+    if (!data || !entry.row.extras.blobs) return render(AS_STUB);
+    // A projection reads the document as JSON, so until then a gap has a mark that is valid there.
+    const mark = this.#view.filter ? `<${this.#copy.env.randomHex(16)}>` : DATA_GAP;
+    const gapOf = ({ blob, length }: Attachment): string => mark + nameGap({ id: idOf(row), blob, length }) + mark;
+    const json = render((attachment) => `"data":"${data.get(attachment.blob) ?? gapOf(attachment)}"`);
+    return mark === DATA_GAP ? json : json.replaceAll(mark, DATA_GAP);
   }
 
   /** The whole entry whose winner goes with a row, unless the document is in none of the reader's channels. */

@@ -143,6 +143,7 @@ export class ChannelIndex {
       channel.clock = clocks.clock;
     }
     this.#changed = undefined;
+    this.#written.wideMarks = 0;
   }
 
   close(): void {

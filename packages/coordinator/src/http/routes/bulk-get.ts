@@ -3,7 +3,9 @@
 import { ApiError, checkId, checkUnicode, type Env, JsonReader, parseRev, readJson, stringOf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs, showingOf } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
+import { ownTurn } from "../intake.js";
 import { elementsInTurns, membersInTurns } from "../long-json.js";
+import { accountOf } from "../read-account.js";
 import { acceptsByName, historyOf, RevisionReply, type Showing } from "../revision-reply.js";
 import { type Call, databaseOf } from "../route.js";
 import { StoredDocument } from "../stored-document.js";
@@ -62,11 +64,13 @@ export async function bulkGet(call: Call): Promise<void> {
   // CouchDB's replicator sends `atts_since` with `attachments=false`, and fetches the data by other means.
   const stubsOnly = !options.flag("attachments", true);
   const multipart = acceptsByName(req, "multipart/mixed") || acceptsByName(req, "multipart/related");
-  const entries = await parseBulkGet(site.env, await readPosted(req), {
+  const text = await readPosted(req);
+  await ownTurn(req);
+  const entries = await parseBulkGet(site.env, text, {
     attsSince: showingOf(options).attsSince ?? (multipart ? [] : undefined),
   });
   const ids = entries.flatMap((entry) => (entry.fault ? [] : [entry.id]));
-  const trees = documents.readEach(db, ids)[Symbol.asyncIterator]();
+  const trees = documents.readEach(db, ids, accountOf(call, db))[Symbol.asyncIterator]();
   const reply = new RevisionReply(call, db, multipart ? "mixed" : "json");
 
   const fail = ({ id, rev = "undefined" }: Wanted, error: string, reason: string): Promise<void> => {

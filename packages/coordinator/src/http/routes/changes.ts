@@ -1,11 +1,13 @@
 /** `_changes`: from a request to an open feed. */
+import type { Gap } from "@shardfeed/core";
 import type { FeedOptions } from "../../service.js";
 import { readFilter } from "../feed-filter.js";
 import { feedRequestOf } from "../feed-request.js";
 import { FeedResponse } from "../feed-response.js";
 import { rangesAsked } from "../feed-slice.js";
-import { holdOf } from "../intake.js";
+import { holdOf, ownTurn } from "../intake.js";
 import type { Options } from "../options.js";
+import { accountOf } from "../read-account.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 
 export const CHANGES_ROUTES: readonly Route[] = [
@@ -17,12 +19,16 @@ async function changes(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const filter = await readFilter(call, db);
   const { feedOptions: plain, delivery } = feedRequestOf(call);
-  const feedOptions = { ...plain, ...rowOptionsOf(options), ...filter, ranges: rangesAsked(options, db) };
+  await ownTurn(call.req);
+  const account = accountOf(call, db);
+  const feedOptions = { ...plain, ...rowOptionsOf(options), ...filter, ranges: rangesAsked(options, db), account };
+  const readGap = (gap: Gap): AsyncIterable<Uint8Array> =>
+    site.service.documents.readAttachment(db, gap.id, gap, 0, gap.length, account);
 
   const feed = await site.service.feeds.open(db, feedOptions);
   // A live feed may last for days, and must not count against writers all that time.
   if (feedOptions.live) holdOf(call.req).release();
-  await new FeedResponse(call, feed, delivery).send();
+  await new FeedResponse(call, feed, feedOptions.attachments ? { ...delivery, readGap } : delivery).send();
 }
 
 function rowOptionsOf(options: Options): Partial<FeedOptions> {

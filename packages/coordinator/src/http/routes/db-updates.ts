@@ -3,6 +3,7 @@ import { parseNoteId } from "@shardfeed/core";
 import type { Layout } from "../feed-layouts.js";
 import { feedRequestOf } from "../feed-request.js";
 import { FeedResponse } from "../feed-response.js";
+import { accountOf } from "../read-account.js";
 import type { Call, Route } from "../route.js";
 
 export const DB_UPDATES_ROUTES: readonly Route[] = [
@@ -12,7 +13,8 @@ export const DB_UPDATES_ROUTES: readonly Route[] = [
 async function databaseUpdates(call: Call): Promise<void> {
   const { updates, feeds } = call.site.service;
   const { feedOptions, delivery } = feedRequestOf(call);
-  const feed = await feeds.open(await updates.notes(), feedOptions);
+  const notes = await updates.notes();
+  const feed = await feeds.open(notes, { ...feedOptions, account: accountOf(call, notes) });
   await new FeedResponse(call, feed, { ...delivery, layout: ofNotes(delivery.layout) }).send();
 }
 

@@ -16,10 +16,13 @@ import {
   LIMITS,
   stringOf,
 } from "@shardfeed/core";
+import type { ReadAccount } from "../../load/read-budget.js";
 import type { ListedDocument, ListOptions, Service } from "../../service.js";
 import { readPostedOptions } from "../body.js";
+import { ownTurn } from "../intake.js";
 import { keyRangeOf } from "../key-range.js";
 import { elementsInTurns } from "../long-json.js";
+import { accountOf } from "../read-account.js";
 import { RevisionReply, type Shown } from "../revision-reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 
@@ -43,18 +46,22 @@ interface Query extends ListOptions {
   readonly kind: Kind;
   /** With `includeDocs`, the data of attachments in place of stubs. */
   readonly attachments: boolean;
+  readonly account: ReadAccount;
 }
 
 async function list(call: Call, kind: Kind): Promise<void> {
   const { service } = call.site;
   const db = await databaseOf(call);
   const options = call.options.forListing(await readPostedOptions(call.req));
+  await ownTurn(call.req);
   const includeDocs = options.flag("include_docs");
   const attachments = options.flag("attachments") && includeDocs;
   // Attachments are stored plain, so this adds nothing.
   options.flag("att_encoding_info");
   const conflicts = options.flag("conflicts");
-  const query: Query = { ...keyRangeOf(options), includeDocs, conflicts, attachments, kind, local: kind === "local" };
+  const account = accountOf(call, db);
+  const local = kind === "local";
+  const query: Query = { ...keyRangeOf(options), includeDocs, conflicts, attachments, kind, local, account };
   const keys = await keysOf(call.site.env, options.text("keys"));
   if (keys && options.json("key", "startkey", "start_key", "endkey", "end_key") !== undefined) {
     throw new ApiError("query_parse_error", "`keys` is incompatible with `key`, `start_key` and `end_key`");
@@ -98,10 +105,8 @@ async function keysOf(env: Env, text: string | undefined): Promise<string[] | un
 async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {
   const { documents } = service;
   const range = query.kind === "design" ? withinDesign(query) : query;
-  const { total, offset, pages } = await documents.list(db, {
-    ...range,
-    includeDocs: query.includeDocs && !query.attachments,
-  });
+  const includeDocs = query.includeDocs && !query.attachments;
+  const { total, offset, pages } = await documents.list(db, { ...range, includeDocs }, query.account);
   async function* rendered(): AsyncIterable<ListedRow[]> {
     for await (const page of pages) {
       if (!query.attachments) {
@@ -110,7 +115,7 @@ async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): 
       }
       const ids = page.map(({ id }) => id);
       let index = 0;
-      for await (const leaves of documents.readEach(db, ids)) {
+      for await (const leaves of documents.readEach(db, ids, query.account)) {
         const id = ids[index++] as string;
         // It may have been deleted since it was listed.
         if (leaves[0]?.deleted === false) yield [rowOfTree(id, leaves, query) as ListedRow];
@@ -149,7 +154,8 @@ async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], 
   const isListed = (id: string | undefined): id is string =>
     id !== undefined && !idFault(id) && isLocalId(id) === local && (kind !== "design" || isDesignId(id));
   async function* rendered(): AsyncIterable<ListedRow[]> {
-    const trees = service.documents.readEach(db, wanted.map(stringOf).filter(isListed))[Symbol.asyncIterator]();
+    const ids = wanted.map(stringOf).filter(isListed);
+    const trees = service.documents.readEach(db, ids, query.account)[Symbol.asyncIterator]();
     for (const key of wanted) {
       const id = stringOf(key);
       const row = isListed(id) ? rowOfTree(id, (await trees.next()).value, query) : undefined;

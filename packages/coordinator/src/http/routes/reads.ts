@@ -11,6 +11,7 @@ import {
 } from "@shardfeed/core";
 import { revsOption, showingOf } from "../asked-revisions.js";
 import type { Options } from "../options.js";
+import { accountOf } from "../read-account.js";
 import { sendJsonText } from "../reply.js";
 import { acceptsByName, historyOf, RevisionReply, type Showing } from "../revision-reply.js";
 import { type Call, databaseOf } from "../route.js";
@@ -27,7 +28,10 @@ export async function getDocument(call: Call): Promise<void> {
   if (options.flag("local_seq")) options.refuse("local_seq");
   const rev = options.text("rev");
   const showing = showingOf(options);
-  const stored = await StoredDocument.read(site.service.documents, db, id);
+  const { documents } = site.service;
+  // The iterator is left unfinished, so the document counts as held until the response closes.
+  const trees = documents.readEach(db, [id], accountOf(call, db))[Symbol.asyncIterator]();
+  const stored = new StoredDocument(documents, db, id, (await trees.next()).value);
   if (options.text("open_revs") !== undefined) return sendOpenRevs(call, db, id, stored, showing);
   const leaf = await stored.revision(rev === undefined ? "" : parseRev(rev), options.flag("latest"));
   const special = isLocalId(id) ? {} : await specialMembers(stored, leaf, options);
@@ -37,7 +41,10 @@ export async function getDocument(call: Call): Promise<void> {
   else if (showing.attsSince && leaf.attachments.length > 0) {
     const reply = new RevisionReply(call, db, acceptsByName(req, "multipart/related") ? "related" : "json", headers);
     await reply.sendOnly({ id, leaf, special, ...showing });
-  } else sendJsonText(res, 200, renderDocument(id, leaf, special), headers);
+  } else {
+    accountOf(call, db).stalledAt = site.env.now();
+    sendJsonText(res, 200, renderDocument(id, leaf, special), headers);
+  }
 }
 
 async function sendOpenRevs(

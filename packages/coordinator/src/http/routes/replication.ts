@@ -3,7 +3,9 @@
 import { checkUnicode, excerpt, generationOf, idFault, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
 import { checkDocumentCount, readRevs } from "../asked-revisions.js";
 import { readPosted } from "../body.js";
+import { ownTurn } from "../intake.js";
 import { membersInTurns } from "../long-json.js";
+import { accountOf } from "../read-account.js";
 import { ReplyStream } from "../reply.js";
 import { type Call, databaseOf, type Route } from "../route.js";
 import { bulkGet } from "./bulk-get.js";
@@ -33,6 +35,7 @@ async function sendMissing(
   const asked = new Map<string, string[]>();
   const ids = new Set<string>();
   const reader = new JsonReader(await readPosted(req), "The body");
+  await ownTurn(req);
   await membersInTurns(site.env, reader, "The body", (id) => {
     checkDocumentCount(asked.size);
     checkUnicode(id);
@@ -41,7 +44,7 @@ async function sendMissing(
     if (!idFault(id)) ids.add(id);
   });
   reader.end();
-  const trees = site.service.documents.readEach(db, [...ids])[Symbol.asyncIterator]();
+  const trees = site.service.documents.readEach(db, [...ids], accountOf(call, db))[Symbol.asyncIterator]();
   const stream = new ReplyStream(res, site.env).compressible();
   await stream.add(opening);
   let separator = "";

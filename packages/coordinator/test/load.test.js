@@ -1,0 +1,164 @@
+// The rules by which heavy requests share a coordinator, on a clock that the tests move.
+import { LIMITS } from "@shardfeed/core";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { FairLane, LEASE_MS } from "../dist/load/fair-lane.js";
+import { ReadBudget } from "../dist/load/read-budget.js";
+import { CROWD_READERS, ReadQueue } from "../dist/load/read-queue.js";
+import { chunkAt } from "../dist/write/chunk.js";
+import { WideWrites } from "../dist/write/wide-writes.js";
+import { env as realEnv } from "./env.js";
+
+const MIB = 1024 * 1024;
+const env = { ...realEnv, now: () => Date.now() };
+const pass = (ms = 1) => vi.advanceTimersByTimeAsync(ms);
+const never = () => new Promise(() => {});
+const recipient = (begun = false) => ({ hasBegun: () => begun, cut: vi.fn() });
+
+beforeEach(() => vi.useFakeTimers());
+afterEach(() => vi.useRealTimers());
+
+/** Opens accounts of `bytes` each until no more fit. */
+function fill(budget, group, bytes, need = "next") {
+  const accounts = [];
+  for (;;) {
+    const account = budget.open(group, recipient());
+    if (!account.tryTake(bytes, need)) return accounts;
+    accounts.push(account);
+  }
+}
+
+/** The order in which claims, each `[group, owner]`, get through a lane that was full when they came. */
+async function orderOf(claims) {
+  const lane = new FairLane(env, 1);
+  const leave = await lane.enter({ group: "first", owner: {}, cost: () => 1 });
+  const order = [];
+  const served = claims.map(async ([group, owner]) => {
+    const done = await lane.enter({ group, owner, cost: () => 1 });
+    order.push(owner);
+    done();
+  });
+  leave();
+  await Promise.all(served);
+  return order;
+}
+
+test("a lane serves a newcomer early, whether the burst before it is of its own group or not", async () => {
+  const burst = Array.from({ length: 100 }, (_, index) => ["heavy", `reader${index}`]);
+  const order = await orderOf([...burst, ["other", "stranger"], ["heavy", "neighbour"]]);
+  expect(order.slice(0, 3)).toEqual(["reader0", "stranger", "neighbour"]);
+  expect(new Set(order).size).toBe(102);
+});
+
+test("work that hangs loses its place in a lane, and cannot give it back twice", async () => {
+  const lane = new FairLane(env, 1);
+  const admitted = [];
+  for (let index = 0; index < 3; index++)
+    lane.enter({ group: "a", owner: {}, cost: () => 1 }).then((leave) => admitted.push(leave));
+  await pass(LEASE_MS - 1);
+  expect(admitted).toHaveLength(1);
+  await pass(1);
+  admitted[0]();
+  await pass();
+  expect(admitted).toHaveLength(2);
+});
+
+test("large answers leave room for smaller ones of their group, and a group leaves room for others", () => {
+  const budget = new ReadBudget(env);
+  expect(fill(budget, "heavy", 8 * MIB).length).toBeGreaterThan(1);
+  expect(fill(budget, "heavy", MIB).length).toBeGreaterThan(1);
+  expect(fill(budget, "heavy", 32 * 1024).length).toBeGreaterThan(300);
+  expect(fill(budget, "other", MIB).length).toBeGreaterThan(1);
+  expect(budget.bytes).toBeLessThan(LIMITS.readBytesMax);
+});
+
+test("the longest entry fits once it is alone, and a closed account holds nothing", async () => {
+  const budget = new ReadBudget(env);
+  const others = fill(budget, "a", 8 * MIB);
+  const account = budget.open("a", recipient());
+  const taken = vi.fn();
+  account.take(LIMITS.entryBytesMax, "next").then(taken);
+  await pass();
+  expect(taken).not.toHaveBeenCalled();
+  for (const other of others) other.close();
+  await pass();
+  expect(budget.bytes).toBe(LIMITS.entryBytesMax);
+  account.close();
+  account.give(LIMITS.entryBytesMax);
+  expect(budget.bytes).toBe(0);
+});
+
+test("a response that finds no room gets 429, or if it has begun waits until stalled clients are cut off", async () => {
+  const budget = new ReadBudget(env);
+  const [stalled, slow] = fill(budget, "a", 8 * MIB);
+  stalled.stalledAt = env.now();
+  stalled.recipient.cut.mockImplementation(() => stalled.close());
+  const outcomes = [];
+  for (const begun of [false, true]) {
+    const taking = budget.open("a", recipient(begun)).take(8 * MIB, "next");
+    taking
+      .then(() => "room")
+      .then(
+        (outcome) => outcomes.push(outcome),
+        ({ code }) => outcomes.push(code),
+      );
+  }
+  await pass(LIMITS.readWaitMsMax);
+  expect(outcomes).toEqual(["too_many_requests"]);
+  await pass(LIMITS.readStallMsMax);
+  expect(outcomes).toEqual(["too_many_requests", "room"]);
+  expect(slow.recipient.cut).not.toHaveBeenCalled();
+});
+
+test("a crowd's reads wait outside the router, and another database's read passes them", async () => {
+  const budget = new ReadBudget(env);
+  const answers = [];
+  const router = { send: vi.fn((_, attempt) => attempt()) };
+  const queue = new ReadQueue(router, env, () => true);
+  const read = (group, attempt) =>
+    queue.send({
+      account: budget.open(group, recipient()),
+      target: { db: { placement: [["a"]] }, range: 0 },
+      bytes: 1024,
+      unbounded: true,
+      lengthOf: () => 1024,
+      attempt,
+    });
+  for (let index = 0; index < 3 * CROWD_READERS; index++) read("heavy", () => new Promise((end) => answers.push(end)));
+  const other = vi.fn(never);
+  read("other", other);
+  await pass();
+  expect(queue.crowded).toBe(true);
+  expect(router.send).toHaveBeenCalledTimes(4);
+  for (let round = 0; round < 2; round++) {
+    for (const answer of answers.splice(0)) answer();
+    await pass();
+  }
+  expect(other).toHaveBeenCalled();
+  expect(router.send.mock.calls.length).toBeLessThan(10);
+});
+
+test("a chunk of writes is cut by its channels", () => {
+  const editsOf = (count) => {
+    const body = JSON.stringify({ channels: Array.from({ length: count }, (_, index) => `c${index}`), more: [1, 2] });
+    return Array.from({ length: 2000 }, (_, index) => ({ id: `${index}`, body, attachments: [] }));
+  };
+  const chunks = [1, 9, 1000].map((count) => chunkAt(editsOf(count), 0, { newEdits: true }));
+  expect(chunks.map(({ edits, isWide }) => [edits.length, isWide])).toEqual([
+    [1000, false],
+    [200, false],
+    [2, true],
+  ]);
+});
+
+test.each([
+  [true, [0, 30, 60]],
+  [false, [0, 10, 20]],
+])("wide writes go one at a time, with other writes about (%s) at %j ms", async (hasOthers, expected) => {
+  const wide = new WideWrites(env, () => hasOthers);
+  const began = env.now();
+  const times = [];
+  const write = () => new Promise((resolve) => times.push(env.now() - began) && env.after(10, resolve));
+  for (let index = 0; index < 3; index++) wide.send({ uuid: "db" }, {}, write);
+  await pass(100);
+  expect(times).toEqual(expected);
+});
