@@ -64,6 +64,8 @@ async function beside(trial, heavy, load) {
   await timeDuring(sleep(IDLE_MS / 2), 0, write);
   const idleMs = median((await timeDuring(sleep(IDLE_MS), WRITE_INTERVAL_MS, write)).map(({ ms }) => ms));
 
+  const losses = () => cluster.output().split("lost a node").length;
+  const lostBefore = losses();
   const work = load();
   const [outcome, writes, reads] = await Promise.all([
     work,
@@ -74,7 +76,7 @@ async function beside(trial, heavy, load) {
   const slowest = (answers) => Math.round(Math.max(...answers.map(({ ms }) => ms)));
   const peaks = cluster.names.map((name) => Math.round(peakMibOf(cluster.processOf(name))));
   const failure = writes.find(({ status }) => status !== 201) ?? reads.find(({ status }) => status !== 200);
-  trial.expect(!cluster.output().includes("lost a node"), "a node was dropped");
+  trial.expect(losses() === lostBefore, "a node was dropped");
   trial.expect(!failure, `the bystander got ${failure?.status}`);
   trial.expect(loadedMs <= SLOWDOWN_MAX * idleMs, `the bystander's writes took ${loadedMs} ms, and ${idleMs} ms idle`);
   trial.expect(slowest(reads) <= SMALL_READ_MS_MAX, `a small read took ${slowest(reads)} ms`);

@@ -1,6 +1,7 @@
 // The rules by which heavy requests share a coordinator, on a clock that the tests move.
 import { LIMITS } from "@shardfeed/core";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { Turns } from "../dist/http/turns.js";
 import { FairLane, LEASE_MS } from "../dist/load/fair-lane.js";
 import { ReadBudget } from "../dist/load/read-budget.js";
 import { CROWD_READERS, ReadQueue } from "../dist/load/read-queue.js";
@@ -53,13 +54,25 @@ test("work that hangs loses its place in a lane, and cannot give it back twice",
   const lane = new FairLane(env, 1);
   const admitted = [];
   for (let index = 0; index < 3; index++)
-    lane.enter({ group: "a", owner: {}, cost: () => 1 }).then((leave) => admitted.push(leave));
+    void lane.enter({ group: "a", owner: {}, cost: () => 1 }).then((leave) => admitted.push(leave));
   await pass(LEASE_MS - 1);
   expect(admitted).toHaveLength(1);
   await pass(1);
   admitted[0]();
   await pass();
   expect(admitted).toHaveLength(2);
+});
+
+test("requests get one turn each, and a burst of one kind does not hold up another", async () => {
+  const due = [];
+  const turns = new Turns({ soon: (action) => due.push(action) });
+  const served = [];
+  for (const kind of ["a", "a", "a", "b"]) void turns.next(kind).then(() => served.push(kind));
+  for (const expected of ["a", "ab", "aba", "abaa"]) {
+    for (const action of due.splice(0)) action();
+    await pass();
+    expect(served.join("")).toBe(expected);
+  }
 });
 
 test("large answers leave room for smaller ones of their group, and a group leaves room for others", () => {
@@ -76,7 +89,7 @@ test("the longest entry fits once it is alone, and a closed account holds nothin
   const others = fill(budget, "a", 8 * MIB);
   const account = budget.open("a", recipient());
   const taken = vi.fn();
-  account.take(LIMITS.entryBytesMax, "next").then(taken);
+  void account.take(LIMITS.entryBytesMax, "next").then(taken);
   await pass();
   expect(taken).not.toHaveBeenCalled();
   for (const other of others) other.close();
@@ -123,9 +136,10 @@ test("a crowd's reads wait outside the router, and another database's read passe
       lengthOf: () => 1024,
       attempt,
     });
-  for (let index = 0; index < 3 * CROWD_READERS; index++) read("heavy", () => new Promise((end) => answers.push(end)));
+  for (let index = 0; index < 3 * CROWD_READERS; index++)
+    void read("heavy", () => new Promise((end) => answers.push(end)));
   const other = vi.fn(never);
-  read("other", other);
+  void read("other", other);
   await pass();
   expect(queue.crowded).toBe(true);
   expect(router.send).toHaveBeenCalledTimes(4);
@@ -158,7 +172,7 @@ test.each([
   const began = env.now();
   const times = [];
   const write = () => new Promise((resolve) => times.push(env.now() - began) && env.after(10, resolve));
-  for (let index = 0; index < 3; index++) wide.send({ uuid: "db" }, {}, write);
+  for (let index = 0; index < 3; index++) void wide.send({ uuid: "db" }, {}, write);
   await pass(100);
   expect(times).toEqual(expected);
 });

@@ -59,7 +59,7 @@ export function holdOf(req: IncomingMessage): Hold {
 
 /** Waits for a turn of the event loop, so that requests that arrive in a burst are not all begun in one. */
 export function ownTurn(req: IncomingMessage): Promise<void> {
-  return holdOf(req).intake.turns.next();
+  return holdOf(req).intake.turns.next(req.url?.split("?", 1)[0] ?? "");
 }
 
 function busy(limit: string): ApiError {

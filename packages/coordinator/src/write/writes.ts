@@ -1,4 +1,4 @@
-import { type DatabaseRecord, type Edit, type Env, majorityOf, type Rejection } from "@shardfeed/core";
+import { type DatabaseRecord, type Edit, type Env, majorityOf, type Rejection, sleep } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import type { Attempt, Router, Target } from "../router.js";
@@ -16,6 +16,8 @@ export type WriteListener = (db: DatabaseRecord, certain: boolean) => void;
 const SMALL_EDITS_MAX = 10;
 /** For this long after a write, others are expected, and heavy work makes way for them. */
 const ACTIVE_MS = 1000;
+/** How long to leave a node that took no edit because its next commit was full. */
+const FULL_COMMIT_MS = 5;
 
 /** Takes a request's edits to the owners of their ranges. */
 export class Writes {
@@ -101,6 +103,7 @@ export class Writes {
       const taken = answer.results.length;
       if (taken < chunk.edits.length || editsMax !== undefined) editsMax = 2 * taken + 1;
       if (2 * taken >= EDITS_MAX) editsMax = undefined;
+      if (taken === 0) await sleep(this.#env, FULL_COMMIT_MS);
     }
     return { results, quorum };
   }
