@@ -164,7 +164,11 @@ async function wideDocuments({ trial, short }) {
     for (const isIn of [true, false, true, false]) {
       const began = performance.now();
       const docs = ids.map((_id, at) => ({ _id, _rev: revs[at]?.rev, channels: isIn ? channelsOf(_id) : [] }));
-      revs = await db.write(docs);
+      // The suite's own client gives up after a minute, and this one is meant to wait.
+      const options = { method: "POST", headers: JSON_BODY, body: JSON.stringify({ docs }) };
+      const answer = await fetch(`${db.http.url}${db.path}/_bulk_docs`, options);
+      revs = await answer.json();
+      trial.expect(answer.status === 201 && revs.every(({ ok }) => ok), `the wide write answered ${answer.status}`);
       seconds.push(((performance.now() - began) / 1000).toFixed(1));
     }
     await db.trim();
@@ -176,7 +180,8 @@ async function wideFeed({ trial, short }) {
   const db = await createDatabase(trial.cluster.http, "heavy", { q: 256, n: 3 });
   const channels = channelsOf("c");
   const count = short ? 1000 : 10_000;
-  await db.write(makeIds("doc", count).map((_id, at) => ({ _id, channels: [channels[at % channels.length]] })));
+  const docs = makeIds("doc", count).map((_id, at) => ({ _id, channels: [channels[at % channels.length]] }));
+  for (let from = 0; from < count; from += 500) await db.write(docs.slice(from, from + 500));
   const query = { channels: channels.join() };
   await beside(trial, db, async () => {
     const began = performance.now();
