@@ -5,6 +5,7 @@ import { createDatabase } from "../support/database.js";
 import { CityLoad } from "./cities.js";
 import { HALF_ALIVE_SCENARIOS } from "./half-alive.js";
 import { MOVE_SCENARIOS } from "./moves.js";
+import { OVERLOAD_SCENARIOS } from "./overload.js";
 import { Reader } from "./reader.js";
 import { SCENARIOS as CRASH_SCENARIOS } from "./scenarios.js";
 import { DB, Trial } from "./trial.js";
@@ -12,7 +13,7 @@ import { breachesOf, measure, TABLE_HEAD, tableRow } from "./verdict.js";
 import { Writers } from "./writers.js";
 
 /** These keep a majority up throughout, so a real data set can be loaded and read beside them with no failed request. */
-const WITH_CITIES = [...HALF_ALIVE_SCENARIOS, ...MOVE_SCENARIOS];
+const WITH_CITIES = [...HALF_ALIVE_SCENARIOS, ...OVERLOAD_SCENARIOS, ...MOVE_SCENARIOS];
 const SCENARIOS = [...CRASH_SCENARIOS, ...WITH_CITIES];
 const FULL = { documents: 5000, freezeMs: 15_000 };
 const SHORT = { documents: 1000, freezeMs: 5000, short: true };

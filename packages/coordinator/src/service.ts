@@ -12,6 +12,7 @@ import type {
   Since,
 } from "@shardfeed/core";
 import type { Filter } from "@shardfeed/wire";
+import type { ReadAccount } from "./load/read-budget.js";
 
 export interface Service {
   readonly databases: DatabaseService;
@@ -105,19 +106,20 @@ export interface DocumentService {
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
   /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */
   read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
-  /** As `read`, one document at a time. Holds only one answer from each range in memory. */
-  readEach(db: DatabaseRecord, ids: readonly string[]): AsyncIterable<readonly Leaf[]>;
+  /** As `read`, one document at a time. Holds only what `account` has room for, and may wait for that. */
+  readEach(db: DatabaseRecord, ids: readonly string[], account: ReadAccount): AsyncIterable<readonly Leaf[]>;
   /** A revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
   /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */
   readAttachment(
     db: DatabaseRecord,
     id: string,
-    attachment: Attachment,
+    attachment: Pick<Attachment, "blob" | "length">,
     start?: number,
     end?: number,
+    account?: ReadAccount,
   ): AsyncIterable<Uint8Array>;
-  list(db: DatabaseRecord, options: ListOptions): Promise<Listing>;
+  list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing>;
 }
 
 /** Who writes, and how, in the forms that `validate_doc_update` takes. */
@@ -160,6 +162,8 @@ export interface FeedOptions {
   readonly filter?: Filter | undefined;
   /** Whether `wait` will be called. */
   readonly live: boolean;
+  /** Pays for the rows that the feed holds. With it, long attachments come as gaps to be filled: see `DATA_GAP`. */
+  readonly account?: ReadAccount;
 }
 
 /** Takes a row: its token or null, and its JSON text, which is on one line. */

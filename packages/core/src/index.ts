@@ -26,6 +26,7 @@ export * from "./place.js";
 export * from "./placement.js";
 export * from "./protocol.js";
 export * from "./range.js";
+export * from "./read-room.js";
 export * from "./render.js";
 export * from "./revisions.js";
 export * from "./security.js";

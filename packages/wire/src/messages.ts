@@ -49,6 +49,8 @@ const view = v.object({
   includeDocs: v.boolean(),
   /** With `includeDocs`, the data of attachments in place of stubs. */
   attachments: v.boolean(),
+  /** With `attachments`, long data may be left out, for the coordinator to fetch. See `DATA_GAP`. */
+  gaps: v.optional(v.boolean()),
   conflicts: v.boolean(),
   allLeaves: v.boolean(),
   descending: v.boolean(),
@@ -146,7 +148,8 @@ export const REQUESTS = {
     result: v.object({ results: list(v.union([v.string(), rejection])), quorum: v.boolean() }),
   },
   read: {
-    params: v.object({ copy, route, ids: strings }),
+    /** The answer ends once it is past `bytesMax`, and before any document larger than `sizeMax`, even the first. */
+    params: v.object({ copy, route, ids: strings, bytesMax: v.optional(count), sizeMax: v.optional(count) }),
     /** For as many ids as fit in one answer: an entry with the merged heads, or "". */
     result: v.object({ entries: strings }),
   },

@@ -1,4 +1,14 @@
-import { addDrop, assert, type BranchId, type Clock, idOf, type Position, type Removal, ZERO } from "@shardfeed/core";
+import {
+  addDrop,
+  assert,
+  type BranchId,
+  type Clock,
+  idOf,
+  marksOf,
+  type Position,
+  type Removal,
+  ZERO,
+} from "@shardfeed/core";
 import type { Stored } from "../storage/entry-log.js";
 import type { Copy } from "./copy.js";
 
@@ -11,8 +21,19 @@ interface SweepOrder {
   readonly needless: readonly Needless[];
 }
 
-const DELETIONS_MAX = 2000;
+const DELETIONS_MAX = 1000;
 const PURGE_BUDGET = { entries: 2000, bytes: 1024 * 1024 };
+
+/** An entry is swept once for all its channels, since each time costs as much as it has removals. */
+function byEntry(needless: readonly Needless[]): Iterable<{ position: Position; channels: Set<string> }> {
+  const entries = new Map<string, { position: Position; channels: Set<string> }>();
+  for (const [branch, seq, channel] of needless) {
+    const entry = entries.get(branch + seq) ?? { position: [branch, seq], channels: new Set() };
+    entries.set(branch + seq, entry);
+    if (channel !== undefined) entry.channels.add(channel);
+  }
+  return entries.values();
+}
 
 /** Deletes what no scan shows any more: entries replaced by durable ones (rule 4), and what was trimmed (rule 9). */
 export class Sweeper {
@@ -54,7 +75,7 @@ export class Sweeper {
 
   #sweep(): boolean {
     const copy = this.#copy;
-    const { disk, keys, state, entries } = copy;
+    const { disk, keys, state } = copy;
     let deletions = 0;
     while (state.sweepFirst < state.sweepNext && deletions < DELETIONS_MAX) {
       const key = keys.sweep(state.sweepFirst);
@@ -62,22 +83,26 @@ export class Sweeper {
       assert(text !== undefined, "every sweep that is still to be done has its key");
       const { clock, needless } = JSON.parse(text) as SweepOrder;
       if (!this.#copy.log.includes(copy.durable, clock)) break;
-      for (const [branch, seq, channel] of needless) {
-        const entry = entries.get([branch, seq]);
-        // Some of its removals may have been swept or trimmed while it was a head.
-        const isLeft = (other: string): boolean => other !== channel && copy.channels.has(other, [branch, seq], true);
-        const removed = entry?.row.extras.removed?.filter(isLeft) ?? [];
-        // A copy that is catching up may get a document's later removals before the entry that replaces its head.
-        if (entry && !entries.heads.has(branch, seq)) entries.reduce(branch, entry, removed);
-        else if (channel !== undefined) copy.channels.delete(channel, [branch, seq], true);
-      }
+      for (const { position, channels } of byEntry(needless)) deletions += this.#sweepEntry(position, channels);
       this.sweptFor = this.#copy.log.join(this.sweptFor, clock);
-      deletions += needless.length;
       disk.delete(key);
       state.sweepFirst++;
       copy.touch();
     }
     return deletions > 0;
+  }
+
+  /** Returns about how many keys that took. */
+  #sweepEntry(position: Position, needless: ReadonlySet<string>): number {
+    const { entries, channels } = this.#copy;
+    const entry = entries.get(position);
+    // Some of its removals may have been swept or trimmed while it was a head.
+    const isLeft = (channel: string): boolean => !needless.has(channel) && channels.has(channel, position, true);
+    // A copy that is catching up may get a document's later removals before the entry that replaces its head.
+    if (entry && !entries.heads.has(...position))
+      entries.reduce(position[0], entry, entry.row.extras.removed?.filter(isLeft) ?? []);
+    else for (const channel of needless) channels.delete(channel, position, true);
+    return Math.max(1, entry ? marksOf(entry.row) : needless.size);
   }
 
   async #purge(): Promise<boolean> {
@@ -91,13 +116,20 @@ export class Sweeper {
     const found = await entries.read(stretch, PURGE_BUDGET);
     copy.checkOpen();
     copy.disk.atomically(() => {
+      let { through } = found;
+      let marks = 0;
       for (const { row } of found.entries) {
         const isPlainHead = entries.heads.has(branch, row.seq) && !row.deleted && !row.extras.removed;
         const entry = isPlainHead ? undefined : entries.get([branch, row.seq]);
-        if (entry) this.#trim(branch, entry);
+        if (!entry) continue;
+        this.#trim(branch, entry);
+        marks += marksOf(row);
+        if (marks < DELETIONS_MAX) continue;
+        through = row.seq;
+        break;
       }
       this.sweptFor = this.#copy.log.join(this.sweptFor, copy.trimmed);
-      state.purged = this.#copy.log.join(state.purged, { [branch]: found.through });
+      state.purged = this.#copy.log.join(state.purged, { [branch]: through });
       copy.touch();
     });
     return true;

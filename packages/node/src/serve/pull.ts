@@ -1,10 +1,12 @@
-import { attachedBytes, decodeLeaves, includes, join } from "@shardfeed/core";
+import { attachedBytes, decodeLeaves, includes, join, marksOf } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { logSource, scan } from "../copy/scan.js";
 import type { Stored } from "../storage/entry-log.js";
 
 const PULL_BYTES = 1024 * 1024;
+/** Indexing an entry in one channel costs the asker about as much as storing this much text. */
+const MARK_BYTES = 256;
 
 /** Rule 3, for a peer: one batch of what it lacks. */
 export async function servePull(copy: Copy, params: Params<"pull">): Promise<Result<"pull">> {
@@ -22,7 +24,8 @@ export async function servePull(copy: Copy, params: Params<"pull">): Promise<Res
     stubs: true,
     source: logSource(copy),
     // The asker fetches them all before it stores any entry.
-    weigh: (entry: Stored): number => (entry.row.extras.blobs ? attachedBytes(decodeLeaves(entry.text, entry.row)) : 0),
+    weigh: ({ text, row }: Stored): number =>
+      (row.extras.blobs ? attachedBytes(decodeLeaves(text, row)) : 0) + marksOf(row) * MARK_BYTES,
   };
   const { slices, reached, owed } = await scan(copy, clock, held, budget);
   // The asker may not know the latest branches, so it is sent unfolded clocks.

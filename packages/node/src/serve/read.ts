@@ -23,14 +23,16 @@ class Shown {
   }
 }
 
-export async function serveRead(copy: Copy, { route, ids }: Params<"read">): Promise<Result<"read">> {
+export async function serveRead(copy: Copy, params: Params<"read">): Promise<Result<"read">> {
+  const { route, ids, bytesMax = READ_LENGTH_MAX, sizeMax = Number.POSITIVE_INFINITY } = params;
   await copy.ownership.prepare(route);
   const shown = new Shown();
   const entries: string[] = [];
   let length = 0;
   for (const id of ids) {
-    if (length > READ_LENGTH_MAX) break;
+    if (length > bytesMax) break;
     const record = copy.documents.record(id);
+    if (record && record.bytes > sizeMax) break;
     const text = record?.heads.length ? copy.documents.merged(id, record).text : "";
     if (record) shown.add(record);
     entries.push(text);

@@ -11,6 +11,7 @@ import {
 } from "@shardfeed/core";
 import { readBytes } from "../body.js";
 import { headerTypeOf } from "../multipart.js";
+import { accountOf } from "../read-account.js";
 import { ReplyStream, sendJson } from "../reply.js";
 import { type Call, databaseOf, pathPart } from "../route.js";
 import { StoredDocument } from "../stored-document.js";
@@ -49,7 +50,9 @@ export async function getAttachment(call: Call): Promise<void> {
     ...(range ? { "Content-Range": `bytes ${start}-${end - 1}/${length}` } : { "Content-MD5": md5 }),
   });
   if (range) stream.partial();
-  const chunks = req.method === "HEAD" ? [] : site.service.documents.readAttachment(db, id, attachment, start, end);
+  const { documents } = site.service;
+  const chunks =
+    req.method === "HEAD" ? [] : documents.readAttachment(db, id, attachment, start, end, accountOf(call, db));
   for await (const chunk of chunks) {
     await stream.write(chunk);
     if (stream.abandoned) break;
