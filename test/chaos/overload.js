@@ -105,11 +105,11 @@ async function crowd(trial, { count = READERS, method = "GET", path, body, heade
   const client = async () => {
     while (!over) await ask();
   };
-  const clients = Array.from({ length: count }, () => client().catch((error) => over || statuses.add(error.message)));
+  // They are not awaited, since a whole answer that nobody reads never finishes.
+  for (let left = count; left > 0; left--) client().catch((error) => over || statuses.add(error.message));
   await sleep(durationMs);
   over = true;
   for (const outgoing of requests) outgoing.destroy();
-  await Promise.all(clients);
   const answers = [...statuses].join(" and ");
   trial.expect(
     statuses.has(200) && [...statuses].every((status) => status === 200 || status === 429),
@@ -203,6 +203,8 @@ const bulkGet = (ids) => ({
   body: { docs: ids.slice(0, 2000).map((id) => ({ id })) },
 });
 
+const IN_SHORT_RUN = ["feeds", "all-docs-full", "attachments-unread", "wide-documents", "wide-feed"];
+
 export const OVERLOAD_SCENARIOS = Object.entries({
   feeds: reading(SMALL_DOCUMENTS, () => ({ path: FEED, read: true })),
   "feeds-unread": reading(SMALL_DOCUMENTS, () => ({ path: `${FEED}&feed=continuous` })),
@@ -217,4 +219,4 @@ export const OVERLOAD_SCENARIOS = Object.entries({
   "attachments-unread": attachments("/_changes", false),
   "wide-documents": wideDocuments,
   "wide-feed": wideFeed,
-}).map(([name, play]) => ({ name, play }));
+}).map(([name, play]) => ({ name, play, long: !IN_SHORT_RUN.includes(name) }));

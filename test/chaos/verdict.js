@@ -58,7 +58,7 @@ const COLUMNS = [
   ["Longest stall", (result) => seconds(result.stallMs)],
   ["Repair", (result) => seconds(result.repairMs)],
 ];
-const TITLES = ["Scenario   ", ...COLUMNS.map(([title]) => title), "In bounds"];
+const TITLES = ["Scenario          ", ...COLUMNS.map(([title]) => title), "In bounds"];
 
 const line = (cells) => `| ${cells.map((cell, index) => String(cell).padEnd(TITLES[index].length)).join(" | ")} |`;
 

@@ -2,6 +2,7 @@ import { randomBytes, randomInt } from "node:crypto";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { OperatorError } from "@shardfeed/core";
+import { describeMachine } from "@shardfeed/wire";
 import { LOOPBACK } from "./address.js";
 import { prepareDirectory, readIfPresent, writePrivately } from "./files.js";
 import { NODES_DEFAULT, PORT_MAX } from "./flags.js";
@@ -31,7 +32,7 @@ export class ClusterDirectory {
     this.coordinatorDir = join(this.path, "coordinator");
     this.secretFile = join(this.path, "secret");
     this.#portsFile = join(this.path, "node-ports.json");
-    this.#location = new LocationFile(this.path);
+    this.#location = new LocationFile(this.path, describeMachine());
   }
 
   pidFile(node: string): string {

@@ -4,7 +4,7 @@ import { allOf } from "./all-of.js";
 import { EntryReader, SMALL_DOCUMENT_BYTES_MAX } from "./entries.js";
 import { listDocuments } from "./listing.js";
 import { ownAccount, type ReadAccount } from "./load/read-budget.js";
-import type { ReadQueue } from "./load/read-queue.js";
+import { type ReadQueue, unqueued } from "./load/read-queue.js";
 import type { Router } from "./router.js";
 import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "./service.js";
 import { type Share, shareOut, targetOf } from "./shares.js";
@@ -106,7 +106,7 @@ export class Documents implements DocumentService {
     }
   }
 
-  list(db: DatabaseRecord, options: ListOptions, account = ownAccount(this.#env)): Promise<Listing> {
-    return listDocuments(this.#reads, account, db, options);
+  list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing> {
+    return listDocuments(account ? this.#reads : unqueued(this.#router), account ?? ownAccount(this.#env), db, options);
   }
 }

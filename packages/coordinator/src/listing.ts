@@ -3,7 +3,7 @@ import { compareUtf8, type DatabaseRecord } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import { allOf } from "./all-of.js";
 import type { ReadAccount } from "./load/read-budget.js";
-import { CROWDED_BYTES, type ReadQueue } from "./load/read-queue.js";
+import { CROWDED_BYTES, type Reads } from "./load/read-queue.js";
 import type { ListedDocument, Listing, ListOptions } from "./service.js";
 
 const PAGE_ROWS_MAX = 1000;
@@ -31,7 +31,7 @@ function lengthOf({ ids, revs, docs }: Page): number {
 const idOf = ({ page, index }: Source): string => page.ids[index] as string;
 
 export async function listDocuments(
-  reads: ReadQueue,
+  reads: Reads,
   account: ReadAccount,
   db: DatabaseRecord,
   options: ListOptions,
@@ -54,7 +54,7 @@ interface Fetching {
 }
 
 class Merge {
-  readonly #reads: ReadQueue;
+  readonly #reads: Reads;
   readonly #account: ReadAccount;
   readonly #db: DatabaseRecord;
   readonly #options: ListOptions;
@@ -63,7 +63,7 @@ class Merge {
   #skip: number;
   #limit: number;
 
-  constructor(reads: ReadQueue, account: ReadAccount, db: DatabaseRecord, options: ListOptions) {
+  constructor(reads: Reads, account: ReadAccount, db: DatabaseRecord, options: ListOptions) {
     this.#reads = reads;
     this.#account = account;
     this.#db = db;

@@ -119,6 +119,7 @@ export interface DocumentService {
     end?: number,
     account?: ReadAccount,
   ): AsyncIterable<Uint8Array>;
+  /** Without an account it waits in no queue, which is for the coordinator's own short listings. */
   list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing>;
 }
 

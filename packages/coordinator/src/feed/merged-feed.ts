@@ -12,6 +12,8 @@ interface Lane {
   /** A batch that has been read ahead. */
   next: Batch | undefined;
   fetching: boolean;
+  /** Whether its last fetch failed. The other ranges then do not wait for it. */
+  failing: boolean;
   /** Set while a live feed waits to try an unavailable range again. */
   cancelRetry: (() => void) | undefined;
 }
@@ -53,6 +55,7 @@ export class MergedFeed implements Feed {
       reader,
       next: undefined,
       fetching: false,
+      failing: false,
       cancelRetry: undefined,
     }));
     this.#remaining = parts.options.limit;
@@ -162,7 +165,7 @@ export class MergedFeed implements Feed {
     const first = this.#turn;
     const active = [...this.#lanes.slice(first), ...this.#lanes.slice(0, first)].filter((lane) => this.#isActive(lane));
     const share = Math.ceil(this.#remaining / active.length);
-    let isIdle = !active.some(({ range, fetching }) => fetching || position.left(range) > 0);
+    let isIdle = !active.some(({ range, fetching, failing }) => (fetching && !failing) || position.left(range) > 0);
     for (const lane of active) {
       const wanted = share - position.left(lane.range);
       if (wanted <= 0 || lane.next || lane.fetching || lane.cancelRetry || !lane.reader.hasMore) continue;
@@ -171,7 +174,7 @@ export class MergedFeed implements Feed {
       if (isIdle) void this.#fetch(lane, wanted, bytes, "next");
       else if (bytes === 0 || (!reads.crowded && account.tryTake(bytes, "ahead")))
         void this.#fetch(lane, wanted, bytes, "ahead");
-      isIdle = false;
+      isIdle &&= lane.failing;
     }
     return active;
   }
@@ -187,10 +190,12 @@ export class MergedFeed implements Feed {
         account.give(bytes);
         throw error;
       });
+      lane.failing = false;
       const batch = reader.keep(fetched, bytes, need);
       if (batch.rollback === undefined) lane.next = batch;
       else this.end("rollback");
     } catch (error) {
+      lane.failing = true;
       this.#failed(lane, error);
     }
     lane.fetching = false;

@@ -59,7 +59,8 @@ export function holdOf(req: IncomingMessage): Hold {
 
 /** Waits for a turn of the event loop, so that requests that arrive in a burst are not all begun in one. */
 export function ownTurn(req: IncomingMessage): Promise<void> {
-  return holdOf(req).intake.turns.next(req.url?.split("?", 1)[0] ?? "");
+  // The kind is the database with its route, if that is a fixed name. All of its documents are one kind.
+  return holdOf(req).intake.turns.next(/^\/[^/?]*(\/_[a-z_]+)?/.exec(req.url ?? "")?.[0] ?? "");
 }
 
 function busy(limit: string): ApiError {

@@ -101,8 +101,7 @@ export class ReplyStream {
 
   end(text: string): void {
     const rest = this.#takeGathered() + text;
-    const { account } = holdOf(this.#res.req);
-    if (account) account.stalledAt = this.#env.now();
+    holdOf(this.#res.req).account?.sentRest(rest.length, this.#env.now());
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
     if (whole && wantsGzip(this.#res)) sendCompressed(this.#res, this.#headers, rest);
     else this.#started(false).end(rest);

@@ -18,6 +18,8 @@ interface Group {
   bytes: number;
   /** The accounts that hold anything. An idle live feed does not. */
   holders: number;
+  /** How many of the budget's waiters are of this group. */
+  waiting: number;
 }
 
 interface Waiter {
@@ -34,6 +36,7 @@ const CHECK_MS = 1000;
 const PLANNED_BYTES = LIMITS.readBytesMax / 6;
 /** A node stops after the entry that fills a batch, so most answers are a little longer than was asked. */
 const OVERSHOOT = 1.5;
+const SLOW_CLIENT_BYTES_PER_MS = 32;
 
 export class ReadBudget {
   bytes = 0;
@@ -49,7 +52,7 @@ export class ReadBudget {
 
   /** The account must be closed. */
   open(name: string, recipient: Recipient): ReadAccount {
-    const group: Group = this.#groups.get(name) ?? { name, accounts: new Set(), bytes: 0, holders: 0 };
+    const group: Group = this.#groups.get(name) ?? { name, accounts: new Set(), bytes: 0, holders: 0, waiting: 0 };
     const account = new ReadAccount(this, group, recipient);
     this.#groups.set(name, group);
     group.accounts.add(account);
@@ -66,6 +69,8 @@ export class ReadBudget {
   wait(account: ReadAccount, bytes: number, need: ReadNeed): Promise<void> {
     return new Promise((resolve, reject) => {
       this.#waiters.add({ account, bytes, need, since: this.#env.now(), resolve, reject });
+      account.group.waiting++;
+      this.wake();
       this.#checkLater();
     });
   }
@@ -77,11 +82,15 @@ export class ReadBudget {
     this.#env.soon(() => {
       this.#waking = false;
       for (const waiter of this.#waiters) {
-        if (!waiter.account.tryTake(waiter.bytes, waiter.need)) continue;
-        this.#waiters.delete(waiter);
-        waiter.resolve();
+        if (waiter.account.takeIfRoom(waiter.bytes, waiter.need)) this.#remove(waiter).resolve();
       }
     });
+  }
+
+  #remove(waiter: Waiter): Waiter {
+    this.#waiters.delete(waiter);
+    waiter.account.group.waiting--;
+    return waiter;
   }
 
   #checkLater(): void {
@@ -97,8 +106,11 @@ export class ReadBudget {
 
   #cutStalled(): void {
     const before = this.#env.now() - LIMITS.readStallMsMax;
-    for (const { accounts } of this.#groups.values()) {
-      for (const { stalledAt, bytes, recipient } of accounts) if (bytes > 0 && stalledAt <= before) recipient.cut();
+    for (const { accounts, waiting } of this.#groups.values()) {
+      // A paused client that holds little is in nobody's way, unless its own group is short of room.
+      const harmless = waiting > 0 ? 0 : LIMITS.smallReadBytesMax;
+      for (const { stalledAt, bytes, recipient } of accounts)
+        if (bytes > harmless && stalledAt <= before) recipient.cut();
     }
   }
 
@@ -106,9 +118,8 @@ export class ReadBudget {
     for (const waiter of this.#waiters) {
       const waitMsMax = waiter.account.recipient.hasBegun() ? LIMITS.readResumeMsMax : LIMITS.readWaitMsMax;
       if (this.#env.now() - waiter.since < waitMsMax) continue;
-      this.#waiters.delete(waiter);
       const reason = "Other responses hold all the memory that this one may use. Ask again shortly.";
-      waiter.reject(new ApiError("too_many_requests", reason));
+      this.#remove(waiter).reject(new ApiError("too_many_requests", reason));
     }
   }
 }
@@ -142,8 +153,17 @@ export class ReadAccount {
     );
   }
 
-  /** A closed account refuses nothing, so that whatever waits on it runs to its end. */
+  /**
+   * A response that holds nothing does not overtake those of its group that are waiting. Otherwise steady readers would
+   * always get back the room that they had just given up, and a newcomer never any.
+   */
   tryTake(bytes: number, need: ReadNeed): boolean {
+    const mustQueue = !this.closed && this.group.waiting > 0 && this.bytes === 0 && bytes > LIMITS.smallReadBytesMax;
+    return !mustQueue && this.takeIfRoom(bytes, need);
+  }
+
+  /** A closed account refuses nothing, so that whatever waits on it runs to its end. */
+  takeIfRoom(bytes: number, need: ReadNeed): boolean {
     if (!this.closed && !this.hasRoom(bytes, need)) return false;
     this.#add(bytes);
     return true;
@@ -160,6 +180,11 @@ export class ReadAccount {
     if (length > taken * OVERSHOOT) return this.tryTake(length, need);
     this.#add(length);
     return true;
+  }
+
+  /** The last `length` bytes have been handed to the socket, which tells nothing of a client's progress through them. */
+  sentRest(length: number, now: number): void {
+    this.stalledAt = now + length / SLOW_CLIENT_BYTES_PER_MS;
   }
 
   give(bytes: number): void {

@@ -18,6 +18,8 @@ export interface Read<T> {
   readonly effort?: number;
   /** Other responses wait for the answer too, so it is fetched even if this one has closed. */
   readonly shared?: boolean;
+  /** It may wait long for a script, so it gets a lane apart from the reads that do not. */
+  readonly filtered?: boolean;
   readonly attempt: Attempt<T>;
   lengthOf(answer: T): number;
 }
@@ -38,6 +40,13 @@ export const CROWDED_BYTES = 32 * 1024;
 /** An answer that cannot be made short takes a long turn, so a crowd gets them only at this rate while there are writes. */
 const LONG_BYTES_PER_MS = 48 * 1024;
 const LONG_BYTES_MIN = 4 * CROWDED_BYTES;
+
+export type Reads = Pick<ReadQueue, "crowded" | "send">;
+
+/** For the reads that a write waits for, which must neither queue behind scans nor count as a crowd. */
+export function unqueued(router: Router): Reads {
+  return { crowded: false, send: ({ target, attempt }) => router.send(target, attempt) };
+}
 
 export class ReadQueue {
   readonly #router: Router;
@@ -70,14 +79,21 @@ export class ReadQueue {
 
   /** As `Router.send`, whose patience begins only when the read's turn has come. */
   async send<T>(read: Read<T>): Promise<T> {
-    const { account, target, bytes, unbounded, effort = 0 } = read;
+    const { account, bytes, unbounded, effort = 0 } = read;
     const isHeavy = (this.#spent.get(account) ?? 0) + effort > LIGHT_BYTES_MAX;
     const readers = isHeavy ? this.#heavy : this.#light;
     const group = `${account.group.name} ${unbounded}`;
     const leaseMs = unbounded ? UNBOUNDED_LEASE_MS : undefined;
     const claim = { group, owner: account, cost: () => this.#costOf(read, isHeavy), leaseMs };
     count(readers, account, 1);
-    const leave = await this.#laneOf(target, isHeavy).enter(claim);
+    const leaveLane = await this.#laneOf(read, isHeavy).enter(claim);
+    let hasLeft = false;
+    // A read that is waiting for a range to come back costs the nodes nothing, and so is no part of a crowd.
+    const leave = (): void => {
+      if (!hasLeft) count(readers, account, -1);
+      hasLeft = true;
+      leaveLane();
+    };
     try {
       if (account.closed && !read.shared) throw new ApiError("service_unavailable", "The response has been closed.");
       const answer = await this.#route(read, leave);
@@ -88,7 +104,6 @@ export class ReadQueue {
       if (length > LONG_BYTES_MIN && this.crowded && this.#hasWrites()) this.#rest(group, length / LONG_BYTES_PER_MS);
       return answer;
     } finally {
-      count(readers, account, -1);
       leave();
     }
   }
@@ -114,8 +129,8 @@ export class ReadQueue {
   }
 
   /** The lane of the node that will probably answer. */
-  #laneOf({ db, range, prefer }: Target, isHeavy: boolean): FairLane {
-    const key = `${prefer ?? db.placement[range]?.[0]} ${isHeavy}`;
+  #laneOf<T>({ target: { db, range, prefer }, filtered = false }: Read<T>, isHeavy: boolean): FairLane {
+    const key = `${prefer ?? db.placement[range]?.[0]} ${isHeavy} ${filtered}`;
     const lane = this.#lanes.get(key) ?? new FairLane(this.#env, WINDOW_BYTES, (group) => this.#rests.has(group));
     this.#lanes.set(key, lane);
     return lane;

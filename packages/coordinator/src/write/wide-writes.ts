@@ -6,6 +6,8 @@ import { FairLane } from "../load/fair-lane.js";
 const REST_FACTOR = 2;
 /** A write that takes longer is waiting for a copy, and holds up the others no further. */
 const LEASE_MS = 1000;
+/** Beyond this, a write was waiting rather than working, which earns the nodes no rest. */
+const WORK_MS_MAX = 200;
 
 export class WideWrites {
   readonly #env: Env;
@@ -25,9 +27,10 @@ export class WideWrites {
     const leave = await this.#lane.enter({ group: db.uuid, owner: request, cost: () => 1, leaseMs: LEASE_MS });
     const began = this.#env.now();
     try {
-      return await write();
+      const outcome = await write();
+      if (this.#hasOthers()) this.#rest(REST_FACTOR * Math.min(this.#env.now() - began, WORK_MS_MAX));
+      return outcome;
     } finally {
-      if (this.#hasOthers()) this.#rest(REST_FACTOR * Math.min(this.#env.now() - began, LEASE_MS));
       leave();
     }
   }

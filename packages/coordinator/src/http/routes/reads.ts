@@ -42,8 +42,9 @@ export async function getDocument(call: Call): Promise<void> {
     const reply = new RevisionReply(call, db, acceptsByName(req, "multipart/related") ? "related" : "json", headers);
     await reply.sendOnly({ id, leaf, special, ...showing });
   } else {
-    accountOf(call, db).stalledAt = site.env.now();
-    sendJsonText(res, 200, renderDocument(id, leaf, special), headers);
+    const json = renderDocument(id, leaf, special);
+    accountOf(call, db).sentRest(json.length, site.env.now());
+    sendJsonText(res, 200, json, headers);
   }
 }
 
