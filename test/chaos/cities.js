@@ -14,6 +14,7 @@ export class CityLoad {
   count = 0;
   /** Cities in each request. */
   batch = BATCH;
+  paused = false;
   #trial;
   #unseen = new Map();
   #loading = true;
@@ -47,19 +48,20 @@ export class CityLoad {
   }
 
   async #load(db) {
-    while (this.#loading && !this.isWhole) {
+    for (; this.#loading && !this.isWhole; await sleep(PAUSE_MS)) {
+      if (this.paused) continue;
       const docs = cities
         .slice(this.count, this.count + this.batch)
         .map((city) => ({ _id: `city-${this.count++}`, ...city }));
       for (const doc of docs) this.#unseen.set(doc._id, JSON.stringify(doc));
       await db.write(docs);
-      await sleep(PAUSE_MS);
     }
   }
 
   async #read(db, isLoaded) {
     for (let since = "0", atEnd = false; !atEnd; await sleep(PAUSE_MS)) {
       atEnd = isLoaded();
+      if (this.paused && !atEnd) continue;
       const page = await db.changes({ since, include_docs: true });
       for (const {
         id,

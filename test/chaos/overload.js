@@ -48,7 +48,7 @@ async function timeDuring(work, intervalMs, request) {
 }
 
 /** Runs `load` on the database `heavy` beside the bystander, and holds the cluster to the bounds. */
-async function beside(trial, heavy, load) {
+async function beside({ trial, cities }, heavy, load) {
   const { cluster } = trial;
   const { http } = cluster;
   await heavy.untilReplicated();
@@ -61,8 +61,11 @@ async function beside(trial, heavy, load) {
     `${quiet.path}/_all_docs?limit=10&include_docs=true`,
     `${heavy.path}/_changes?limit=10`,
   ];
+  // Idle means idle: under the load the bystander has the cities to contend with too.
+  cities.paused = true;
   await timeDuring(sleep(IDLE_MS / 2), 0, write);
   const idleMs = median((await timeDuring(sleep(IDLE_MS), WRITE_INTERVAL_MS, write)).map(({ ms }) => ms));
+  cities.paused = false;
 
   const losses = () => cluster.output().split("lost a node").length;
   const lostBefore = losses();
@@ -133,32 +136,34 @@ const durationOf = (short) => (short ? 3000 : 12_000);
 
 /** A crowd that sends the request that `requestOf` makes of the documents' ids. */
 function reading(documents, requestOf) {
-  return async ({ trial, short }) => {
+  return async ({ trial, cities, short }) => {
     const { db, ids } = await fill(trial, { ...documents, count: documents.count / (short ? 2 : 1) });
     const { path, ...rest } = requestOf(ids);
-    await beside(trial, db, () => crowd(trial, { ...rest, path: db.path + path, durationMs: durationOf(short) }));
+    await beside({ trial, cities }, db, () =>
+      crowd(trial, { ...rest, path: db.path + path, durationMs: durationOf(short) }),
+    );
   };
 }
 
 function attachments(path, read) {
-  return async ({ trial, short }) => {
+  return async ({ trial, cities, short }) => {
     const db = await createDatabase(trial.cluster.http, "heavy", { q: 8, n: 3 });
     for (const id of makeIds("doc", short ? 2 : 6)) {
       const { status } = await db.http.put(`${db.path}/${id}/data`, randomBytes(16 * MIB));
       trial.expect(status === 201, `storing an attachment answered ${status}`);
     }
     const query = "?include_docs=true&attachments=true";
-    await beside(trial, db, () =>
+    await beside({ trial, cities }, db, () =>
       crowd(trial, { count: 40, path: db.path + path + query, read, durationMs: durationOf(short) }),
     );
   };
 }
 
 /** The documents enter their channels, leave them and come back, and then a trim drops what is left of that. */
-async function wideDocuments({ trial, short }) {
+async function wideDocuments({ trial, cities, short }) {
   const db = await createDatabase(trial.cluster.http, "heavy", { q: 8, n: 3 });
   const ids = makeIds("doc", short ? 10 : 200);
-  await beside(trial, db, async () => {
+  await beside({ trial, cities }, db, async () => {
     const seconds = [];
     let revs = [];
     for (const isIn of [true, false, true, false]) {
@@ -176,14 +181,14 @@ async function wideDocuments({ trial, short }) {
   });
 }
 
-async function wideFeed({ trial, short }) {
+async function wideFeed({ trial, cities, short }) {
   const db = await createDatabase(trial.cluster.http, "heavy", { q: 256, n: 3 });
   const channels = channelsOf("c");
   const count = short ? 1000 : 10_000;
   const docs = makeIds("doc", count).map((_id, at) => ({ _id, channels: [channels[at % channels.length]] }));
   for (let from = 0; from < count; from += 500) await db.write(docs.slice(from, from + 500));
   const query = { channels: channels.join() };
-  await beside(trial, db, async () => {
+  await beside({ trial, cities }, db, async () => {
     const began = performance.now();
     const live = await db.http.open("GET", `${db.path}/_changes`, { query: { ...query, feed: "continuous" } });
     live.on("error", () => {}).resume();

@@ -15,6 +15,7 @@ import {
   placeRanges,
 } from "@shardfeed/core";
 import type { Cluster } from "./cluster.js";
+import { ClusterTime } from "./cluster-time.js";
 import type { DatabaseService } from "./service.js";
 
 const CONNECT_STEP_MS = 300;
@@ -96,7 +97,7 @@ export class Databases implements DatabaseService {
       name,
       uuid: this.#env.randomHex(16),
       version: 1,
-      createdAt: Math.floor(this.#env.date()),
+      createdAt: Math.floor(new ClusterTime(cluster, this.#env).date()),
       q,
       n: copies,
       nodes: [...new Set(placement.flat())],

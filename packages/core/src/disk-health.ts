@@ -31,7 +31,7 @@ export const HEALTHY_DISK: DiskHealth = { stalled: false, since: Number.NEGATIVE
 
 export function judgeDisk(health: DiskHealth, { now, commitMs, peerSyncMs }: DiskObservation): DiskHealth {
   if (health.stalled) {
-    if (commitMs >= LATE_COMMIT_MS) return { ...health, since: now };
+    if (commitMs >= Math.max(LATE_COMMIT_MS, STALLED_RATIO * peerSyncMs)) return { ...health, since: now };
     return now - health.since < health.probationMs ? health : { ...health, stalled: false, since: now };
   }
   if (commitMs < Math.max(STALLED_COMMIT_MS, STALLED_RATIO * peerSyncMs)) return health;

@@ -29,6 +29,11 @@ test("a stalled disk comes back once it has kept up for a while, and for twice a
   expect([stalledAt(90_000, 2000), stalledAt(95_000, 0)]).toEqual([true, false]);
 });
 
+test("a stalled disk comes back when the others have become as slow", () => {
+  const stalled = judgeDisk(HEALTHY_DISK, { now: 0, commitMs: 2000, peerSyncMs: 2 });
+  expect(judgeDisk(stalled, { now: 5000, commitMs: 4000, peerSyncMs: 3000 }).stalled).toBe(false);
+});
+
 test.each([
   ["alone", 50_000, [], 50_000],
   ["close to the others", 50_500, [50_000, 50_100], 50_500],

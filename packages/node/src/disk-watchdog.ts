@@ -55,7 +55,9 @@ export class DiskWatchdog {
 
     if (disk.stalled) disk.put(PROBE_KEY, "");
     else if (commit === undefined) return;
-    else if (commitMs >= LATE_COMMIT_MS) for (const peer of this.#peers.connections) void this.#ask(peer, commit);
+    // A late probe is no reason to ask for more, or slow disks would keep each other busy for ever.
+    const isInDoubt = commitMs >= LATE_COMMIT_MS && (disk.stalled || disk.hasUnsyncedBesides(PROBE_KEY));
+    if (isInDoubt) for (const peer of this.#peers.connections) void this.#ask(peer, commit as number);
     this.#checkIn(disk.stalled ? CHECK_MS : Math.max(CHECK_MS, LATE_COMMIT_MS - commitMs));
   }
 

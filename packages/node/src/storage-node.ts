@@ -51,6 +51,8 @@ export class StorageNode {
   readonly #copies: Copies;
   readonly #member: ClusterMember;
   readonly #watchdog: DiskWatchdog;
+  /** Resolves once what coordinators have configured so far is on disk. */
+  #configured = Promise.resolve();
   #listener: Listener | undefined;
 
   private constructor(options: NodeOptions) {
@@ -107,9 +109,16 @@ export class StorageNode {
   }
 
   async #configure(params: Params<"configure">): Promise<Result<"configure">> {
-    this.#disk.atomically(() => this.#member.configure(params));
-    // A record or a drop that is lost with a stalled disk is given again when the node next connects.
-    await this.#disk.syncedOrStalled();
+    const disk = this.#disk;
+    const { changes } = disk;
+    disk.atomically(() => this.#member.configure(params));
+    // A coordinator that only reconnects must not wait for a slow disk. What is lost with a stalled one is given again
+    // when the node next connects.
+    if (disk.changes !== changes) this.#configured = disk.syncedOrStalled();
+    await this.#configured.catch(() => {
+      this.#configured = disk.syncedOrStalled();
+      return this.#configured;
+    });
     this.duty.configured();
     return {};
   }

@@ -110,7 +110,7 @@ export const REQUESTS = {
       branches: list(branch),
       /** What each peer last said that it held. */
       peers: list(v.tuple([v.string(), clock])),
-      /** Of the database's record, or 0 while the disk is stalled and the record may not be on it. */
+      /** Of the database's record. While the disk is stalled, of the last that is known to be on it, or 0. */
       version: count,
       current: v.boolean(),
       rebuilding: v.boolean(),

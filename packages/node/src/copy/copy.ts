@@ -8,7 +8,7 @@ import {
   FailoverLog,
   type Holdings,
   holdersOf,
-  isZero,
+  movesOf,
 } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
@@ -97,6 +97,8 @@ export class Copy implements Holdings, Participant {
   clock: Clock;
   /** The state as it is on disk. */
   stored: CopyState;
+  /** The version of the database's record at the last commit, before which all that the copy took is in `clock`. */
+  storedVersion = 0;
   closed = false;
 
   /** Its keys are being deleted, so its state must not be written again. A copy that is only closed still commits. */
@@ -125,7 +127,7 @@ export class Copy implements Holdings, Participant {
     this.#sealedDurable = this.durable;
     this.changes = new Condition(host.env);
     this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, isZero(this.clock));
+    const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, branches.length === 0);
     this.documents = new Documents(this, family(this.keys.document("")));
     this.channels = new ChannelIndex(
       host.disk,
@@ -192,6 +194,7 @@ export class Copy implements Holdings, Participant {
     this.sweeper.flush();
     checkState(this.log, this.state, this.clock);
     const { applied } = this.state;
+    const { version } = this.database;
     this.#sealedDurable = this.durable;
     const waiting = pulled ? new Set(this.quorum.peers) : this.replication.takeWriters();
     const stored = { ...this.state };
@@ -201,6 +204,7 @@ export class Copy implements Holdings, Participant {
       const before = this.stored;
       this.clock = applied;
       this.stored = stored;
+      this.storedVersion = version;
       this.quorum.synced(before, waiting);
       this.#changed();
     };
@@ -212,6 +216,7 @@ export class Copy implements Holdings, Participant {
       JSON.stringify([record.placement[this.range], holdersOf(record, this.range)]);
     const regrouped = groupOf(database) !== groupOf(this.database);
     this.database = database;
+    if (movesOf(database).some(({ range }) => range === this.range)) this.touch();
     if (!regrouped) return;
     this.ownership.revoke();
     this.quorum.regroup();

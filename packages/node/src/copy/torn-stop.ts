@@ -3,7 +3,7 @@
  * sweep, a purge or an append without the copy's state and bitmaps that go with it. The entries and the documents'
  * records in such a commit are whole, so everything else can be worked out from them again.
  */
-import { idOf, type Position } from "@shardfeed/core";
+import { idOf, type Position, ZERO } from "@shardfeed/core";
 import { pagesOf } from "../storage/store.js";
 import type { Copy } from "./copy.js";
 import { decodeRecord } from "./documents.js";
@@ -64,21 +64,29 @@ function forgetPurgedHeads(copy: Copy): number {
 
 /** Takes the stray entries in, since the documents' records already name them. */
 function adoptAppends(copy: Copy): number {
-  const { state, log, entries, documents, sweeper } = copy;
+  const { state, log, entries } = copy;
   const strays = [...strayPositions(copy)];
   for (const position of strays) {
     const row = entries.row(position);
-    const { heads = [], replaced = [] } = documents.record(idOf(row)) ?? {};
     for (const channel of row.extras.channels ?? []) copy.channels.add(channel, position, false);
     for (const channel of row.extras.removed ?? []) copy.channels.add(channel, position, true);
-    for (const old of replaced) {
-      entries.heads.set(...old, false);
-      sweeper.order(old);
-    }
-    for (const head of heads) entries.heads.set(...head, true);
     state.applied = log.join(state.applied, { [position[0]]: position[1] });
   }
+  if (strays.length > 0) markHeads(copy);
   return strays.length;
+}
+
+/** Makes the bitmap of heads agree with the records. The entries that the strays replaced may lie anywhere. */
+function markHeads({ state, log, entries, documents, sweeper }: Copy): void {
+  for (const { branch, first, last } of log.stretches(ZERO, state.applied)) {
+    for (let seq = first; seq <= last; seq++) {
+      const row = entries.get([branch, seq])?.row;
+      if (!row || row.extras.stub) continue;
+      const isHead = documents.record(idOf(row))?.heads.some((head) => head[0] === branch && head[1] === seq) ?? false;
+      entries.heads.set(branch, seq, isHead);
+      if (!isHead) sweeper.order([branch, seq]);
+    }
+  }
 }
 
 async function recount({ disk, keys }: Copy): Promise<Partial<CopyState>> {

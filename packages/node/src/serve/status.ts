@@ -26,7 +26,7 @@ export async function serveInspect(copy: Copy): Promise<Result<"inspect">> {
     trimmed: log.unfold(log.meet(copy.trimmed, copy.clock)),
     branches: copy.log.ordered(clock),
     peers: [...quorum.lastHeld].map(([peer, held]) => [peer, log.unfold(held)]),
-    version: copy.disk.stalled ? 0 : version,
+    version: copy.disk.stalled ? copy.storedVersion : version,
     current: isCurrent(copy),
     rebuilding: state.rebuilding,
   };

@@ -7,6 +7,8 @@ import { horizonOf } from "./feed.js";
 
 const STABLE_TIMEOUT_MS = 5000;
 const PURGE_TIMEOUT_MS = 20_000;
+/** Each wait is longer by this many syncs, so that slow disks only make a trim slow. */
+const SLOW_SYNCS_MAX = 3;
 
 /**
  * Rule 9. The owner waits until all that it holds is merged and on every copy. If it is still owning then, any later
@@ -26,7 +28,10 @@ export async function serveTrim(copy: Copy, { route, through }: Params<"trim">):
   if (state.splits > 0 || !ownership.owning) throw copy.refusal("settling", "is merging");
 
   const waitFor = async (done: () => boolean, timeoutMs: number): Promise<void> => {
-    await copy.changes.until(() => copy.closed || !quorum.allConnected || done(), timeoutMs);
+    await copy.changes.until(
+      () => copy.closed || !quorum.allConnected || done(),
+      timeoutMs + SLOW_SYNCS_MAX * copy.disk.lastSyncMs,
+    );
     copy.checkOpen();
     if (!done()) throw away;
   };

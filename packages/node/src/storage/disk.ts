@@ -1,4 +1,4 @@
-import { ApiError, Condition, type Env, Timings } from "@shardfeed/core";
+import { ApiError, Condition, type Env, LATE_COMMIT_MS, Timings } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { Store } from "./store.js";
 import { watchStore } from "./watched-store.js";
@@ -28,6 +28,8 @@ export class Disk {
   lastSyncMs = 0;
   /** When the commit in progress began, if there is one. */
   committingSince: number | undefined;
+  /** How many changes have been made, by which a caller can tell whether it has made any. */
+  changes = 0;
   /** Called as each commit begins. */
   onCommit: (() => void) | undefined;
   readonly #env: Env;
@@ -57,7 +59,8 @@ export class Disk {
 
   /** Whether so much awaits it that background work should wait, to keep the commits of requests short. */
   get busy(): boolean {
-    return this.#pendingBytes > BUSY_BYTES;
+    // Where each sync takes long whatever its size, small commits would only keep a copy from catching up.
+    return this.#pendingBytes > (this.lastSyncMs < LATE_COMMIT_MS ? BUSY_BYTES : CONGESTED_BYTES / 2);
   }
 
   /** Whether the disk has fallen far behind those of the other nodes. `DiskWatchdog` decides that. */
@@ -81,6 +84,11 @@ export class Disk {
       this.fail(error);
       throw error;
     }
+  }
+
+  hasUnsyncedBesides(key: string): boolean {
+    const hasOthers = (changes?: Pending): boolean => !!changes && changes.size > Number(changes.has(key));
+    return this.#participants.size > 0 || hasOthers(this.#pending) || hasOthers(this.#writing);
   }
 
   async getBytes(key: string): Promise<Uint8Array | undefined> {
@@ -153,6 +161,7 @@ export class Disk {
   }
 
   #schedule(): void {
+    this.changes++;
     if (this.#scheduled) return;
     this.#scheduled = true;
     this.#env.soon(() => void this.#commit().catch((error) => this.fail(error)));
