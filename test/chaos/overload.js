@@ -13,6 +13,8 @@ const RSS_MIB_MAX = 512;
 const SLOWDOWN_MAX = 10;
 const SMALL_READ_MS_MAX = 5000;
 const IDLE_MS = 1000;
+/** New processes are slow, which would flatter the ratio. */
+const WARM_UP_WRITES = 2000;
 const WRITE_INTERVAL_MS = 10;
 const READ_INTERVAL_MS = 250;
 const READERS = 300;
@@ -63,7 +65,7 @@ async function beside({ trial, cities }, heavy, load) {
   ];
   // Idle means idle: under the load the bystander has the cities to contend with too.
   cities.paused = true;
-  await timeDuring(sleep(IDLE_MS / 2), 0, write);
+  for (let count = 0; count < WARM_UP_WRITES; count += 8) await Promise.all(Array.from({ length: 8 }, write));
   const idleMs = median((await timeDuring(sleep(IDLE_MS), WRITE_INTERVAL_MS, write)).map(({ ms }) => ms));
   cities.paused = false;
 

@@ -154,7 +154,7 @@ export class RangeReader {
       target: { db, range, prefer: this.#node, continuing: this.#continuing },
       bytes: order.bytesMax,
       unbounded: view.includeDocs,
-      filtered: !!view.filter,
+      kind: view.filter ? "filter" : "scan",
       effort: (view.channels?.length ?? 0) * CHANNEL_EFFORT + (view.filter && !shared ? FILTER_EFFORT : 0),
       lengthOf: ({ rows }) => rows.length,
       attempt: async (connection, to): Promise<Batch> => {

@@ -18,8 +18,8 @@ export interface Read<T> {
   readonly effort?: number;
   /** Other responses wait for the answer too, so it is fetched even if this one has closed. */
   readonly shared?: boolean;
-  /** It may wait long for a script, so it gets a lane apart from the reads that do not. */
-  readonly filtered?: boolean;
+  /** Kinds take turns. A filter may wait long for a script, so those get a lane apart from the rest. */
+  readonly kind?: "scan" | "filter";
   readonly attempt: Attempt<T>;
   lengthOf(answer: T): number;
 }
@@ -27,6 +27,8 @@ export interface Read<T> {
 /** What is on its way from one node, for light readers and again for heavy ones. */
 const WINDOW_BYTES = 1024 * 1024;
 const COST_MIN = WINDOW_BYTES / 64;
+/** Even a short read takes a node's turn, and a write should find few of those before it. */
+const BESIDE_WRITES_COST_MIN = WINDOW_BYTES / 8;
 /** Each could bring 8 MiB. */
 const UNBOUNDED_COST_MIN = WINDOW_BYTES / 4;
 const UNBOUNDED_LEASE_MS = 1000;
@@ -40,6 +42,8 @@ export const CROWDED_BYTES = 32 * 1024;
 /** An answer that cannot be made short takes a long turn, so a crowd gets them only at this rate while there are writes. */
 const LONG_BYTES_PER_MS = 48 * 1024;
 const LONG_BYTES_MIN = 4 * CROWDED_BYTES;
+/** A scan of very many channels cannot be made short either. Beside writes it rests for half its time, up to half of this. */
+const EFFORT_REST_MS_MAX = 100;
 
 export type Reads = Pick<ReadQueue, "crowded" | "send">;
 
@@ -82,7 +86,7 @@ export class ReadQueue {
     const { account, bytes, unbounded, effort = 0 } = read;
     const isHeavy = (this.#spent.get(account) ?? 0) + effort > LIGHT_BYTES_MAX;
     const readers = isHeavy ? this.#heavy : this.#light;
-    const group = `${account.group.name} ${unbounded}`;
+    const group = `${account.group.name} ${read.kind} ${unbounded}`;
     const leaseMs = unbounded ? UNBOUNDED_LEASE_MS : undefined;
     const claim = { group, owner: account, cost: () => this.#costOf(read, isHeavy), leaseMs };
     count(readers, account, 1);
@@ -96,12 +100,15 @@ export class ReadQueue {
     };
     try {
       if (account.closed && !read.shared) throw new ApiError("service_unavailable", "The response has been closed.");
+      const began = this.#env.now();
       const answer = await this.#route(read, leave);
       const length = read.lengthOf(answer);
       const isLong = length > Math.max(2 * bytes, LONG_BYTES_MIN);
       this.#spent.set(account, (this.#spent.get(account) ?? 0) + length + effort);
       if (unbounded && length > 0) account.oversize = isLong ? length : 0;
       if (length > LONG_BYTES_MIN && this.crowded && this.#hasWrites()) this.#rest(group, length / LONG_BYTES_PER_MS);
+      else if (effort > LIGHT_BYTES_MAX && this.#hasWrites())
+        this.#rest(group, Math.min(this.#env.now() - began, EFFORT_REST_MS_MAX) / 2);
       return answer;
     } finally {
       leave();
@@ -110,8 +117,9 @@ export class ReadQueue {
 
   #costOf<T>({ account, bytes, unbounded, shared, effort = 0 }: Read<T>, isHeavy: boolean): number {
     const mayBeLong = unbounded && (account.oversize > 0 || (this.crowded && !shared));
-    if (mayBeLong || (isHeavy && this.crowded && this.#hasWrites())) return WINDOW_BYTES;
-    return Math.max(bytes + effort, unbounded ? UNBOUNDED_COST_MIN : COST_MIN);
+    const makesWay = !shared && this.#hasWrites();
+    if (mayBeLong || (makesWay && this.crowded)) return isHeavy || mayBeLong ? WINDOW_BYTES : WINDOW_BYTES / 2;
+    return Math.max(bytes + effort, unbounded ? UNBOUNDED_COST_MIN : makesWay ? BESIDE_WRITES_COST_MIN : COST_MIN);
   }
 
   /** A read that finds no copy to answer it leaves the lane, and waits for one outside. */
@@ -129,8 +137,8 @@ export class ReadQueue {
   }
 
   /** The lane of the node that will probably answer. */
-  #laneOf<T>({ target: { db, range, prefer }, filtered = false }: Read<T>, isHeavy: boolean): FairLane {
-    const key = `${prefer ?? db.placement[range]?.[0]} ${isHeavy} ${filtered}`;
+  #laneOf<T>({ target: { db, range, prefer }, kind }: Read<T>, isHeavy: boolean): FairLane {
+    const key = `${prefer ?? db.placement[range]?.[0]} ${isHeavy} ${kind === "filter"}`;
     const lane = this.#lanes.get(key) ?? new FairLane(this.#env, WINDOW_BYTES, (group) => this.#rests.has(group));
     this.#lanes.set(key, lane);
     return lane;

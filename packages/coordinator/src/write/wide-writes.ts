@@ -3,7 +3,7 @@ import type { DatabaseRecord, Env } from "@shardfeed/core";
 import { FairLane } from "../load/fair-lane.js";
 
 /** After a wide write the nodes are left alone for this many times as long as it took, which also covers its sweep. */
-const REST_FACTOR = 2;
+const REST_FACTOR = 1.25;
 /** A write that takes longer is waiting for a copy, and holds up the others no further. */
 const LEASE_MS = 1000;
 /** Beyond this, a write was waiting rather than working, which earns the nodes no rest. */
