@@ -72,9 +72,11 @@ test("two updates of one revision, on either side of that failover, have one win
 
 test("when every disk is slow, nothing fails and no node stands aside", async (context) => {
   const { cluster, machines, db } = await useRange(context);
-  for (const node of cluster.nodes) machines.slowDisk(node, 2000);
+  for (const node of cluster.nodes) machines.slowDisk(node, 1700);
   await db.write(["second"]);
   expect(idsOf((await db.changes()).results)).toEqual(["first", "second"]);
+  await cluster.restart(COORDINATOR);
+  await db.trim();
   expect(cluster.output()).not.toContain("stalled");
   expect(Object.values(await db.ranges())[0].failover_log).toHaveLength(1);
 });

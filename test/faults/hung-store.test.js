@@ -1,17 +1,15 @@
 // A store whose syncs hang, in a process of its own. It must go on reading, whatever else it has been asked to do.
 import { spawnSync } from "node:child_process";
-import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useDir } from "../support/fixtures.js";
-import { ROOT, run } from "../support/processes.js";
-
-const CAN_PRELOAD = process.platform === "linux" && spawnSync("cc", ["--version"]).status === 0;
+import { CAN_SHIM_SYNCS, Machines } from "../support/machines.js";
+import { ROOT } from "../support/processes.js";
 
 const PROGRAM = `
   import { rmSync, statSync, writeFileSync } from "node:fs";
   import { setTimeout as sleep } from "node:timers/promises";
   import { openLevelStore } from "@shardfeed/node";
-  const shim = process.env.SYNC_SHIM;
+  const shim = process.env.MACHINES + "/" + process.pid;
   const store = await openLevelStore(shim + ".store");
   const slots = [..."abcdef"].map((slot) => ({ gte: slot, lt: slot + "~" }));
   await store.write(new Map([["kept", "1"], ...slots.map(({ gte }) => [gte, "x"])]));
@@ -32,12 +30,13 @@ const PROGRAM = `
   await store.close();
 `;
 
-test.skipIf(!CAN_PRELOAD)("reads go on while a commit, six clears and six compactions wait for the disk", async () => {
-  const dir = useDir();
-  const shim = join(dir, "shim.so");
-  await run("cc", ["-shared", "-fPIC", "-o", shim, join(ROOT, "test/support/sync-shim.c"), "-ldl"]);
-  const env = { ...process.env, LD_PRELOAD: shim, SYNC_SHIM: join(dir, "sync") };
-  const args = ["--input-type=module", "--eval", PROGRAM];
-  const { stdout, stderr } = spawnSync(process.execPath, args, { cwd: ROOT, env, encoding: "utf8", timeout: 25_000 });
-  expect(stdout, stderr).toBe(`${JSON.stringify({ seen: ["1"], left: [["kept", "2"]] })}\n`);
-});
+test.skipIf(!CAN_SHIM_SYNCS)(
+  "reads go on while a commit, six clears and six compactions wait for the disk",
+  async () => {
+    const machines = await Machines.prepare({ disks: true });
+    const env = { ...process.env, ...machines.env, MACHINES: useDir() };
+    const args = ["--input-type=module", "--eval", PROGRAM];
+    const { stdout, stderr } = spawnSync(process.execPath, args, { cwd: ROOT, env, encoding: "utf8", timeout: 25_000 });
+    expect(stdout, stderr).toBe(`${JSON.stringify({ seen: ["1"], left: [["kept", "2"]] })}\n`);
+  },
+);

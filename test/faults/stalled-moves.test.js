@@ -1,17 +1,11 @@
-// One move is stalled, and the other repairs go on.
-import { spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
-import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { COORDINATOR, prepareCluster, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
-import { useDir, usePorts } from "../support/fixtures.js";
+import { usePorts } from "../support/fixtures.js";
+import { CAN_SHIM_SYNCS, Machines } from "../support/machines.js";
 import { copiesOf, startWithSpares } from "../support/members.js";
-import { ROOT, run } from "../support/processes.js";
-
-const CAN_PRELOAD = process.platform === "linux" && spawnSync("cc", ["--version"]).status === 0;
 
 const untilStatus = ({ http }, holds) =>
   until(async () => [await http.read("/_cluster")].find(holds), { what: String(holds) });
@@ -38,7 +32,8 @@ test("a move that is stalled after its swap holds up neither another range nor a
   // The last node calls no other, and only the coordinator gets to it before the gate shuts.
   const gate = await useGate(cluster.portOf("node5"));
   const given = ["node1", "node2", "node3", "node5"];
-  const start = (name) => cluster.start(name, { connected: false, given, ports: { node5: gate.port } });
+  const start = (name) =>
+    cluster.start(name, { connected: false, given, ports: name === COORDINATOR ? { node5: gate.port } : {} });
   await Promise.all([COORDINATOR, "node5"].map(start));
   await cluster.untilLive(["node5"]);
   gate.shut = true;
@@ -71,14 +66,11 @@ test("a move that is stalled after its swap holds up neither another range nor a
 test("a dead node's copies are rebuilt past a target whose disk hangs, and the stalled one goes elsewhere", async ({
   skip,
 }) => {
-  skip(!CAN_PRELOAD, "holding sync calls needs Linux and cc");
-  const dir = useDir();
-  const [shim, hold] = [join(dir, "shim.so"), join(dir, "node4.hold")];
-  await run("cc", ["-shared", "-fPIC", "-o", shim, join(ROOT, "test/support/sync-shim.c"), "-ldl"]);
-  const { cluster, nodes, named } = await startWithSpares({ nodes: 5, given: 3 });
+  skip(!CAN_SHIM_SYNCS, "holding sync calls needs Linux and cc");
+  const machines = await Machines.prepare({ disks: true });
+  const { cluster, nodes, named } = await startWithSpares({ nodes: 5, given: 3, env: machines.env });
+  machines.attachTo(cluster);
   onTestFinished(() => cluster.stop());
-  await cluster.kill("node4");
-  await cluster.start("node4", { connected: false, env: { LD_PRELOAD: shim, SYNC_SHIM: join(dir, "node4") } });
   const ids = makeIds("doc", 200);
   const dbs = [
     await createDatabase(cluster.http, "a", { q: 2, n: 3 }),
@@ -89,7 +81,7 @@ test("a dead node's copies are rebuilt past a target whose disk hangs, and the s
   await cluster.kill("node1");
   await cluster.untilLive();
 
-  writeFileSync(hold, "");
+  machines.hangDisk("node4");
   expect((await cluster.http.post("/_cluster/nodes/node1/replace", {})).status).toBe(202);
   const status = await untilStatus(cluster, (now) => copiesOf(now).node5 >= 2);
   expect(status.moves[0]).toMatchObject({
@@ -100,7 +92,7 @@ test("a dead node's copies are rebuilt past a target whose disk hangs, and the s
   const done = await untilStatus(cluster, ({ busy }) => !busy);
   expect(copiesOf(done)).toEqual({ node2: 3, node3: 3, node4: 0, node5: 3 });
 
-  rmSync(hold);
+  machines.mendDisk("node4");
   await Promise.all(["node2", "node3"].map((node) => cluster.kill(node)));
   for (const db of dbs) expect(idsOf((await db.changes()).results)).toEqual(ids.toSorted());
 });

@@ -8,30 +8,34 @@ import { makeTempDir, ROOT, removeTempDir, run } from "./processes.js";
 export const CAN_SHIM_SYNCS = process.platform === "linux" && spawnSync("cc", ["--version"]).status === 0;
 
 /** As `startCluster`, with `cluster.machines`. Only with `clocks` can a clock be set, and only with `disks` a disk. */
-export async function startMachines({ disks = false, clocks = false, ...options }) {
-  const dir = makeTempDir();
-  const shim = join(dir, "shim.so");
-  if (disks) await run("cc", ["-shared", "-fPIC", "-o", shim, join(ROOT, "test/support/sync-shim.c"), "-ldl"]);
-  const env = {
-    MACHINES: dir,
-    ...(disks && { LD_PRELOAD: shim }),
-    ...(clocks && { NODE_OPTIONS: `--require "${join(ROOT, "test/support/clock-shim.cjs")}"` }),
-  };
-  const cluster = await startCluster({ ...options, env });
-  const stop = cluster.stop.bind(cluster);
-  return Object.assign(cluster, {
-    machines: new Machines(cluster, dir),
-    stop: () => stop().then(() => removeTempDir(dir)),
-  });
+export async function startMachines({ disks, clocks, ...options }) {
+  const machines = await Machines.prepare({ disks, clocks });
+  return machines.attachTo(await startCluster({ ...options, env: machines.env }));
 }
 
-class Machines {
+export class Machines {
+  /** For every process of the cluster. */
+  env;
   #cluster;
-  #dir;
+  #dir = makeTempDir();
 
-  constructor(cluster, dir) {
+  static async prepare({ disks = false, clocks = false }) {
+    const machines = new Machines();
+    const shim = join(machines.#dir, "shim.so");
+    if (disks) await run("cc", ["-shared", "-fPIC", "-o", shim, join(ROOT, "test/support/sync-shim.c"), "-ldl"]);
+    machines.env = {
+      MACHINES: machines.#dir,
+      ...(disks && { LD_PRELOAD: shim }),
+      ...(clocks && { NODE_OPTIONS: `--require "${join(ROOT, "test/support/clock-shim.cjs")}"` }),
+    };
+    return machines;
+  }
+
+  /** Returns the cluster, whose `stop` then also removes the shims. */
+  attachTo(cluster) {
+    const stop = cluster.stop.bind(cluster);
     this.#cluster = cluster;
-    this.#dir = dir;
+    return Object.assign(cluster, { machines: this, stop: () => stop().then(() => removeTempDir(this.#dir)) });
   }
 
   /** How many of a process's syncs have `begun`, or are `done`. */

@@ -122,6 +122,40 @@ test("a response that finds no room gets 429, or if it has begun waits until sta
   expect(slow.recipient.cut).not.toHaveBeenCalled();
 });
 
+test("a reader that gives room back queues behind those that were waiting for it", async () => {
+  const budget = new ReadBudget(env);
+  const [steady] = fill(budget, "a", MIB, "finish");
+  const served = [];
+  void budget
+    .open("a", recipient())
+    .take(MIB, "finish")
+    .then(() => served.push("newcomer"));
+  steady.give(MIB);
+  void steady.take(MIB, "finish").then(() => served.push("steady"));
+  await pass();
+  expect(served).toEqual(["newcomer"]);
+});
+
+test("responses that hold rows can always finish them, however many there are", () => {
+  const [first] = fill(new ReadBudget(env), "a", LIMITS.smallReadBytesMax);
+  expect(first.tryTake(MIB / 2, "finish")).toBe(true);
+});
+
+test("a paused client is not cut off for another group's sake while it holds little, nor a slow one at once", async () => {
+  const budget = new ReadBudget(env);
+  const paused = budget.open("other", recipient(true));
+  paused.tryTake(1024, "next");
+  paused.stalledAt = env.now();
+  const [slow] = fill(budget, "a", 8 * MIB);
+  slow.sentRest(8 * MIB, env.now());
+  budget
+    .open("a", recipient(true))
+    .take(8 * MIB, "next")
+    .catch(() => {});
+  await pass(2 * LIMITS.readStallMsMax);
+  expect([paused, slow].map((account) => account.recipient.cut.mock.calls.length)).toEqual([0, 0]);
+});
+
 test("a crowd's reads wait outside the router, and another database's read passes them", async () => {
   const budget = new ReadBudget(env);
   const answers = [];
@@ -165,13 +199,13 @@ test("a chunk of writes is cut by its channels", () => {
 });
 
 test.each([
-  [true, [0, 30, 60]],
-  [false, [0, 10, 20]],
+  [true, [0, 27, 54]],
+  [false, [0, 12, 24]],
 ])("wide writes go one at a time, with other writes about (%s) at %j ms", async (hasOthers, expected) => {
   const wide = new WideWrites(env, () => hasOthers);
   const began = env.now();
   const times = [];
-  const write = () => new Promise((resolve) => times.push(env.now() - began) && env.after(10, resolve));
+  const write = () => new Promise((resolve) => times.push(env.now() - began) && env.after(12, resolve));
   for (let index = 0; index < 3; index++) void wide.send({ uuid: "db" }, {}, write);
   await pass(100);
   expect(times).toEqual(expected);
