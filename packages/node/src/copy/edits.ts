@@ -40,13 +40,15 @@ export function applyEdits(copy: Copy, params: Params<"write">): Applied {
   let taken = ZERO;
   let unwritten: readonly Leaf[] | undefined;
   for (const [index, edit] of edits.entries()) {
-    const record = documents.record(edit.id);
+    // A record that cannot be read stops the node. The edit is judged outside that guard, so no client's input can.
+    const record = disk.atomically(() => documents.record(edit.id));
+    const leaves = copy.local ? [] : (unwritten ?? disk.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };
-    const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(unwritten ?? documents.leaves(record), edit, context);
+    const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
       if (!unwritten && !admitChannels(copy, outcome.leaves, record)) break;
-      const refusal = storeBlobs(copy, edit, blobs);
+      const refusal = edit.attachments.length > 0 ? disk.atomically(() => storeBlobs(copy, edit, blobs)) : undefined;
       if (!refusal) unwritten = outcome.leaves;
       results.push(refusal ?? outcome.rev);
     } else {
