@@ -17,6 +17,7 @@ import { serveBlob } from "./serve/blob.js";
 import { serveScan } from "./serve/feed.js";
 import { servePull } from "./serve/pull.js";
 import { serveList, serveRead, serveReplaced } from "./serve/read.js";
+import { relayOr } from "./serve/relay.js";
 import { serveChannel, serveInspect, serveSummary } from "./serve/status.js";
 import { serveTrim } from "./serve/trim.js";
 import { serveWatch } from "./serve/watch.js";
@@ -147,7 +148,7 @@ export class StorageNode {
             .compact(params.always)
             .then(() => ({})),
         readBlob: (params) => serveBlob(copyOf(params), params),
-        write: (params, peer) => serveWrite(copyOf(params), params, peer),
+        write: (params, peer) => relayOr(serveWrite, "write", copyOf(params), params, peer),
         read: (params) => serveRead(copyOf(params), params),
         readReplaced: (params) => serveReplaced(copyOf(params), params),
         list: (params) => serveList(copyOf(params), params),
@@ -155,7 +156,7 @@ export class StorageNode {
         scan: (params) => serveScan(copyOf(params), params),
         watch: (params) => serveWatch(copyOf(params), params),
         channel: (params) => serveChannel(copyOf(params), params),
-        trim: (params) => serveTrim(copyOf(params), params),
+        trim: (params, peer) => relayOr(serveTrim, "trim", copyOf(params), params, peer),
         survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
         syncDisk: () => this.#watchdog.probe().then(() => ({})),
         pull: (params) => servePull(copyOf(params), params),

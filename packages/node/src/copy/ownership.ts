@@ -20,7 +20,7 @@ const SETTLING_FORGOTTEN_MS = 2000;
 const LAG_MAX = 5000;
 const CURRENT_TIMEOUT_MS = 1000;
 const DURABLE_TIMEOUT_MS = 2000;
-/** For this long after its last push, a peer is taken to be the owner still. */
+/** For this long after its last push or takeover, a peer is taken to be the owner still. */
 const WRITER_REMEMBERED_MS = 10_000;
 
 type Role =
@@ -147,7 +147,7 @@ export class Ownership {
     const { quorum, host, disk, state, log, database } = this.#copy;
     const precedes = quorum.placement.indexOf(host.node) < quorum.placement.indexOf(peer);
     const busy = takeOver && this.#role.is === "candidate" && precedes;
-    if (takeOver && !busy) this.revoke();
+    if (takeOver && !busy) this.revoke(peer);
     quorum.report(host.peers.get(peer));
     // What only a stalled disk has cannot be pulled. It is not acknowledged after this answer: see `serveWrite`.
     const held = disk.stalled ? this.#copy.clock : state.applied;
@@ -162,7 +162,7 @@ export class Ownership {
     if (this.owning) this.#role = REPLICA;
   }
 
-  /** Another copy may have taken a write, or is about to. `writer` names one that is known to have. */
+  /** Another copy may have taken a write, or is about to. `writer` names it, if it is known. */
   revoke(writer?: string): void {
     const copy = this.#copy;
     this.epoch++;

@@ -1,6 +1,6 @@
 /** Rule 1: a write is appended by the range's owner, and answered once any `w` copies have synced it. */
 import type { Clock } from "@shardfeed/core";
-import { type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
+import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { applyEdits } from "../copy/edits.js";
 import { SYNC_TIMEOUT_MS } from "../storage/disk.js";
@@ -9,14 +9,9 @@ const QUORUM_TIMEOUT_MS = 5000;
 /** A copy that is being rebuilt may need minutes, and every write would wait for it in vain. */
 const REBUILDING_TIMEOUT_MS = 1000;
 
-/** `sender` is "" for a coordinator, or the node that relayed the write. */
-export async function serveWrite(copy: Copy, params: Params<"write">, sender: string): Promise<Result<"write">> {
+export async function serveWrite(copy: Copy, params: Params<"write">): Promise<Result<"write">> {
   const { route } = params;
   const { state, ownership, disk, quorum } = copy;
-  const relayed = sender === "" ? relay(copy, params) : undefined;
-  const answer = relayed && (await relayed);
-  if (answer) return answer;
-
   if (disk.congested) await disk.untilClear();
   await ownership.prepare(route, route.own);
   if (disk.congested && disk.stalled) throw ownership.stalledRefusal();
@@ -34,17 +29,6 @@ export async function serveWrite(copy: Copy, params: Params<"write">, sender: st
   if (!acknowledged && !route.force && quorum.inMinority && route.live.length >= quorum.majority)
     throw copy.refusal("isolated", "cannot reach its peers");
   return { results, quorum: acknowledged };
-}
-
-/** Passes the write to an owner that its coordinator cannot reach. If that fails, this copy takes the range over. */
-function relay(copy: Copy, params: Params<"write">): Promise<Result<"write"> | undefined> | undefined {
-  const owner = copy.ownership.unreachedOwner(params.route);
-  if (!owner) return undefined;
-  const route = { ...params.route, live: [...params.route.live, owner.peer], renew: false };
-  return owner.call("write", { ...params, route }).catch((error) => {
-    if (error instanceof Refusal || error instanceof Unanswered) return undefined;
-    throw error;
-  });
 }
 
 function isHeld(copy: Copy, clock: Clock, w: number): boolean {
