@@ -39,3 +39,8 @@ test("a seed replays exactly, and another seed does not", async () => {
   expect(again.stdout).toBe(first.stdout);
   expect(other.stdout).not.toBe(first.stdout);
 });
+
+test("a coordinator that hears late of a deletion takes the database back from a node that was wiped", async () => {
+  const { stdout } = await simulate("--seed", "7431");
+  expect(stdout).toMatch(/c1 hears nothing from the catalog.*is deleted.*n3 is wiped.*passed/s);
+});

@@ -52,6 +52,8 @@ export class Cluster {
   /** The nodes whose inventory is in the catalog. */
   readonly #adopted = new Set<string>();
   readonly #changed = new Set<string>();
+  /** The uuids of the databases that have left the catalog since the last reminder. */
+  readonly #gone = new Set<string>();
   readonly #timers = new Map<string, () => void>();
 
   constructor({ catalog, members, network, secret, env }: ClusterOptions) {
@@ -71,7 +73,10 @@ export class Cluster {
         if (connection) this.#greet(connection).catch((err) => this.#giveUp(connection, err));
       },
     });
-    catalog.onDatabase((before, after) => this.#remind((after ?? before)?.name ?? ""));
+    catalog.onDatabase((before, after) => {
+      if (before && before.uuid !== after?.uuid) this.#gone.add(before.uuid);
+      this.#remind((after ?? before)?.name ?? "");
+    });
     catalog.onMembership(() => {
       this.#dial();
       void this.broadcast({});
@@ -165,8 +170,12 @@ export class Cluster {
     if (this.#changed.size === 0) {
       const remind = (): void => {
         const databases = [...this.#changed].flatMap((each) => catalog.databases.get(each) ?? []);
+        // Until it heard of a deletion, this coordinator may have given the database to a node that had confirmed the
+        // order and then lost its disk.
+        const gone = [...this.#gone].filter((uuid) => catalog.wasDropped(uuid));
         this.#changed.clear();
-        void this.broadcast({ databases, dropped: catalog.drops });
+        this.#gone.clear();
+        void this.broadcast({ databases, dropped: [...new Set([...catalog.drops, ...gone])] });
       };
       this.#timers.set(REMINDER, this.#env.after(REMINDER_MS, remind));
     }
