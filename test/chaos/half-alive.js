@@ -164,14 +164,14 @@ async function restarts(stage) {
   );
 }
 
-async function handovers({ trial, short }) {
+async function handovers({ trial }) {
   const { cluster } = trial;
   for (const name of ["young", "old"]) await createDatabase(cluster.http, name, { q: 1, n: 3 });
   await cluster.http.put("/old/_revs_limit", "10");
-  await handOver(cluster, "old", short ? 700 : 2000);
+  await handOver(cluster, "old", 2000);
   const pids = cluster.names.map((name) => cluster.processOf(name).pid);
   const seconds = { young: 0, old: 0 };
-  const [rounds, puts] = [short ? 4 : 10, 250];
+  const [rounds, puts] = [10, 250];
   // The first round only warms the processes up. A listener is woken by each write, so that feeds count too.
   for (let round = 0; round <= rounds; round++) {
     for (const name of Object.keys(seconds)) {
@@ -255,13 +255,13 @@ const withDisks = () => startMachines({ disks: true });
 
 export const HALF_ALIVE_SCENARIOS = [
   { name: "hung-disk", start: withDisks, play: hungDisk, bounds: { stallMs: STALL_MS_MAX } },
-  { name: "slow-disk", start: withDisks, play: slowDisk, bounds: { stallMs: STALL_MS_MAX } },
+  { name: "slow-disk", start: withDisks, play: slowDisk, bounds: { stallMs: STALL_MS_MAX }, long: true },
   { name: "hung-race", start: withDisks, play: hungRace, bounds: { stallMs: STALL_MS_MAX } },
   { name: "all-slow", start: withDisks, play: allSlow },
   { name: "paused", play: paused },
   { name: "starved", play: starved },
   { name: "restarts", play: restarts },
-  { name: "handovers", play: handovers },
+  { name: "handovers", play: handovers, long: true },
   { name: "disagreeing", play: disagreeing },
   { name: "skew", start: () => startMachines({ clocks: true }), play: skew },
   { name: "whole-load", start: withDisks, play: wholeLoad, bounds: { stallMs: STALL_MS_MAX }, long: true },

@@ -44,5 +44,6 @@ export const MOVE_SCENARIOS = [
     start: async () => (await startWithSpares({ nodes: 5, given: 3 })).cluster,
     play: stalledMove,
     bounds: { repeats: "in flight", stallMs: 3000 },
+    long: true,
   },
 ];

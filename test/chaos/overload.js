@@ -210,7 +210,7 @@ const bulkGet = (ids) => ({
   body: { docs: ids.slice(0, 2000).map((id) => ({ id })) },
 });
 
-const IN_SHORT_RUN = ["feeds", "all-docs-full", "attachments-unread", "wide-documents", "wide-feed"];
+const IN_SHORT_RUN = ["attachments-unread"];
 
 export const OVERLOAD_SCENARIOS = Object.entries({
   feeds: reading(SMALL_DOCUMENTS, () => ({ path: FEED, read: true })),
