@@ -18,6 +18,8 @@ export class CityLoad {
   #trial;
   #unseen = new Map();
   #loading = true;
+  #writing;
+  #reading;
   #done;
 
   constructor(trial) {
@@ -40,6 +42,12 @@ export class CityLoad {
     this.#done = Promise.all([loaded, this.#read(db, () => isLoaded).catch(complain)]);
   }
 
+  /** Resolves once no request is in flight. */
+  async pause() {
+    this.paused = true;
+    await Promise.allSettled([this.#writing, this.#reading]);
+  }
+
   /** Stops loading, and reads to the end. */
   async finish() {
     this.#loading = false;
@@ -54,7 +62,8 @@ export class CityLoad {
         .slice(this.count, this.count + this.batch)
         .map((city) => ({ _id: `city-${this.count++}`, ...city }));
       for (const doc of docs) this.#unseen.set(doc._id, JSON.stringify(doc));
-      await db.write(docs);
+      this.#writing = db.write(docs);
+      await this.#writing;
     }
   }
 
@@ -62,7 +71,8 @@ export class CityLoad {
     for (let since = "0", atEnd = false; !atEnd; await sleep(PAUSE_MS)) {
       atEnd = isLoaded();
       if (this.paused && !atEnd) continue;
-      const page = await db.changes({ since, include_docs: true });
+      this.#reading = db.changes({ since, include_docs: true });
+      const page = await this.#reading;
       for (const {
         id,
         doc: { _rev, ...stored },

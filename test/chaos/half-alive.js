@@ -122,13 +122,15 @@ async function paused(stage) {
 }
 
 /** Every node runs for a twentieth of the time, so a sandbox takes many seconds to start. */
-async function starved({ trial, short }) {
+async function starved({ trial, cities, short }) {
   const { cluster } = trial;
   const db = await createDatabase(cluster.http, "filtered");
   await db.write([
     { _id: "_design/app", filters: { odd: "function (doc) { return doc.n % 2; }" } },
     { _id: "one", n: 1 },
   ]);
+  // No node is healthy while all are starved, so a write may rightly get 202, which the load would take for a failure.
+  await cities.pause();
   let answer;
   const asking = cluster.http.get("/filtered/_changes", { filter: "app/odd" }).then((response) => {
     answer = response;
@@ -143,6 +145,10 @@ async function starved({ trial, short }) {
     }
     await asking;
   });
+  await cluster.untilLive();
+  await db.untilReplicated();
+  cities.paused = false;
+  await sleep(1000);
   trial.note(`the filter answered ${answer.status} after ${(tookMs / 1000).toFixed(1)} s`);
   trial.expect([200, 429, 503].includes(answer.status), `the filter answered ${answer.status}: ${answer.text}`);
 }
