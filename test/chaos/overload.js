@@ -210,8 +210,6 @@ const bulkGet = (ids) => ({
   body: { docs: ids.slice(0, 2000).map((id) => ({ id })) },
 });
 
-const IN_SHORT_RUN = ["attachments-unread"];
-
 export const OVERLOAD_SCENARIOS = Object.entries({
   feeds: reading(SMALL_DOCUMENTS, () => ({ path: FEED, read: true })),
   "feeds-unread": reading(SMALL_DOCUMENTS, () => ({ path: `${FEED}&feed=continuous` })),
@@ -226,4 +224,4 @@ export const OVERLOAD_SCENARIOS = Object.entries({
   "attachments-unread": attachments("/_changes", false),
   "wide-documents": wideDocuments,
   "wide-feed": wideFeed,
-}).map(([name, play]) => ({ name, play, long: !IN_SHORT_RUN.includes(name) }));
+}).map(([name, play]) => ({ name, play, long: true }));
