@@ -44,3 +44,8 @@ test("a coordinator that hears late of a deletion takes the database back from a
   const { stdout } = await simulate("--seed", "7431");
   expect(stdout).toMatch(/c1 hears nothing from the catalog.*is deleted.*n3 is wiped.*passed/s);
 });
+
+test("a range stays with an owner that was rebuilt after a trim, when that sends an old reader to another copy", async () => {
+  const { stdout } = await simulate("--seed", "7928");
+  expect(stdout).toMatch(/is wiped.*all syncs take.*passed/s);
+});

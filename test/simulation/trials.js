@@ -1,6 +1,6 @@
 // A trial repairs the cluster, and then gives it one half-alive machine and no other fault. The cluster counts as calm
 // throughout, so nothing excuses a failed request, a 202, a second 201, or a read or feed that lacks a write.
-import { includes, isZero, rangeOf } from "@shardfeed/core";
+import { includes, rangeOf } from "@shardfeed/core";
 import { copiesOf, finalState } from "./final-checks.js";
 import { PAUSE_MS, SKEWS_MS } from "./half-alive.js";
 import { KEEP_MS } from "./retention.js";
@@ -130,11 +130,7 @@ export class Trials {
     heal();
     await run.repair(true);
     const added = this.#branches() - before;
-    // Whatever the disks do, a copy that was rebuilt after a trim sends old readers on, and the range goes with them.
-    const sendsReadersOn = run.db.placement.some((_, range) =>
-      copiesOf(run, range).some(({ unseen }) => !isZero(unseen)),
-    );
-    if (added > 0 && !sendsReadersOn) run.report("a range opened new branches", `${added}`);
+    if (added > 0) run.report("a range opened new branches", `${added}`);
   }
 
   async #pausedCoordinator() {

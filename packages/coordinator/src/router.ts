@@ -108,25 +108,34 @@ export class Router {
     const preferred = prefer !== undefined && live.includes(prefer) ? prefer : owner;
     const tries = [...new Set([preferred, owner, ...live])].map((node) => ({ node, force: false }));
     const refusals: { node: string; held: number }[] = [];
+    /** An owner that declined only this reader. It keeps the range while another copy serves the reader. */
+    let keeper: string | undefined;
     for (const { node, force } of tries) {
       const connection = this.#cluster.connection(node);
       if (!connection) return undefined;
-      const own = !target.anyCopy && (node !== prefer || node === owner);
+      const own = !target.anyCopy && (keeper ? node === keeper : node !== prefer || node === owner);
       const renew = own && !(node === ownership.owner && ownership.confirmed);
       const fresh = !(first && target.continuing && node === prefer);
+      const before = ownership.owner;
+      const confirm = (): void => {
+        // A slow answer from the old owner must not undo a handover made meanwhile.
+        if (own && fresh && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
+      };
       try {
-        const before = ownership.owner;
         const value = await attempt(connection, {
           copy,
           route: { version: db.version, live, own, renew: renew && fresh, fresh, force },
         });
-        // A slow answer from the old owner must not undo a handover made meanwhile.
-        if (own && fresh && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
+        confirm();
         if (prefer !== undefined && node !== prefer) this.substitutions++;
         return { value };
       } catch (error) {
         if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
         causes.add(error.message);
+        if (own && error instanceof Refusal && error.readerOnly) {
+          keeper = node;
+          confirm();
+        }
         // The coordinator that changed the record may have died before it told the nodes.
         if (error instanceof Refusal && error.ground === "outdated") {
           await this.#cluster

@@ -18,6 +18,8 @@ export class Refusal extends Error {
     message: string,
     /** How many writes the copy holds, by which the most advanced one is chosen. */
     readonly held = 0,
+    /** The copy is fit to own its range, and declines only this reader. Release 0.1.0 ignores this member. */
+    readonly readerOnly = false,
   ) {
     super(message);
   }
@@ -27,12 +29,13 @@ export class Refusal extends Error {
 export class Unanswered extends Error {}
 
 const failure = v.union([
-  v.object({ ground: v.picklist(GROUNDS), message: v.string(), held: v.number() }),
+  v.object({ ground: v.picklist(GROUNDS), message: v.string(), held: v.number(), readerOnly: v.optional(v.boolean()) }),
   v.object({ code: v.picklist(ERROR_CODES), message: v.string() }),
 ]);
 
 export function failureOf(error: unknown): v.InferOutput<typeof failure> {
-  if (error instanceof Refusal) return { ground: error.ground, message: error.message, held: error.held };
+  if (error instanceof Refusal)
+    return { ground: error.ground, message: error.message, held: error.held, readerOnly: error.readerOnly };
   return { code: error instanceof ApiError ? error.code : "internal_server_error", message: messageOf(error) };
 }
 
@@ -40,5 +43,5 @@ export function errorOf(received: unknown): Error {
   const parsed = checked(failure, received);
   return "code" in parsed
     ? new ApiError(parsed.code, parsed.message)
-    : new Refusal(parsed.ground, parsed.message, parsed.held);
+    : new Refusal(parsed.ground, parsed.message, parsed.held, parsed.readerOnly);
 }

@@ -230,8 +230,8 @@ export class Copy implements Holdings, Participant {
     this.#changed();
   }
 
-  refusal(ground: Refusal["ground"], cause: string): Refusal {
-    return new Refusal(ground, `${this.host.node} ${cause}`, this.log.count(this.clock));
+  refusal(ground: Refusal["ground"], cause: string, readerOnly = false): Refusal {
+    return new Refusal(ground, `${this.host.node} ${cause}`, this.log.count(this.clock), readerOnly);
   }
 
   /** Call after every wait, before touching storage. */

@@ -26,7 +26,8 @@ export async function startOf(copy: Copy, reader: Reader, { from, view, route }:
   const paging = view.paging || !isZero(start) || !isZero(end);
   if (isTooOld(copy.log, clock, start, state.unseen)) {
     // This copy was rebuilt after the trim and cannot tell what it dropped. Another may know better.
-    if ((paging || view.channels) && !route.force) throw copy.refusal("behind", "was rebuilt after the last trim");
+    if ((paging || view.channels) && !route.force)
+      throw copy.refusal("behind", "was rebuilt after the last trim", true);
   } else if (paging) {
     const purged = (): boolean => copy.log.includes(state.purged, copy.trimmed);
     if (!(await copy.changes.until(purged, PURGE_TIMEOUT_MS)) || !purged())
