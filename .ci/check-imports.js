@@ -10,7 +10,8 @@ const MAY_IMPORT = {
   node: ["core", "wire", "sandbox"],
   catalog: ["core"],
   coordinator: ["core", "wire", "sandbox", "catalog"],
-  cli: ["core", "wire", "node", "catalog", "coordinator"],
+  http: ["core", "wire", "coordinator"],
+  cli: ["core", "wire", "node", "catalog", "coordinator", "http"],
 };
 const IO = /^(node:)?(fs|net|http|https|http2|tls|dgram|child_process|timers|level|ws|express|pino)(\/|$)/;
 const SPECIFIER = /\b(?:from|import|require)\s*\(?\s*["']([^"'\n]+)["']/g;

@@ -1,4 +1,4 @@
-# Two coordinators that share a catalog in etcd, and three nodes. See docs/docker.md.
+# Two coordinators that share a catalog in etcd, and three nodes. See docs/guides/docker.md.
 name: shardfeed-etcd
 
 x-shardfeed: &shardfeed

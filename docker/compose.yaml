@@ -1,4 +1,4 @@
-# One coordinator and three nodes. See docs/docker.md.
+# One coordinator and three nodes. See docs/guides/docker.md.
 name: shardfeed
 
 x-shardfeed: &shardfeed

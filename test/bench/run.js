@@ -1,4 +1,4 @@
-// npm run bench. See docs/performance.md.
+// npm run bench. See docs/measurements.md.
 import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";

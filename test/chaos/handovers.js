@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { copyName } from "@shardfeed/core";
 import { Peers, Refusal, WebSocketNetwork } from "@shardfeed/wire";
-import { realEnv } from "../../packages/cli/dist/env.js";
+import { realEnv } from "../../packages/cli/dist/server/env.js";
 import { until } from "../support/until.js";
 
 /** `name` is a database with one range. Each write updates the same document, so each opens a branch. */

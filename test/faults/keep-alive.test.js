@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { connect } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
-import { acceptRawUrls } from "../../packages/coordinator/dist/http/connections.js";
+import { acceptRawUrls } from "../../packages/http/dist/server/connections.js";
 import { Client } from "../support/client.js";
 import { announcementOf, useDir, usePorts, useProcess } from "../support/fixtures.js";
 import { shardfeed } from "../support/processes.js";

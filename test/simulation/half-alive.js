@@ -136,7 +136,7 @@ export class HalfAlive {
       await new Promise((resolve) => life.after(delayMs, resolve));
       // A busy disk's longer commits leave room for background work to begin in the middle of the stop.
       life.drive.syncMs ||= world.random.pick([0, 20, 200]);
-      await life.server.duty.drain();
+      await life.server.lifecycle.drain();
       await life.server.stop();
       return true;
     };

@@ -72,7 +72,7 @@ export class Oracle {
     const row = decodeRow(text);
     const name = `${branch}:${row.seq}`;
     const known = this.#texts.get(name);
-    if (known === text || row.extras.stub) return;
+    if (known === text || row.isRemovalMarker) return;
     if (known !== undefined) throw new Violation("a position was used twice", name);
     this.#texts.set(name, text);
     const leaves = decodeLeaves(text, row);

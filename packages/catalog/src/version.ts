@@ -1,5 +1,5 @@
 /** Which programs may use a catalog: those that know its format, and speak the protocol of its floor. */
-import { excerpt, floorFault, higherFloor, PROTOCOL } from "@shardfeed/core";
+import { excerpt, floorViolation, higherFloor, PROTOCOL } from "@shardfeed/core";
 import { CATALOG_VERSION, CATALOG_VERSION_WITH_FLOOR, FLOOR, VERSION } from "./keys.js";
 
 type Entries = ReadonlyMap<string, string>;
@@ -23,5 +23,5 @@ export function versionFault(entries: Entries, floor = floorOf(entries)): string
   if (Number(version) !== CATALOG_VERSION && Number(version) !== newest) {
     return `the catalog has version ${excerpt(version)}, and this program reads version ${newest}`;
   }
-  return floorFault("this program", PROTOCOL, floor);
+  return floorViolation("this program", PROTOCOL, floor);
 }

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
-import { realEnv } from "../../cli/dist/env.js";
+import { realEnv } from "../../cli/dist/server/env.js";
 import { EtcdRefusal, Gateway } from "../dist/etcd/gateway.js";
 
 const LEARNER = { code: 9, message: "etcdserver: rpc not supported for learner" };

@@ -1,6 +1,6 @@
 import { LocalStore, openEtcdStore } from "@shardfeed/catalog";
 import { expect, onTestFinished } from "vitest";
-import { realEnv } from "../../cli/dist/env.js";
+import { realEnv } from "../../cli/dist/server/env.js";
 
 export function recordOf(name, version = 1) {
   return { name, uuid: `uuid-${name}`, version, createdAt: 1, nodes: ["a", "b", "c"], placement: [["a", "b", "c"]] };

@@ -1,8 +1,8 @@
 import { OperatorError } from "@shardfeed/core";
-import { CommandError, EXIT } from "./exit.js";
 import { buildProgram } from "./program.js";
-import { complain } from "./terminal.js";
-import { tuneV8 } from "./v8.js";
+import { tuneV8 } from "./server/v8.js";
+import { CommandError, EXIT } from "./terminal/exit.js";
+import { complain } from "./terminal/terminal.js";
 
 /** Runs the `shardfeed` command to its end, and exits. Anything but an operator's fault keeps its stack trace. */
 export async function main(version: string): Promise<never> {

@@ -1,7 +1,12 @@
 import { Command, Option } from "commander";
-import { LOOPBACK } from "./address.js";
-import type { ClusterOptions } from "./cluster.js";
-import type { CoordinatorOptions } from "./coordinator.js";
+import type { ClusterOptions } from "./cluster/cluster.js";
+import type { CoordinatorOptions } from "./coordinator/coordinator.js";
+import type { NodeOptions } from "./node/node.js";
+import { addNodesCommands } from "./nodes/program.js";
+import { LOOPBACK } from "./server/address.js";
+import { Lifetime } from "./server/lifetime.js";
+import { requireSecret } from "./server/settings.js";
+import { TLS_CA, TLS_CERT, TLS_KEY } from "./server/tls-options.js";
 import {
   addMember,
   addOrigin,
@@ -14,14 +19,9 @@ import {
   nodeName,
   nonEmpty,
   PORT_MAX,
-} from "./flags.js";
-import { Lifetime } from "./lifetime.js";
-import type { NodeOptions } from "./node.js";
-import { addNodesCommands } from "./nodes-program.js";
-import { requireSecret } from "./settings.js";
-import { complain, say } from "./terminal.js";
-import { TLS_CA, TLS_CERT, TLS_KEY } from "./tls-options.js";
-import { addToolCommands } from "./tools/program.js";
+} from "./terminal/flags.js";
+import { complain, say } from "./terminal/terminal.js";
+import { addToolCommands } from "./tools-program.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
@@ -71,7 +71,9 @@ export function buildProgram(version: string): Command {
     .addOption(TLS_CERT)
     .addOption(TLS_KEY)
     .action(async (options: ClusterOptions) => {
-      await Lifetime.run(async (lifetime) => (await import("./cluster.js")).startCluster(options, version, lifetime));
+      await Lifetime.run(async (lifetime) =>
+        (await import("./cluster/cluster.js")).startCluster(options, version, lifetime),
+      );
     });
 
   program
@@ -86,7 +88,7 @@ export function buildProgram(version: string): Command {
     .addOption(TLS_KEY)
     .addOption(TLS_CA)
     .action(async (options: NodeOptions) => {
-      await Lifetime.run(async (lifetime) => (await import("./node.js")).startNode(options, lifetime));
+      await Lifetime.run(async (lifetime) => (await import("./node/node.js")).startNode(options, lifetime));
     });
 
   program
@@ -114,7 +116,7 @@ export function buildProgram(version: string): Command {
     )
     .action(async (options: CoordinatorOptions) => {
       await Lifetime.run(async (lifetime) =>
-        (await import("./coordinator.js")).startCoordinator(options, version, lifetime),
+        (await import("./coordinator/coordinator.js")).startCoordinator(options, version, lifetime),
       );
     });
 

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { sayStatus } from "../dist/nodes-status.js";
+import { sayStatus } from "../dist/nodes/status.js";
 
 const move = { database: "db", range: "0-7", from: "a", to: "x", phase: "copying", seq: 1, of: 9 };
 const STATUS = { nodes: [], busy: true, rebalancing: false, move, waiting_for: "x to connect" };

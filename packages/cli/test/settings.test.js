@@ -2,8 +2,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
-import { textOf } from "../dist/log-text.js";
-import { readAdmin, requireSecret } from "../dist/settings.js";
+import { textOf } from "../dist/server/log-text.js";
+import { readAdmin, requireSecret } from "../dist/server/settings.js";
 
 afterEach(() => vi.unstubAllEnvs());
 

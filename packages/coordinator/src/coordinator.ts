@@ -1,21 +1,21 @@
 import { Sandbox } from "@shardfeed/sandbox";
-import { Cluster, type ClusterOptions } from "./cluster.js";
-import { ClusterTime } from "./cluster-time.js";
-import { Databases } from "./databases.js";
-import { Documents } from "./documents.js";
+import { ClusterInspector } from "./admin/inspector.js";
+import { Maintenance } from "./admin/maintenance.js";
+import { collectMetrics } from "./admin/metrics.js";
+import { Retention } from "./admin/retention.js";
+import { Cluster, type ClusterOptions } from "./cluster/cluster.js";
+import { ClusterTime } from "./cluster/cluster-time.js";
+import { Databases } from "./cluster/databases.js";
+import { Members } from "./cluster/members.js";
+import { Mover } from "./cluster/mover.js";
+import { Documents } from "./documents/documents.js";
+import { Validation } from "./documents/validation.js";
+import { Writes } from "./documents/writes.js";
+import { Updates } from "./feed/db-updates.js";
 import { Feeds } from "./feed/feeds.js";
-import { ClusterInspector } from "./inspector.js";
-import { ReadQueue } from "./load/read-queue.js";
-import { Maintenance } from "./maintenance.js";
-import { Members } from "./members.js";
-import { Mover } from "./mover.js";
-import { Observer } from "./observer.js";
-import { Retention } from "./retention.js";
-import { Router } from "./router.js";
+import { ReadQueue } from "./routing/read-queue.js";
+import { Router } from "./routing/router.js";
 import type { Service } from "./service.js";
-import { Updates } from "./updates.js";
-import { Validation } from "./validation.js";
-import { Writes } from "./write/writes.js";
 
 /** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
@@ -25,9 +25,9 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
-  readonly metrics: Observer;
   readonly updates: Updates;
   readonly validation: Validation;
+  readonly collectMetrics: Service["collectMetrics"];
   readonly #cluster: Cluster;
   readonly #mover: Mover;
   readonly #retention: Retention;
@@ -43,7 +43,8 @@ export class Coordinator implements Service {
     const reads = new ReadQueue(router, env, () => writes.active);
     this.documents = new Documents(router, reads, writes, env);
     this.feeds = new Feeds(router, reads, catalog, env);
-    this.metrics = new Observer(this.#cluster, router, this.feeds, time);
+    this.collectMetrics = (scrape) =>
+      collectMetrics({ cluster: this.#cluster, router, feeds: this.feeds, time }, scrape);
     this.inspector = new ClusterInspector(this.#cluster, router);
     this.maintenance = new Maintenance(this.#cluster, router, time);
     this.#mover = new Mover(catalog, this.#cluster, env);

@@ -1,3 +1,4 @@
+export { missingDatabase } from "./cluster/databases.js";
 export { Coordinator } from "./coordinator.js";
-export { serveHttp } from "./http/server.js";
+export { type ReadAccount, ReadBudget } from "./routing/read-budget.js";
 export type * from "./service.js";

@@ -4,15 +4,14 @@ import type {
   DatabaseRecord,
   DatabaseSettings,
   Edit,
-  Family,
   Leaf,
   Member,
   MemberRecord,
   Rejection,
   Since,
 } from "@shardfeed/core";
-import type { Filter } from "@shardfeed/wire";
-import type { ReadAccount } from "./load/read-budget.js";
+import type { Filter, Scrape } from "@shardfeed/wire";
+import type { ReadAccount } from "./routing/read-budget.js";
 
 export interface Service {
   readonly databases: DatabaseService;
@@ -21,9 +20,9 @@ export interface Service {
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
-  readonly metrics: MetricsService;
   readonly validation: ValidationService;
   readonly updates: UpdateService;
+  collectMetrics(scrape: Scrape): Promise<void>;
 }
 
 export interface DatabaseService {
@@ -211,11 +210,6 @@ export interface FeedCounts {
   readonly listeners: number;
   /** The ranges that have a listener. */
   readonly ranges: number;
-}
-
-export interface MetricsService {
-  /** Only for a `trusted` caller are nodes and databases named. */
-  gather(trusted: boolean): Promise<Family[]>;
 }
 
 export interface UpdateService {

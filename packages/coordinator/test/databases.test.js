@@ -2,8 +2,8 @@
 import { Catalog, LocalStore } from "@shardfeed/catalog";
 import { Condition } from "@shardfeed/core";
 import { afterEach, expect, test, vi } from "vitest";
-import { realEnv } from "../../cli/dist/env.js";
-import { Databases } from "../dist/databases.js";
+import { realEnv } from "../../cli/dist/server/env.js";
+import { Databases } from "../dist/cluster/databases.js";
 
 const NODES = ["a", "b", "c", "d", "e"];
 

@@ -4,9 +4,9 @@ import { expect, onTestFinished, test } from "vitest";
 import { Client } from "../../../test/support/client.js";
 import { listen } from "../../../test/support/live.js";
 import { until } from "../../../test/support/until.js";
+import { serveHttp } from "../../http/dist/listen.js";
 import { Feeds } from "../dist/feed/feeds.js";
-import { serveHttp } from "../dist/http/server.js";
-import { ReadQueue } from "../dist/load/read-queue.js";
+import { ReadQueue } from "../dist/routing/read-queue.js";
 import { env } from "./env.js";
 
 const db = { name: "db", uuid: "ab".repeat(16), q: 1, nodes: ["a"], placement: [["a"]], settings: DEFAULT_SETTINGS };

@@ -1,12 +1,12 @@
 // The rules by which heavy requests share a coordinator, on a clock that the tests move.
 import { LIMITS } from "@shardfeed/core";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
-import { Turns } from "../dist/http/turns.js";
-import { FairLane, LEASE_MS } from "../dist/load/fair-lane.js";
-import { ReadBudget } from "../dist/load/read-budget.js";
-import { CROWD_READERS, ReadQueue } from "../dist/load/read-queue.js";
-import { chunkAt } from "../dist/write/chunk.js";
-import { WideWrites } from "../dist/write/wide-writes.js";
+import { Turns } from "../../http/dist/server/turns.js";
+import { WideWrites } from "../dist/documents/wide-writes.js";
+import { chunkAt } from "../dist/documents/write-chunk.js";
+import { FairQueue, LEASE_MS } from "../dist/routing/fair-queue.js";
+import { ReadBudget } from "../dist/routing/read-budget.js";
+import { CROWD_READERS, ReadQueue } from "../dist/routing/read-queue.js";
 import { env as realEnv } from "./env.js";
 
 const MIB = 1024 * 1024;
@@ -30,7 +30,7 @@ function fill(budget, group, bytes, need = "next") {
 
 /** The order in which claims, each `[group, owner]`, get through a lane that was full when they came. */
 async function orderOf(claims) {
-  const lane = new FairLane(env, 1);
+  const lane = new FairQueue(env, 1);
   const leave = await lane.enter({ group: "first", owner: {}, cost: () => 1 });
   const order = [];
   const served = claims.map(async ([group, owner]) => {
@@ -51,7 +51,7 @@ test("a lane serves a newcomer early, whether the burst before it is of its own 
 });
 
 test("work that hangs loses its place in a lane, and cannot give it back twice", async () => {
-  const lane = new FairLane(env, 1);
+  const lane = new FairQueue(env, 1);
   const admitted = [];
   for (let index = 0; index < 3; index++)
     void lane.enter({ group: "a", owner: {}, cost: () => 1 }).then((leave) => admitted.push(leave));

@@ -1,7 +1,7 @@
 // The mover on a clock that the test advances, against nodes whose answers the test writes.
 import { ApiError, movesOf } from "@shardfeed/core";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Mover } from "../dist/mover.js";
+import { Mover } from "../dist/cluster/mover.js";
 
 const [BRANCH, OWN_BRANCH] = ["0".repeat(16), "1".repeat(16)];
 const HELD = { clock: { [BRANCH]: 1000 }, version: Number.MAX_SAFE_INTEGER, current: true, rebuilding: false };

@@ -1,10 +1,10 @@
 // Listings and reads by id over a scripted cluster, with so little room that answers are dropped and fetched again.
 import { LIMITS, rangeOf } from "@shardfeed/core";
 import { expect, test } from "vitest";
-import { EntryReader } from "../dist/entries.js";
-import { listDocuments } from "../dist/listing.js";
-import { ReadBudget } from "../dist/load/read-budget.js";
-import { ReadQueue } from "../dist/load/read-queue.js";
+import { EntryReader } from "../dist/documents/entry-reader.js";
+import { listDocuments } from "../dist/documents/listing.js";
+import { ReadBudget } from "../dist/routing/read-budget.js";
+import { ReadQueue } from "../dist/routing/read-queue.js";
 import { env } from "./env.js";
 
 const MIB = 1024 * 1024;

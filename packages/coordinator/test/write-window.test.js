@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { WAITING_EDITS_MAX, WriteWindow } from "../dist/write/window.js";
+import { WAITING_EDITS_MAX, WriteWindow } from "../dist/documents/write-window.js";
 
 const settled = () => new Promise(setImmediate);
 

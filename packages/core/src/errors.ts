@@ -55,7 +55,7 @@ export function excerpt(text: string): string {
   return (text.length > EXCERPT_LENGTH_MAX ? `${text.slice(0, EXCERPT_LENGTH_MAX)}…` : text).toWellFormed();
 }
 
-export function sinceTrimmed(): ApiError {
+export function sinceTrimmedError(): ApiError {
   return new ApiError(
     "since_trimmed",
     "Deletions after this point of the feed have been trimmed, so you may hold documents that are gone. " +

@@ -1,6 +1,6 @@
 const MIB = 1024 * 1024;
 
-/** The limits that a client can meet. Each is stated in docs/limits.md. */
+/** The limits that a client can meet. Each is stated in docs/reference/limits.md. */
 export const LIMITS = {
   rangesMax: 256,
   /** Over a cluster's life, since a token names a node by an index of 10 bits. */

@@ -8,23 +8,23 @@ import {
   Peers,
   type Result,
 } from "@shardfeed/wire";
-import { ClusterMember } from "./cluster-member.js";
-import { Copies } from "./copies.js";
+import { ClusterMember } from "./cluster/cluster-member.js";
+import { Copies } from "./cluster/copies.js";
+import { DiskWatchdog } from "./cluster/disk-watchdog.js";
+import { NodeLifecycle } from "./cluster/lifecycle.js";
 import type { Tuning } from "./copy/copy.js";
-import { DiskWatchdog } from "./disk-watchdog.js";
-import { Duty } from "./duty.js";
-import { serveBlob } from "./serve/blob.js";
-import { serveScan } from "./serve/feed.js";
-import { servePull } from "./serve/pull.js";
-import { serveList, serveRead, serveReplaced } from "./serve/read.js";
-import { relayOr } from "./serve/relay.js";
-import { serveChannel, serveInspect, serveSummary } from "./serve/status.js";
-import { serveTrim } from "./serve/trim.js";
-import { serveWatch } from "./serve/watch.js";
-import { serveWrite } from "./serve/write.js";
-import { Disk } from "./storage/disk.js";
+import { serveScan } from "./feed/serve-scan.js";
+import { serveWatch } from "./feed/serve-watch.js";
+import { serveTrim } from "./gc/serve-trim.js";
+import { serveBlob } from "./read/serve-blob.js";
+import { serveList, serveRead, serveReplaced } from "./read/serve-read.js";
+import { serveChannel, serveInspect, serveSummary } from "./read/serve-status.js";
+import { servePull } from "./replication/serve-pull.js";
+import { GroupCommit } from "./storage/group-commit.js";
 import { checkedIdentity, putIdentity } from "./storage/identity.js";
 import type { Store } from "./storage/store.js";
+import { relayOr } from "./write/relay.js";
+import { serveWrite } from "./write/serve-write.js";
 
 export interface NodeOptions {
   readonly name: string;
@@ -45,9 +45,9 @@ const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000
 
 /** A process that keeps copies of ranges. */
 export class StorageNode {
-  readonly duty: Duty;
+  readonly lifecycle: NodeLifecycle;
   readonly #options: NodeOptions;
-  readonly #disk: Disk;
+  readonly #disk: GroupCommit;
   readonly #peers: Peers;
   readonly #copies: Copies;
   readonly #member: ClusterMember;
@@ -59,7 +59,7 @@ export class StorageNode {
   private constructor(options: NodeOptions) {
     const { name, secret, store, network, env, tuning = DEFAULT_TUNING } = options;
     this.#options = options;
-    this.#disk = new Disk(store, env, (error) => this.#fail(error));
+    this.#disk = new GroupCommit(store, env, (error) => this.#fail(error));
     const changed = (node: string): void => this.#copies.peerChanged(node);
     const handlers = { ...this.#handlers() };
     this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
@@ -69,8 +69,8 @@ export class StorageNode {
     const parts = { ...options, zone: options.zone ?? "", disk: this.#disk, peers: this.#peers, copies: this.#copies };
     this.#member = new ClusterMember(parts);
     this.#watchdog = new DiskWatchdog(parts, () => this.#copies.disksChanged());
-    this.duty = new Duty(parts);
-    handlers.requests = this.duty.oversee(handlers.requests);
+    this.lifecycle = new NodeLifecycle(parts);
+    handlers.requests = this.lifecycle.oversee(handlers.requests);
   }
 
   /** Closes the store if it fails. */
@@ -105,7 +105,7 @@ export class StorageNode {
       (link) => this.#peers.accept(link),
       (cause) => this.#peers.refused(cause),
     );
-    this.duty.begin();
+    this.lifecycle.begin();
     this.#member.resume();
   }
 
@@ -120,7 +120,7 @@ export class StorageNode {
       this.#configured = disk.syncedOrStalled();
       return this.#configured;
     });
-    this.duty.configured();
+    this.lifecycle.configured();
     return {};
   }
 
@@ -137,7 +137,7 @@ export class StorageNode {
       requests: {
         inventory: () => this.#member.inventory(),
         configure: (params) => this.#configure(params),
-        lags: () => ({ lags: this.duty.lags() }),
+        lags: () => ({ lags: this.lifecycle.lags() }),
         inspect: (params) => serveInspect(copyOf(params)),
         ready: (params) =>
           copyOf(params)

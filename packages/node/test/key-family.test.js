@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import { MemoryStore } from "../../../test/simulation/memory-store.js";
 import { env as realTime } from "../../coordinator/test/env.js";
-import { Disk } from "../dist/storage/disk.js";
+import { GroupCommit } from "../dist/storage/group-commit.js";
 import { HashSet } from "../dist/storage/hash-set.js";
 import { KeyFamily } from "../dist/storage/key-family.js";
 
@@ -13,7 +13,7 @@ const names = (prefix, count) => Array.from({ length: count }, (_, index) => pre
 function familyOf(stored, { bytesLeft = 2 ** 20, missesMax = 3 } = {}) {
   const store = new MemoryStore({ disk: new Map(stored.map((name) => [`d${name}`, "old"])), pause: nextTurn });
   const lookUps = vi.spyOn(store, "get");
-  const disk = new Disk(store, env, expect.unreachable);
+  const disk = new GroupCommit(store, env, expect.unreachable);
   const hashes = { seed: 1, bytesLeft };
   return { family: new KeyFamily({ disk, hashes, missesMax }, "d", stored.length === 0), disk, hashes, lookUps };
 }

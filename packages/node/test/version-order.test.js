@@ -6,7 +6,7 @@ import { Level } from "level";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
 import { until } from "../../../test/support/until.js";
-import { sealText } from "../dist/storage/integrity/seal.js";
+import { appendChecksum } from "../dist/storage/integrity/checksum.js";
 import { withPrefix } from "../dist/storage/store.js";
 
 const MIB = 1024 * 1024;
@@ -150,7 +150,7 @@ describe("a store that was written with no care for snapshots", () => {
       await db.close();
     }
   }
-  const set = (db, key, value) => (value === undefined ? db.del(key) : db.put(key, sealText(value)));
+  const set = (db, key, value) => (value === undefined ? db.del(key) : db.put(key, appendChecksum(value)));
   const flush = (db) => db.compactRange("~", "~");
   /** Moves the table with the newer version down a level, and leaves the other. */
   const invert = (db) => db.compactRange("a", "a");

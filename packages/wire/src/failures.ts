@@ -2,7 +2,7 @@ import { ApiError, ERROR_CODES, messageOf } from "@shardfeed/core";
 import * as v from "valibot";
 import { checked } from "./shapes.js";
 
-const GROUNDS = ["settling", "outdated", "behind", "isolated", "absent"] as const;
+const REASONS = ["settling", "outdated", "behind", "isolated", "absent"] as const;
 
 /**
  * A copy declines a request that another copy, or a later try, may serve.
@@ -14,7 +14,7 @@ const GROUNDS = ["settling", "outdated", "behind", "isolated", "absent"] as cons
  */
 export class Refusal extends Error {
   constructor(
-    readonly ground: (typeof GROUNDS)[number],
+    readonly reason: (typeof REASONS)[number],
     message: string,
     /** How many writes the copy holds, by which the most advanced one is chosen. */
     readonly held = 0,
@@ -29,13 +29,14 @@ export class Refusal extends Error {
 export class Unanswered extends Error {}
 
 const failure = v.union([
-  v.object({ ground: v.picklist(GROUNDS), message: v.string(), held: v.number(), readerOnly: v.optional(v.boolean()) }),
+  // Release 0.1.0 fixed `ground` as the name of the reason in a message.
+  v.object({ ground: v.picklist(REASONS), message: v.string(), held: v.number(), readerOnly: v.optional(v.boolean()) }),
   v.object({ code: v.picklist(ERROR_CODES), message: v.string() }),
 ]);
 
 export function failureOf(error: unknown): v.InferOutput<typeof failure> {
   if (error instanceof Refusal)
-    return { ground: error.ground, message: error.message, held: error.held, readerOnly: error.readerOnly };
+    return { ground: error.reason, message: error.message, held: error.held, readerOnly: error.readerOnly };
   return { code: error instanceof ApiError ? error.code : "internal_server_error", message: messageOf(error) };
 }
 

@@ -1,7 +1,7 @@
 /** Both ends prove that they know the cluster's secret, without sending it, before any message is read. */
 
 import { createHmac, timingSafeEqual } from "node:crypto";
-import { type Env, FIRST_PROTOCOL, floorFault, PROTOCOL } from "@shardfeed/core";
+import { type Env, FIRST_PROTOCOL, floorViolation, PROTOCOL } from "@shardfeed/core";
 import * as v from "valibot";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
@@ -77,7 +77,7 @@ function checkName(name: string, wanted: string): void {
 }
 
 function checkFloor(self: Greeter, name: string, protocol: number): void {
-  const fault = floorFault(name ? `node ${name}` : "the coordinator", protocol, self.floor?.());
+  const fault = floorViolation(name ? `node ${name}` : "the coordinator", protocol, self.floor?.());
   if (fault) throw new Mismatch(fault);
 }
 

@@ -2,6 +2,7 @@
 import { checkedSeqOf } from "@shardfeed/core";
 import * as v from "valibot";
 import { MEMBERSHIP_REQUESTS } from "./membership-messages.js";
+import { route } from "./route.js";
 import { branch, branchId, clock, count, edits, list, nothing, numbers, place, rejection, strings } from "./shapes.js";
 
 export const MESSAGE_VERSION = 1;
@@ -15,22 +16,6 @@ const copy = v.string();
 /** Milliseconds since 1970. */
 const time = v.pipe(v.number(), v.finite());
 const bytes = v.custom<Uint8Array>((value) => value instanceof Uint8Array);
-
-/** How the coordinator came to choose this copy. */
-const route = v.object({
-  /** Of the database's record. */
-  version: count,
-  /** The range's nodes that the coordinator can reach. */
-  live: strings,
-  /** The coordinator holds this copy to be the owner. */
-  own: v.boolean(),
-  /** It held another to be the owner until now. */
-  renew: v.boolean(),
-  /** The answer must reflect every write acknowledged so far. False while one feed reads on from the same copy. */
-  fresh: v.boolean(),
-  /** Every live copy has refused, and this one is the most advanced. */
-  force: v.boolean(),
-});
 
 /** Which rows a feed shows. Users' JSON travels as text. */
 const filter = v.variant("kind", [
@@ -275,9 +260,8 @@ export type Params<M extends Method> = v.InferOutput<(typeof REQUESTS)[M]["param
 export type Result<M extends Method> = v.InferOutput<(typeof REQUESTS)[M]["result"]>;
 export type NoticeKind = keyof typeof NOTICES;
 export type Notice<K extends NoticeKind> = v.InferOutput<(typeof NOTICES)[K]>;
-export type Route = v.InferOutput<typeof route>;
 export type Filter = v.InferOutput<typeof filter>;
 export type View = v.InferOutput<typeof view>;
 export type Run = v.InferOutput<typeof run>;
 export type Horizon = v.InferOutput<typeof horizon>;
-export type Order = v.InferOutput<typeof order>;
+export type ScanRequest = v.InferOutput<typeof order>;

@@ -1,6 +1,6 @@
 import type { DatabaseRecord } from "@shardfeed/core";
 import type { Connection, Result } from "@shardfeed/wire";
-import type { Router } from "../router.js";
+import type { Router } from "../routing/router.js";
 
 /** Never changed, because several feeds may be reading it. */
 export interface Batch extends Result<"scan"> {

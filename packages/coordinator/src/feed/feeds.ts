@@ -12,11 +12,10 @@ import {
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
-import { ownAccount } from "../load/read-budget.js";
-import type { ReadQueue } from "../load/read-queue.js";
-import type { Router } from "../router.js";
+import { ownAccount } from "../routing/read-budget.js";
+import type { ReadQueue } from "../routing/read-queue.js";
+import type { Router } from "../routing/router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
-import { belongsTo } from "../tokens.js";
 import type { Batch } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
@@ -24,6 +23,7 @@ import { RangeReader } from "./range-reader.js";
 import { rangeViews } from "./range-views.js";
 import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
+import { belongsTo } from "./tokens.js";
 
 /** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {

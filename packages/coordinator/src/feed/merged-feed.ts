@@ -1,6 +1,6 @@
 import { ApiError, type Env, type ReadNeed } from "@shardfeed/core";
-import type { ReadAccount } from "../load/read-budget.js";
-import { CROWDED_BYTES, type ReadQueue } from "../load/read-queue.js";
+import type { ReadAccount } from "../routing/read-budget.js";
+import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
 import type { FeedPosition } from "./position.js";

@@ -1,8 +1,8 @@
 import type { DatabaseRecord, Env, ReadNeed } from "@shardfeed/core";
-import type { Order, Params, View } from "@shardfeed/wire";
-import { ownAccount, type ReadAccount } from "../load/read-budget.js";
-import { CROWDED_BYTES, type ReadQueue } from "../load/read-queue.js";
-import type { Router } from "../router.js";
+import type { Params, ScanRequest, View } from "@shardfeed/wire";
+import { ownAccount, type ReadAccount } from "../routing/read-budget.js";
+import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
+import type { Router } from "../routing/router.js";
 import { type Batch, batchOf, withoutRows } from "./batch.js";
 import type { Tail } from "./tail.js";
 
@@ -144,7 +144,7 @@ export class RangeReader {
     return batch;
   }
 
-  #scan(order: Order, shared: boolean, isBare?: () => boolean): Promise<Batch> {
+  #scan(order: ScanRequest, shared: boolean, isBare?: () => boolean): Promise<Batch> {
     const { router, reads, account, env, db, range, view } = this.#source;
     const from = this.#from;
     const readAt = env.now();

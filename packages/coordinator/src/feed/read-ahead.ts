@@ -1,6 +1,6 @@
 import type { Env, Place } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
-import type { Router } from "../router.js";
+import type { Router } from "../routing/router.js";
 import { type Batch, joinBatches } from "./batch.js";
 import { batchBytesMax, type RangeReader } from "./range-reader.js";
 

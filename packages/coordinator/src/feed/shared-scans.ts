@@ -1,5 +1,5 @@
 import type { Env } from "@shardfeed/core";
-import type { Order, Params } from "@shardfeed/wire";
+import type { Params, ScanRequest } from "@shardfeed/wire";
 import type { Batch } from "./batch.js";
 
 type From = Params<"scan">["from"];
@@ -7,13 +7,13 @@ type From = Params<"scan">["from"];
 /** After a scan made in vain, as under steady writes, when readers are never quite where the watch was. */
 const PAUSE_MS = 250;
 
-const keyOf = (from: From, { limit, view }: Order): string => JSON.stringify([from, limit, view]);
+const keyOf = (from: From, { limit, view }: ScanRequest): string => JSON.stringify([from, limit, view]);
 
 /** The scans of a range since it last moved. Listeners that were woken at the same place ask for the same thing. */
 export class SharedScans {
   readonly #env: Env;
   #scans = new Map<string, Promise<Batch>>();
-  #lastOrder: Order | undefined;
+  #lastOrder: ScanRequest | undefined;
   /** The key of the scan that came with the last move, until a listener takes it. */
   #unused: string | undefined;
   #pausedUntil = Number.NEGATIVE_INFINITY;
@@ -23,11 +23,11 @@ export class SharedScans {
   }
 
   /** What the listeners will probably ask for after the next move. */
-  get foreseen(): Order | undefined {
+  get foreseen(): ScanRequest | undefined {
     return this.#env.now() < this.#pausedUntil ? undefined : this.#lastOrder;
   }
 
-  share(from: From, order: Order, scan: () => Promise<Batch>): Promise<Batch> {
+  share(from: From, order: ScanRequest, scan: () => Promise<Batch>): Promise<Batch> {
     const { channels, filter, attachments } = order.view;
     // Those could be slow, and every listener waits for the watch.
     if (!channels && !filter && !attachments) this.#lastOrder = order;
@@ -48,7 +48,7 @@ export class SharedScans {
   }
 
   /** Offers a batch to the listeners that are being woken now. */
-  offer(from: From, order: Order, batch: Batch): void {
+  offer(from: From, order: ScanRequest, batch: Batch): void {
     const scans = this.#scans;
     const key = keyOf(from, order);
     scans.set(key, Promise.resolve(batch));

@@ -1,6 +1,6 @@
 import { type DatabaseRecord, type Env, sleep } from "@shardfeed/core";
 import { type Connection, type Horizon, WATCH_MS } from "@shardfeed/wire";
-import type { Router } from "../router.js";
+import type { Router } from "../routing/router.js";
 import { batchOf } from "./batch.js";
 import { SharedScans } from "./shared-scans.js";
 

@@ -1,5 +1,5 @@
 /** CouchDB's order of JSON values. */
-import { compareUtf8 } from "../range.js";
+import { compareUtf8 } from "../cluster/range.js";
 
 export type Json = null | boolean | number | string | readonly Json[] | JsonObject;
 export type JsonObject = { readonly [name: string]: Json };

@@ -1,5 +1,5 @@
 /** A selector's `fields`: cuts a document's text down to the members named. */
-import { type JsonReader, readJson } from "../json.js";
+import { type JsonReader, readJson } from "../text/json.js";
 import { parseField } from "./parse.js";
 
 /** `true` takes the whole value. */

@@ -12,23 +12,23 @@ import {
 } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import { type Peers, Refusal } from "@shardfeed/wire";
-import type { Reclaimer } from "../reclaimer.js";
+import type { Compactor } from "../gc/compactor.js";
+import { OldRevisions } from "../gc/old-revisions.js";
+import { Sweeper } from "../gc/sweeper.js";
+import { Ownership } from "../replication/ownership.js";
+import { Quorum } from "../replication/quorum.js";
+import { Replication } from "../replication/replication.js";
 import { Blobs } from "../storage/blobs.js";
 import { ChannelIndex } from "../storage/channel-index.js";
-import type { Disk, Participant } from "../storage/disk.js";
 import { EntryLog } from "../storage/entry-log.js";
+import type { GroupCommit, Participant } from "../storage/group-commit.js";
 import { type FamilyHost, KeyFamily } from "../storage/key-family.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
 import type { WrittenChannels } from "../storage/written-channels.js";
-import { Chore } from "./chore.js";
+import { Writer } from "../write/writer.js";
+import { BackgroundTask } from "./background-task.js";
 import { Documents } from "./documents.js";
-import { Ownership } from "./ownership.js";
-import { Quorum } from "./quorum.js";
-import { Replication } from "./replication.js";
-import { Retired } from "./retired.js";
 import { type CopyState, checkState, refold } from "./state.js";
-import { Sweeper } from "./sweeper.js";
-import { Writer } from "./writer.js";
 
 /** Sizes that trade only speed. */
 export interface Tuning {
@@ -46,10 +46,10 @@ export interface Tuning {
 export interface Host {
   readonly node: string;
   readonly env: Env;
-  readonly disk: Disk;
+  readonly disk: GroupCommit;
   readonly families: FamilyHost;
   readonly peers: Peers;
-  readonly reclaimer: Reclaimer;
+  readonly compactor: Compactor;
   readonly sandbox: Sandbox;
   readonly tuning: Tuning;
   readonly writtenChannels: WrittenChannels;
@@ -76,7 +76,7 @@ export class Copy implements Holdings, Participant {
   readonly range: number;
   readonly local: boolean;
   readonly env: Env;
-  readonly disk: Disk;
+  readonly disk: GroupCommit;
   readonly keys: CopyKeys;
   readonly log = new FailoverLog();
   readonly state: CopyState;
@@ -87,7 +87,7 @@ export class Copy implements Holdings, Participant {
   readonly entries: EntryLog;
   readonly documents: Documents;
   readonly sweeper = new Sweeper(this);
-  readonly retired = new Retired(this);
+  readonly retired = new OldRevisions(this);
   readonly quorum = new Quorum(this);
   readonly replication = new Replication(this);
   readonly ownership = new Ownership(this);
@@ -104,7 +104,7 @@ export class Copy implements Holdings, Participant {
   /** Its keys are being deleted, so its state must not be written again. A copy that is only closed still commits. */
   #discarded = false;
   #sealedDurable: Clock;
-  readonly #tidying = new Chore(this, () => this.#tidy());
+  readonly #tidying = new BackgroundTask(this, () => this.#tidy());
 
   constructor(
     readonly host: Host,
@@ -187,7 +187,7 @@ export class Copy implements Holdings, Participant {
     if (this.durable !== this.#sealedDurable) this.touch();
   }
 
-  seal(): () => void {
+  prepareCommit(): () => void {
     if (this.#discarded) return () => undefined;
     const pulled = this.writer.takeAttached();
     this.entries.flush();
@@ -230,8 +230,8 @@ export class Copy implements Holdings, Participant {
     this.#changed();
   }
 
-  refusal(ground: Refusal["ground"], cause: string, readerOnly = false): Refusal {
-    return new Refusal(ground, `${this.host.node} ${cause}`, this.log.count(this.clock), readerOnly);
+  refusal(reason: Refusal["reason"], cause: string, readerOnly = false): Refusal {
+    return new Refusal(reason, `${this.host.node} ${cause}`, this.log.count(this.clock), readerOnly);
   }
 
   /** Call after every wait, before touching storage. */
@@ -296,6 +296,6 @@ export class Copy implements Holdings, Participant {
   #reclaim(): Promise<void> {
     this.state.garbageBytes = 0;
     this.touch();
-    return this.host.reclaimer.compact(this.keys.slot);
+    return this.host.compactor.compact(this.keys.slot);
   }
 }

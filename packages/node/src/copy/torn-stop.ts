@@ -81,7 +81,7 @@ function markHeads({ state, log, entries, documents, sweeper }: Copy): void {
   for (const { branch, first, last } of log.stretches(ZERO, state.applied)) {
     for (let seq = first; seq <= last; seq++) {
       const row = entries.get([branch, seq])?.row;
-      if (!row || row.extras.stub) continue;
+      if (!row || row.isRemovalMarker) continue;
       const isHead = documents.record(idOf(row))?.heads.some((head) => head[0] === branch && head[1] === seq) ?? false;
       entries.heads.set(branch, seq, isHead);
       if (!isHead) sweeper.order([branch, seq]);

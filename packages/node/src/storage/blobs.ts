@@ -1,5 +1,5 @@
 import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
-import type { Disk } from "./disk.js";
+import type { GroupCommit } from "./group-commit.js";
 import type { CopyKeys } from "./keys.js";
 
 interface BlobRecord {
@@ -14,12 +14,12 @@ interface BlobRecord {
 
 /** A copy's attachments, each stored once under its SHA-256, in chunks. */
 export class Blobs {
-  readonly #disk: Disk;
+  readonly #disk: GroupCommit;
   readonly #keys: CopyKeys;
   readonly #retire: (blob: string) => number;
 
   /** `retire` has `collect` called for a blob some minutes later, and returns the present minute. */
-  constructor(disk: Disk, keys: CopyKeys, retire: (blob: string) => number) {
+  constructor(disk: GroupCommit, keys: CopyKeys, retire: (blob: string) => number) {
     this.#disk = disk;
     this.#keys = keys;
     this.#retire = retire;

@@ -9,7 +9,7 @@ import {
   type Stretch,
   ZERO,
 } from "@shardfeed/core";
-import type { Disk } from "./disk.js";
+import type { GroupCommit } from "./group-commit.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
 import type { Channel, WrittenChannels } from "./written-channels.js";
@@ -41,7 +41,7 @@ function codeOf(seq: number, removal: boolean): string {
   return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
 }
 
-export function forEachMark({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
+export function forEachPosting({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
   for (let at = 0; at < marks.length; at++) {
     const code = marks.charCodeAt(at) - FIRST_CODE;
     visit(base + (code >> 1), (code & 1) === 1);
@@ -50,10 +50,10 @@ export function forEachMark({ base, marks }: Block, visit: (seq: number, removal
 
 /**
  * For each channel, the positions of its entries. A block of 1,024 seqs is a list with one character for each entry that
- * it has, so a dense channel needs few keys and a sparse one no padding. docs/channels.md compares the alternatives.
+ * it has, so a dense channel needs few keys and a sparse one no padding. docs/guides/channels.md compares the alternatives.
  */
 export class ChannelIndex {
-  readonly #disk: Disk;
+  readonly #disk: GroupCommit;
   readonly #keys: CopyKeys;
   readonly #log: FailoverLog;
   readonly #stored: KeyFamily;
@@ -61,7 +61,7 @@ export class ChannelIndex {
   /** Changed since the last commit began. */
   #changed: Map<string, Channel> | undefined;
 
-  constructor(disk: Disk, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenChannels) {
+  constructor(disk: GroupCommit, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenChannels) {
     this.#stored = stored;
     this.#written = written;
     this.#disk = disk;
@@ -143,7 +143,7 @@ export class ChannelIndex {
       channel.clock = clocks.clock;
     }
     this.#changed = undefined;
-    this.#written.wideMarks = 0;
+    this.#written.widePostings = 0;
   }
 
   close(): void {

@@ -1,7 +1,7 @@
-import { type BranchId, decodeRow, type Position, type Row, type Stretch, stubOf } from "@shardfeed/core";
+import { type BranchId, decodeRow, type Position, type Row, removalMarkerOf, type Stretch } from "@shardfeed/core";
 import type { Blobs } from "./blobs.js";
 import type { ChannelIndex } from "./channel-index.js";
-import type { Disk } from "./disk.js";
+import type { GroupCommit } from "./group-commit.js";
 import type { CopyKeys } from "./keys.js";
 import { PositionSet } from "./position-set.js";
 
@@ -33,12 +33,12 @@ export class EntryLog {
   readonly heads: PositionSet;
   /** The heads that have had another with the same leaves, as when a write was retried on a second copy. */
   readonly twins: PositionSet;
-  readonly #disk: Disk;
+  readonly #disk: GroupCommit;
   readonly #keys: CopyKeys;
   readonly #indexes: Indexes;
   readonly #lookUpsMax: number;
 
-  constructor(disk: Disk, keys: CopyKeys, indexes: Indexes, lookUpsMax: number) {
+  constructor(disk: GroupCommit, keys: CopyKeys, indexes: Indexes, lookUpsMax: number) {
     this.#indexes = indexes;
     this.#lookUpsMax = lookUpsMax;
     this.heads = new PositionSet(disk, (branch, block) => keys.headBlock(branch, block));
@@ -77,7 +77,7 @@ export class EntryLog {
 
   whole(branch: BranchId, stored: Stored): Stored {
     const { text, row } = stored;
-    if (text.length > row.length || row.extras.stub) return stored;
+    if (text.length > row.length || row.isRemovalMarker) return stored;
     return {
       text: text + (this.#disk.get(this.#keys.beside(branch, row.seq)) ?? this.#missing([branch, row.seq])),
       row,
@@ -93,7 +93,7 @@ export class EntryLog {
     for (const channel of extras.removed ?? [])
       if (!removed.includes(channel)) channels.delete(channel, [branch, seq], true);
     if (text.length === row.length && !extras.stub) this.#disk.delete(this.#keys.beside(branch, seq));
-    if (removed.length > 0) this.#disk.put(this.#keys.entry(branch, seq), stubOf(row, removed).text);
+    if (removed.length > 0) this.#disk.put(this.#keys.entry(branch, seq), removalMarkerOf(row, removed).text);
     else this.#disk.delete(this.#keys.entry(branch, seq));
     this.heads.set(branch, seq, false);
     this.twins.set(branch, seq, false);

@@ -1,10 +1,10 @@
-import type { Disk } from "./disk.js";
+import type { GroupCommit } from "./group-commit.js";
 import { type HashPool, HashSet } from "./hash-set.js";
 import { pagesOf } from "./store.js";
 
 /** What the families of one node share. */
 export interface FamilyHost {
-  readonly disk: Disk;
+  readonly disk: GroupCommit;
   readonly hashes: HashPool;
   /** A family that has keys from an earlier run reads them all once it has missed this often. */
   readonly missesMax: number;

@@ -1,4 +1,4 @@
-/** Every key of a node's store. docs/formats.md describes the values. */
+/** Every key of a node's store. docs/internals/formats.md describes the values. */
 import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 

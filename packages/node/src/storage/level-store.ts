@@ -5,12 +5,12 @@ import { OperatorError } from "@shardfeed/core";
 import type { ClassicLevel, Iterator } from "classic-level";
 import { Level } from "level";
 import pLimit from "p-limit";
+import { appendChecksum, appendChecksumBytes, verifyChecksum, verifyChecksumBytes } from "./integrity/checksum.js";
 import { CommitMark } from "./integrity/commit-mark.js";
 import { explain, isDamage, recordDamage } from "./integrity/damage.js";
 import { checkDirectory } from "./integrity/directory.js";
 import { logNumbers } from "./integrity/manifest.js";
-import { Patrol } from "./integrity/patrol.js";
-import { sealBytes, sealText, unsealBytes, unsealText } from "./integrity/seal.js";
+import { Scrubber } from "./integrity/scrubber.js";
 import { markOrdered, type Rewrite } from "./integrity/version-order.js";
 import { type Changes, type KeyRange, type ReadOptions, type Store, successor } from "./store.js";
 import { WriteQueue } from "./write-queue.js";
@@ -71,12 +71,12 @@ async function rewrite(db: ClassicLevel, rewrites: readonly Rewrite[]): Promise<
   );
 }
 
-/** LevelDB, with the checks that its binding leaves off. docs/disks.md lists them. */
+/** LevelDB, with the checks that its binding leaves off. docs/guides/disks.md lists them. */
 class LevelStore implements Store {
   readonly #db: ClassicLevel;
   readonly #dir: string;
   readonly #mark: CommitMark;
-  readonly #patrol: Patrol;
+  readonly #patrol: Scrubber;
   /** Everything that writes or flushes goes through this, and every snapshot is made known to it. */
   readonly #writes = new WriteQueue();
   /** With one write and one compaction at a time, syncs that hang can hold only two of libuv's four threads. */
@@ -92,7 +92,7 @@ class LevelStore implements Store {
     if (count === undefined && (await db.keys({ limit: 1 }).all()).length > 0) {
       throw new OperatorError(`${dir} holds a LevelDB that is not a node's`);
     }
-    const commits = count === undefined ? 0 : Number(unsealText(count));
+    const commits = count === undefined ? 0 : Number(verifyChecksum(count));
     const mark = new CommitMark(dir);
     try {
       mark.check(commits);
@@ -109,7 +109,7 @@ class LevelStore implements Store {
     this.#dir = dir;
     this.#mark = mark;
     this.#commits = commits;
-    this.#patrol = new Patrol(dir, (error) => {
+    this.#patrol = new Scrubber(dir, (error) => {
       if (this.#failure) return;
       const failure = this.#fail(error);
       onFailure?.(failure);
@@ -121,7 +121,7 @@ class LevelStore implements Store {
     try {
       const isAscii = Buffer.byteLength(key) === key.length;
       const sealed = isAscii ? this.#db.getSync(key) : this.#db.getSync<Buffer, string>(Buffer.from(key), BYTE_KEY);
-      return sealed === undefined ? undefined : unsealText(sealed);
+      return sealed === undefined ? undefined : verifyChecksum(sealed);
     } catch (error) {
       throw this.#fail(error);
     }
@@ -130,20 +130,20 @@ class LevelStore implements Store {
   getBytes(key: string): Promise<Uint8Array | undefined> {
     return this.#attempt(async () => {
       const sealed = await this.#writes.holdFor(this.#db.get<string, Buffer>(key, BYTE_VALUE));
-      return sealed === undefined ? undefined : unsealBytes(sealed);
+      return sealed === undefined ? undefined : verifyChecksumBytes(sealed);
     });
   }
 
   values(options: ReadOptions): Promise<string[]> {
     return this.#attempt(async () =>
-      (await this.#read(options, { keys: false, values: true })).map((row) => unsealText(row[1])),
+      (await this.#read(options, { keys: false, values: true })).map((row) => verifyChecksum(row[1])),
     );
   }
 
   entries(options: ReadOptions): Promise<[string, string][]> {
     return this.#attempt(async () => {
       const rows = await this.#read(options, { keys: true, values: true });
-      for (const row of rows) row[1] = unsealText(row[1]);
+      for (const row of rows) row[1] = verifyChecksum(row[1]);
       return rows;
     });
   }
@@ -188,11 +188,11 @@ class LevelStore implements Store {
       const batch = this.#db.batch();
       for (const [key, value] of changes) {
         if (value === undefined) batch.del(key);
-        else if (typeof value === "string") batch.put(key, sealText(value));
-        else batch.put<string, Buffer>(key, sealBytes(value), BYTE_VALUE);
+        else if (typeof value === "string") batch.put(key, appendChecksum(value));
+        else batch.put<string, Buffer>(key, appendChecksumBytes(value), BYTE_VALUE);
       }
       const commits = ++this.#commits;
-      batch.put<Buffer, string>(COMMITS_KEY, sealText(String(commits)), BYTE_KEY);
+      batch.put<Buffer, string>(COMMITS_KEY, appendChecksum(String(commits)), BYTE_KEY);
       await this.#writes.run(() => batch.write({ sync: true }));
       if (!this.#closed) this.#mark.set(commits);
     });

@@ -1,5 +1,5 @@
 import type { BranchId } from "@shardfeed/core";
-import type { Disk } from "./disk.js";
+import type { GroupCommit } from "./group-commit.js";
 
 const BLOCK_SEQS = 2048;
 
@@ -20,12 +20,12 @@ function countBits(bits: Buffer, length: number): number {
 
 /** A stored set of positions, as bitmaps that are loaded when first needed. Counting a stretch reads no entry. */
 export class PositionSet {
-  readonly #disk: Disk;
+  readonly #disk: GroupCommit;
   readonly #keyOf: (branch: BranchId, block: number) => string;
   readonly #blocks = new Map<BranchId, Map<number, Block>>();
   #dirty: Set<Block> | undefined;
 
-  constructor(disk: Disk, keyOf: (branch: BranchId, block: number) => string) {
+  constructor(disk: GroupCommit, keyOf: (branch: BranchId, block: number) => string) {
     this.#disk = disk;
     this.#keyOf = keyOf;
   }

@@ -1,5 +1,5 @@
 /**
- * Orders a LevelDB's writes so that version 1.20 cannot bring back an overwritten value.
+ * Sequences a LevelDB's writes so that version 1.20 cannot bring back an overwritten value.
  *
  * A compaction keeps two versions of a key if it starts while a snapshot is older than the newer version. It may end
  * one table between them, and a later compaction may then move the newer below the older, where look-ups miss it.

@@ -15,7 +15,7 @@ const NAME_LENGTH_MAX = 100;
 /** The channels that a node's copies wrote to lately, which spares most writes a look-up. */
 export class WrittenChannels {
   /** The channels of the wide edits that the node has taken for its next commit. */
-  wideMarks = 0;
+  widePostings = 0;
   readonly #bySlot = new Map<string, Map<string, Channel>>();
   #size = 0;
 
@@ -36,7 +36,7 @@ export class WrittenChannels {
 
   forget(slot: string): void {
     // The copy is closing, so it will not reset the count when that commit begins.
-    this.wideMarks = 0;
+    this.widePostings = 0;
     this.#size -= this.#bySlot.get(slot)?.size ?? 0;
     this.#bySlot.delete(slot);
   }

@@ -1,7 +1,7 @@
 import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
+import { appendChecksum, verifyChecksum } from "./checksum.js";
 import { Damage } from "./damage.js";
-import { sealText, unsealText } from "./seal.js";
 
 const NAME = "COMMITS";
 const DIGITS = 16;
@@ -23,7 +23,7 @@ export class CommitMark {
   }
 
   set(commits: number): void {
-    writeSync(this.#fd, sealText(String(commits).padStart(DIGITS, "0")), 0);
+    writeSync(this.#fd, appendChecksum(String(commits).padStart(DIGITS, "0")), 0);
   }
 
   close(): void {
@@ -33,7 +33,7 @@ export class CommitMark {
   #read(): number {
     const text = readFileSync(this.#fd, "utf8");
     try {
-      return Number(unsealText(text));
+      return Number(verifyChecksum(text));
     } catch {
       // A mark that is new, or that a power cut tore, says nothing about the data.
       return 0;

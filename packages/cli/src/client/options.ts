@@ -1,0 +1,51 @@
+/** The flags of every command that talks to a running server. No message repeats a URL, which may hold a password. */
+
+import { OperatorError } from "@shardfeed/core";
+import type { Command } from "commander";
+import { readSettingFile } from "../server/secrets.js";
+import { readAdmin } from "../server/settings.js";
+import { nonEmpty } from "../terminal/flags.js";
+import { Client } from "./client.js";
+
+const URL_DEFAULT = "http://127.0.0.1:5984";
+
+export interface ClientOptions {
+  readonly url?: string;
+  readonly ca?: string;
+  readonly json?: boolean;
+}
+
+export function withClientOptions(command: Command): Command {
+  return command
+    .option("--url <url>", `the server, perhaps with user:password (default: SHARDFEED_URL, or ${URL_DEFAULT})`)
+    .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or the system's)", nonEmpty)
+    .option("--json", "print JSON, for scripts");
+}
+
+export function clientFor(options: ClientOptions): Client {
+  // An empty value is refused: a variable that failed to expand must not aim a command at another server.
+  const text = options.url ?? process.env.SHARDFEED_URL ?? URL_DEFAULT;
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol) || url.search || url.hash) {
+    const source = options.url === undefined ? "SHARDFEED_URL" : "--url";
+    throw new OperatorError(`${source} must be a URL such as ${URL_DEFAULT}, with no query.`);
+  }
+  const caFile = url.protocol === "https:" ? (options.ca ?? process.env.SHARDFEED_TLS_CA) : undefined;
+  return new Client({
+    url: url.origin + url.pathname.replace(/\/+$/, ""),
+    auth: credentialsOf(url),
+    ca: caFile ? readSettingFile(options.ca ? "--ca" : "SHARDFEED_TLS_CA", caFile) : undefined,
+  });
+}
+
+function credentialsOf({ username, password }: URL): string | undefined {
+  if (username === "") {
+    const admin = readAdmin();
+    return admin && `${admin.name}:${admin.password}`;
+  }
+  try {
+    return `${decodeURIComponent(username)}:${decodeURIComponent(password)}`;
+  } catch {
+    throw new OperatorError("A % in the URL's user or password must be written %25.");
+  }
+}

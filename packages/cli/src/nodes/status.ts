@@ -1,0 +1,64 @@
+/** The answer of `GET /_cluster`, put into words. */
+import type { ClusterStatus } from "@shardfeed/coordinator";
+import { printable, sayTable } from "../terminal/output.js";
+import { say } from "../terminal/terminal.js";
+
+type Move = NonNullable<ClusterStatus["move"]>;
+
+export interface Status extends Pick<ClusterStatus, "nodes" | "busy" | "rebalancing"> {
+  readonly move: Move | null;
+  /** A coordinator of release 0.1.0 gives no list. */
+  readonly moves?: readonly (Move & { readonly waiting_for: string | null })[];
+  readonly waiting_for: string | null;
+  readonly clock_skew_ms?: number;
+}
+
+export function sayStatus(status: Status): void {
+  const rows = status.nodes.map(({ name, address, zone, state, live, copies }) => [
+    name,
+    address,
+    zone || "-",
+    state,
+    live ? "yes" : "no",
+    copies,
+  ]);
+  sayTable([["NODE", "ADDRESS", "ZONE", "STATE", "LIVE", "COPIES"], ...rows]);
+  for (const { name, stalled } of status.nodes)
+    if (stalled)
+      say(printable(`The disk of ${name} is stalled: its syncs are overdue, so other copies serve in its place.`));
+  for (const { name, clock_skew_ms: ms } of [...status.nodes, { ...status, name: "the coordinator" }])
+    if (ms)
+      say(printable(`Clock skew: ${name} is ${Math.round(Math.abs(ms) / 1000)} s ${ms > 0 ? "ahead" : "behind"}.`));
+  if (status.busy) say(printable(progressOf(status)));
+  for (const move of status.moves?.slice(1) ?? [])
+    say(printable(`Also ${describe(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));
+}
+
+/** The most useful part comes first, since a terminal cuts the line. */
+export function progressOf(status: Status): string {
+  const { move, moves = [], waiting_for } = status;
+  const left = movesLeft(status);
+  const parts = [
+    waiting_for && `Waiting for ${waiting_for}`,
+    left > 0 && `${status.rebalancing ? "About " : ""}${left} to move`,
+    moves.length > 1 && `${moves.length} moves under way`,
+    move && describe(move),
+  ];
+  return parts.filter(Boolean).join(". ") || "Planning the next move";
+}
+
+function describe({ from, to, phase, seq, of, database, range }: Move): string {
+  return `${from} -> ${to}, ${phase}, seq ${seq} of ${of}: ${database} ${range}`;
+}
+
+/** Exact, but for a rebalance, where zones may call for more moves or allow fewer. */
+function movesLeft({ nodes, rebalancing }: Status): number {
+  const sum = (counts: number[]): number => counts.reduce((total, count) => total + Math.max(0, count), 0);
+  const active = nodes.filter(({ state }) => state === "active").map(({ copies }) => copies);
+  const all = sum(nodes.map(({ copies }) => copies));
+  const retiring = all - sum(active);
+  if (!rebalancing) return retiring;
+  const share = all / active.length;
+  const surplus = sum(active.map((copies) => copies - Math.ceil(share)));
+  return Math.max(retiring + surplus, sum(active.map((copies) => Math.floor(share) - copies)));
+}

@@ -1,0 +1,108 @@
+/** `shardfeed status`. */
+import type { Client } from "../client/client.js";
+import { type ClientOptions, clientFor } from "../client/options.js";
+import { isRefusal, pathOf } from "../client/requests.js";
+import { type Status, sayStatus } from "../nodes/status.js";
+import { CommandError, EXIT } from "../terminal/exit.js";
+import { sayJson, sayTable } from "../terminal/output.js";
+import { say } from "../terminal/terminal.js";
+
+const DATABASES_SHOWN_MAX = 1000;
+
+interface Copy {
+  readonly live: boolean;
+  readonly low: number | null;
+  readonly high: number | null;
+  readonly current?: boolean;
+  readonly moving?: string;
+  readonly stalled?: boolean;
+}
+
+interface Range<C> {
+  readonly owner: string | null;
+  readonly durable: number;
+  readonly copies: Readonly<Record<string, C>>;
+}
+
+export interface RangeStatus extends Range<Copy & { readonly lag: number | null }> {
+  readonly db: string;
+  readonly range: string;
+}
+
+export async function status(db: string | undefined, options: ClientOptions): Promise<void> {
+  const client = clientFor(options);
+  // The members of a database may see its ranges, but not the cluster.
+  const cluster = await client
+    .json<Status>("GET", "/_cluster")
+    .catch((error) => (db !== undefined && isRefusal(error, 401, 403) ? undefined : Promise.reject(error)));
+  const query = { limit: String(DATABASES_SHOWN_MAX + 1) };
+  const names = db === undefined ? await client.json<string[]>("GET", "/_all_dbs", { query }) : [db];
+  const truncated = names.length > DATABASES_SHOWN_MAX;
+  const ranges: RangeStatus[] = [];
+  for (const name of names.slice(0, DATABASES_SHOWN_MAX)) {
+    const ifDeleted = (error: unknown): [] | Promise<never> =>
+      db === undefined && isRefusal(error, 404) ? [] : Promise.reject(error);
+    ranges.push(...(await rangesOf(client, name).catch(ifDeleted)));
+  }
+
+  if (options.json) sayJson({ ...cluster, ranges, truncated });
+  else {
+    if (cluster) {
+      sayStatus(cluster);
+      say("");
+    }
+    if (ranges.length === 0) say("There are no databases.");
+    else sayTable(db === undefined ? tableOfRanges(ranges) : tableOfCopies(ranges));
+    if (truncated) say(`These are the first ${DATABASES_SHOWN_MAX} databases. Name another to see it.`);
+  }
+  checkHealth(cluster, ranges);
+}
+
+/** A copy's lag is how many seqs it is behind the range's furthest. */
+export async function rangesOf(client: Client, db: string): Promise<RangeStatus[]> {
+  const { ranges } = await client.json<{ ranges: Record<string, Range<Copy>> }>("GET", `${pathOf(db)}/_ranges`);
+  return Object.entries(ranges).map(([range, described]) => {
+    const copies = Object.entries(described.copies);
+    const furthest = Math.max(...copies.map(([, { high }]) => high ?? 0));
+    const lagging = copies.map(([node, copy]) => [
+      node,
+      { ...copy, lag: copy.high === null ? null : furthest - copy.high },
+    ]);
+    return { db, range, ...described, copies: Object.fromEntries(lagging) };
+  });
+}
+
+function tableOfRanges(ranges: readonly RangeStatus[]): (string | number)[][] {
+  const rows = ranges.map(({ db, range, owner, durable, copies }) => {
+    const owned = owner === null ? undefined : copies[owner];
+    const lags = Object.entries(copies).map(([node, { live, lag }]) => `${node}:${live ? lag : "down"}`);
+    return [db, range, owner ?? "-", owned?.low ?? "-", owned?.high ?? "-", durable, lags.join(" ")];
+  });
+  return [["DATABASE", "RANGE", "OWNER", "LOW", "HIGH", "DURABLE", "LAG"], ...rows];
+}
+
+function tableOfCopies(ranges: readonly RangeStatus[]): (string | number)[][] {
+  const rows = ranges.flatMap(({ range, owner, durable, copies }) =>
+    Object.entries(copies).map(([node, { live, current, stalled, moving, low, high, lag }]) => {
+      const role = node === owner ? "owner" : (moving ?? "replica");
+      const state = !live ? "down" : stalled ? "disk stalled" : current ? "current" : "catching up";
+      return [range, node, role, state, low ?? "-", high ?? "-", durable, lag ?? "-"];
+    }),
+  );
+  return [["RANGE", "NODE", "ROLE", "STATE", "LOW", "HIGH", "DURABLE", "LAG"], ...rows];
+}
+
+function checkHealth(cluster: Status | undefined, ranges: readonly RangeStatus[]): void {
+  const orphan = ranges.find(({ owner }) => owner === null);
+  if (orphan) throw new CommandError(EXIT.unavailable, `No copy can serve ${orphan.range} of ${orphan.db}.`);
+  const all = [
+    ...(cluster?.nodes ?? []).map((node) => [node.name, node] as const),
+    ...ranges.flatMap(({ copies }) => Object.entries(copies)),
+  ];
+  const sentence = (fault: string, isHit: (node: Pick<Copy, "live" | "stalled">) => boolean | undefined): string => {
+    const names = new Set(all.flatMap(([name, node]) => (isHit(node) ? [name] : [])));
+    return names.size > 0 ? `${fault}: ${[...names].join(", ")}. ` : "";
+  };
+  const faults = sentence("Down", ({ live }) => !live) + sentence("Stalled disk", ({ stalled }) => stalled);
+  if (faults) throw new CommandError(EXIT.faulty, `${faults}Every range shown is served.`);
+}

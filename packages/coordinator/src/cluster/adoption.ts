@@ -1,0 +1,78 @@
+import type { Catalog } from "@shardfeed/catalog";
+import { type DatabaseRecord, type Env, type Member, type Membership, memberNamed } from "@shardfeed/core";
+import type { Params, Result } from "@shardfeed/wire";
+import { withGiven } from "./addresses.js";
+
+export type NodeUpdate = Partial<Pick<Params<"configure">, "databases" | "created" | "dropped">>;
+
+/** A node that has answered: where it was called, and the protocol level that it spoke. */
+export interface Reached extends Member {
+  readonly protocol: number;
+}
+
+/** Takes into the catalog what the nodes know and it does not, as after the loss of the coordinator's directory. */
+export class Adoption {
+  /** The cluster's uuid, as the nodes have it. */
+  serverUuid = "";
+  readonly #catalog: Catalog;
+  readonly #env: Env;
+  readonly #given: readonly Member[];
+  readonly #broadcast: (orders: NodeUpdate) => Promise<void>;
+  /** By the nodes' word. A catalog that was lost has no record of these deletions. */
+  readonly #dropped = new Set<string>();
+
+  constructor(catalog: Catalog, env: Env, given: readonly Member[], broadcast: (orders: NodeUpdate) => Promise<void>) {
+    this.#catalog = catalog;
+    this.#env = env;
+    this.#given = given;
+    this.#broadcast = broadcast;
+  }
+
+  async adopt(node: Reached, inventory: Result<"inventory">): Promise<void> {
+    const catalog = this.#catalog;
+    const { serverUuid, databases, dropped } = inventory;
+    this.serverUuid ||= serverUuid;
+    for (const uuid of dropped) this.#dropped.add(uuid);
+    // What looks new may only be what another coordinator did a moment ago.
+    await catalog.refresh();
+    await catalog.adoptMembership(inventory.membership);
+    await catalog.updateMembership((now) => this.#membersAfter(now, node, inventory.zone));
+    for (const database of [...catalog.databases.values(), ...databases]) {
+      if (!this.#wasDropped(database.uuid) || catalog.isDropping(database.uuid)) continue;
+      await catalog.drop(database);
+      await this.#broadcast({ dropped: [database.uuid] });
+    }
+    for (const database of databases) {
+      if (await catalog.update(database.name, (known) => this.#newer(known, database)))
+        await this.#broadcast({ databases: [database] });
+    }
+  }
+
+  /** Only the address of the node that has just answered is known to be good. */
+  #membersAfter(
+    { members, rebalancing }: Membership,
+    node: Reached,
+    zone: string,
+  ): Omit<Membership, "version"> | undefined {
+    const given = this.#given.filter(({ name }) => name === node.name || !memberNamed(members, name));
+    const after = withGiven(members, given).map((member) =>
+      member.name === node.name ? { ...member, zone, protocol: node.protocol } : member,
+    );
+    return JSON.stringify(after) === JSON.stringify(members) ? undefined : { members: after, rebalancing };
+  }
+
+  #wasDropped(uuid: string): boolean {
+    return this.#dropped.has(uuid) || this.#catalog.wasDropped(uuid);
+  }
+
+  #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {
+    if (this.#wasDropped(found.uuid) || this.#catalog.isDropping(found.uuid)) return undefined;
+    if (!known) return found;
+    if (known.uuid === found.uuid) return found.version > known.version ? found : undefined;
+    this.#env.log.warn(
+      { database: found.name },
+      "two databases have one name: the older is kept on its nodes, but not served",
+    );
+    return found.createdAt > known.createdAt ? found : undefined;
+  }
+}

@@ -1,0 +1,152 @@
+import type { Catalog, DatabaseListener } from "@shardfeed/catalog";
+import {
+  ApiError,
+  checkDatabaseName,
+  compareUtf8,
+  type DatabaseRecord,
+  type DatabaseSettings,
+  DEFAULT_N,
+  DEFAULT_Q,
+  DEFAULT_SETTINGS,
+  type Env,
+  LIMITS,
+  majorityOf,
+  NOTES_DATABASE,
+  placeRanges,
+} from "@shardfeed/core";
+import type { DatabaseService } from "../service.js";
+import type { Cluster } from "./cluster.js";
+import { ClusterTime } from "./cluster-time.js";
+
+const CONNECT_STEP_MS = 300;
+const CONNECT_STEPS_MAX = 13;
+/** How many steps without news end the wait, after a moment at which no node was connected. */
+const RECONNECT_QUIET_STEPS = 4;
+const NOTE_REVS = 10;
+
+export function missingDatabase(): ApiError {
+  return new ApiError("not_found", "Database does not exist.");
+}
+
+export class Databases implements DatabaseService {
+  readonly #catalog: Catalog;
+  readonly #cluster: Cluster;
+  readonly #env: Env;
+
+  constructor(catalog: Catalog, cluster: Cluster, env: Env) {
+    this.#catalog = catalog;
+    this.#cluster = cluster;
+    this.#env = env;
+  }
+
+  serverUuid(): Promise<string> {
+    return this.#cluster.untilAdopted();
+  }
+
+  ready(): boolean {
+    const { live, members } = this.#cluster;
+    return this.#catalog.serverUuid !== undefined && live.length >= majorityOf(members.length);
+  }
+
+  membership(): { members: string[]; live: string[]; gone: string[] } {
+    const gone = this.#catalog.membership.members.flatMap(({ name, state }) => (state === "gone" ? [name] : []));
+    return { members: this.#cluster.members.map(({ name }) => name), live: this.#cluster.live, gone };
+  }
+
+  async names(): Promise<string[]> {
+    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
+    return [...this.#catalog.databases.keys()].filter((name) => name !== NOTES_DATABASE).sort(compareUtf8);
+  }
+
+  async get(name: string): Promise<DatabaseRecord> {
+    const { databases, sharing } = this.#catalog;
+    // Only a catalog that has adopted the nodes' databases can say that there is no such one.
+    if (!databases.has(name)) await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
+    else if (sharing) await sharing.catchUp();
+    const database = databases.get(name);
+    if (!database || name === NOTES_DATABASE) throw missingDatabase();
+    return database;
+  }
+
+  async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
+    checkDatabaseName(name);
+    if (q > LIMITS.rangesMax) throw new ApiError("bad_request", `q may be at most ${LIMITS.rangesMax}.`);
+    await this.#create(name, q, n, DEFAULT_SETTINGS);
+  }
+
+  /** Makes the hidden database behind `_db_updates`, unless it exists. Nobody reads the history of a note. */
+  async createNotes(): Promise<void> {
+    await this.#create(NOTES_DATABASE, 1, DEFAULT_N, { ...DEFAULT_SETTINGS, revsLimit: NOTE_REVS }).catch((error) => {
+      if (!this.#catalog.databases.has(NOTES_DATABASE)) throw error;
+    });
+  }
+
+  async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<void> {
+    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
+    const cluster = this.#cluster;
+    const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
+    if (this.#catalog.databases.has(name)) throw exists;
+    await this.#untilConnected();
+    const members = cluster.members.filter(({ state }) => state === "active");
+    const live = members.filter(({ name }) => cluster.connection(name));
+    if (live.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
+
+    const copies = Math.min(n, members.length);
+    const placement = placeRanges(live.length >= copies ? live : members, q, copies, this.#catalog.databases.size);
+    const database: DatabaseRecord = {
+      name,
+      uuid: this.#env.randomHex(16),
+      version: 1,
+      createdAt: Math.floor(new ClusterTime(cluster, this.#env).date()),
+      q,
+      n: copies,
+      nodes: [...new Set(placement.flat())],
+      placement,
+      settings,
+    };
+    if (!(await this.#catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
+    await cluster.broadcast({ databases: [database], created: [database.uuid] });
+  }
+
+  /**
+   * Waits while nodes are still connecting, as they are after a start or a pause of this process. Those that miss the
+   * creation would get no copies, or copies that need rebuilding. A node that stays down costs one step. The wait is
+   * counted in steps, so that a pause in the middle of it does not use it up.
+   */
+  async #untilConnected(): Promise<void> {
+    const cluster = this.#cluster;
+    let quietStepsMax = 1;
+    for (let step = 0, quietSteps = 0; step < CONNECT_STEPS_MAX && quietSteps < quietStepsMax; step++) {
+      const before = cluster.live.length;
+      if (before === 0) quietStepsMax = RECONNECT_QUIET_STEPS;
+      if (await cluster.changes.until(() => cluster.live.length === cluster.members.length, CONNECT_STEP_MS)) return;
+      quietSteps = before > 0 && cluster.live.length === before ? quietSteps + 1 : 0;
+    }
+  }
+
+  async drop(name: string): Promise<void> {
+    const database = await this.get(name);
+    if (!(await this.#catalog.drop(database))) throw missingDatabase();
+    await Promise.all([this.#cluster.broadcast({ dropped: [database.uuid] }), this.#catalog.sharing?.spread()]);
+  }
+
+  onChange(listener: DatabaseListener): void {
+    this.#catalog.onDatabase(listener);
+  }
+
+  async configure(
+    { name, uuid }: DatabaseRecord,
+    settings: Partial<DatabaseSettings>,
+    check?: (current: DatabaseRecord) => void,
+  ): Promise<void> {
+    await this.serverUuid();
+    await this.#catalog.update(name, (known) => {
+      if (known?.uuid !== uuid) throw missingDatabase();
+      check?.(known);
+      return { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } };
+    });
+    const changed = await this.get(name);
+    if (changed.uuid !== uuid) throw missingDatabase();
+    await Promise.all([this.#cluster.broadcast({ databases: [changed] }), this.#catalog.sharing?.spread()]);
+  }
+}

@@ -1,0 +1,77 @@
+import { ApiError } from "../errors.js";
+import { LIMITS } from "../limits.js";
+
+/** One copy on its way from one node to another. */
+export interface Move {
+  readonly range: number;
+  readonly from: string;
+  readonly to: string;
+  /** Whether `to` has taken the place of `from` in the placement. */
+  readonly swapped: boolean;
+}
+
+export interface DatabaseSettings {
+  readonly revsLimit: number;
+  /** How long tombstones and removals are kept. For ever, if unset or 0. */
+  readonly retentionSeconds?: number | undefined;
+  /** Set before the first design document with a validator is written. Until then no write looks for one. */
+  readonly validated?: boolean | undefined;
+  /** The `_security` object, as JSON text so that it reads back as written. */
+  readonly security?: string | undefined;
+}
+
+/** All that is agreed about a database. The catalog holds it, and so does every copy. */
+export interface DatabaseRecord {
+  readonly name: string;
+  readonly uuid: string;
+  /** Rises with each change, so that a copy can tell which of two records is newer. */
+  readonly version: number;
+  /** Milliseconds since 1970. */
+  readonly createdAt: number;
+  readonly q: number;
+  readonly n: number;
+  /** Every node that has ever held a copy. Only grows, because tokens name nodes by their index here. */
+  readonly nodes: readonly string[];
+  /** For each range, the nodes whose copies count towards a majority, in the order in which they own it. */
+  readonly placement: readonly (readonly string[])[];
+  /** The oldest move under way. */
+  readonly move?: Move | undefined;
+  /** The moves of other ranges, begun while `move` was stalled. Needs protocol level 2, since level 1 strips it. */
+  readonly laterMoves?: readonly Move[] | undefined;
+  readonly settings: DatabaseSettings;
+}
+
+export const DEFAULT_Q = 4;
+export const DEFAULT_N = 3;
+export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
+
+export const USERS_DATABASE = "_users";
+const SYSTEM_DATABASES = [USERS_DATABASE];
+
+export function checkDatabaseName(name: string): void {
+  if (name.length > LIMITS.databaseNameLengthMax) {
+    throw new ApiError("illegal_database_name", `A name may have at most ${LIMITS.databaseNameLengthMax} characters.`);
+  }
+  if (/^[a-z][a-z0-9_$()+/-]*$/.test(name) || SYSTEM_DATABASES.includes(name)) return;
+  throw new ApiError(
+    "illegal_database_name",
+    `Name: '${name}'. A name begins with a lowercase letter, and holds only a-z, 0-9 and any of _ $ ( ) + - /.`,
+  );
+}
+
+/** Names a copy on any node: the database's uuid, the range, and whether it is the range's log of `_local` documents. */
+export function copyName(databaseUuid: string, range: number, local: boolean): string {
+  return `${databaseUuid}/${range}${local ? "/local" : ""}`;
+}
+
+export function isLocalId(id: string): boolean {
+  return id.startsWith("_local/");
+}
+
+/** Every design document's id lies strictly between these. */
+export const DESIGN_PREFIX = "_design/";
+export const AFTER_DESIGN = "_design0";
+
+export function isDesignId(id: string): boolean {
+  return id.startsWith(DESIGN_PREFIX);
+}

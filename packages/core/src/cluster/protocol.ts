@@ -1,0 +1,23 @@
+/**
+ * Protocol levels, by which releases work side by side. Each process announces the highest level that it speaks, and
+ * sends a peer only what that peer's level includes.
+ */
+
+/** The level of a process that announces none, which is release 0.1.0. */
+export const FIRST_PROTOCOL = 1;
+/** From this level on, processes exchange their clocks and the health of their disks. */
+export const STATUS_PROTOCOL = 2;
+/** The level that this program speaks. */
+export const PROTOCOL = 2;
+
+/** The higher of two floors, since a floor never falls. Undefined stands for none. */
+export function higherFloor(one: number | undefined, other: number | undefined): number | undefined {
+  const floor = Math.max(one ?? FIRST_PROTOCOL, other ?? FIRST_PROTOCOL);
+  return floor > FIRST_PROTOCOL ? floor : undefined;
+}
+
+/** Why a process that speaks `protocol` may not take part in a cluster with that floor, if it may not. */
+export function floorViolation(who: string, protocol: number, floor = FIRST_PROTOCOL): string | undefined {
+  if (protocol >= floor) return undefined;
+  return `${who} speaks protocol ${protocol}, and the cluster needs protocol ${floor}: upgrade it`;
+}

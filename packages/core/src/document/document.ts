@@ -1,0 +1,187 @@
+/** From the JSON that a client sends to the `Edit` that a node applies. */
+
+import { isDesignId, isLocalId } from "../cluster/database.js";
+import { ApiError, excerpt } from "../errors.js";
+import { LIMITS } from "../limits.js";
+import { type JsonReader, readJson, stringOf } from "../text/json.js";
+import { readAttachments, Uploads } from "./attachments.js";
+import type { AttachmentEdit, Edit } from "./edit.js";
+import { generationOf, hashOf, type RevisionPath } from "./revisions.js";
+
+/** A document as it was sent, before the URL and the request's options have had their say. */
+export interface Draft extends RevisionPath {
+  readonly id: string | undefined;
+  readonly deleted: boolean;
+  readonly body: string;
+  readonly attachments: readonly AttachmentEdit[];
+}
+
+/** What a read adds to a document. A client may send them back, and they are dropped. */
+const DERIVED = new Set(["_conflicts", "_deleted_conflicts", "_revs_info", "_local_seq"]);
+/** What CouchDB's replicator writes into its own documents. CouchDB stores them as data. */
+const STORED = new Set([
+  "_replication_id",
+  "_replication_state",
+  "_replication_state_reason",
+  "_replication_state_time",
+  "_replication_stats",
+]);
+const NO_PATH: RevisionPath = { rev: "", ancestors: [] };
+const NO_ATTACHMENTS: readonly AttachmentEdit[] = [];
+
+/** Why no document can have this id, if none can. */
+export function idProblem(id: string): ApiError | undefined {
+  if (id === "") return new ApiError("illegal_docid", "Document id must not be empty.");
+  if (!id.isWellFormed()) return new ApiError("illegal_docid", "Document id must not hold a lone surrogate.");
+  if (Buffer.byteLength(id) > LIMITS.idBytesMax) {
+    return new ApiError("illegal_docid", `Document id may have at most ${LIMITS.idBytesMax} bytes.`);
+  }
+  if (id.startsWith("_") && !((isDesignId(id) || isLocalId(id)) && id.indexOf("/") < id.length - 1)) {
+    const rule = "only _design/NAME and _local/NAME may start with an underscore";
+    return new ApiError("illegal_docid", `Illegal document id '${excerpt(id)}': ${rule}.`);
+  }
+  return undefined;
+}
+
+/** For an id that is only asked about, where any other fault just means that there is no such document. */
+export function checkUnicode(id: string | undefined): void {
+  if (id?.isWellFormed() === false) throw new ApiError("bad_request", "An id or a key must not hold a lone surrogate.");
+}
+
+export function checkId(id: string): string {
+  const fault = idProblem(id);
+  if (fault) throw fault;
+  return id;
+}
+
+/** The one spelling of a revision: no leading zeros, and an MD5 in lower case, as CouchDB gives them back. */
+export function parseRev(text: string): string {
+  const dash = text.indexOf("-");
+  const digits = text.slice(0, Math.max(dash, 0));
+  if (!/^\d+$/.test(digits)) throw invalidRev(text, "it is not of the form N-hash");
+  if (!Number.isSafeInteger(Number(digits))) throw invalidRev(text, "its generation is too high");
+  return `${Number(digits)}-${parseHash(text.slice(dash + 1), text)}`;
+}
+
+function parseHash(hash: string, rev = hash): string {
+  if (hash === "") throw invalidRev(rev, "its hash is empty");
+  if (hash.length > LIMITS.revLengthMax) throw invalidRev(rev, `its hash is over ${LIMITS.revLengthMax} characters`);
+  if (!hash.isWellFormed()) throw invalidRev(rev, "it holds a lone surrogate");
+  return /^[0-9a-f]{32}$/i.test(hash) ? hash.toLowerCase() : hash;
+}
+
+function invalidRev(rev: string, cause: string): ApiError {
+  return new ApiError("bad_request", `Invalid rev format '${excerpt(rev)}': ${cause}.`);
+}
+
+/** The bytes of its attachments go to `uploads`. */
+export function parseDocument(text: string, uploads = new Uploads()): Draft {
+  const draft = readJson(text, "The document", (reader) => readDocument(reader, uploads));
+  uploads.checkAllTaken();
+  return draft;
+}
+
+/** Of a reserved member that is given twice, in any spelling, the last counts. */
+export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
+  reader.beginDocument();
+  const members: string[] = [];
+  let length = 0;
+  const reserved = new Map<string, string>();
+  let attachments = NO_ATTACHMENTS;
+  reader.members("A document", (name, nameJson) => {
+    if (name === "_attachments") {
+      attachments = readAttachments(reader, uploads);
+      return;
+    }
+    const value = reader.value(1);
+    if (!name.startsWith("_") || STORED.has(name)) {
+      length += nameJson.length + value.length + 2;
+      if (length > LIMITS.documentBytesMax) throw documentTooLarge();
+      members.push(`${nameJson}:${value}`);
+    } else if (name === "_id" || name === "_rev" || name === "_revisions") reserved.set(name, value);
+    else if (name === "_deleted") reserved.set(name, value);
+    else if (!DERIVED.has(name)) throw new ApiError("doc_validation", `Bad special document member: ${excerpt(name)}`);
+  });
+  const body = `{${members.join(",")}}`;
+  // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
+  if (body.length * 3 > LIMITS.documentBytesMax && Buffer.byteLength(body) > LIMITS.documentBytesMax) {
+    throw documentTooLarge();
+  }
+  const { rev, ancestors } = pathOf(reserved.get("_rev"), reserved.get("_revisions"));
+  return {
+    id: idFrom(reserved.get("_id")),
+    rev,
+    ancestors,
+    deleted: deletedFrom(reserved.get("_deleted")),
+    body,
+    attachments,
+  };
+}
+
+function documentTooLarge(): ApiError {
+  return new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
+}
+
+function idFrom(json: string | undefined): string | undefined {
+  if (json === undefined) return undefined;
+  const id = stringOf(json);
+  if (id === undefined) throw new ApiError("illegal_docid", `Document id must be a string, not ${excerpt(json)}.`);
+  return checkId(id);
+}
+
+function deletedFrom(json = "false"): boolean {
+  if (json === "true" || json === "false") return json === "true";
+  throw new ApiError("doc_validation", "Bad special document member: _deleted must be true or false.");
+}
+
+/** As in CouchDB, `_revisions` overrules `_rev`. */
+function pathOf(revJson: string | undefined, revisionsJson: string | undefined): RevisionPath {
+  if (revisionsJson !== undefined) return readJson(revisionsJson, "_revisions", readRevisions);
+  if (revJson === undefined) return NO_PATH;
+  const rev = stringOf(revJson);
+  if (rev === undefined) throw invalidRev(revJson, "it is not a string");
+  return { rev: parseRev(rev), ancestors: NO_PATH.ancestors };
+}
+
+function readRevisions(reader: JsonReader): RevisionPath {
+  let start = "";
+  let hashes: string[] = [];
+  reader.members("_revisions", (name) => {
+    if (name === "ids") hashes = readHashes(reader);
+    else if (name === "start") start = reader.value();
+    else reader.value();
+  });
+  if (!/^\d+$/.test(start)) throw new ApiError("doc_validation", "_revisions.start must be a whole number.");
+  if (hashes.length === 0) throw new ApiError("doc_validation", "_revisions.ids must name at least one revision.");
+  // Local documents have generation 0, and one id.
+  if (hashes.length > Math.max(Number(start), 1)) {
+    throw new ApiError("doc_validation", "_revisions.ids is longer than _revisions.start allows.");
+  }
+  return { rev: parseRev(`${start}-${hashes[0]}`), ancestors: hashes.slice(1) };
+}
+
+function readHashes(reader: JsonReader): string[] {
+  const hashes: string[] = [];
+  reader.elements("_revisions.ids", () => {
+    const hash = stringOf(reader.value());
+    if (hash === undefined) throw new ApiError("doc_validation", "_revisions.ids must hold strings.");
+    // No database keeps more, so the rest would be stemmed anyway.
+    if (hashes.length < LIMITS.revsLimitMax) hashes.push(parseHash(hash));
+  });
+  return hashes;
+}
+
+/** The edit that stores `draft` under `id`, which has been checked. */
+export function toEdit(id: string, { rev, ancestors, deleted, body, attachments }: Draft, newEdits: boolean): Edit {
+  if (isLocalId(id)) {
+    if (attachments.length > 0) throw new ApiError("bad_request", "A local document cannot have attachments.");
+    if (rev && !/^\d{1,15}$/.test(hashOf(rev))) throw invalidRev(rev, "a local document's is of the form 0-N");
+  } else if (!newEdits) {
+    if (!rev) throw new ApiError("bad_request", "With new_edits=false, a document needs _rev or _revisions.");
+    // Lower than what `parseRev` reads, so that whatever is stored can still be edited.
+    if (generationOf(rev) < 1 || generationOf(rev) > LIMITS.generationMax) {
+      throw invalidRev(rev, `its generation is not between 1 and ${LIMITS.generationMax}`);
+    }
+  }
+  return { id, rev, ancestors: newEdits ? NO_PATH.ancestors : ancestors, deleted, body, attachments };
+}

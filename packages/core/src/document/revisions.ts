@@ -1,0 +1,96 @@
+/** Revision trees. A tree is held as its leaves, each with the path that leads to it. */
+import { compareUtf8 } from "../cluster/range.js";
+
+export interface Attachment {
+  readonly name: string;
+  readonly contentType: string;
+  readonly length: number;
+  /** CouchDB's `md5-<base64>`, for clients. */
+  readonly digest: string;
+  /** The SHA-256 in hex under which the bytes are stored. MD5 would let one upload pose as another. */
+  readonly blob: string;
+  readonly revpos: number;
+}
+
+export interface Leaf {
+  /** `generation-hash`. */
+  readonly rev: string;
+  readonly deleted: boolean;
+  /** The hashes of its parent, grandparent and so on, as far as they are known and kept. */
+  readonly ancestors: readonly string[];
+  /** The ids of the latest writes on its path, by which a retry knows that it has already happened. */
+  readonly writes: readonly string[];
+  /** A JSON object on one line, as it was sent, without the members whose names begin with an underscore. */
+  readonly body: string;
+  readonly attachments: readonly Attachment[];
+}
+
+export type RevisionPath = Pick<Leaf, "rev" | "ancestors">;
+
+export function generationOf(rev: string): number {
+  return Number.parseInt(rev, 10);
+}
+
+export function hashOf(rev: string): string {
+  return rev.slice(rev.indexOf("-") + 1);
+}
+
+/** Whether `rev` is the leaf itself or one of its known ancestors. */
+export function isOnPath(path: RevisionPath, rev: string): boolean {
+  const steps = generationOf(path.rev) - generationOf(rev);
+  return steps === 0 ? path.rev === rev : steps > 0 && path.ancestors[steps - 1] === hashOf(rev);
+}
+
+/** CouchDB's order, winner first: live before deleted, then the higher generation, then the higher hash. */
+function compareLeaves(a: Pick<Leaf, "rev" | "deleted">, b: Pick<Leaf, "rev" | "deleted">): number {
+  return (
+    Number(a.deleted) - Number(b.deleted) ||
+    generationOf(b.rev) - generationOf(a.rev) ||
+    compareUtf8(hashOf(b.rev), hashOf(a.rev))
+  );
+}
+
+/** The tree with `leaf` added, winner first. A revision that the tree already has keeps its body. */
+export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
+  const grown = leaves.reduce(lengthenPath, leaf);
+  const kept = leaves
+    .filter((other) => other.rev === leaf.rev || !isOnPath(grown, other.rev))
+    .map((other) => lengthenPath(other, grown));
+  const known = kept.some((other) => isOnPath(other, leaf.rev));
+  // A longer path may show that one leaf was another's ancestor all along.
+  const unchanged = new Set(leaves);
+  const lengthened = kept.filter((other) => !unchanged.has(other));
+  const tips = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
+  return (known ? tips : [...tips, grown]).sort(compareLeaves);
+}
+
+/** Continues `leaf`'s path beyond its oldest known revision, if `other` knows what came before that. */
+function lengthenPath(leaf: Leaf, other: RevisionPath): Leaf {
+  const oldest = generationOf(leaf.rev) - leaf.ancestors.length;
+  const steps = generationOf(other.rev) - oldest;
+  if (steps < 0 || steps >= other.ancestors.length) return leaf;
+  if (!isOnPath(other, `${oldest}-${leaf.ancestors.at(-1) ?? hashOf(leaf.rev)}`)) return leaf;
+  return { ...leaf, ancestors: leaf.ancestors.concat(other.ancestors.slice(steps)) };
+}
+
+/** Rule 5: the one tree that holds the revisions of all the given trees. */
+export function mergeTrees(trees: readonly (readonly Leaf[])[]): readonly Leaf[] {
+  const [first = [], ...others] = trees;
+  return others.flat().reduce(addLeaf, first);
+}
+
+/** Whether two trees, each winner first, have the same leaves. */
+export function sameLeaves(a: readonly Pick<Leaf, "rev">[], b: readonly Pick<Leaf, "rev">[]): boolean {
+  return a.length === b.length && a.every((leaf, index) => leaf.rev === b[index]?.rev);
+}
+
+/** Keeps at most `revsLimit` revisions on each path. */
+export function stem(leaves: readonly Leaf[], revsLimit: number): readonly Leaf[] {
+  return leaves.map((leaf) =>
+    leaf.ancestors.length < revsLimit ? leaf : { ...leaf, ancestors: leaf.ancestors.slice(0, revsLimit - 1) },
+  );
+}
+
+export function attachedBytes(leaves: readonly Leaf[]): number {
+  return leaves.flatMap(({ attachments }) => attachments).reduce((bytes, { length }) => bytes + length, 0);
+}

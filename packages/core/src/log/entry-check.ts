@@ -1,0 +1,75 @@
+/** Whether text from another process is an entry. What reads stored entries trusts them, and would serve any fault. */
+
+import { isListOf, isString } from "../text/values.js";
+import { decodeRow, type Row } from "./entry.js";
+
+const NUMBERS = /[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}/.source;
+/** Within a JSON string. */
+const TEXT = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})+/.source;
+const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${TEXT}"\\t"\\d+-${TEXT}"\\t`);
+const BLOB = /^[0-9a-f]{64}$/;
+
+const NONE = Object.freeze([]);
+
+const isBlob = (value: unknown): boolean => isString(value) && BLOB.test(value);
+
+/** Whether `text` is a JSON object that can be spliced into an entry and into a row of a feed. */
+export function isBody(text: string): boolean {
+  if (!text.startsWith("{") || !text.endsWith("}") || text.includes("\t") || text.includes("\n")) return false;
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** The seq of a well-formed entry or stub, or 0. */
+export function checkedSeqOf(text: string): number {
+  if (!ROW.test(text) || text.includes("\n")) return 0;
+  try {
+    const row = decodeRow(text);
+    return isRow(row) && (row.isRemovalMarker ? row.length === text.length : hasLeaves(text, row)) ? row.seq : 0;
+  } catch {
+    // One of its fields is not JSON.
+    return 0;
+  }
+}
+
+function isRow({ born, extras }: Row): boolean {
+  const { others = NONE, blobs = NONE, channels = NONE, removed = NONE } = extras;
+  return (
+    born >= 0 &&
+    Object.getPrototypeOf(extras) === Object.prototype &&
+    isListOf(others, (other) => Array.isArray(other) && isString(other[0]) && typeof other[1] === "boolean") &&
+    isListOf(blobs, isBlob) &&
+    isListOf(channels, isString) &&
+    isListOf(removed, isString)
+  );
+}
+
+function hasLeaves(text: string, { length, extras }: Row): boolean {
+  const tab = text.lastIndexOf("\t");
+  const leaves: unknown = JSON.parse(text.slice(tab + 1));
+  return (
+    isBody(text.slice(length + 1, tab)) &&
+    isListOf(leaves, isLeaf) &&
+    (leaves as unknown[]).length === 1 + (extras.others?.length ?? 0)
+  );
+}
+
+function isLeaf(leaf: unknown, index: number): boolean {
+  if (!Array.isArray(leaf)) return false;
+  const [ancestors, writes, attachments, body] = leaf as unknown[];
+  return (
+    isListOf(ancestors, isString) &&
+    isListOf(writes, isString) &&
+    isListOf(attachments, isAttachment) &&
+    (index === 0 ? body === undefined : isString(body) && isBody(body))
+  );
+}
+
+function isAttachment(value: unknown): boolean {
+  const { name, contentType, digest, blob, length, revpos } = (value ?? {}) as Record<string, unknown>;
+  return [name, contentType, digest].every(isString) && isBlob(blob) && [length, revpos].every(Number.isInteger);
+}

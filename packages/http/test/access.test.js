@@ -1,0 +1,78 @@
+// The parts of access control that need a clock to be moved, or a second address or coordinator.
+import { expect, test, vi } from "vitest";
+import { Cookies } from "../dist/auth/cookies.js";
+import { Throttle } from "../dist/auth/throttle.js";
+import { Watches } from "../dist/auth/watches.js";
+
+function fakeEnv() {
+  const env = { ms: 1e12, now: () => env.ms, date: () => env.ms };
+  return env;
+}
+
+test("a cookie is renewed as it ages, expires, and is good only with the same secret", () => {
+  const env = fakeEnv();
+  const cookies = new Cookies(env, "secret", false);
+  const account = { name: "a", roles: [], stamp: "s" };
+  const res = { req: { headers: {}, socket: {} }, setHeader: vi.fn() };
+  cookies.issue(res, account);
+  const req = { headers: { cookie: `other=1; ${res.setHeader.mock.lastCall[1].split(";")[0]}` } };
+  const acceptedBy = (judge) => judge.accept(res, judge.ticketOf(req), account);
+  expect(acceptedBy(new Cookies(env, "secret", false))).toBe(true);
+  expect(acceptedBy(new Cookies(env, "another", false))).toBe(false);
+  expect(res.setHeader).toHaveBeenCalledTimes(1);
+  env.ms += 599_000;
+  expect(acceptedBy(cookies)).toBe(true);
+  expect(res.setHeader).toHaveBeenCalledTimes(2);
+  env.ms += 1000;
+  expect(cookies.ticketOf(req)).toBeUndefined();
+});
+
+test("failures hold back only their own address, and only for a while", () => {
+  const env = fakeEnv();
+  const throttle = new Throttle(env);
+  const attempt = { name: "a", address: "here", isAdmin: false };
+  for (let count = 0; count < 10; count++) {
+    throttle.check(attempt);
+    throttle.failed(attempt);
+  }
+  expect(() => throttle.check(attempt)).toThrow("5 s");
+  expect(() => throttle.check({ ...attempt, address: "there" })).not.toThrow();
+  env.ms += 5000;
+  expect(() => throttle.check(attempt)).not.toThrow();
+  for (let count = 0; count < 100; count++) throttle.failed({ ...attempt, name: `n${count}` });
+  expect(() => throttle.check({ ...attempt, name: "new" })).toThrow("Too many");
+  expect(() => throttle.check({ ...attempt, name: "root", isAdmin: true })).not.toThrow();
+});
+
+test("a user deleted through another coordinator is learnt of from the feed of _users", async () => {
+  const key = "0".repeat(40);
+  const leaf = { body: JSON.stringify({ password_scheme: "pbkdf2", iterations: 1, salt: "s", derived_key: key }) };
+  const rows = [];
+  let wake;
+  const feed = {
+    async read(sink) {
+      for (const row of rows.splice(0)) sink(null, row);
+      return false;
+    },
+    wait: () =>
+      new Promise((resolve) => {
+        wake = resolve;
+      }),
+    close: vi.fn(),
+  };
+  const service = {
+    databases: { onChange() {}, get: async (name) => ({ name, settings: { security: "{}" } }) },
+    documents: { read: async () => [[leaf]] },
+    feeds: { open: async () => feed },
+  };
+  const onLost = vi.fn();
+  const user = { name: "a", roles: [] };
+  new Watches(service, fakeEnv()).add({ database: "db", audience: "member", user, stamp: `${key}:s`, onLost });
+  await vi.waitUntil(() => wake);
+  expect(onLost).not.toHaveBeenCalled();
+  leaf.deleted = true;
+  rows.push('{"id":"org.couchdb.user:a"}');
+  wake();
+  await vi.waitFor(() => expect(onLost).toHaveBeenCalledWith(expect.objectContaining({ code: "unauthorized" })));
+  expect(feed.close).toHaveBeenCalled();
+});

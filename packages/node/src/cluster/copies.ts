@@ -1,0 +1,158 @@
+import { type Branch, copyName, type DatabaseRecord, holdersOf, isZero } from "@shardfeed/core";
+import { Sandbox } from "@shardfeed/sandbox";
+import { Refusal } from "@shardfeed/wire";
+import { Copy, type CopyIdentity, type Host } from "../copy/copy.js";
+import { type CopyState, emptyState } from "../copy/state.js";
+import { healTornStops } from "../copy/torn-stop.js";
+import { Compactor } from "../gc/compactor.js";
+import { NODE_KEYS, slotName } from "../storage/keys.js";
+import { readAll } from "../storage/store.js";
+import { WrittenChannels } from "../storage/written-channels.js";
+
+/** The databases that a node knows of, and its copies of their ranges. */
+export class Copies {
+  readonly databases = new Map<string, DatabaseRecord>();
+  /** Kept for good, so that a coordinator with an old catalog cannot bring a database back. */
+  readonly dropped = new Set<string>();
+  readonly #host: Host;
+  readonly #copies = new Map<string, Copy>();
+  #slots = 0;
+
+  constructor(host: Omit<Host, "rebuild" | "families" | "compactor" | "writtenChannels" | "sandbox">) {
+    const { disk, env, tuning } = host;
+    const compactor = new Compactor(disk, env);
+    const hashes = { seed: Number.parseInt(env.randomHex(4), 16) | 0, bytesLeft: tuning.hashBytesMax };
+    this.#host = {
+      ...host,
+      families: { disk, hashes, missesMax: tuning.missesMax },
+      writtenChannels: new WrittenChannels(),
+      compactor,
+      sandbox: new Sandbox(env),
+      rebuild: (copy) => this.#rebuild(copy),
+    };
+  }
+
+  /** With `mayBeTorn`, the store was last used by a release that could leave half a change in it. */
+  async load(mayBeTorn: boolean): Promise<void> {
+    const { store } = this.#host.disk;
+    this.#slots = Number(store.get(NODE_KEYS.slots) ?? 0);
+    for (const [uuid] of await readAll(store, NODE_KEYS.dropped)) this.dropped.add(uuid);
+    const branches = new Map<string, Branch[]>();
+    for (const [key, text] of await readAll(store, NODE_KEYS.branch)) {
+      const slot = key.slice(0, key.indexOf("."));
+      if (!branches.has(slot)) branches.set(slot, []);
+      branches.get(slot)?.push(JSON.parse(text) as Branch);
+    }
+    const states = new Map(await readAll(store, NODE_KEYS.copy));
+    for (const [uuid, text] of await readAll(store, NODE_KEYS.database)) {
+      const database = JSON.parse(text) as DatabaseRecord;
+      this.databases.set(uuid, database);
+      for (const [name, identity] of this.#placedHere(database)) {
+        const stored = states.get(name);
+        if (stored === undefined) throw new Error(`the data is damaged: the state of copy ${name} is missing`);
+        const state = JSON.parse(stored) as CopyState;
+        this.#copies.set(name, new Copy(this.#host, identity, state, branches.get(state.slot) ?? []));
+      }
+    }
+    await healTornStops(this.all, mayBeTorn);
+    for (const copy of this.#copies.values()) copy.start();
+    for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.compactor.clear(slot);
+  }
+
+  get all(): Copy[] {
+    return [...this.#copies.values()];
+  }
+
+  find(name: string): Copy | undefined {
+    return this.#copies.get(name);
+  }
+
+  get(name: string): Copy {
+    const copy = this.find(name);
+    if (copy) return copy;
+    const uuid = name.slice(0, name.indexOf("/"));
+    const known = this.databases.has(uuid) || this.dropped.has(uuid);
+    throw new Refusal(known ? "absent" : "outdated", `${this.#host.node} has no such copy`);
+  }
+
+  /** Takes a database's record, unless a newer one is known. `created` says that nothing has been written to it yet. */
+  configure(database: DatabaseRecord, created: boolean): void {
+    const { uuid, version } = database;
+    const known = this.databases.get(uuid);
+    if (this.dropped.has(uuid) || version <= (known?.version ?? -1)) return;
+    this.databases.set(uuid, database);
+    this.#host.disk.put(NODE_KEYS.database + uuid, JSON.stringify(database));
+    const placed = new Map(this.#placedHere(database));
+    for (const [name] of known ? this.#placedHere(known) : []) if (!placed.has(name)) this.#discard(this.get(name));
+    for (const [name, identity] of placed) {
+      const copy = this.find(name);
+      if (copy) copy.configure(database);
+      else this.#create(identity, !created);
+    }
+  }
+
+  drop(uuid: string): void {
+    if (this.dropped.has(uuid)) return;
+    const { disk } = this.#host;
+    const database = this.databases.get(uuid);
+    for (const [name] of database ? this.#placedHere(database) : []) this.#discard(this.get(name));
+    this.databases.delete(uuid);
+    this.dropped.add(uuid);
+    disk.delete(NODE_KEYS.database + uuid);
+    disk.put(NODE_KEYS.dropped + uuid, "");
+  }
+
+  peerChanged(node: string): void {
+    for (const copy of this.#copies.values()) if (copy.quorum.peers.includes(node)) copy.peerChanged(node);
+  }
+
+  /** This node's disk, or a peer's, has stalled or recovered. */
+  disksChanged(): void {
+    for (const copy of this.#copies.values()) copy.ownership.disksChanged();
+  }
+
+  /** Ends the copies' work. What they have changed, and their durable clocks, go into the next commit. */
+  close(): void {
+    this.#host.compactor.close();
+    this.#host.sandbox.close();
+    for (const copy of this.#copies.values()) {
+      copy.saveDurable();
+      copy.close();
+    }
+  }
+
+  *#placedHere(database: DatabaseRecord): Iterable<[string, CopyIdentity]> {
+    for (const range of database.placement.keys()) {
+      if (!holdersOf(database, range).includes(this.#host.node)) continue;
+      for (const local of [false, true]) yield [copyName(database.uuid, range, local), { database, range, local }];
+    }
+  }
+
+  #create(identity: CopyIdentity, rebuilding: boolean): void {
+    const slot = slotName(this.#slots++);
+    this.#host.disk.put(NODE_KEYS.slots, String(this.#slots));
+    const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding), []);
+    this.#copies.set(copy.name, copy);
+    copy.start();
+    copy.touch();
+    for (const connection of copy.quorum.connections) copy.quorum.report(connection, true);
+  }
+
+  #rebuild(copy: Copy): void {
+    const { database, range, local } = copy;
+    this.#host.env.log.warn({ database: database.name, range }, "a copy is older than the last trim: rebuilding it");
+    this.#host.disk.atomically(() => {
+      this.#discard(copy);
+      this.#create({ database, range, local }, true);
+    });
+  }
+
+  #discard(copy: Copy): void {
+    const { disk } = this.#host;
+    copy.discard();
+    this.#copies.delete(copy.name);
+    disk.delete(NODE_KEYS.copy + copy.name);
+    for (const { uuid } of copy.log.all) disk.delete(copy.keys.branch(uuid));
+    if (!isZero(copy.state.applied) || copy.state.retiredMinutes.length > 0) this.#host.compactor.clear(copy.keys.slot);
+  }
+}

@@ -1,0 +1,196 @@
+import { ApiError, Condition, type Env, LATE_COMMIT_MS } from "@shardfeed/core";
+import { durationHistogram, Refusal } from "@shardfeed/wire";
+import type { Store } from "./store.js";
+import { watchStore } from "./watched-store.js";
+
+/** State that is written once per commit, however often it changed. */
+export interface Participant {
+  /** Puts its state, and returns what to do once that is synced. */
+  prepareCommit(): () => void;
+}
+
+type Pending = Map<string, string | Uint8Array | undefined>;
+
+const CONGESTED_BYTES = 16 * 1024 * 1024;
+const BUSY_BYTES = 256 * 1024;
+/** The longest that anything waits for a sync. */
+export const SYNC_TIMEOUT_MS = 20_000;
+
+/**
+ * The node's group commit. Changes are visible to `get` at once, and all that were made in one task reach the disk
+ * atomically, in order, in the next synced write. After a failed write nothing is ever synced again.
+ */
+export class GroupCommit {
+  /** A failed read stops the node as a failed write does, so that another copy answers. */
+  readonly store: Store;
+  readonly syncDurations = durationHistogram("sync_duration_seconds", "How long each synced commit took.");
+  /** How long the last commit took. */
+  lastSyncMs = 0;
+  /** When the commit in progress began, if there is one. */
+  committingSince: number | undefined;
+  /** How many changes have been made, by which a caller can tell whether it has made any. */
+  changes = 0;
+  /** Called as each commit begins. */
+  onCommit: (() => void) | undefined;
+  readonly #env: Env;
+  readonly #onFailure: (error: unknown) => void;
+  readonly #progress: Condition;
+  #pending: Pending = new Map();
+  #writing: Pending | undefined;
+  #participants = new Set<Participant>();
+  #pendingBytes = 0;
+  #begun = 0;
+  #finished = 0;
+  #scheduled = false;
+  #stopped = false;
+  #stalled = false;
+
+  constructor(store: Store, env: Env, onFailure: (error: unknown) => void) {
+    this.store = watchStore(store, (error) => this.fail(error));
+    this.#env = env;
+    this.#onFailure = onFailure;
+    this.#progress = new Condition(env);
+  }
+
+  /** Whether so much awaits the next commit that more work should be turned away. */
+  get congested(): boolean {
+    return this.#pendingBytes > CONGESTED_BYTES;
+  }
+
+  /** Whether so much awaits it that background work should wait, to keep the commits of requests short. */
+  get busy(): boolean {
+    // Where each sync takes long whatever its size, small commits would only keep a copy from catching up.
+    return this.#pendingBytes > (this.lastSyncMs < LATE_COMMIT_MS ? BUSY_BYTES : CONGESTED_BYTES / 2);
+  }
+
+  /** Whether the disk has fallen far behind those of the other nodes. `DiskWatchdog` decides that. */
+  get stalled(): boolean {
+    return this.#stalled;
+  }
+
+  set stalled(stalled: boolean) {
+    this.#stalled = stalled;
+    this.#progress.notify();
+  }
+
+  /**
+   * Runs a change that spans several keys or clocks. If it throws, memory holds half of it, so the node stops before
+   * that half can be committed. The other copies take over, and a restart begins from the last whole commit.
+   */
+  atomically<T>(change: () => T): T {
+    try {
+      return change();
+    } catch (error) {
+      this.fail(error);
+      throw error;
+    }
+  }
+
+  hasUnsyncedBesides(key: string): boolean {
+    const hasOthers = (changes?: Pending): boolean => !!changes && changes.size > Number(changes.has(key));
+    return this.#participants.size > 0 || hasOthers(this.#pending) || hasOthers(this.#writing);
+  }
+
+  async getBytes(key: string): Promise<Uint8Array | undefined> {
+    const unsynced = this.#pending.has(key) ? this.#pending : this.#writing;
+    return unsynced?.has(key) ? (unsynced.get(key) as Uint8Array | undefined) : this.store.getBytes(key);
+  }
+
+  get(key: string): string | undefined {
+    if (this.#pending.has(key)) return this.#pending.get(key) as string | undefined;
+    if (this.#writing?.has(key)) return this.#writing.get(key) as string | undefined;
+    return this.store.get(key);
+  }
+
+  put(key: string, value: string | Uint8Array): void {
+    this.#pending.set(key, value);
+    this.#pendingBytes += key.length + value.length;
+    this.#schedule();
+  }
+
+  delete(key: string): void {
+    this.#pending.set(key, undefined);
+    this.#pendingBytes += key.length;
+    this.#schedule();
+  }
+
+  enlist(participant: Participant): void {
+    this.#participants.add(participant);
+    this.#schedule();
+  }
+
+  /** Waits for room in the next commit, unless the disk is stalled. */
+  async untilClear(): Promise<void> {
+    if (await this.#progress.until(() => !this.congested || this.#stalled, SYNC_TIMEOUT_MS)) return;
+    throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
+  }
+
+  /** Resolves once every change made so far is synced. */
+  synced(): Promise<void> {
+    return this.#untilSynced(() => false);
+  }
+
+  /** As `synced`, but a stalled disk is not waited for. */
+  syncedOrStalled(): Promise<void> {
+    return this.#untilSynced(() => this.#stalled);
+  }
+
+  /** For a fault found anywhere in storage: what is in memory can no longer be trusted to match the disk. */
+  fail(error: unknown): void {
+    if (this.#stopped) return;
+    this.#stopped = true;
+    this.#progress.notify();
+    this.#onFailure(error);
+  }
+
+  async close(): Promise<void> {
+    await this.synced().catch(() => undefined);
+    this.#stopped = true;
+    await this.store.close();
+  }
+
+  async #untilSynced(isExcused: () => boolean): Promise<void> {
+    const commit = this.#begun + Number(this.#dirty);
+    const isDone = (): boolean => this.#finished >= commit || isExcused();
+    await this.#progress.until(() => isDone() || this.#stopped, SYNC_TIMEOUT_MS);
+    if (!isDone()) throw new Refusal("absent", "its disk is not taking writes");
+  }
+
+  get #dirty(): boolean {
+    return this.#pending.size > 0 || this.#participants.size > 0;
+  }
+
+  #schedule(): void {
+    this.changes++;
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    this.#env.soon(() => void this.#commit().catch((error) => this.fail(error)));
+  }
+
+  async #commit(): Promise<void> {
+    if (this.#stopped) return;
+    const participants = this.#participants;
+    this.#participants = new Set();
+    const afterSync = [...participants].map((participant) => participant.prepareCommit());
+    if (this.#stopped) return;
+    this.#writing = this.#pending;
+    this.#pending = new Map();
+    this.#pendingBytes = 0;
+    this.#begun++;
+    this.#progress.notify();
+    const began = this.#env.now();
+    this.committingSince = began;
+    this.onCommit?.();
+    await this.store.write(this.#writing);
+    this.committingSince = undefined;
+    this.lastSyncMs = this.#env.now() - began;
+    this.syncDurations.observe(this.lastSyncMs / 1000);
+    this.#writing = undefined;
+    if (this.#stopped) return;
+    this.#finished++;
+    this.#scheduled = false;
+    if (this.#dirty) this.#schedule();
+    for (const action of afterSync) action();
+    this.#progress.notify();
+  }
+}

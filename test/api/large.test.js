@@ -1,0 +1,82 @@
+// Requests that are small or ordinary, but cost a node much.
+import { randomBytes } from "node:crypto";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { startCluster } from "../support/cluster.js";
+import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+
+let cluster;
+beforeAll(async () => {
+  cluster = await startCluster();
+});
+afterAll(() => cluster.stop());
+
+test("one request deletes more large documents than a commit holds, and a node that was away follows", async () => {
+  const db = await createDatabase(cluster.http, "large", { q: 1, n: 3 });
+  const ids = makeIds("doc", 80);
+  const text = "x".repeat(500_000);
+  await db.write(ids.map((_id) => ({ _id, text })));
+  await db.untilReplicated();
+  const away = (await cluster.http.read("/large/_shards/doc1")).nodes.at(-1);
+  await cluster.kill(away);
+
+  const answers = await db.remove(ids);
+  expect(answers.map(({ id, rev }) => [id, rev.slice(0, 2)])).toEqual(ids.map((id) => [id, "2-"]));
+  await cluster.start(away);
+  await db.untilReplicated();
+  const others = cluster.nodes.filter((node) => node !== away);
+  for (const node of others) await cluster.kill(node);
+  const { results } = await db.changes();
+  for (const node of others) await cluster.start(node);
+  expect(idsOf(results.filter(({ deleted }) => deleted))).toEqual(ids);
+  expect(results).toHaveLength(ids.length);
+});
+
+test("a large upload holds other writes up, but fails none", async () => {
+  const db = await createDatabase(cluster.http, "uploads", { q: 1, n: 3 });
+  let uploading = true;
+  const statuses = new Set();
+  const writers = makeIds("writer", 4).map(async (name) => {
+    for (let i = 0; uploading && i < 10_000; i++)
+      statuses.add((await cluster.http.put(`/uploads/${name}-${i}`, {})).status);
+  });
+  const data = randomBytes(20 * 1024 * 1024).toString("base64");
+  await db.write([{ _id: "film", _attachments: { file: { data } } }]).finally(() => {
+    uploading = false;
+  });
+  await Promise.all(writers);
+  expect([...statuses]).toEqual([201]);
+});
+
+test("lists that are read over several turns are answered in full", async () => {
+  const db = await createDatabase(cluster.http, "lists");
+  const [{ rev }] = await db.write(["doc1"]);
+  const ids = makeIds("doc", 30_000);
+  const post = async (route, body) => (await cluster.http.post(`/lists/${route}`, body)).body;
+  const missing = await post("_revs_diff", Object.fromEntries(ids.map((id) => [id, [rev]])));
+  expect(Object.keys(missing)).toEqual(ids.slice(1));
+  const { results } = await post("_bulk_get", { docs: ids.map((id) => ({ id })) });
+  expect(results.map(({ id, docs }) => [id, !!docs[0].ok])).toEqual(ids.map((id) => [id, id === "doc1"]));
+  const { rows } = await post("_all_docs", { keys: ids });
+  expect(rows.map(({ key, value }) => [key, value?.rev])).toEqual(
+    ids.map((id) => [id, id === "doc1" ? rev : undefined]),
+  );
+});
+
+test("hundreds of conflicts in one request share a few entries, and none is lost", async () => {
+  const db = await createDatabase(cluster.http, "leaves", { q: 1, n: 3 });
+  const revs = makeIds("1-", 1001);
+  const docs = revs.map((_rev) => ({ _id: "doc", _rev, _attachments: { file: { data: btoa(_rev) } } }));
+  const { body } = await cluster.http.post("/leaves/_bulk_docs", { docs, new_edits: false });
+  expect(body).toMatchObject([{ rev: revs.at(-1), error: "forbidden" }]);
+  const { results, last_seq } = await db.changes({ style: "all_docs" });
+  expect(results[0].changes.map(({ rev }) => rev).sort()).toEqual(revs.slice(0, -1));
+  expect(prefixOf(last_seq)).toBeLessThan(50);
+  expect((await cluster.http.get("/leaves/doc/file", { rev: "1-500" })).text).toBe("1-500");
+});
+
+test("a listing finds the few documents among thousands of tombstones", async () => {
+  const db = await createDatabase(cluster.http, "tombstones", { q: 2, n: 3 });
+  await db.write([...makeIds("gone", 5000).map((_id) => ({ _id, _deleted: true })), "first", "last"]);
+  const { rows } = await cluster.http.read("/tombstones/_all_docs", { limit: 2 });
+  expect(rows.map(({ id }) => id)).toEqual(["first", "last"]);
+});

@@ -1,0 +1,70 @@
+// A paging reader is served from rows that were read ahead. It must not be able to tell.
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { startCluster } from "../support/cluster.js";
+import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+
+let cluster;
+beforeAll(async () => {
+  cluster = await startCluster();
+});
+afterAll(() => cluster.stop());
+
+/** A database, and a reader that is five pages into it. */
+async function partWay(name) {
+  const db = await createDatabase(cluster.http, name);
+  const ids = makeIds("doc", 1000);
+  await db.write(ids);
+  await db.untilReplicated();
+  const rows = [];
+  for (let pages = 0; pages < 5; pages++) {
+    const page = await db.changes({ limit: 20, since: rows.at(-1)?.seq ?? 0 });
+    rows.push(...page.results);
+    expect(page.pending).toBe(1000 - rows.length);
+  }
+  return { db, ids, rows, since: rows.at(-1).seq };
+}
+
+test("pages count on exactly, whatever their size, and a token can be used twice", async () => {
+  const { db, ids, rows, since } = await partWay("exact");
+  const [once, again] = [await db.changes({ limit: 20, since }), await db.changes({ limit: 20, since })];
+  expect(again).toEqual(once);
+  rows.push(...(await db.pages({ limit: 7, since })).results);
+  expect(rows.map(({ seq }) => prefixOf(seq))).toEqual(ids.map((_, index) => index + 1));
+  expect(idsOf(rows)).toEqual(ids);
+});
+
+test("a page shows the writes made since the page before it, and not what they replaced", async () => {
+  const { db, ids, since } = await partWay("written");
+  await db.replace(ids, { again: true });
+  const { results } = await db.pages({ limit: 20, since });
+  expect(idsOf(results)).toEqual(ids);
+  expect(results.every(({ changes }) => changes[0].rev.startsWith("2-"))).toBe(true);
+});
+
+test("a page has the options that it asks for, not those of the page before it", async () => {
+  const { db, since } = await partWay("options");
+  const { results } = await db.changes({ limit: 20, since, include_docs: true });
+  expect(results.map(({ doc }) => doc._id)).toEqual(results.map(({ id }) => id));
+});
+
+test.each([3, 20, 101])(
+  "pages of %i go on exactly across the batches that were fetched behind their back",
+  async (limit) => {
+    const db = await createDatabase(cluster.http, `long${limit}`);
+    const ids = makeIds("doc", limit * 60);
+    await db.write(ids);
+    await db.replace(
+      ids.filter((_, index) => index % 3 === 0),
+      { again: true },
+    );
+    await db.untilReplicated();
+    const { results: whole } = await db.changes();
+    const { results } = await db.pages({ limit });
+    expect(idsOf(results)).toEqual(idsOf(whole));
+    expect(prefixOf(results.at(-1).seq)).toBe(prefixOf(whole.at(-1).seq));
+    // A row's token is as good as a page's.
+    const middle = Math.floor(results.length * 0.7);
+    const rest = await db.changes({ since: results[middle].seq });
+    expect(idsOf(rest.results)).toEqual(idsOf(results.slice(middle + 1)));
+  },
+);

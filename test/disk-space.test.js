@@ -1,9 +1,0 @@
-import { expect, test } from "vitest";
-import { CASES, measure } from "./measure/disk.js";
-
-// So few documents all fit in LevelDB's write buffer, where space is hardest to get back.
-test.each(Object.keys(CASES))("disk space comes back: %s", async (name) => {
-  const { before, after } = await measure(name, 600);
-  expect(before).toBeGreaterThan(600_000);
-  expect(after).toBeLessThan(before / 2);
-});
