@@ -1,4 +1,5 @@
-// Usage: check-imports.js [PACKAGES_DIR]. Fails if a package's source imports against the design.
+// Fails if a package's source imports against the design, or if its modules import each other in a circle.
+// Usage: check-imports.js [PACKAGES_DIR]
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -14,11 +15,25 @@ const MAY_IMPORT = {
   cli: ["core", "wire", "node", "catalog", "coordinator", "http"],
 };
 const IO = /^(node:)?(fs|net|http|https|http2|tls|dgram|child_process|timers|level|ws|express|pino)(\/|$)/;
+/** Matches static, type-only and dynamic imports, and re-exports. */
 const SPECIFIER = /\b(?:from|import|require)\s*\(?\s*["']([^"'\n]+)["']/g;
 
-function objection(name, src, file, specifier) {
+/** Maps each source file, by its path within `src`, to the specifiers that it imports. */
+function readImports(src) {
+  const paths = readdirSync(src, { recursive: true }).filter((path) => path.endsWith(".ts"));
+  const specifiersIn = (path) => [...readFileSync(join(src, path), "utf8").matchAll(SPECIFIER)].map(([, text]) => text);
+  return new Map(paths.sort().map((path) => [path, new Set(specifiersIn(path))]));
+}
+
+/** The source file that a relative specifier names, as a path from `src`. */
+function importedFile(importer, specifier) {
+  return join(dirname(importer), specifier).replace(/\.js$/, ".ts");
+}
+
+/** Says why the import is forbidden, or returns undefined if it is allowed. */
+function whyForbidden(name, importer, specifier) {
   if (specifier.startsWith(".")) {
-    return resolve(dirname(file), specifier).startsWith(src + sep) ? undefined : "it is outside the package";
+    return importedFile(importer, specifier).startsWith(`..${sep}`) ? "it is outside the package" : undefined;
   }
   const ours = /^@shardfeed\/(.+)/.exec(specifier)?.[1];
   if (ours && !MAY_IMPORT[name].includes(ours)) return `${name} may import only [${MAY_IMPORT[name].join(", ")}]`;
@@ -26,21 +41,35 @@ function objection(name, src, file, specifier) {
   return undefined;
 }
 
-function* faultsIn(packages, name) {
+/** Searches depth first, and yields a circle for each import that leads back to a file on the current trail. */
+function* findCircles(imports) {
+  const finished = new Set();
+  function* visit(path, trail) {
+    if (trail.includes(path)) return yield [...trail.slice(trail.indexOf(path)), path];
+    if (finished.has(path)) return;
+    for (const specifier of imports.get(path) ?? []) {
+      if (specifier.startsWith(".")) yield* visit(importedFile(path, specifier), [...trail, path]);
+    }
+    finished.add(path);
+  }
+  for (const path of imports.keys()) yield* visit(path, []);
+}
+
+function* findProblems(packages, name) {
   if (!Object.hasOwn(MAY_IMPORT, name)) return yield `${name} has no place in the design`;
-  const src = join(packages, name, "src");
-  for (const path of readdirSync(src, { recursive: true }).filter((each) => each.endsWith(".ts"))) {
-    const file = join(src, path);
-    for (const [, specifier] of readFileSync(file, "utf8").matchAll(SPECIFIER)) {
-      const reason = objection(name, src, file, specifier);
+  const imports = readImports(join(packages, name, "src"));
+  for (const [path, specifiers] of imports) {
+    for (const specifier of specifiers) {
+      const reason = whyForbidden(name, path, specifier);
       if (reason) yield `${name}/src/${path} imports ${specifier}: ${reason}`;
     }
   }
+  for (const circle of findCircles(imports)) yield `${name}/src has an import circle: ${circle.join(" -> ")}`;
 }
 
 const packages = resolve(process.argv[2] ?? fileURLToPath(new URL("../packages", import.meta.url)));
-const faults = readdirSync(packages, { withFileTypes: true })
+const problems = readdirSync(packages, { withFileTypes: true })
   .filter((entry) => entry.isDirectory())
-  .flatMap((entry) => [...faultsIn(packages, entry.name)]);
-for (const fault of faults) console.error(fault);
-process.exitCode = faults.length > 0 ? 1 : 0;
+  .flatMap((entry) => [...findProblems(packages, entry.name)]);
+for (const problem of problems) console.error(problem);
+process.exitCode = problems.length > 0 ? 1 : 0;
