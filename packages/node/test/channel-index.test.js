@@ -1,3 +1,4 @@
+// The channel index, over a map in place of the store.
 import { FailoverLog } from "@shardfeed/core";
 import { expect, test } from "vitest";
 import { ChannelIndex } from "../dist/storage/channel-index.js";
@@ -5,7 +6,7 @@ import { KeyFamily } from "../dist/storage/key-family.js";
 import { CopyKeys } from "../dist/storage/keys.js";
 import { WrittenChannels } from "../dist/storage/written-channels.js";
 
-function indexOver(log) {
+function createIndex(log) {
   const stored = new Map();
   const disk = { get: (key) => stored.get(key), put: (key, value) => stored.set(key, value) };
   const keys = new CopyKeys("10");
@@ -13,11 +14,11 @@ function indexOver(log) {
   return new ChannelIndex(disk, keys, log, clocks, new WrittenChannels());
 }
 
-test("old entries that are stored again, as after a loss, leave the marks of their blocks in place", () => {
+test("old entries that are stored again, as after a loss, leave the postings of their blocks in place", () => {
   const log = new FailoverLog();
   log.add({ uuid: "a", first: 1, base: {} });
   log.add({ uuid: "b", first: 2001, base: { a: 2000 } });
-  const index = indexOver(log);
+  const index = createIndex(log);
   const commits = [
     [
       ["a", 1500],

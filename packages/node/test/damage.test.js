@@ -1,3 +1,4 @@
+// A node's store must give the right data or fail, whether its files are damaged while it is closed or open.
 import { cpSync, readFileSync, rmSync, truncateSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { openLevelStore } from "@shardfeed/node";
@@ -32,7 +33,7 @@ beforeAll(async () => {
 });
 afterAll(() => removeTempDir(original));
 
-function useCopy() {
+function useCopyOfOriginal() {
   const dir = useDir();
   cpSync(original, dir, { recursive: true });
   return dir;
@@ -44,16 +45,16 @@ async function useStore(dir, onFailure) {
   return store;
 }
 
-async function expectWhole(store, what) {
-  expect(await store.entries(ALL), what).toEqual([...model].sort(([a], [b]) => (a < b ? -1 : 1)));
+async function expectIntact(store, description) {
+  expect(await store.entries(ALL), description).toEqual([...model].sort(([a], [b]) => (a < b ? -1 : 1)));
   expect(
     [...model.keys()].map((key) => store.get(key)),
-    what,
+    description,
   ).toEqual([...model.values()]);
 }
 
-/** A store with one table, and a way to change that table as a disk does: with no trace in its time of change. */
-async function useRottingStore(value) {
+/** A store with one table. `corrupt` changes that as a failing disk would, leaving its modification time alone. */
+async function useCorruptibleStore(value) {
   const dir = useDir();
   const first = await openLevelStore(dir);
   await first.write(new Map(Array.from({ length: 100 }, (_, index) => [`key${100 + index}`, value(index)])));
@@ -63,41 +64,41 @@ async function useRottingStore(value) {
   utimesSync(path, 1, 1);
   const failures = [];
   const store = await useStore(dir, (error) => failures.push(error));
-  const rot = (text, bytes) => {
+  const corrupt = (text, bytes) => {
     overwrite(path, readFileSync(path).indexOf(text), Buffer.from(bytes));
     utimesSync(path, 1, 1);
   };
-  return { dir, store, failures, rot };
+  return { dir, store, failures, corrupt };
 }
 
 test("after any damage to a closed store, it gives the right data or refuses, also at the next try", async () => {
-  const outcomes = { whole: 0, refused: 0 };
+  const outcomes = { intact: 0, refused: 0 };
   for (const each of damageCases(Number(process.env.DAMAGE_ROUNDS ?? 8))) {
-    const dir = useCopy();
-    const what = damage(dir, each);
+    const dir = useCopyOfOriginal();
+    const description = damage(dir, each);
     const opened = await openLevelStore(dir).catch((error) => error);
     if (opened instanceof Error) {
       outcomes.refused++;
-      expect(opened.message, what).toMatch(ADVICE);
-      expect(opened.message, what).toContain(dir);
-      await expect(openLevelStore(dir), what).rejects.toThrow(ADVICE);
+      expect(opened.message, description).toMatch(ADVICE);
+      expect(opened.message, description).toContain(dir);
+      await expect(openLevelStore(dir), description).rejects.toThrow(ADVICE);
     } else {
-      outcomes.whole++;
-      await expectWhole(opened, what).finally(() => opened.close());
+      outcomes.intact++;
+      await expectIntact(opened, description).finally(() => opened.close());
     }
     rmSync(dir, { recursive: true });
   }
-  expect(outcomes.refused).toBeGreaterThan(outcomes.whole);
+  expect(outcomes.refused).toBeGreaterThan(outcomes.intact);
 });
 
-test("what a crash leaves is no damage: a torn write, a half-written table and manifest, a torn mark", async () => {
-  const longer = useCopy();
+test("what a crash leaves is not damage: a torn write, a half-written table and manifest, a torn COMMITS", async () => {
+  const longer = useCopyOfOriginal();
   const store = await openLevelStore(longer);
   await store.write(new Map([["unacknowledged", filler(0, 100_000)]]));
   const [torn] = filesOf(longer, "log").map((path) => readFileSync(path));
   await store.close();
   for (const length of [3, 7, 1000, 32_768, 40_000]) {
-    const dir = useCopy();
+    const dir = useCopyOfOriginal();
     await (await openLevelStore(dir)).close();
     const manifest = filesOf(dir, "manifest")[0];
     const log = filesOf(longer, "log")[0].replace(longer, dir);
@@ -105,51 +106,51 @@ test("what a crash leaves is no damage: a torn write, a half-written table and m
     writeFileSync(manifest, torn.subarray(0, 20), { flag: "a" });
     writeFileSync(join(dir, "000099.ldb"), readFileSync(filesOf(dir, "table")[0]).subarray(0, length));
     truncateSync(join(dir, "COMMITS"), length % 20);
-    await expectWhole(await useStore(dir), `torn at ${length}`);
+    await expectIntact(await useStore(dir), `torn at ${length}`);
   }
 });
 
-test("a bad record in the middle of the log is found without the mark", async () => {
-  const dir = useCopy();
+test("a bad record in the middle of the log is found without the file COMMITS", async () => {
+  const dir = useCopyOfOriginal();
   rmSync(join(dir, "COMMITS"));
   overwrite(filesOf(dir, "log")[0], 100, Buffer.from("?"));
   await expect(openLevelStore(dir)).rejects.toThrow(/record at byte 0 of \d+\.log fails its checksum/);
 });
 
-test("a value that rots in an open store fails its read, and every call after it", async () => {
-  const { dir, store, rot } = await useRottingStore((index) => filler(index, 400));
-  rot(filler(50, 400).slice(20, 40), "?");
+test("a value that is corrupted in an open store fails its read, and every call after it", async () => {
+  const { dir, store, corrupt } = await useCorruptibleStore((index) => filler(index, 400));
+  corrupt(filler(50, 400).slice(20, 40), "?");
   expect(() => store.get("key150")).toThrow(/a value fails its checksum/);
   await expect(store.write(new Map([["a", "b"]]))).rejects.toThrow(ADVICE);
   await store.close();
   await expect(openLevelStore(dir)).rejects.toThrow(/an earlier run found/);
 });
 
-test("a scan does not return a value that has rotted", async () => {
-  const { store, rot } = await useRottingStore((index) => filler(index, 400));
-  rot(filler(50, 400).slice(20, 40), "?");
+test("a scan does not return a value that is corrupted", async () => {
+  const { store, corrupt } = await useCorruptibleStore((index) => filler(index, 400));
+  corrupt(filler(50, 400).slice(20, 40), "?");
   await expect(store.values(ALL)).rejects.toThrow(ADVICE);
 });
 
 test.each([{ limit: 60 }, { bytesMax: 25_000 }, { limit: 60, reverse: true }])(
   "a scan that stops at %j does not step over an unreadable block",
   async (options) => {
-    const { store, rot } = await useRottingStore((index) => filler(index, 400));
-    rot(filler(45, 400).slice(20, 40), Buffer.alloc(200, 0xff));
+    const { store, corrupt } = await useCorruptibleStore((index) => filler(index, 400));
+    corrupt(filler(45, 400).slice(20, 40), Buffer.alloc(200, 0xff));
     await expect(store.values({ ...ALL, ...options })).rejects.toThrow(/is damaged \(Corruption/);
   },
 );
 
-test("a key that rots is found though nothing reads it", async () => {
-  const { failures, rot } = await useRottingStore(String);
-  rot("key100", "kex");
+test("a corrupted key is found although nothing reads it", async () => {
+  const { failures, corrupt } = await useCorruptibleStore(String);
+  corrupt("key100", "kex");
   expect((await until(() => failures[0])).message).toMatch(/block at byte 0 of \d+\.ldb fails its checksum/);
 });
 
-test("a compaction does not pass damage off as good", async () => {
-  const { dir, store, rot } = await useRottingStore(String);
+test("a compaction does not hide damage under new checksums", async () => {
+  const { dir, store, corrupt } = await useCorruptibleStore(String);
   await store.write(new Map([["key150", "newer"]]));
-  rot("key100", "kex");
+  corrupt("key100", "kex");
   await store.compact(ALL).catch(() => undefined);
   await store.close();
   await expect(openLevelStore(dir)).rejects.toThrow(ADVICE);

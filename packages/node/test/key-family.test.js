@@ -1,3 +1,4 @@
+// `KeyFamily` and its `HashSet` must save look-ups of absent names, and never miss a name that is stored.
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
 import { MemoryStore } from "../../../test/simulation/memory-store.js";
@@ -10,7 +11,7 @@ const env = { ...realTime, soon: setImmediate };
 const nextTurn = () => new Promise(setImmediate);
 const names = (prefix, count) => Array.from({ length: count }, (_, index) => prefix + index);
 
-function familyOf(stored, { bytesLeft = 2 ** 20, missesMax = 3 } = {}) {
+function createFamily(stored, { bytesLeft = 2 ** 20, missesMax = 3 } = {}) {
   const store = new MemoryStore({ disk: new Map(stored.map((name) => [`d${name}`, "old"])), pause: nextTurn });
   const lookUps = vi.spyOn(store, "get");
   const disk = new GroupCommit(store, env, expect.unreachable);
@@ -18,7 +19,7 @@ function familyOf(stored, { bytesLeft = 2 ** 20, missesMax = 3 } = {}) {
   return { family: new KeyFamily({ disk, hashes, missesMax }, "d", stored.length === 0), disk, hashes, lookUps };
 }
 
-test("a set never denies a name that it took, and keeps within its pool", () => {
+test("a set has no false negatives, and keeps within its pool", () => {
   fc.assert(
     fc.property(fc.integer(), fc.array(fc.string({ unit: "binary" }), { maxLength: 200, size: "max" }), (seed, all) => {
       const pool = { seed, bytesLeft: 512 };
@@ -33,7 +34,7 @@ test("a set never denies a name that it took, and keeps within its pool", () => 
 });
 
 test("a new family asks the store only for what was put", async () => {
-  const { family, disk, lookUps } = familyOf([]);
+  const { family, disk, lookUps } = createFamily([]);
   for (const name of names("in", 1000)) family.put(name, "new");
   await disk.synced();
   expect(names("out", 1000).filter((name) => family.get(name))).toEqual([]);
@@ -41,13 +42,13 @@ test("a new family asks the store only for what was put", async () => {
   expect(names("in", 1000).every((name) => family.get(name) === "new")).toBe(true);
 });
 
-test("an old family reads its names after some misses, and loses none that are put meanwhile", async () => {
+test("a family from an earlier run loads its names after some misses, and loses none that are put meanwhile", async () => {
   const old = names("old", 2500);
-  const { family, disk, lookUps } = familyOf(old);
+  const { family, disk, lookUps } = createFamily(old);
   const added = [];
-  for (let turn = 0; turn < 40; turn++) {
+  for (let round = 0; round < 40; round++) {
     // These sort before the names that have been read already.
-    added.push(`added${turn}`);
+    added.push(`added${round}`);
     expect(family.get(added.at(-1))).toBeUndefined();
     family.put(added.at(-1), "new");
     await nextTurn();
@@ -60,7 +61,7 @@ test("an old family reads its names after some misses, and loses none that are p
 });
 
 test("a family that outgrows the pool gives its memory back, and asks the store", async () => {
-  const { family, disk, hashes } = familyOf([], { bytesLeft: 256 });
+  const { family, disk, hashes } = createFamily([], { bytesLeft: 256 });
   for (const name of names("in", 100)) family.put(name, "new");
   await disk.synced();
   expect(hashes.bytesLeft).toBe(256);

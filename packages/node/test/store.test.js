@@ -1,4 +1,4 @@
-// The contract of `Store`. The simulation proves things about the product only while its twin keeps this too.
+// The contract of `Store`, run on LevelDB and on the simulation's store, so that the two cannot drift apart.
 import { openLevelStore } from "@shardfeed/node";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -10,7 +10,7 @@ const ALL = { gte: "", lt: "\u{10ffff}\u{10ffff}", limit: 10_000, bytesMax: 2 **
 const changes = (object) => new Map(Object.entries(object));
 const byBytes = (a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b));
 
-/** Each makes a disk, and gives a function that opens a store on it. */
+/** Each function makes an empty disk, and returns a function that opens a store on that disk. */
 const DISKS = {
   LevelDB() {
     const dir = useDir();
@@ -61,10 +61,10 @@ describe.each(Object.keys(DISKS))("the %s store", (kind) => {
   test("stops at the value that passes the byte limit, and always gives one", async () => {
     const store = await useStore();
     await store.write(new Map([..."abcde"].map((key) => [key, key.repeat(1000)])));
-    const keysOf = async (options) => (await store.entries({ ...ALL, ...options })).map(([key]) => key).join("");
-    expect(await keysOf({ bytesMax: 1 })).toBe("a");
-    expect(await keysOf({ bytesMax: 2500 })).toBe("abc");
-    expect(await keysOf({ bytesMax: 2500, reverse: true })).toBe("edc");
+    const readKeys = async (options) => (await store.entries({ ...ALL, ...options })).map(([key]) => key).join("");
+    expect(await readKeys({ bytesMax: 1 })).toBe("a");
+    expect(await readKeys({ bytesMax: 2500 })).toBe("abc");
+    expect(await readKeys({ bytesMax: 2500, reverse: true })).toBe("edc");
     expect(await store.values({ ...ALL, bytesMax: 1500 })).toHaveLength(2);
   });
 

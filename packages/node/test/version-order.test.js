@@ -1,4 +1,5 @@
-// LevelDB 1.20 can put a key's versions out of order. The store must never let it, and must notice where it has.
+// LevelDB 1.20 can put a key's versions out of order (see storage/write-queue.ts). The store must prevent that, and
+// must notice if another program has let it happen.
 import { randomBytes } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { openLevelStore } from "@shardfeed/node";
@@ -30,7 +31,7 @@ function intercept(method, replacement) {
   return spy;
 }
 
-/** Something to wait at. It opens by itself when the test ends, so that the store can close. */
+/** A promise, `opened`, that the test resolves with `open`. It also resolves at the end, so the store can close. */
 function useGate() {
   const gate = {};
   gate.opened = new Promise((resolve) => (gate.open = resolve));
@@ -38,8 +39,8 @@ function useGate() {
   return gate;
 }
 
-/** Whether `promise` settles in the time of several other calls. A slow machine can only make it say no. */
-async function overtakes(promise, store) {
+/** Whether `promise` settles during 200 other calls. A slow machine can only turn a true into a false. */
+async function settlesSoon(promise, store) {
   let settled = false;
   promise.then(() => (settled = true));
   for (let call = 0; call < 200; call++) await store.size(withPrefix("a"));
@@ -47,8 +48,11 @@ async function overtakes(promise, store) {
 }
 
 describe("an open store", () => {
-  /** Rewrites a key while `work` runs. Under an old snapshot, these sizes put a table's end between its versions. */
-  async function versionAfter(store, work) {
+  /**
+   * Rewrites a key while `work` runs, and returns the version that is then read, with the result of `work`. The sizes
+   * are such that a compaction under an old snapshot would end a table between two versions of the key.
+   */
+  async function rewriteKeyDuring(store, work) {
     for (let i = 1; i <= 9; i++) await store.write(changes({ [`11.b${i}`]: megabyte() }));
     await store.compact(withPrefix("11."));
     await store.write(new Map(Array.from({ length: 20_000 }, (_, i) => [`13.${i}`, "x"])));
@@ -74,13 +78,13 @@ describe("an open store", () => {
 
   test("keeps the last version of a key that is rewritten during a slow clear", async () => {
     const store = await useStore();
-    expect(await versionAfter(store, () => store.clear(withPrefix("13.")))).toEqual(["10", undefined]);
+    expect(await rewriteKeyDuring(store, () => store.clear(withPrefix("13.")))).toEqual(["10", undefined]);
     expect(await store.values({ ...withPrefix("13."), ...LIMITS })).toEqual([]);
   });
 
-  test("keeps it during a slow scan, which holds up no write and sees none that came later", async () => {
+  test("keeps it during a slow scan, which delays no write and sees none that came later", async () => {
     const store = await useStore();
-    const [version, rows] = await versionAfter(store, () => store.entries({ gte: "11.", lt: "13.", ...LIMITS }));
+    const [version, rows] = await rewriteKeyDuring(store, () => store.entries({ gte: "11.", lt: "13.", ...LIMITS }));
     expect(version).toBe("10");
     expect(rows.map(([key]) => key)).toEqual(Array.from({ length: 9 }, (_, i) => `11.b${i + 1}`));
   });
@@ -97,7 +101,7 @@ describe("an open store", () => {
     const reading = store.getBytes("a");
     await store.write(changes({ a: "2" }));
     const waiting = next(store);
-    expect(await overtakes(waiting, store)).toBe(false);
+    expect(await settlesSoon(waiting, store)).toBe(false);
     expect(await store.values({ ...withPrefix("a"), ...LIMITS })).toEqual(["2"]);
     gate.open();
     await waiting;
@@ -111,7 +115,7 @@ describe("an open store", () => {
     const compacting = store.compact(withPrefix("a"));
     await until(() => spy.mock.calls.length > 0);
     const writing = store.write(changes({ a: "1" }));
-    expect(await overtakes(writing, store)).toBe(false);
+    expect(await settlesSoon(writing, store)).toBe(false);
     start.open();
     await writing;
     await store.write(changes({ a: "2" }));
@@ -120,7 +124,7 @@ describe("an open store", () => {
     expect(store.get("a")).toBe("2");
   });
 
-  test("finishes a write that awaits its turn before it closes, and does not call a clear done", async () => {
+  test("finishes queued writes before it closes, and fails an unfinished clear", async () => {
     const dir = useDir();
     const store = await openLevelStore(dir);
     await store.write(new Map(Array.from({ length: 5000 }, (_, i) => [`c${i}`, "x"])));
@@ -131,7 +135,7 @@ describe("an open store", () => {
   });
 });
 
-describe("a store that was written with no care for snapshots", () => {
+describe("a store that was written without the write queue", () => {
   /** Long enough to fill a block, so that a table can end after its deletion too. */
   const KEY = "k".repeat(2000);
   const STALE = /is damaged \(a LevelDB compaction has brought back an overwritten or deleted version of the key "kkk/;
@@ -141,7 +145,7 @@ describe("a store that was written with no care for snapshots", () => {
     { older: undefined, newer: "new" },
   ];
 
-  async function withBare(dir, work) {
+  async function withPlainLevel(dir, work) {
     const db = new Level(dir, { maxFileSize: MIB, blockSize: 1024, compression: false });
     await db.open();
     try {
@@ -156,12 +160,12 @@ describe("a store that was written with no care for snapshots", () => {
   const invert = (db) => db.compactRange("a", "a");
 
   /** Leaves the two versions of `KEY` in neighbouring tables of level 1, in a store that has passed the check before. */
-  async function useSplitStore({ older, newer }, then = () => undefined) {
+  async function useStoreAtRisk({ older, newer }, then = () => undefined) {
     const dir = useDir();
     const store = await openLevelStore(dir);
     await store.write(changes({ z: "x" }));
     await store.close();
-    await withBare(dir, async (db) => {
+    await withPlainLevel(dir, async (db) => {
       await db.compactRange("z", "z");
       for (const keys of [["a"], ["j", "l"], ["y"]]) {
         for (const key of keys) await set(db, key, "x");
@@ -179,16 +183,16 @@ describe("a store that was written with no care for snapshots", () => {
   }
 
   test.each(CASES)("is refused, each time, once $older has come back in place of $newer", async (versions) => {
-    const dir = await useSplitStore(versions, invert);
+    const dir = await useStoreAtRisk(versions, invert);
     await expect(openLevelStore(dir)).rejects.toThrow(STALE);
-    expect(await withBare(dir, (db) => db.getSync(KEY)?.slice(0, 3))).toBe(versions.older);
+    expect(await withPlainLevel(dir, (db) => db.getSync(KEY)?.slice(0, 3))).toBe(versions.older);
     await expect(openLevelStore(dir)).rejects.toThrow(STALE);
   });
 
   test.each(CASES)("is made safe while $older could still come back in place of $newer", async (versions) => {
-    const dir = await useSplitStore(versions);
+    const dir = await useStoreAtRisk(versions);
     await (await openLevelStore(dir)).close();
-    await withBare(dir, invert);
+    await withPlainLevel(dir, invert);
     const store = await useStore(dir);
     expect(store.get(KEY)).toBe(versions.newer);
     await store.compact({ gte: "a", lt: "~" });
@@ -198,8 +202,8 @@ describe("a store that was written with no care for snapshots", () => {
   test.each([
     ["in the log", () => undefined],
     ["in a table", flush],
-  ])("opens if a later write %s hides the disorder", async (_, then) => {
-    const dir = await useSplitStore(CASES[0], async (db) => {
+  ])("opens if a later write %s hides the inverted versions", async (_, then) => {
+    const dir = await useStoreAtRisk(CASES[0], async (db) => {
       await invert(db);
       await set(db, KEY, "last");
       await then(db);

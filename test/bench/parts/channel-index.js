@@ -1,4 +1,4 @@
-// The channel index against two other layouts, on a real LevelDB. All three go through the node's own group commit.
+// Compares the channel index with two other layouts, on a real LevelDB and through the node's own group commit.
 //
 //   node test/bench/parts/channel-index.js
 
@@ -21,19 +21,19 @@ const CHANNELS = { dense: { oneIn: 2, entries: 100_000 }, sparse: { oneIn: 10_00
 const SINGLE_COMMITS = 250;
 const READS = 5;
 
-const keyOf = (number) => KEYS.channelBlock('"name"', BRANCH, number);
-const numberOf = (key) => Number.parseInt(key.slice(-8), 32);
+const blockKey = (number) => KEYS.channelBlock('"name"', BRANCH, number);
+const blockNumber = (key) => Number.parseInt(key.slice(-8), 32);
 
 async function forEachRow(disk, visit) {
-  for (let gte = keyOf(0); ; ) {
-    const rows = await disk.store.entries({ gte, lt: keyOf(2 ** 39), limit: 512, bytesMax: 2 ** 30 });
+  for (let gte = blockKey(0); ; ) {
+    const rows = await disk.store.entries({ gte, lt: blockKey(2 ** 39), limit: 512, bytesMax: 2 ** 30 });
     if (rows.length === 0) return;
-    for (const [key, value] of rows) visit(numberOf(key), value);
+    for (const [key, value] of rows) visit(blockNumber(key), value);
     gte = successor(rows.at(-1)[0]);
   }
 }
 
-/** Each keeps a channel's clock too, with one write a commit. */
+/** For a fair comparison, every layout also writes the channel's clock once in each commit. */
 const LAYOUTS = {
   "Lists, 1,024 seqs"(disk) {
     const clocks = new KeyFamily({ disk, hashes: { seed: 1, bytesLeft: 1024 } }, KEYS.channel(""), true);
@@ -51,7 +51,7 @@ const LAYOUTS = {
     };
   },
 
-  // Two bits a seq: present, and removal.
+  // Each seq has two bits: whether the channel has the entry, and whether that is a removal.
   "Bitmaps, 10,000 seqs"(disk) {
     const dirty = new Map();
     return {
@@ -59,12 +59,12 @@ const LAYOUTS = {
         const [block, offset] = [Math.floor(seq / BITMAP_SEQS), seq % BITMAP_SEQS];
         if (!dirty.has(block)) {
           dirty.set(block, Buffer.alloc(BITMAP_SEQS / 4));
-          dirty.get(block).write(disk.get(keyOf(block)) ?? "", "base64");
+          dirty.get(block).write(disk.get(blockKey(block)) ?? "", "base64");
         }
         dirty.get(block)[offset >> 2] |= 1 << (2 * (offset & 3));
       },
       flush(seq) {
-        for (const [block, bits] of dirty) disk.put(keyOf(block), bits.toString("base64"));
+        for (const [block, bits] of dirty) disk.put(blockKey(block), bits.toString("base64"));
         dirty.clear();
         putClock(disk, seq);
       },
@@ -80,7 +80,7 @@ const LAYOUTS = {
   },
 
   "A key for each entry": (disk) => ({
-    add: (seq) => disk.put(keyOf(seq), ""),
+    add: (seq) => disk.put(blockKey(seq), ""),
     flush: (seq) => putClock(disk, seq),
     read: (_last, visit) => forEachRow(disk, visit),
   }),
@@ -91,8 +91,8 @@ function putClock(disk, seq) {
   disk.put(KEYS.channel('"name"'), JSON.stringify({ ...before, clock: { [BRANCH]: seq } }));
 }
 
-/** Random gaps, since a regular pattern would compress to nothing. */
-function seqsOf({ oneIn, entries }) {
+/** The gaps are random, because a regular pattern would compress to almost nothing. */
+function randomSeqs({ oneIn, entries }) {
   const random = new Random(1);
   let seq = 0;
   return Array.from({ length: entries }, () => {
@@ -101,7 +101,7 @@ function seqsOf({ oneIn, entries }) {
   });
 }
 
-async function cpuOf(action) {
+async function cpuMicros(action) {
   const before = process.cpuUsage();
   await action();
   const { user, system } = process.cpuUsage(before);
@@ -129,12 +129,12 @@ async function measure(makeLayout, seqs) {
   };
   try {
     const [bulk, singles] = [seqs.slice(0, -SINGLE_COMMITS), seqs.slice(-SINGLE_COMMITS)];
-    const inBulk = (await cpuOf(() => write(bulk, 500))) / bulk.length;
-    const singly = (await cpuOf(() => write(singles, 1))) / singles.length;
+    const inBulk = (await cpuMicros(() => write(bulk, 500))) / bulk.length;
+    const singly = (await cpuMicros(() => write(singles, 1))) / singles.length;
     await disk.store.compact(KEYS.all);
     const bytes = (await disk.store.size(KEYS.all)) / seqs.length;
     const reads = [];
-    for (let n = 0; n < READS; n++) reads.push((await cpuOf(read)) / seqs.length);
+    for (let n = 0; n < READS; n++) reads.push((await cpuMicros(read)) / seqs.length);
     return [bytes.toFixed(1), singly.toFixed(0), inBulk.toFixed(2), Math.min(...reads).toFixed(2)];
   } finally {
     await disk.close();
@@ -143,9 +143,9 @@ async function measure(makeLayout, seqs) {
 }
 
 // Warms up, so that the first row does not pay for compiling.
-for (const layout of Object.values(LAYOUTS)) await measure(layout, seqsOf({ oneIn: 100, entries: 5000 }));
+for (const layout of Object.values(LAYOUTS)) await measure(layout, randomSeqs({ oneIn: 100, entries: 5000 }));
 console.log("| Channel | Layout | Bytes | Write µs, commits of 1 | Write µs, commits of 500 | Read µs |");
 for (const [channel, shape] of Object.entries(CHANNELS)) {
   for (const [name, layout] of Object.entries(LAYOUTS))
-    console.log(`| ${[channel, name, ...(await measure(layout, seqsOf(shape)))].join(" | ")} |`);
+    console.log(`| ${[channel, name, ...(await measure(layout, randomSeqs(shape)))].join(" | ")} |`);
 }

@@ -1,8 +1,8 @@
-// How long a store's commits take while it also reads, clears or compacts.
+// Measures how long a store's commits take while it also reads, clears or compacts.
 //
 //   node test/bench/parts/commits.js [CHECKOUT]
 //
-// CHECKOUT is another built copy of the project, to measure its store in turns with this one.
+// CHECKOUT is another built copy of the project, whose store is measured alternately with this one's.
 import { randomBytes } from "node:crypto";
 import { join, resolve } from "node:path";
 import { makeTempDir, ROOT, removeTempDir } from "../../support/processes.js";
@@ -13,7 +13,7 @@ const KEYS = 100_000;
 const READ_MS = 700;
 const READERS = 8;
 const OLD = { gte: "old.", lt: "old/" };
-const batchOf = (prefix, first, count) =>
+const randomBatch = (prefix, first, count) =>
   new Map(Array.from({ length: count }, (_, index) => [prefix + (first + index), randomBytes(200).toString("hex")]));
 
 async function repeat(action) {
@@ -37,7 +37,7 @@ async function measure(checkout, samples) {
   const dir = makeTempDir();
   const store = await openLevelStore(join(dir, "store"));
   try {
-    for (let first = 0; first < KEYS; first += 5000) await store.write(batchOf("old.", first, 5000));
+    for (let first = 0; first < KEYS; first += 5000) await store.write(randomBatch("old.", first, 5000));
     for (const [name, load] of Object.entries(LOADS)) {
       samples[name] ??= { commits: [], loads: [] };
       const { commits, loads } = samples[name];
@@ -45,7 +45,7 @@ async function measure(checkout, samples) {
       let running = true;
       const loading = load(store).finally(() => (running = false));
       while (running) {
-        const batch = batchOf("new.", commits.length * 5, 5);
+        const batch = randomBatch("new.", commits.length * 5, 5);
         const began = performance.now();
         await store.write(batch);
         commits.push(performance.now() - began);

@@ -1,14 +1,11 @@
+/**
+ * A copy's index from each channel to the positions of its entries. A posting says that an entry is in a channel, or
+ * that it removes its document from the channel. The postings of 1,024 consecutive seqs are stored as one block: the
+ * first seq, a colon, and one character for each posting. So a dense channel needs few keys, and a sparse one no
+ * padding. docs/guides/channels.md compares this layout with others.
+ */
 import { createHash } from "node:crypto";
-import {
-  type BranchId,
-  type Clock,
-  type FailoverLog,
-  isZero,
-  join,
-  type Position,
-  type Stretch,
-  ZERO,
-} from "@shardfeed/core";
+import { type Clock, type FailoverLog, isZero, join, type Position, type Stretch, ZERO } from "@shardfeed/core";
 import type { GroupCommit } from "./group-commit.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
@@ -20,25 +17,32 @@ export interface ChannelClocks {
   readonly trimmed: Clock;
 }
 
-/** The marks among the seqs from `base`, a character each, in any order. Those of several channels can be joined. */
+/** The postings of the seqs from `base` on, in any order, so the blocks of several channels can be concatenated. */
 export interface Block {
   readonly base: number;
   readonly marks: string;
 }
 
+/** `through` is the seq up to which the blocks are complete. */
+type Page = { readonly blocks: Block[]; readonly through: number };
+
 export const BLOCK_SEQS = 1024;
-/** Keeps a mark clear of control characters. */
+/** The code of a block's first posting. It keeps postings clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
 
-/** A name in a key: no name is a prefix of another, and none is long. */
+/** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 function keyName(channel: string): string {
   const quoted = JSON.stringify(channel);
   return quoted.length <= NAME_LENGTH_MAX ? quoted : `#${createHash("sha256").update(quoted).digest("base64url")}`;
 }
 
-function codeOf(seq: number, removal: boolean): string {
+function encodePosting(seq: number, removal: boolean): string {
   return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
+}
+
+function findPosting(block: string, seq: number, removal: boolean): number {
+  return block.indexOf(encodePosting(seq, removal), block.indexOf(":") + 1);
 }
 
 export function forEachPosting({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
@@ -48,85 +52,70 @@ export function forEachPosting({ base, marks }: Block, visit: (seq: number, remo
   }
 }
 
-/**
- * For each channel, the positions of its entries. A block of 1,024 seqs is a list with one character for each entry that
- * it has, so a dense channel needs few keys and a sparse one no padding. docs/guides/channels.md compares the alternatives.
- */
 export class ChannelIndex {
-  readonly #disk: GroupCommit;
-  readonly #keys: CopyKeys;
-  readonly #log: FailoverLog;
-  readonly #stored: KeyFamily;
-  readonly #written: WrittenChannels;
-  /** Changed since the last commit began. */
+  /** The channels that have changed since the last commit began. */
   #changed: Map<string, Channel> | undefined;
 
-  constructor(disk: GroupCommit, keys: CopyKeys, log: FailoverLog, stored: KeyFamily, written: WrittenChannels) {
-    this.#stored = stored;
-    this.#written = written;
-    this.#disk = disk;
-    this.#keys = keys;
-    this.#log = log;
-  }
+  constructor(
+    private readonly disk: GroupCommit,
+    private readonly keys: CopyKeys,
+    private readonly log: FailoverLog,
+    private readonly storedClocks: KeyFamily,
+    private readonly written: WrittenChannels,
+  ) {}
 
   clocks(name: string): ChannelClocks {
-    const { clock, trimmed } = this.#changed?.get(name) ?? this.#written.get(this.#keys.slot, name) ?? this.#load(name);
+    const { clock, trimmed } = this.#changed?.get(name) ?? this.written.get(this.keys.slot, name) ?? this.#load(name);
     return { clock: { ...clock }, trimmed };
   }
 
-  has(channel: string, [branch, seq]: Position, removal: boolean): boolean {
-    const block = this.#disk.get(this.#blockKey(keyName(channel), branch, seq)) ?? "";
-    return block.includes(codeOf(seq, removal), block.indexOf(":") + 1);
+  has(channel: string, position: Position, removal: boolean): boolean {
+    const block = this.disk.get(this.#blockKey(keyName(channel), position)) ?? "";
+    return findPosting(block, position[1], removal) >= 0;
   }
 
-  add(name: string, [branch, seq]: Position, removal: boolean): void {
+  add(name: string, position: Position, removal: boolean): void {
+    const [branch, seq] = position;
     const channel = this.#change(name);
-    const key = this.#blockKey(channel.key, branch, seq);
+    const key = this.#blockKey(channel.key, position);
     const base = seq - (seq % BLOCK_SEQS);
     const latest = channel.clock[branch];
-    // In a sparse channel most entries begin a block, which the clock tells without a look-up.
+    // In a sparse channel most entries begin a new block. The channel's clock shows that without a look-up.
     const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
-    const block = (isNew ? undefined : this.#disk.get(key)) ?? `${base}:`;
-    const code = codeOf(seq, removal);
-    if (!block.includes(code, block.indexOf(":") + 1)) this.#disk.put(key, block + code);
-    // An old entry may come again after a loss. It must not pass for the latest of a branch that was folded away.
-    if (latest === undefined && this.#log.covers(channel.clock, branch, seq)) return;
+    const block = (isNew ? undefined : this.disk.get(key)) ?? `${base}:`;
+    if (findPosting(block, seq, removal) < 0) this.disk.put(key, block + encodePosting(seq, removal));
+    // After a loss an old entry may be stored again. It must not put back a branch that the frontier already implies.
+    if (latest === undefined && this.log.covers(channel.clock, branch, seq)) return;
     channel.clock[branch] = Math.max(latest ?? 0, seq);
   }
 
-  delete(channel: string, [branch, seq]: Position, removal: boolean): void {
-    const key = this.#blockKey(keyName(channel), branch, seq);
-    const block = this.#disk.get(key) ?? "";
-    const marks = block.indexOf(":") + 1;
-    const at = block.indexOf(codeOf(seq, removal), marks);
+  delete(channel: string, position: Position, removal: boolean): void {
+    const key = this.#blockKey(keyName(channel), position);
+    const block = this.disk.get(key) ?? "";
+    const at = findPosting(block, position[1], removal);
     if (at < 0) return;
-    if (block.length === marks + 1) this.#disk.delete(key);
-    else this.#disk.put(key, block.slice(0, at) + block.slice(at + 1));
+    const isOnlyPosting = block.length === block.indexOf(":") + 2;
+    if (isOnlyPosting) this.disk.delete(key);
+    else this.disk.put(key, block.slice(0, at) + block.slice(at + 1));
   }
 
-  /** Deletes a removal that a reader may not have been told of. */
+  /** Deletes a removal that some reader may not have seen, and records that in the channel's `trimmed` clock. */
   trim(name: string, [branch, seq]: Position): void {
     const channel = this.#change(name);
     this.delete(name, [branch, seq], true);
     channel.trimmed = join(channel.trimmed, { [branch]: seq });
   }
 
-  /** Up to `blocksMax` blocks from one end of a synced stretch, and the seq up to which those are all. */
-  async read(
-    channel: string,
-    stretch: Stretch,
-    blocksMax: number,
-    reverse: boolean,
-  ): Promise<{ blocks: Block[]; through: number }> {
-    const { branch, first, last } = stretch;
+  /** Reads up to `blocksMax` blocks from one end of a synced stretch. */
+  async read(channel: string, { branch, first, last }: Stretch, blocksMax: number, reverse: boolean): Promise<Page> {
     const key = keyName(channel);
-    const [gte, lt] = [this.#blockKey(key, branch, first), this.#blockKey(key, branch, last + BLOCK_SEQS)];
-    // The stretch has fewer blocks than that, and the store need not check a short answer for more.
+    const [gte, lt] = [this.#blockKey(key, [branch, first]), this.#blockKey(key, [branch, last + BLOCK_SEQS])];
+    // The second limit exceeds the stretch's blocks, because a read that reaches its limit costs an extra check.
     const limit = Math.min(blocksMax, Math.ceil((last - first) / BLOCK_SEQS) + 2);
     const texts =
-      gte === this.#blockKey(key, branch, last)
-        ? [this.#disk.get(gte) ?? "0:"]
-        : await this.#disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
+      gte === this.#blockKey(key, [branch, last])
+        ? [this.disk.get(gte) ?? "0:"]
+        : await this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
     const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
     if (blocks.length < blocksMax) return { blocks, through: reverse ? first : last };
     const { base } = blocks.at(-1) as Block;
@@ -135,28 +124,26 @@ export class ChannelIndex {
 
   flush(): void {
     for (const channel of this.#changed?.values() ?? []) {
-      const clocks: ChannelClocks = {
-        clock: this.#log.frontier(channel.clock),
-        trimmed: this.#log.frontier(channel.trimmed),
-      };
-      this.#stored.put(channel.key, JSON.stringify(clocks));
-      channel.clock = clocks.clock;
+      const clock = this.log.frontier(channel.clock);
+      const trimmed = this.log.frontier(channel.trimmed);
+      this.storedClocks.put(channel.key, JSON.stringify({ clock, trimmed } satisfies ChannelClocks));
+      channel.clock = clock;
     }
     this.#changed = undefined;
-    this.#written.widePostings = 0;
+    this.written.widePostings = 0;
   }
 
   close(): void {
-    this.#stored.close();
-    this.#written.forget(this.#keys.slot);
+    this.storedClocks.close();
+    this.written.forget(this.keys.slot);
   }
 
   #change(name: string): Channel {
     this.#changed ??= new Map();
-    let channel = this.#changed.get(name) ?? this.#written.get(this.#keys.slot, name);
+    let channel = this.#changed.get(name) ?? this.written.get(this.keys.slot, name);
     if (!channel) {
       channel = this.#load(name);
-      this.#written.add(this.#keys.slot, name, channel);
+      this.written.add(this.keys.slot, name, channel);
     }
     this.#changed.set(name, channel);
     return channel;
@@ -164,12 +151,12 @@ export class ChannelIndex {
 
   #load(name: string): Channel {
     const key = keyName(name);
-    const text = this.#stored.get(key);
+    const text = this.storedClocks.get(key);
     const { clock, trimmed } = text === undefined ? { clock: {}, trimmed: ZERO } : (JSON.parse(text) as ChannelClocks);
     return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed };
   }
 
-  #blockKey(key: string, branch: BranchId, seq: number): string {
-    return this.#keys.channelBlock(key, branch, Math.floor(seq / BLOCK_SEQS));
+  #blockKey(key: string, [branch, seq]: Position): string {
+    return this.keys.channelBlock(key, branch, Math.floor(seq / BLOCK_SEQS));
   }
 }

@@ -1,69 +1,74 @@
+/**
+ * The node's group commit, through which every change reaches the store.
+ *
+ * `put` and `delete` only add to a map of pending changes, which `get` sees at once. Soon afterwards a commit writes
+ * the whole map as one synced, atomic batch. Changes made during that sync gather for the next commit, so all of the
+ * node's copies share each sync, and changes made with no `await` between them always share a commit. A caller that
+ * needs durability awaits `synced`. Reads of `store` itself see only what is synced.
+ *
+ * After any failure, memory may differ from the disk, so nothing is committed again and the node stops.
+ */
 import { ApiError, Condition, type Env, LATE_COMMIT_MS } from "@shardfeed/core";
 import { durationHistogram, Refusal } from "@shardfeed/wire";
 import type { Store } from "./store.js";
 import { watchStore } from "./watched-store.js";
 
-/** State that is written once per commit, however often it changed. */
+/** The holder of state that is written once per commit, however often it changed. See `GroupCommit.enlist`. */
 export interface Participant {
-  /** Puts its state, and returns what to do once that is synced. */
+  /** Called as a commit begins, to `put` the state. Returns a function to call once that commit is synced. */
   prepareCommit(): () => void;
 }
 
-type Pending = Map<string, string | Uint8Array | undefined>;
+type ChangeMap = Map<string, string | Uint8Array | undefined>;
 
 const CONGESTED_BYTES = 16 * 1024 * 1024;
 const BUSY_BYTES = 256 * 1024;
 /** The longest that anything waits for a sync. */
 export const SYNC_TIMEOUT_MS = 20_000;
 
-/**
- * The node's group commit. Changes are visible to `get` at once, and all that were made in one task reach the disk
- * atomically, in order, in the next synced write. After a failed write nothing is ever synced again.
- */
 export class GroupCommit {
-  /** A failed read stops the node as a failed write does, so that another copy answers. */
+  /** A failed read of this store stops the node as a failed write does, so that another copy answers. */
   readonly store: Store;
   readonly syncDurations = durationHistogram("sync_duration_seconds", "How long each synced commit took.");
-  /** How long the last commit took. */
   lastSyncMs = 0;
   /** When the commit in progress began, if there is one. */
   committingSince: number | undefined;
-  /** How many changes have been made, by which a caller can tell whether it has made any. */
+  /** A counter that rises with each change. A caller compares two readings to learn whether it changed anything. */
   changes = 0;
   /** Called as each commit begins. */
   onCommit: (() => void) | undefined;
-  readonly #env: Env;
-  readonly #onFailure: (error: unknown) => void;
   readonly #progress: Condition;
-  #pending: Pending = new Map();
-  #writing: Pending | undefined;
+  #pending: ChangeMap = new Map();
+  #writing: ChangeMap | undefined;
   #participants = new Set<Participant>();
   #pendingBytes = 0;
-  #begun = 0;
-  #finished = 0;
+  #commitsBegun = 0;
+  #commitsSynced = 0;
   #scheduled = false;
   #stopped = false;
   #stalled = false;
 
-  constructor(store: Store, env: Env, onFailure: (error: unknown) => void) {
+  constructor(
+    store: Store,
+    private readonly env: Env,
+    private readonly onFailure: (error: unknown) => void,
+  ) {
     this.store = watchStore(store, (error) => this.fail(error));
-    this.#env = env;
-    this.#onFailure = onFailure;
     this.#progress = new Condition(env);
   }
 
-  /** Whether so much awaits the next commit that more work should be turned away. */
+  /** Whether so much is pending that new writes should wait or be refused. */
   get congested(): boolean {
     return this.#pendingBytes > CONGESTED_BYTES;
   }
 
-  /** Whether so much awaits it that background work should wait, to keep the commits of requests short. */
+  /** Whether so much is pending that background work should wait, to keep commits short for clients. */
   get busy(): boolean {
-    // Where each sync takes long whatever its size, small commits would only keep a copy from catching up.
+    // On a disk where every sync is slow whatever its size, small commits would only keep a copy from catching up.
     return this.#pendingBytes > (this.lastSyncMs < LATE_COMMIT_MS ? BUSY_BYTES : CONGESTED_BYTES / 2);
   }
 
-  /** Whether the disk has fallen far behind those of the other nodes. `DiskWatchdog` decides that. */
+  /** Whether the disk has fallen far behind those of the other nodes. `DiskWatchdog` sets this. */
   get stalled(): boolean {
     return this.#stalled;
   }
@@ -74,8 +79,8 @@ export class GroupCommit {
   }
 
   /**
-   * Runs a change that spans several keys or clocks. If it throws, memory holds half of it, so the node stops before
-   * that half can be committed. The other copies take over, and a restart begins from the last whole commit.
+   * Runs a change that spans several keys or clocks. If it throws, the node stops before the half-made change can be
+   * committed. The other copies take over, and a restart begins from the last complete commit.
    */
   atomically<T>(change: () => T): T {
     try {
@@ -87,7 +92,7 @@ export class GroupCommit {
   }
 
   hasUnsyncedBesides(key: string): boolean {
-    const hasOthers = (changes?: Pending): boolean => !!changes && changes.size > Number(changes.has(key));
+    const hasOthers = (changes?: ChangeMap): boolean => !!changes && changes.size > Number(changes.has(key));
     return this.#participants.size > 0 || hasOthers(this.#pending) || hasOthers(this.#writing);
   }
 
@@ -119,7 +124,7 @@ export class GroupCommit {
     this.#schedule();
   }
 
-  /** Waits for room in the next commit, unless the disk is stalled. */
+  /** Waits until there is room in the next commit, or the disk is stalled. */
   async untilClear(): Promise<void> {
     if (await this.#progress.until(() => !this.congested || this.#stalled, SYNC_TIMEOUT_MS)) return;
     throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
@@ -130,17 +135,17 @@ export class GroupCommit {
     return this.#untilSynced(() => false);
   }
 
-  /** As `synced`, but a stalled disk is not waited for. */
+  /** As `synced`, but also resolves as soon as the disk is stalled. */
   syncedOrStalled(): Promise<void> {
     return this.#untilSynced(() => this.#stalled);
   }
 
-  /** For a fault found anywhere in storage: what is in memory can no longer be trusted to match the disk. */
+  /** Stops all commits and reports the error. Call it whenever memory can no longer be trusted to match the disk. */
   fail(error: unknown): void {
     if (this.#stopped) return;
     this.#stopped = true;
     this.#progress.notify();
-    this.#onFailure(error);
+    this.onFailure(error);
   }
 
   async close(): Promise<void> {
@@ -149,9 +154,9 @@ export class GroupCommit {
     await this.store.close();
   }
 
-  async #untilSynced(isExcused: () => boolean): Promise<void> {
-    const commit = this.#begun + Number(this.#dirty);
-    const isDone = (): boolean => this.#finished >= commit || isExcused();
+  async #untilSynced(stopWaiting: () => boolean): Promise<void> {
+    const commit = this.#commitsBegun + Number(this.#dirty);
+    const isDone = (): boolean => this.#commitsSynced >= commit || stopWaiting();
     await this.#progress.until(() => isDone() || this.#stopped, SYNC_TIMEOUT_MS);
     if (!isDone()) throw new Refusal("absent", "its disk is not taking writes");
   }
@@ -164,7 +169,7 @@ export class GroupCommit {
     this.changes++;
     if (this.#scheduled) return;
     this.#scheduled = true;
-    this.#env.soon(() => void this.#commit().catch((error) => this.fail(error)));
+    this.env.soon(() => void this.#commit().catch((error) => this.fail(error)));
   }
 
   async #commit(): Promise<void> {
@@ -176,18 +181,18 @@ export class GroupCommit {
     this.#writing = this.#pending;
     this.#pending = new Map();
     this.#pendingBytes = 0;
-    this.#begun++;
+    this.#commitsBegun++;
     this.#progress.notify();
-    const began = this.#env.now();
+    const began = this.env.now();
     this.committingSince = began;
     this.onCommit?.();
     await this.store.write(this.#writing);
     this.committingSince = undefined;
-    this.lastSyncMs = this.#env.now() - began;
+    this.lastSyncMs = this.env.now() - began;
     this.syncDurations.observe(this.lastSyncMs / 1000);
     this.#writing = undefined;
     if (this.#stopped) return;
-    this.#finished++;
+    this.#commitsSynced++;
     this.#scheduled = false;
     if (this.#dirty) this.#schedule();
     for (const action of afterSync) action();

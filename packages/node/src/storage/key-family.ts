@@ -1,3 +1,8 @@
+/**
+ * Access to the keys under one prefix whose look-ups mostly miss, such as document ids during a load. LevelDB counts
+ * each miss against a table, and rewrites that table's whole range after a few hundred. A family therefore keeps the
+ * hashes of its names in memory, and asks the store only for a name that may exist.
+ */
 import type { GroupCommit } from "./group-commit.js";
 import { type HashPool, HashSet } from "./hash-set.js";
 import { pagesOf } from "./store.js";
@@ -6,64 +11,60 @@ import { pagesOf } from "./store.js";
 export interface FamilyHost {
   readonly disk: GroupCommit;
   readonly hashes: HashPool;
-  /** A family that has keys from an earlier run reads them all once it has missed this often. */
+  /** A family with keys from an earlier run loads all their names after this many look-ups have missed. */
   readonly missesMax: number;
 }
 
-/**
- * The keys under one prefix, for names that are mostly new when they are looked up. It answers for those from memory.
- * LevelDB counts each miss against a table, and rewrites that table's whole range after a few hundred.
- */
 export class KeyFamily {
-  readonly #host: FamilyHost;
-  readonly #prefix: string;
   readonly #names: HashSet;
-  /** Whether `#names` has every stored name. A family that has outgrown the pool does without. */
-  #state: "unread" | "reading" | "known" | "unused";
+  /** `#names` has every stored name only when "loaded". A family that has outgrown the pool is "disabled". */
+  #state: "unloaded" | "loading" | "loaded" | "disabled";
   #misses = 0;
 
-  constructor(host: FamilyHost, prefix: string, isEmpty: boolean) {
-    this.#host = host;
-    this.#prefix = prefix;
+  constructor(
+    private readonly host: FamilyHost,
+    private readonly prefix: string,
+    isEmpty: boolean,
+  ) {
     this.#names = new HashSet(host.hashes);
-    this.#state = isEmpty ? "known" : "unread";
+    this.#state = isEmpty ? "loaded" : "unloaded";
   }
 
   get(name: string): string | undefined {
-    if (this.#state === "known" && !this.#names.mayHave(name)) return undefined;
-    const value = this.#host.disk.get(this.#prefix + name);
-    if (value === undefined && this.#state === "unread" && ++this.#misses >= this.#host.missesMax)
-      this.#read().catch(() => this.close());
+    if (this.#state === "loaded" && !this.#names.mayHave(name)) return undefined;
+    const value = this.host.disk.get(this.prefix + name);
+    if (value === undefined && this.#state === "unloaded" && ++this.#misses >= this.host.missesMax)
+      this.#loadNames().catch(() => this.close());
     return value;
   }
 
   put(name: string, value: string): void {
-    this.#note(name);
-    this.#host.disk.put(this.#prefix + name, value);
+    this.#remember(name);
+    this.host.disk.put(this.prefix + name, value);
   }
 
   delete(name: string): void {
-    this.#host.disk.delete(this.#prefix + name);
+    this.host.disk.delete(this.prefix + name);
   }
 
   close(): void {
-    this.#state = "unused";
+    this.#state = "disabled";
     this.#names.release();
   }
 
-  #note(name: string): void {
-    if ((this.#state === "known" || this.#state === "reading") && !this.#names.add(name)) this.close();
+  #remember(name: string): void {
+    if ((this.#state === "loaded" || this.#state === "loading") && !this.#names.add(name)) this.close();
   }
 
-  async #read(): Promise<void> {
-    const { disk } = this.#host;
-    this.#state = "reading";
-    // What is put from here on is noted, and what was put before is then in the store.
+  async #loadNames(): Promise<void> {
+    const { disk } = this.host;
+    this.#state = "loading";
+    // `put` remembers names from this point on. All earlier names are in the store once the sync is done.
     await disk.synced();
-    for await (const page of pagesOf(disk.store, this.#prefix)) {
-      for (const [name] of page) this.#note(name);
-      if (this.#state !== "reading") return;
+    for await (const page of pagesOf(disk.store, this.prefix)) {
+      for (const [name] of page) this.#remember(name);
+      if (this.#state !== "loading") return;
     }
-    if (this.#state === "reading") this.#state = "known";
+    if (this.#state === "loading") this.#state = "loaded";
   }
 }

@@ -1,15 +1,28 @@
-/** Every key of a node's store. docs/internals/formats.md describes the values. */
+/**
+ * The layout of the keys in a node's store. docs/internals/formats.md describes their values.
+ *
+ * The keys of the node as a whole begin with `!` or `~`. Each copy of a range has a slot, a short name that is never
+ * used again, and keeps its data under `<slot>.<letter><rest>`. So deleting a copy is one small write, and its keys are
+ * cleared later. Numbers have a fixed width, so a branch's entries lie in order and a scan is one sequential read.
+ *
+ *   d  a document's record             m  present while a document awaits a merge
+ *   e  an entry                        t  the tree and bodies of an entry too large to be stored with its row
+ *   h  a bitmap of heads               i  a bitmap of the heads that have a twin
+ *   k  a channel's clocks              n  a block of a channel's postings
+ *   b  a blob's record                 c  a chunk of a blob
+ *   s  a task for the sweeper          r  a replaced revision or unused blob, by the minute in which it was retired
+ *
+ * Slots sort between `!` and `~`, oldest first. The node's keys that change use `~`, to be next to the newest slot,
+ * because a LevelDB table spans all the keys of its commits and compacting it rewrites whatever lies between them.
+ */
 import type { BranchId } from "@shardfeed/core";
 import { type KeyRange, withPrefix } from "./store.js";
 
 export const STORAGE_VERSION = 2;
-/** The same format in a cluster that has a protocol floor. Release 0.1.0 knows of no floor, but refuses this version. */
+/** The same format in a cluster that has a protocol floor. Release 0.1.0 would ignore the floor, but refuses this. */
 export const STORAGE_VERSION_WITH_FLOOR = 3;
 
-/**
- * What a node loads when it starts. Those that end in a dot are prefixes. Those that change sort after the newest slot:
- * a table spans all the keys of its commits, and compacting it rewrites whatever lies between them.
- */
+/** The records that a node loads when it starts. Those that end in a dot are prefixes. */
 export const NODE_KEYS = {
   identity: "!identity",
   cluster: "~cluster",
@@ -21,21 +34,16 @@ export const NODE_KEYS = {
   garbage: "~garbage.",
 } as const;
 
-/** Led by its length, so that slots sort in the order in which they were made. */
+/** The name begins with its length, so that slots sort in the order in which they were allocated. */
 export function slotName(number: number): string {
   const digits = number.toString(36);
   return `${digits.length}${digits}`;
 }
 
-/** Fixed width, so that keys sort as their numbers do. */
 function sortable(value: number): string {
   return value.toString(32).padStart(8, "0");
 }
 
-/**
- * The keys of one copy. They share a short slot that is never used again, so dropping a copy is one small write,
- * and its keys are cleared at leisure.
- */
 export class CopyKeys {
   constructor(readonly slot: string) {}
 
@@ -55,7 +63,6 @@ export class CopyKeys {
     return `${this.slot}.e${branch}${sortable(seq)}`;
   }
 
-  /** The tree and bodies of an entry too large to keep with its row. */
   beside(branch: BranchId, seq: number): string {
     return `${this.slot}.t${branch}${sortable(seq)}`;
   }
@@ -68,7 +75,6 @@ export class CopyKeys {
     return `${this.slot}.i${branch}${sortable(block)}`;
   }
 
-  /** Present while the document awaits a merge. */
   split(id: string): string {
     return `${this.slot}.m${id}`;
   }
@@ -89,8 +95,8 @@ export class CopyKeys {
     return `${this.slot}.c${sha256}${sortable(index)}`;
   }
 
-  sweep(order: number): string {
-    return `${this.slot}.s${sortable(order)}`;
+  sweep(index: number): string {
+    return `${this.slot}.s${sortable(index)}`;
   }
 
   retired(minute: number, what: string): string {

@@ -1,3 +1,4 @@
+/** A stored set of positions, kept as bitmaps that load on first use. It counts a stretch without reading entries. */
 import type { BranchId } from "@shardfeed/core";
 import type { GroupCommit } from "./group-commit.js";
 
@@ -9,26 +10,23 @@ interface Block {
   count: number;
 }
 
-const ONES = Array.from({ length: 256 }, (_, byte) => byte.toString(2).replaceAll("0", "").length);
+const BITS_SET_IN_BYTE = Array.from({ length: 256 }, (_, byte) => byte.toString(2).replaceAll("0", "").length);
 
 /** How many of the first `length` bits are set. */
 function countBits(bits: Buffer, length: number): number {
-  let count = ONES[(bits[length >> 3] ?? 0) & ((1 << (length & 7)) - 1)] as number;
-  for (let i = 0; i < length >> 3; i++) count += ONES[bits[i] as number] as number;
+  let count = BITS_SET_IN_BYTE[(bits[length >> 3] ?? 0) & ((1 << (length & 7)) - 1)] as number;
+  for (let i = 0; i < length >> 3; i++) count += BITS_SET_IN_BYTE[bits[i] as number] as number;
   return count;
 }
 
-/** A stored set of positions, as bitmaps that are loaded when first needed. Counting a stretch reads no entry. */
 export class PositionSet {
-  readonly #disk: GroupCommit;
-  readonly #keyOf: (branch: BranchId, block: number) => string;
   readonly #blocks = new Map<BranchId, Map<number, Block>>();
   #dirty: Set<Block> | undefined;
 
-  constructor(disk: GroupCommit, keyOf: (branch: BranchId, block: number) => string) {
-    this.#disk = disk;
-    this.#keyOf = keyOf;
-  }
+  constructor(
+    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete">,
+    private readonly blockKey: (branch: BranchId, block: number) => string,
+  ) {}
 
   has(branch: BranchId, seq: number): boolean {
     const bit = seq % BLOCK_SEQS;
@@ -45,7 +43,7 @@ export class PositionSet {
     this.#dirty.add(block);
   }
 
-  /** The members from `first` to `last`, both included. */
+  /** Counts the members from `first` to `last`, both included. */
   count(branch: BranchId, first: number, last: number): number {
     if (last < first) return 0;
     let count = -countBits(this.#block(branch, first).bits, first % BLOCK_SEQS);
@@ -57,21 +55,19 @@ export class PositionSet {
 
   flush(): void {
     for (const { key, bits, count } of this.#dirty ?? []) {
-      if (count === 0) this.#disk.delete(key);
-      else this.#disk.put(key, bits.toString("base64"));
+      if (count === 0) this.disk.delete(key);
+      else this.disk.put(key, bits.toString("base64"));
     }
     this.#dirty = undefined;
   }
 
   #block(branch: BranchId, seq: number): Block {
     const index = Math.floor(seq / BLOCK_SEQS);
-    return this.#blocks.get(branch)?.get(index) ?? this.#load(branch, index);
-  }
-
-  #load(branch: BranchId, index: number): Block {
-    const key = this.#keyOf(branch, index);
+    const loaded = this.#blocks.get(branch)?.get(index);
+    if (loaded) return loaded;
+    const key = this.blockKey(branch, index);
     const bits = Buffer.alloc(BLOCK_SEQS / 8);
-    bits.write(this.#disk.get(key) ?? "", "base64");
+    bits.write(this.disk.get(key) ?? "", "base64");
     const block = { key, bits, count: countBits(bits, BLOCK_SEQS) };
     this.#blocks.set(branch, (this.#blocks.get(branch) ?? new Map<number, Block>()).set(index, block));
     return block;

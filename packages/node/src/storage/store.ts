@@ -1,3 +1,5 @@
+/** The key-value store that a node runs on. `LevelStore` implements it, and so does the simulation, in memory. */
+
 /** Keys in the order of their UTF-8 bytes, from `gte` up to but not including `lt`. */
 export interface KeyRange {
   readonly gte: string;
@@ -6,9 +8,9 @@ export interface KeyRange {
 
 export interface ReadOptions extends KeyRange {
   readonly reverse?: boolean;
-  /** Keep it low: LevelDB's binding reserves room for as many, until the next full garbage collection. */
+  /** Keep this low: LevelDB's binding reserves room for this many rows until the next full garbage collection. */
   readonly limit: number;
-  /** Reading stops at the first value that takes the total past this. */
+  /** Reading stops after the first value that takes the total size past this. */
   readonly bytesMax: number;
 }
 
@@ -25,11 +27,11 @@ export interface Store {
   entries(options: ReadOptions): Promise<[key: string, value: string][]>;
   /** Resolves once the changes are synced. A crash keeps all of them or none. One write at a time. */
   write(changes: Changes): Promise<void>;
-  /** Deletes a range that nothing writes to any more. It goes in steps, so a read, a crash or `close` may find some of it left. */
+  /** Deletes a range that nothing writes to. It works in steps, so a read, a crash or `close` may find part left. */
   clear(range: KeyRange): Promise<void>;
-  /** Gives back the space of what was deleted or overwritten in a range. */
+  /** Frees the disk space of what was deleted or overwritten in a range. */
   compact(range: KeyRange): Promise<void>;
-  /** Roughly the bytes on disk. */
+  /** Estimates the bytes that a range takes on disk. */
   size(range: KeyRange): Promise<number>;
   close(): Promise<void>;
 }

@@ -1,6 +1,9 @@
+/**
+ * Wraps a store so that `onFailure` learns of a failed call before its caller does. `write` and `close` are passed
+ * through, because the group commit makes those calls itself and so sees them fail.
+ */
 import type { Store } from "./store.js";
 
-/** `store`, with each failure told to `onFailure` before the caller meets it. */
 export function watchStore(store: Store, onFailure: (error: unknown) => void): Store {
   const report = (error: unknown): never => {
     onFailure(error);

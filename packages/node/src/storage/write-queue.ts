@@ -1,36 +1,40 @@
 /**
- * Sequences a LevelDB's writes so that version 1.20 cannot bring back an overwritten value.
+ * Orders LevelDB's writes so that version 1.20 cannot bring back an overwritten value (google/leveldb issue 320).
  *
- * A compaction keeps two versions of a key if it starts while a snapshot is older than the newer version. It may end
- * one table between them, and a later compaction may then move the newer below the older, where look-ups miss it.
- * Compactions read only tables, and a write reaches a table only when a later write or `compactRange` flushes the write
- * buffer. So a snapshot may overlap one write, and the next must wait for its release. Reads never wait.
+ * The bug: if a compaction starts while a snapshot older than a key's newest version is open, it keeps two versions of
+ * the key, and may put them in neighbouring tables. A later compaction may move only the table with the newer version
+ * down a level. Look-ups search from the top, so they then find the older version.
+ *
+ * The work-around: no snapshot may still be open when a write that came after it reaches a table, because compactions
+ * read only tables. A write reaches a table only when a later write or `compactRange` flushes the write buffer. So a
+ * snapshot may overlap one write, and the write after that waits for the snapshot's release. Reads never wait.
  */
+
 export class WriteQueue {
-  /** The snapshots taken before the last write ended, which may not include it. */
-  #stale = new Set<Promise<unknown>>();
-  #fresh = new Set<Promise<unknown>>();
+  /** Open snapshots that were taken before the last write ended, and may not include it. The next write awaits them. */
+  #olderSnapshots = new Set<Promise<unknown>>();
+  #newSnapshots = new Set<Promise<unknown>>();
   #running = false;
-  /** At most one commit, one step of a `clear`, one of a compaction, and the closing. */
+  /** Holds at most one commit, one step of a `clear`, one step of a compaction, and `close`. */
   readonly #waiting: (() => void)[] = [];
 
-  /** Call in the task that takes a snapshot, with a promise that settles once the snapshot is released. */
-  holdFor<T>(released: Promise<T>): Promise<T> {
-    const snapshots = this.#fresh;
+  /** Call in the same task that takes a snapshot, with a promise that settles once the snapshot is released. */
+  trackSnapshot<T>(released: Promise<T>): Promise<T> {
+    const snapshots = this.#newSnapshots;
     snapshots.add(released);
     return released.finally(() => snapshots.delete(released));
   }
 
-  /** Runs `write` in its turn. With nothing in its way it starts within this call, so a commit loses no time. */
+  /** Runs writes one at a time. If nothing is in the way, `write` starts synchronously, so a commit loses no time. */
   async run<T>(write: () => Promise<T>): Promise<T> {
     if (this.#running) await new Promise<void>((resolve) => this.#waiting.push(resolve));
     this.#running = true;
     try {
-      if (this.#stale.size > 0) await Promise.allSettled(this.#stale);
+      if (this.#olderSnapshots.size > 0) await Promise.allSettled(this.#olderSnapshots);
       return await write();
     } finally {
-      this.#stale = this.#fresh;
-      this.#fresh = new Set();
+      this.#olderSnapshots = this.#newSnapshots;
+      this.#newSnapshots = new Set();
       const next = this.#waiting.shift();
       this.#running = next !== undefined;
       next?.();

@@ -1,10 +1,11 @@
+/** A node's cache of the channels that its copies have written to lately, which saves most writes a look-up. */
 import type { BranchId, Clock } from "@shardfeed/core";
 
-/** A channel of one copy, as its writer changes it. */
+/** The state of one channel in one copy. */
 export interface Channel {
-  /** Its name in keys. */
+  /** The channel's name as it appears in keys. */
   readonly key: string;
-  /** Raised in place, since a new object for each write would outlive the young generation. */
+  /** Updated in place, because a new object for each write would survive into V8's old generation. */
   clock: Record<BranchId, number>;
   trimmed: Clock;
 }
@@ -12,9 +13,8 @@ export interface Channel {
 const CHANNELS_MAX = 10_000;
 const NAME_LENGTH_MAX = 100;
 
-/** The channels that a node's copies wrote to lately, which spares most writes a look-up. */
 export class WrittenChannels {
-  /** The channels of the wide edits that the node has taken for its next commit. */
+  /** How many postings the next commit has from edits with very many channels. Writers use it to limit such edits. */
   widePostings = 0;
   readonly #bySlot = new Map<string, Map<string, Channel>>();
   #size = 0;
@@ -23,10 +23,10 @@ export class WrittenChannels {
     return this.#bySlot.get(slot)?.get(name);
   }
 
-  /** For a channel that is not here. */
+  /** The channel must not be in the cache yet. */
   add(slot: string, name: string, channel: Channel): void {
     if (name.length > NAME_LENGTH_MAX) return;
-    // Starting afresh costs one look-up a channel, and less than keeping an order on every write.
+    // Emptying a full cache costs one look-up for each channel, which is less than tracking recency on every write.
     if (this.#size++ === CHANNELS_MAX) {
       this.#bySlot.clear();
       this.#size = 1;
@@ -35,7 +35,7 @@ export class WrittenChannels {
   }
 
   forget(slot: string): void {
-    // The copy is closing, so it will not reset the count when that commit begins.
+    // A copy resets this count when its commit begins, but one that is closing may never get there.
     this.widePostings = 0;
     this.#size -= this.#bySlot.get(slot)?.size ?? 0;
     this.#bySlot.delete(slot);

@@ -1,17 +1,16 @@
-/** The encodings that LevelDB's files share. */
+/** The low-level encodings that all of LevelDB's files share: masked checksums, varints and strings. */
 import { crc32c } from "@node-rs/crc32";
 import { Damage } from "./damage.js";
 
 const CRC_MASK = 0xa282ead8;
 
-/** A CRC32C as LevelDB stores it. */
-export function checksumOf(bytes: Uint8Array): number {
+export function maskedCrc32c(bytes: Uint8Array): number {
   const crc = crc32c(bytes);
   return (((crc >>> 15) | (crc << 17)) + CRC_MASK) >>> 0;
 }
 
-/** Reads fields in turn from a part of the file `name`. */
-export class Fields {
+/** Reads consecutive fields from `bytes`. `name` is the file that they came from, for error messages. */
+export class FieldReader {
   #offset = 0;
 
   constructor(
@@ -33,17 +32,13 @@ export class Fields {
     }
   }
 
-  skip(length: number): void {
-    this.#offset += length;
-  }
-
   take(length: number): Buffer {
     const start = this.#offset;
     this.#offset += length;
     return this.bytes.subarray(start, this.#offset);
   }
 
-  /** Bytes that are led by their length. */
+  /** Reads a varint length, and then that many bytes. */
   string(): Buffer {
     return this.take(this.varint());
   }

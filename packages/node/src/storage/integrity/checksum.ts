@@ -1,34 +1,34 @@
-/** The CRC-32 that follows each value, seven bits to a character, which keeps the whole valid UTF-8. */
+/** The CRC-32 that ends each stored value. It has seven bits in each byte, so that a text stays valid UTF-8. */
 import { crc32 } from "node:zlib";
 import { Damage } from "./damage.js";
 
-const SEAL_LENGTH = 5;
-const BROKEN = "a value fails its checksum";
+const CHECKSUM_LENGTH = 5;
+const MISMATCH = "a value fails its checksum";
 
-function sealOf(value: string | Uint8Array): string {
+function encodeChecksum(value: string | Uint8Array): string {
   const crc = crc32(value);
   return String.fromCharCode(crc & 127, (crc >>> 7) & 127, (crc >>> 14) & 127, (crc >>> 21) & 127, crc >>> 28);
 }
 
 export function appendChecksum(value: string): string {
-  return value + sealOf(value);
+  return value + encodeChecksum(value);
 }
 
 export function appendChecksumBytes(value: Uint8Array): Buffer {
-  return Buffer.concat([value, Buffer.from(sealOf(value))]);
+  return Buffer.concat([value, Buffer.from(encodeChecksum(value))]);
 }
 
-export function verifyChecksum(sealed: string): string {
-  const end = sealed.length - SEAL_LENGTH;
-  const value = sealed.slice(0, end);
+export function verifyChecksum(stored: string): string {
+  const end = stored.length - CHECKSUM_LENGTH;
+  const value = stored.slice(0, end);
   let crc = 0;
-  for (let i = sealed.length - 1; i >= end; i--) crc = crc * 128 + sealed.charCodeAt(i);
-  if (crc !== crc32(value)) throw new Damage(BROKEN);
+  for (let i = stored.length - 1; i >= end; i--) crc = crc * 128 + stored.charCodeAt(i);
+  if (crc !== crc32(value)) throw new Damage(MISMATCH);
   return value;
 }
 
-export function verifyChecksumBytes(sealed: Buffer): Buffer {
-  const value = sealed.subarray(0, -SEAL_LENGTH);
-  if (sealed.toString("latin1", value.length) !== sealOf(value)) throw new Damage(BROKEN);
+export function verifyChecksumBytes(stored: Buffer): Buffer {
+  const value = stored.subarray(0, -CHECKSUM_LENGTH);
+  if (stored.toString("latin1", value.length) !== encodeChecksum(value)) throw new Damage(MISMATCH);
   return value;
 }

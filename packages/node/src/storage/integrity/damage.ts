@@ -1,19 +1,19 @@
+/** Recognises damaged data, remembers it across restarts, and tells the operator what to do about it. */
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf, OperatorError } from "@shardfeed/core";
 
-/** Stored bytes are not what was written. */
+/** Thrown when stored bytes are not what was written. */
 export class Damage extends Error {}
 
-const VERDICT = "DAMAGED";
+const DAMAGE_FILE = "DAMAGED";
 
-/** LevelDB's reads and writes give codes, but its `open` and `getSync` may give only its own words. */
+/** LevelDB's errors are recognised by their message, because those of `open` and `getSync` may have no code. */
 export function isDamage(error: unknown): boolean {
   return error instanceof Damage || messageOf(error).startsWith("Corruption");
 }
 
-/** Says what went wrong in `dir`, and what to do about it. */
-export function explain(dir: string, error: unknown): OperatorError {
+export function toOperatorError(dir: string, error: unknown): OperatorError {
   const rebuild = "move the directory away and start the node empty under the same name: it rebuilds from the others";
   return new OperatorError(
     isDamage(error)
@@ -23,16 +23,16 @@ export function explain(dir: string, error: unknown): OperatorError {
   );
 }
 
-/** A compaction rewrites damage under valid checksums, so the next start might not find what this run has found. */
+/** The next start might not find the damage by itself, because a compaction rewrites it under valid checksums. */
 export function recordDamage(dir: string, error: unknown): void {
   try {
-    writeFileSync(join(dir, VERDICT), `${messageOf(error)}\n`, { flush: true });
+    writeFileSync(join(dir, DAMAGE_FILE), `${messageOf(error)}\n`, { flush: true });
   } catch {
-    // The disk takes no writes, and the caller is about to say why the node stops.
+    // The disk is refusing writes. The caller still reports the damage and stops the node.
   }
 }
 
-export function checkNoneRecorded(dir: string): void {
-  const path = join(dir, VERDICT);
+export function checkNoDamageRecorded(dir: string): void {
+  const path = join(dir, DAMAGE_FILE);
   if (existsSync(path)) throw new Damage(`an earlier run found: ${readFileSync(path, "utf8").trim()}`);
 }

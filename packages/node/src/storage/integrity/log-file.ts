@@ -1,17 +1,17 @@
 /** Reads the record format of LevelDB's write-ahead logs and manifests. */
-import { checksumOf } from "./bytes.js";
+import { maskedCrc32c } from "./bytes.js";
 import { Damage } from "./damage.js";
 
 const BLOCK_BYTES = 32 * 1024;
-/** The checksum, the length and the kind. */
+/** A record is stored in fragments that each fit in a block. This header holds a checksum, a length and a kind. */
 const HEADER_BYTES = 7;
 const KIND = { whole: 1, first: 2, middle: 3, last: 4 } as const;
 
 /**
- * The records that LevelDB would recover. A crash can tear only the last, so a bad record before a good one is damage.
- * LevelDB would drop the one and apply the other.
+ * Yields the records that LevelDB would recover. A crash can tear only the last record, so a bad record before a good
+ * one throws `Damage`. LevelDB itself would silently skip the bad one and apply the good one.
  */
-export function* recordsOf(name: string, bytes: Buffer): Generator<Buffer, void> {
+export function* readRecords(name: string, bytes: Buffer): Generator<Buffer, void> {
   let parts: Buffer[] | undefined;
   let badAt: number | undefined;
   for (let block = 0; block < bytes.length; block += BLOCK_BYTES) {
@@ -19,7 +19,7 @@ export function* recordsOf(name: string, bytes: Buffer): Generator<Buffer, void>
     for (let at = block; at + HEADER_BYTES <= blockEnd; ) {
       const kind = bytes[at + HEADER_BYTES - 1];
       const end = at + HEADER_BYTES + bytes.readUInt16LE(at + 4);
-      if (end > blockEnd || checksumOf(bytes.subarray(at + HEADER_BYTES - 1, end)) !== bytes.readUInt32LE(at)) {
+      if (end > blockEnd || maskedCrc32c(bytes.subarray(at + HEADER_BYTES - 1, end)) !== bytes.readUInt32LE(at)) {
         badAt ??= at;
         parts = undefined;
         break;

@@ -1,22 +1,22 @@
-/** Reads a LevelDB's manifest: the list of edits, since the store was last opened, to its set of tables. */
-import { Fields } from "./bytes.js";
+/** Reads LevelDB's manifest, which is a log of the edits to its set of tables since it was last opened. */
+import { FieldReader } from "./bytes.js";
 import { Damage } from "./damage.js";
-import { recordsOf } from "./log-file.js";
+import { readRecords } from "./log-file.js";
 
 export interface TableRecord {
   readonly number: number;
   readonly level: number;
   readonly size: number;
-  /** Its lowest internal key: a key, followed by the sequence number and the kind of its write. */
+  /** The table's lowest internal key. That is a key followed by the kind and the sequence number of its write. */
   readonly smallest: Buffer;
 }
 
 export interface Manifest {
-  /** The tables in use, by number. Any other table is a crash's leftover. */
+  /** The tables in use, by number. Any other table in the directory was left behind by a crash. */
   readonly tables: Map<number, TableRecord>;
-  /** Every internal key that an edit names, also for tables that are gone. Each is proof of a write. */
+  /** Every internal key that an edit names, even for a table that is gone. Each proves that a write was made. */
   readonly namedKeys: Buffer[];
-  /** The oldest log that is not yet in the tables. */
+  /** The number of the oldest write-ahead log that has not been flushed to a table. */
   log: number;
   lastSequence: number;
 }
@@ -25,13 +25,13 @@ const TAG = { comparator: 1, log: 2, nextFile: 3, sequence: 4, pointer: 5, delet
 
 export function readManifest(name: string, bytes: Buffer): Manifest {
   const manifest: Manifest = { tables: new Map(), namedKeys: [], log: -1, lastSequence: 0 };
-  for (const record of recordsOf(name, bytes)) applyEdit(manifest, new Fields(name, record));
+  for (const record of readRecords(name, bytes)) applyEdit(manifest, new FieldReader(name, record));
   if (manifest.log < 0) throw new Damage(`${name} is cut short or fails its checksum`);
   return manifest;
 }
 
 /** An edit lists its deletions first, so a table that only moves to another level stays. */
-function applyEdit(manifest: Manifest, fields: Fields): void {
+function applyEdit(manifest: Manifest, fields: FieldReader): void {
   while (!fields.done) {
     const tag = fields.varint();
     const level = tag === TAG.pointer || tag === TAG.deleted || tag === TAG.added ? fields.varint() : 0;

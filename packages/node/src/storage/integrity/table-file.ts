@@ -1,7 +1,7 @@
-/** Reads a LevelDB table, and checks the block checksums, which LevelDB writes but, as it is bound, never reads. */
+/** Reads LevelDB's table files, and verifies their block checksums, which the Node binding never does. */
 import { readSync } from "node:fs";
 import snappy from "snappyjs";
-import { checksumOf, Fields } from "./bytes.js";
+import { FieldReader, maskedCrc32c } from "./bytes.js";
 import { Damage } from "./damage.js";
 
 export interface TableFile {
@@ -10,17 +10,17 @@ export interface TableFile {
   readonly size: number;
 }
 
-interface Block {
+interface BlockHandle {
   readonly offset: number;
   readonly size: number;
 }
 
 const FOOTER_BYTES = 48;
 const MAGIC = Buffer.from("57fb808b247547db", "hex");
-/** The kind of compression, and the checksum. */
+/** Each block is followed by its kind of compression and its checksum. */
 const TRAILER_BYTES = 5;
 const STEP_BYTES = 1024 * 1024;
-/** Shared by all checks, since none needs it across a pause. */
+/** All reads share this buffer. That is safe because no check relies on its content after a pause. */
 const scratch = Buffer.allocUnsafe(STEP_BYTES);
 
 /** The footer is written last, so a table without one is still being written, or is damaged. */
@@ -32,7 +32,7 @@ export function checkTable(file: TableFile): void {
   for (const _ of checkTableInSteps(file));
 }
 
-/** Pauses after each megabyte or so. Throws `Damage`. */
+/** Verifies every block, and throws `Damage` at a bad one. Yields after each megabyte so that the caller can pause. */
 export function* checkTableInSteps(file: TableFile): Generator<void, void> {
   const { filters, index } = readFooter(file);
   const blocks = [...blocksListedIn(file, index), ...blocksListedIn(file, filters)];
@@ -49,55 +49,53 @@ export function* checkTableInSteps(file: TableFile): Generator<void, void> {
   }
 }
 
-/** Every internal key and its value, in order. Throws `Damage`. */
-export function* entriesOf(file: TableFile): Generator<[key: Buffer, value: Buffer], void> {
-  for (const block of blocksListedIn(file, readFooter(file).index)) yield* entriesIn(file, block);
+/** Yields every internal key of a table with its value, in key order. Throws `Damage` at a bad block. */
+export function* readEntries(file: TableFile): Generator<[key: Buffer, value: Buffer], void> {
+  for (const block of blocksListedIn(file, readFooter(file).index)) {
+    const fields = readBlock(file, block);
+    for (let key = Buffer.alloc(0); !fields.done; ) {
+      const [sharedKeyBytes, ownKeyBytes, valueBytes] = [fields.varint(), fields.varint(), fields.varint()];
+      key = Buffer.concat([key.subarray(0, sharedKeyBytes), fields.take(ownKeyBytes)]);
+      yield [key, fields.take(valueBytes)];
+    }
+  }
 }
 
-function readFooter(file: TableFile): { filters: Block; index: Block } {
+function readFooter(file: TableFile): { filters: BlockHandle; index: BlockHandle } {
   if (!hasFooter(file)) throw new Damage(`${file.name} has lost its footer`);
-  const footer = new Fields(file.name, read(file, file.size - FOOTER_BYTES, FOOTER_BYTES));
-  return { filters: blockFrom(footer), index: blockFrom(footer) };
+  const footer = new FieldReader(file.name, read(file, file.size - FOOTER_BYTES, FOOTER_BYTES));
+  return { filters: readBlockHandle(footer), index: readBlockHandle(footer) };
 }
 
-function blockFrom(fields: Fields): Block {
+function readBlockHandle(fields: FieldReader): BlockHandle {
   return { offset: fields.varint(), size: fields.varint() };
 }
 
 /** The blocks that an index block points to, in the order of the file. */
-function blocksListedIn(file: TableFile, index: Block): Block[] {
+function blocksListedIn(file: TableFile, index: BlockHandle): BlockHandle[] {
   const fields = readBlock(file, index);
-  const blocks: Block[] = [];
+  const blocks: BlockHandle[] = [];
   while (!fields.done) {
     const [_sharedKeyBytes, ownKeyBytes, _valueBytes] = [fields.varint(), fields.varint(), fields.varint()];
-    fields.skip(ownKeyBytes);
-    blocks.push(blockFrom(fields));
+    fields.take(ownKeyBytes);
+    blocks.push(readBlockHandle(fields));
   }
   return blocks;
 }
 
-function* entriesIn(file: TableFile, block: Block): Generator<[key: Buffer, value: Buffer], void> {
-  const fields = readBlock(file, block);
-  for (let key = Buffer.alloc(0); !fields.done; ) {
-    const [sharedKeyBytes, ownKeyBytes, valueBytes] = [fields.varint(), fields.varint(), fields.varint()];
-    key = Buffer.concat([key.subarray(0, sharedKeyBytes), fields.take(ownKeyBytes)]);
-    yield [key, fields.take(valueBytes)];
-  }
-}
-
-/** A block's entries, in memory of their own, without the list of restart points that follows them. */
-function readBlock(file: TableFile, block: Block): Fields {
+/** Copies a block's entries out of the shared buffer, without the list of restart points that follows them. */
+function readBlock(file: TableFile, block: BlockHandle): FieldReader {
   const stored = read(file, block.offset, block.size + TRAILER_BYTES);
   checkBlock(file, block, stored, 0);
   const content = stored.subarray(0, block.size);
   const plain = stored[block.size] === 0 ? Buffer.from(content) : snappy.uncompress(content);
   const restarts = plain.readUInt32LE(plain.length - 4);
-  return new Fields(file.name, plain.subarray(0, plain.length - 4 * (restarts + 1)));
+  return new FieldReader(file.name, plain.subarray(0, plain.length - 4 * (restarts + 1)));
 }
 
-function checkBlock(file: TableFile, block: Block, bytes: Buffer, at: number): void {
+function checkBlock(file: TableFile, block: BlockHandle, bytes: Buffer, at: number): void {
   const end = at + block.size + 1;
-  if (checksumOf(bytes.subarray(at, end)) === bytes.readUInt32LE(end)) return;
+  if (maskedCrc32c(bytes.subarray(at, end)) === bytes.readUInt32LE(end)) return;
   throw new Damage(`the block at byte ${block.offset} of ${file.name} fails its checksum`);
 }
 
