@@ -1,15 +1,17 @@
+/** The catalog's keys and format versions. docs/internals/formats.md describes the values. */
+
 export const CATALOG_VERSION = 1;
-/** The same format with a protocol floor. Release 0.1.0 knows of no floor, but refuses this version. */
+/** The same format with a protocol floor. Release 0.1.0 would ignore the floor, but refuses this version. */
 export const CATALOG_VERSION_WITH_FLOOR = 2;
 
 export const VERSION = "version";
 export const SERVER = "server";
 export const MEMBERS = "members";
-/** The membership's floor. It has a key of its own, because release 0.1.0 drops it when it rewrites the members. */
+/** The protocol floor. It is kept apart from the members, because release 0.1.0 would lose it when rewriting them. */
 export const FLOOR = "floor";
-/** By name. */
+/** The prefix of a database's record, followed by its name. */
 export const DATABASE = "database/";
-/** By uuid: the nodes that have yet to drop a database. Kept for good, which tells a deleted record from a lost one. */
+/** The prefix of a drop record, followed by a deleted database's uuid. It lists the nodes that have yet to drop it. */
 export const DROP = "drop/";
-/** Only in a coordinator's directory, whose catalog is then a copy of etcd's. */
+/** Present in a coordinator's own directory once that holds only a copy of the catalog in etcd. */
 export const COPY_OF_ETCD = "!etcd";

@@ -1,8 +1,9 @@
+/** Compares the catalog in etcd (`shared`) with a coordinator's own copy (`known`), to find what etcd has lost. */
 import { type DatabaseRecord, excerpt, higherFloor, OperatorError } from "@shardfeed/core";
 import { CATALOG_VERSION, DATABASE, DROP, FLOOR, MEMBERS, SERVER, VERSION } from "./keys.js";
-import { floorEntries, floorOf, versionFault } from "./version.js";
+import type { Entries } from "./store.js";
+import { floorEntries, readFloor, versionProblem } from "./version.js";
 
-type Entries = ReadonlyMap<string, string>;
 /** A key and its new value, or undefined to delete it. */
 export type Change = readonly [key: string, value: string | undefined];
 
@@ -10,24 +11,24 @@ export type Change = readonly [key: string, value: string | undefined];
 export class ForeignCatalog extends OperatorError {}
 
 /**
- * What a shared catalog lacks of what this coordinator knows: nothing, unless it is new, was emptied or was restored.
- * Making any first part of the changes is safe. The server's uuid is last, since it says that the catalog is whole.
+ * The changes that give `shared` what it lacks of `known`. There are none unless it is new, emptied or restored. It is
+ * safe to stop after any of them. The server's uuid comes last, because it marks the catalog as complete.
  */
-export function repairsFor(shared: Entries, known: Entries): Change[] {
-  const floor = higherFloor(floorOf(shared), floorOf(known));
-  checkOurs(shared, known, floor);
+export function planRepairs(shared: Entries, known: Entries): Change[] {
+  const floor = higherFloor(readFloor(shared), readFloor(known));
+  checkUsable(shared, known, floor);
   const repairs: Change[] = [];
   if (floor) repairs.push(...floorEntries(floor).filter(([key, value]) => shared.get(key) !== value));
   else if (!shared.has(VERSION)) repairs.push([VERSION, String(CATALOG_VERSION)]);
   for (const [key, value] of known) if (key.startsWith(DROP) && !shared.has(key)) repairs.push([key, value]);
 
-  const living = (text: string | undefined): DatabaseRecord | undefined => {
+  const unlessDropped = (text: string | undefined): DatabaseRecord | undefined => {
     const record = text === undefined ? undefined : (JSON.parse(text) as DatabaseRecord);
     return record && !shared.has(DROP + record.uuid) && !known.has(DROP + record.uuid) ? record : undefined;
   };
   for (const key of new Set([...shared.keys(), ...known.keys()])) {
     if (!key.startsWith(DATABASE)) continue;
-    const [theirs, ours] = [living(shared.get(key)), living(known.get(key))];
+    const [theirs, ours] = [unlessDropped(shared.get(key)), unlessDropped(known.get(key))];
     if (ours && (!theirs || isNewer(ours, theirs))) repairs.push([key, known.get(key)]);
     else if (!theirs && shared.has(key)) repairs.push([key, undefined]);
   }
@@ -37,9 +38,9 @@ export function repairsFor(shared: Entries, known: Entries): Change[] {
   return repairs;
 }
 
-function checkOurs(shared: Entries, known: Entries, floor: number | undefined): void {
-  const fault = versionFault(shared, floor) ?? versionFault(known, floor);
-  if (fault) throw new ForeignCatalog(fault);
+function checkUsable(shared: Entries, known: Entries, floor: number | undefined): void {
+  const problem = versionProblem(shared, floor) ?? versionProblem(known, floor);
+  if (problem) throw new ForeignCatalog(problem);
   const [theirs, ours] = [shared.get(SERVER), known.get(SERVER)];
   if (theirs && ours && theirs !== ours) {
     throw new ForeignCatalog(

@@ -1,17 +1,21 @@
-/** Sets `key` to `to` if it is now `from`. Undefined means absent. */
+/** The store beneath a `Catalog`: a map of strings that is read from memory, and changed by compare-and-swap. */
+import pLimit from "p-limit";
+
+export type Entries = ReadonlyMap<string, string>;
+
+/** A compare-and-swap: sets `key` to `to` if its value is `from`. Undefined means that the key is absent. */
 export interface Swap {
   readonly key: string;
   readonly from: string | undefined;
   readonly to: string | undefined;
 }
 
-/** The agreed state, as strings by key. */
 export interface CatalogStore {
-  /** What was last learned. Reading it never waits, and it includes this process's own swaps. */
-  readonly entries: ReadonlyMap<string, string>;
+  /** The latest state that this process knows of. It always includes this process's own swaps. */
+  readonly entries: Entries;
   /**
-   * Makes all the swaps, durably, or none and resolves false with `entries` up to date. Fails with `service_unavailable`
-   * if the store cannot be reached.
+   * Makes all the swaps durably, or makes none and resolves false with `entries` up to date. Fails with
+   * `service_unavailable` if the store cannot be reached.
    */
   swap(swaps: readonly Swap[]): Promise<boolean>;
   /** Brings `entries` up to date with what other processes have done, if it can within a moment. Never fails. */
@@ -26,7 +30,7 @@ export interface CatalogStore {
 export interface Sharing {
   /** False while `entries` may be out of date because the store does not answer. */
   readonly reachable: boolean;
-  /** A `refresh` that is cheap enough for every request: it covers only the swaps that have `spread`. */
+  /** A `refresh` that is cheap enough for every request. It covers only swaps whose writer has awaited `spread`. */
   catchUp(): Promise<void> | undefined;
   /** Resolves once every process's `catchUp` covers the swaps made so far. */
   spread(): Promise<void>;
@@ -36,7 +40,7 @@ export interface Sharing {
 
 /** A store that one process has to itself. `persist` must not resolve before the swaps are on disk. */
 export class LocalStore implements CatalogStore {
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #queue = pLimit(1);
   #listener: ((key: string) => void) | undefined;
 
   constructor(
@@ -46,7 +50,7 @@ export class LocalStore implements CatalogStore {
   ) {}
 
   swap(swaps: readonly Swap[]): Promise<boolean> {
-    const done = this.#queue.then(async () => {
+    return this.#queue(async () => {
       if (swaps.some(({ key, from }) => this.entries.get(key) !== from)) return false;
       await this.persist(swaps);
       for (const { key, to } of swaps) {
@@ -56,8 +60,6 @@ export class LocalStore implements CatalogStore {
       for (const { key } of swaps) this.#listener?.(key);
       return true;
     });
-    this.#queue = done.catch(() => undefined);
-    return done;
   }
 
   async refresh(): Promise<void> {}
@@ -66,8 +68,7 @@ export class LocalStore implements CatalogStore {
     this.#listener = listener;
   }
 
-  async close(): Promise<void> {
-    await this.#queue;
-    await this.release();
+  close(): Promise<void> {
+    return this.#queue(() => this.release());
   }
 }

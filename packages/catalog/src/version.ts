@@ -1,10 +1,9 @@
-/** Which programs may use a catalog: those that know its format, and speak the protocol of its floor. */
+/** Decides whether this program may use a catalog: it must know the format, and speak the protocol of the floor. */
 import { excerpt, floorViolation, higherFloor, PROTOCOL } from "@shardfeed/core";
 import { CATALOG_VERSION, CATALOG_VERSION_WITH_FLOOR, FLOOR, VERSION } from "./keys.js";
+import type { Entries } from "./store.js";
 
-type Entries = ReadonlyMap<string, string>;
-
-export function floorOf(entries: Entries): number | undefined {
+export function readFloor(entries: Entries): number | undefined {
   return higherFloor(Number(entries.get(FLOOR) ?? 0), undefined);
 }
 
@@ -16,8 +15,8 @@ export function floorEntries(floor: number): [key: string, value: string][] {
   ];
 }
 
-/** Why this program may not use the catalog, if it may not. `floor` may be known from another copy of it. */
-export function versionFault(entries: Entries, floor = floorOf(entries)): string | undefined {
+/** The reason why this program may not use the catalog, if any. Pass `floor` if another copy of it has a higher one. */
+export function versionProblem(entries: Entries, floor = readFloor(entries)): string | undefined {
   const version = entries.get(VERSION) ?? String(CATALOG_VERSION);
   const newest = floor ? CATALOG_VERSION_WITH_FLOOR : CATALOG_VERSION;
   if (Number(version) !== CATALOG_VERSION && Number(version) !== newest) {

@@ -1,4 +1,4 @@
-// What every catalog store promises, and what `Catalog` makes of it.
+// The contract of `CatalogStore`, and `Catalog` on top of it, run on the embedded store and on etcd.
 import { randomUUID } from "node:crypto";
 import { Catalog, openEmbeddedStore } from "@shardfeed/catalog";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -6,12 +6,12 @@ import { hasEtcd, startEtcd } from "../../../test/support/etcd.js";
 import { useDir } from "../../../test/support/fixtures.js";
 import { recordOf, set, useEtcdStore } from "./stores.js";
 
-/** `place` gives a function that opens one and the same store each time. */
-function contract(place) {
+/** `createStorage` returns a function that opens the same store each time it is called. */
+function contract(createStorage) {
   test("a swap is made only from the present value, and the listener sees it made", async () => {
-    const store = await place()();
-    const heard = [];
-    store.watch((key) => heard.push([key, store.entries.get(key)]));
+    const store = await createStorage()();
+    const notified = [];
+    store.watch((key) => notified.push([key, store.entries.get(key)]));
 
     expect(await store.swap([{ key: "a", from: "1", to: "2" }])).toBe(false);
     expect(await store.swap([{ key: "a", from: undefined, to: "" }])).toBe(true);
@@ -20,12 +20,12 @@ function contract(place) {
     expect(await store.swap([{ key: "a", from: "2", to: undefined }])).toBe(true);
     expect(await store.swap([{ key: "a", from: "", to: "3" }])).toBe(false);
 
-    expect(heard).toEqual(["", "2", undefined].map((value) => ["a", value]));
+    expect(notified).toEqual(["", "2", undefined].map((value) => ["a", value]));
     await store.close();
   });
 
   test("several swaps are made all at once or not at all", async () => {
-    const store = await place()();
+    const store = await createStorage()();
     const seen = [];
     store.watch(() => seen.push(`${store.entries.get("a")} ${store.entries.get("b")}`));
     const both = (from) => [
@@ -41,15 +41,15 @@ function contract(place) {
   });
 
   test("of racing swaps one wins", async () => {
-    const store = await place()();
+    const store = await createStorage()();
     const made = await Promise.all([..."0123456789"].map((to) => store.swap([{ key: "a", to }])));
     expect(made.filter(Boolean)).toHaveLength(1);
     expect(store.entries.get("a")).toBe(String(made.indexOf(true)));
     await store.close();
   });
 
-  test("any text lasts over a reopening", async () => {
-    const open = place();
+  test("any text survives reopening", async () => {
+    const open = createStorage();
     const pairs = [
       ["__proto__", "x"],
       ["a/b c+é😀", '"\n\0😀'],
@@ -66,7 +66,7 @@ function contract(place) {
   });
 
   test("a catalog keeps the first uuid, loses no racing update, and remembers a deletion", async () => {
-    const open = place();
+    const open = createStorage();
     const first = await Catalog.open(await open());
     await first.setServerUuid("one");
     await first.setServerUuid("two");

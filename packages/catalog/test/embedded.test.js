@@ -1,3 +1,4 @@
+// The embedded catalog must notice any damage to its files.
 import { cpSync } from "node:fs";
 import { openEmbeddedStore } from "@shardfeed/catalog";
 import { expect, test } from "vitest";
@@ -24,15 +25,15 @@ test("after any damage the catalog has the right content or refuses, also at the
   for (const each of damageCases(Number(process.env.DAMAGE_ROUNDS ?? 4))) {
     const dir = useDir();
     cpSync(original, dir, { recursive: true });
-    const what = damage(dir, each);
+    const description = damage(dir, each);
     const opened = await openEmbeddedStore(dir).catch((error) => error);
     if (opened instanceof Error) {
-      expect(opened.message, what).toMatch(ADVICE);
-      expect(opened.message, what).toContain(dir);
-      await expect(openEmbeddedStore(dir), what).rejects.toThrow(ADVICE);
+      expect(opened.message, description).toMatch(ADVICE);
+      expect(opened.message, description).toContain(dir);
+      await expect(openEmbeddedStore(dir), description).rejects.toThrow(ADVICE);
     } else {
       await opened.close();
-      expect(opened.entries, what).toEqual(model);
+      expect(opened.entries, description).toEqual(model);
     }
   }
 });

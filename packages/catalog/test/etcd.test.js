@@ -1,3 +1,4 @@
+// The etcd store on a real etcd: lost answers, broken watches, outages, restores, TLS and authentication.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
@@ -26,53 +27,53 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     await until(() => store.refresh().then(() => store.sharing.reachable));
   };
 
-  /** Another way to etcd. `fate` may say "refuse", "hang" or, once etcd has answered, "lose". */
-  async function useRelay() {
-    const relay = { requests: [], fate: () => undefined, mute: () => {} };
+  /** A proxy to etcd. `failure` may return "refuse", "hang" or "lose" (the answer). `mute` silences the last watch. */
+  async function useProxy() {
+    const proxy = { requests: [], failure: () => undefined, mute: () => {} };
     const server = createServer((req, res) => {
       const path = req.url.slice("/v3/".length);
-      relay.requests.push(path);
-      const fate = relay.fate(path);
-      if (fate === "refuse") return res.destroy();
-      if (fate === "hang") return;
-      const onward = request(etcd.url + req.url, { method: "POST", agent: false }, (answer) => {
-        if (fate === "lose") return res.destroy();
+      proxy.requests.push(path);
+      const failure = proxy.failure(path);
+      if (failure === "refuse") return res.destroy();
+      if (failure === "hang") return;
+      const upstream = request(etcd.url + req.url, { method: "POST", agent: false }, (answer) => {
+        if (failure === "lose") return res.destroy();
         answer.on("error", () => res.destroy()).pipe(res.writeHead(answer.statusCode));
-        if (path === "watch") relay.mute = () => answer.unpipe(res);
+        if (path === "watch") proxy.mute = () => answer.unpipe(res);
       });
-      res.on("close", () => onward.destroy());
-      req.pipe(onward.on("error", () => res.destroy()));
+      res.on("close", () => upstream.destroy());
+      req.pipe(upstream.on("error", () => res.destroy()));
     });
     await once(server.listen(0, "127.0.0.1"), "listening");
     onTestFinished(() => server.close().closeAllConnections());
-    return Object.assign(relay, {
+    return Object.assign(proxy, {
       url: `http://127.0.0.1:${server.address().port}`,
       cut() {
-        relay.fate = () => "refuse";
+        proxy.failure = () => "refuse";
         server.closeAllConnections();
       },
       heal() {
-        relay.fate = () => undefined;
+        proxy.failure = () => undefined;
       },
     });
   }
 
   test("a refresh sees what another process did before it, and callers share reads", async () => {
-    const relay = await useRelay();
-    const [writer, reader] = [await open(), await open({ urls: [relay.url] })];
+    const proxy = await useProxy();
+    const [writer, reader] = [await open(), await open({ urls: [proxy.url] })];
     const nested = await open({ prefix: `${prefix}/nested` });
     await set(nested, "other", "1");
     // Nothing comes by the watch, so only a real read can find the change.
-    relay.mute();
+    proxy.mute();
     await set(writer, "a", "1");
     await reader.refresh();
     expect(Object.fromEntries(reader.entries)).toEqual({ version: "1", a: "1" });
 
-    relay.requests.length = 0;
+    proxy.requests.length = 0;
     await Promise.all(Array.from({ length: 200 }, () => reader.refresh()));
-    expect(relay.requests.length).toBeLessThan(5);
+    expect(proxy.requests.length).toBeLessThan(5);
 
-    relay.mute();
+    proxy.mute();
     await set(writer, "a", "2");
     await writer.sharing.spread();
     await reader.sharing.catchUp();
@@ -91,36 +92,36 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
   });
 
   test("a watch resumes, and after a compaction reads afresh, without a deleted database coming back", async () => {
-    const relay = await useRelay();
+    const proxy = await useProxy();
     const writer = await Catalog.open(await open());
-    const reader = await Catalog.open(await open({ urls: [relay.url] }));
-    const heard = [];
-    reader.onDatabase((_before, after) => heard.push(after?.version));
+    const reader = await Catalog.open(await open({ urls: [proxy.url] }));
+    const notified = [];
+    reader.onDatabase((_before, after) => notified.push(after?.version));
 
-    relay.cut();
+    proxy.cut();
     for (const version of [1, 2]) await writer.update("db", () => recordOf("db", version));
-    relay.heal();
-    await until(() => heard.length === 2);
+    proxy.heal();
+    await until(() => notified.length === 2);
 
-    relay.cut();
+    proxy.cut();
     await writer.update("db", () => recordOf("db", 3));
     await writer.drop(recordOf("db"));
     const { header } = await etcd.call("kv/range", { key: base64("any") });
     await etcd.call("kv/compaction", { revision: header.revision });
-    relay.heal();
-    await until(() => heard.length === 3);
-    expect(heard).toEqual([1, 2, undefined]);
+    proxy.heal();
+    await until(() => notified.length === 3);
+    expect(notified).toEqual([1, 2, undefined]);
   });
 
   test("a swap whose answer is lost is made once, and reported as made", async () => {
-    const relay = await useRelay();
-    const store = await open({ urls: [relay.url] });
-    const fates = ["lose"];
-    relay.fate = (path) => path === "kv/txn" && fates.shift();
+    const proxy = await useProxy();
+    const store = await open({ urls: [proxy.url] });
+    const failures = ["lose"];
+    proxy.failure = (path) => path === "kv/txn" && failures.shift();
     await set(store, "a", "1");
-    expect(fates).toEqual([]);
+    expect(failures).toEqual([]);
 
-    relay.fate = (path) => path === "kv/txn" && "lose";
+    proxy.failure = (path) => path === "kv/txn" && "lose";
     await expect(set(store, "a", "2")).rejects.toMatchObject({
       ...UNAVAILABLE,
       message: expect.stringMatching(/may or may not/),
@@ -128,18 +129,18 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     await until(() => store.entries.get("a") === "2");
   });
 
-  test("a member that is dead or silent is passed over", async () => {
-    const relay = await useRelay();
+  test("a member that is dead or silent is skipped", async () => {
+    const proxy = await useProxy();
     const [dead] = await usePorts(1);
-    const [writer, store] = [await open(), await open({ urls: [`http://127.0.0.1:${dead}`, relay.url, etcd.url] })];
-    relay.mute();
-    relay.fate = () => "hang";
+    const [writer, store] = [await open(), await open({ urls: [`http://127.0.0.1:${dead}`, proxy.url, etcd.url] })];
+    proxy.mute();
+    proxy.failure = () => "hang";
     await set(writer, "a", "1");
     await until(() => store.entries.get("a") === "1");
     await set(store, "a", "2");
   });
 
-  test("a frozen etcd is noticed unasked, and then nothing waits for it", async () => {
+  test("a frozen etcd is noticed by the heartbeat, and then nothing waits for it", async () => {
     const store = await open();
     etcd.freeze();
     try {
@@ -160,11 +161,11 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     const names = Array.from({ length: 3000 }, (_, index) => `db${index}`);
     const embedded = new Map(names.map((name) => [`database/${name}`, JSON.stringify(recordOf(name))]));
     embedded.set("version", "1").set("server", "ours");
-    const relay = await useRelay();
+    const proxy = await useProxy();
     let batches = 0;
-    relay.fate = (path) => (batches > 3 || (path === "kv/txn" && ++batches > 3)) && "refuse";
+    proxy.failure = (path) => (batches > 3 || (path === "kv/txn" && ++batches > 3)) && "refuse";
     const disk = new Map(embedded);
-    await (await open({ urls: [relay.url], disk })).close();
+    await (await open({ urls: [proxy.url], disk })).close();
     const partial = await open();
     expect(disk).toEqual(embedded);
     expect(partial.entries.size).toBeGreaterThan(100);
@@ -175,7 +176,7 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     await expect(open({ disk: new Map([["server", "theirs"]]) })).rejects.toThrow(/cluster ours.*cluster theirs/);
   });
 
-  test("an etcd that is restored or emptied is mended, and no listener sees the past", async () => {
+  test("an etcd that is restored or emptied is repaired, and no listener sees old values", async () => {
     const store = await open();
     const catalog = await Catalog.open(store);
     await catalog.setServerUuid("ours");
@@ -187,8 +188,8 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     await catalog.updateMembership(() => ({ members: [], rebalancing: true }));
     await catalog.drop(recordOf("gone"));
     const expected = new Map(store.entries);
-    const heard = [];
-    catalog.onDatabase((...change) => heard.push(change));
+    const notified = [];
+    catalog.onDatabase((...change) => notified.push(change));
 
     const everything = { key: base64(`${prefix}/`), range_end: base64(`${prefix}0`) };
     const losses = [
@@ -201,19 +202,19 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
       await lose();
       await until(() => store.logged.some((message) => message.includes("what it lacks")));
       await untilReachable(store);
-      const witness = await open();
-      await witness.close();
-      expect(witness.entries).toEqual(expected);
+      const freshStore = await open();
+      await freshStore.close();
+      expect(freshStore.entries).toEqual(expected);
     }
-    expect(heard).toEqual([]);
+    expect(notified).toEqual([]);
   });
 
   test.each([
     ["version", "2", /has version 2/],
     ["database/db", "{", /database\/db is damaged/],
-  ])("a catalog whose %s is %s is refused", async (key, value, complaint) => {
+  ])("a catalog whose %s is %s is refused", async (key, value, message) => {
     await etcd.call("kv/put", { key: base64(`${prefix}/catalog/${key}`), value: base64(value) });
-    await expect(open()).rejects.toThrow(complaint);
+    await expect(open()).rejects.toThrow(message);
   });
 
   test("with TLS and authentication, wrong settings are named, and a token is renewed", async () => {
@@ -223,14 +224,14 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
     await secure.requireUser(user.name, user.password, prefix);
     const good = { urls: [secure.url], tls: secure.tls, user };
 
-    for (const [wrong, complaint] of [
+    for (const [wrong, message] of [
       [{ tls: {} }, /self.signed certificate/],
       [{ tls: { ca: secure.tls.ca } }, /certificate/],
       [{ user: undefined }, /asks for a user/],
       [{ user: { ...user, password: "wrong" } }, /authentication failed/],
       [{ prefix: "/elsewhere" }, /permission denied/],
     ]) {
-      await expect(open({ ...good, ...wrong })).rejects.toThrow(complaint);
+      await expect(open({ ...good, ...wrong })).rejects.toThrow(message);
     }
 
     const store = await open(good);

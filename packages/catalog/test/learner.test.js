@@ -1,4 +1,4 @@
-// Mocks of etcd's gateway, for answers that the etcd of the other tests does not give.
+// The gateway client against mocks, for answers that the other tests' etcd does not give, such as a learner's.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
@@ -28,7 +28,7 @@ async function useGateway(...answers) {
   return gateway;
 }
 
-test("a call passes over a learner", async () => {
+test("a call skips a learner", async () => {
   const gateway = await useGateway(
     () => [400, LEARNER],
     () => [200, ANSWER],
@@ -36,13 +36,13 @@ test("a call passes over a learner", async () => {
   expect(await gateway.call("kv/range", {})).toEqual(ANSWER);
 });
 
-test("learners alone are an outage, and no mistake in the settings", async () => {
+test("learners alone are an outage, and not a mistake in the settings", async () => {
   const failure = await (await useGateway(() => [400, LEARNER])).call("kv/range", {}).catch((error) => error);
   expect(failure.message).toMatch(/learner/);
   expect(failure).not.toBeInstanceOf(EtcdRefusal);
 });
 
-test("signing in passes over a learner", async () => {
+test("signing in skips a learner", async () => {
   const gateway = await useGateway(
     (path) => [400, path === "auth/authenticate" ? LEARNER : NO_USER],
     (path, token) => {
@@ -70,7 +70,7 @@ test.each([
   [400, LEARNER],
   [400, { error: LEARNER }],
   [200, { error: LEARNER }],
-])("a watch passes over a learner that answers %i %j", async (status, body) => {
+])("a watch skips a learner that answers %i %j", async (status, body) => {
   const created = { result: { created: true } };
   const gateway = await useGateway(
     () => [status, body],

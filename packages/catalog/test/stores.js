@@ -1,3 +1,4 @@
+// Records and stores for the catalog's tests.
 import { LocalStore, openEtcdStore } from "@shardfeed/catalog";
 import { expect, onTestFinished } from "vitest";
 import { realEnv } from "../../cli/dist/server/env.js";
@@ -13,8 +14,8 @@ export async function set(store, key, to) {
 /** `disk` stands for the coordinator's directory. The store's `logged` has the messages of its log. */
 export async function useEtcdStore({ disk = new Map(), ...options }) {
   const logged = [];
-  const note = (_fields, message) => logged.push(message);
-  const env = { ...realEnv("test", "silent"), log: { debug: note, info: note, warn: note, error: note } };
+  const record = (_fields, message) => logged.push(message);
+  const env = { ...realEnv("test", "silent"), log: { debug: record, info: record, warn: record, error: record } };
   const done = async () => {};
   const store = await openEtcdStore({ env, local: new LocalStore(disk, done, done), ...options });
   onTestFinished(() => store.close());

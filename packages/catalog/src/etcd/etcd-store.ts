@@ -1,6 +1,17 @@
+/**
+ * The catalog's store in etcd, which several coordinators share.
+ *
+ * Reads never go to etcd. They use a `Mirror`, which is saved in the coordinator's directory, so a coordinator starts
+ * and serves while etcd is down. A `Follower` keeps the mirror in step through a watch, and repairs an etcd that has
+ * lost data. A swap is one etcd transaction (see `Keyspace`), and returns once the mirror has caught up with it.
+ *
+ * A watch may lag, so the mirror counts as fresh only for `LEASE_MS` after a read of etcd's head has confirmed it.
+ * `catchUp` renews that lease, and `spread` waits it out, after which no coordinator that reaches etcd misses a swap.
+ */
 import { ApiError, type Env, messageOf, OperatorError, sleep } from "@shardfeed/core";
+import pLimit from "p-limit";
 import { ForeignCatalog } from "../reconcile.js";
-import type { CatalogStore, Sharing, Swap } from "../store.js";
+import type { CatalogStore, Entries, Sharing, Swap } from "../store.js";
 import { Follower } from "./follower.js";
 import { EtcdRefusal, Gateway, type GatewayOptions } from "./gateway.js";
 import { Keyspace } from "./keyspace.js";
@@ -8,39 +19,39 @@ import { Mirror } from "./mirror.js";
 
 export interface EtcdOptions extends GatewayOptions {
   readonly prefix: string;
-  /** Keeps what was last learned, and is closed with the store. What it holds and etcd lacks is written to etcd. */
+  /** Where the mirror is saved. It is closed with the store. Whatever it holds and etcd lacks is written to etcd. */
   readonly local: CatalogStore;
 }
 
-/** How long a read of etcd vouches for the entries, and so how long a change takes to bind every coordinator. */
 const LEASE_MS = 50;
-/** For timers that fire early, and clocks that differ in pace. */
+/** Allows for timers that fire early, and for clocks that run at different speeds. */
 const LEASE_MARGIN_MS = 5;
 const HEARTBEAT_MS = 1000;
 const READ_TIMEOUT_MS = 1000;
-/** Long enough to pass over one silent member. */
+/** Long enough to time out on one silent member and ask the next. */
 const REFRESH_WAIT_MS_MAX = 1500;
 const OPEN_WAIT_MS_MAX = 30_000;
 const SWAPS_WAITING_MAX = 1000;
 const SWAP_TRIES_MAX = 5;
-/** However many members are silent. */
+/** Bounds a swap however many members are silent. */
 const SWAP_WAIT_MS_MAX = 3000;
+const UNCONFIRMED = "etcd did not confirm the change, which may or may not have been made.";
 
 export class EtcdStore implements CatalogStore, Sharing {
+  readonly entries: Entries;
+  readonly sharing: Sharing = this;
   readonly #env: Env;
   readonly #gateway: Gateway;
   readonly #keyspace: Keyspace;
   readonly #mirror: Mirror;
   readonly #follower: Follower;
-  #onReload: (() => void) | undefined;
-  /** When the last read that the entries have caught up with began. */
+  readonly #swapQueue = pLimit(1);
+  /** The start of the lease: when the last read of etcd that the mirror has caught up with began. */
   #confirmedAt = Number.NEGATIVE_INFINITY;
-  /** Nobody waits for an etcd that has not answered the last read. */
+  /** Set if etcd did not answer the last read. No request waits for etcd while this is so. */
   #silent = false;
   #reading: Promise<void> | undefined;
   #nextRead: Promise<void> | undefined;
-  #swaps: Promise<unknown> = Promise.resolve();
-  #swapsWaiting = 0;
   #cancelHeartbeat: (() => void) | undefined;
 
   private constructor(options: EtcdOptions) {
@@ -48,34 +59,24 @@ export class EtcdStore implements CatalogStore, Sharing {
     this.#gateway = new Gateway(options);
     this.#keyspace = new Keyspace(this.#gateway, options.prefix);
     this.#mirror = new Mirror(options.local, options.env);
-    this.#follower = new Follower(this.#keyspace, this.#mirror, options.env, {
-      following: () => {
-        this.#silent = false;
-      },
-      reloaded: () => this.#onReload?.(),
+    this.entries = this.#mirror.entries;
+    this.#follower = new Follower(this.#keyspace, this.#mirror, options.env, () => {
+      this.#silent = false;
     });
   }
 
   static async open(options: EtcdOptions): Promise<EtcdStore> {
     const store = new EtcdStore(options);
-    await store.#follower.following(OPEN_WAIT_MS_MAX);
+    await store.#follower.untilWatching(OPEN_WAIT_MS_MAX);
     await store.#mirror.saved;
     const { failure } = store.#follower;
-    // Settings that have never worked are a mistake. Once they have, a refusal is one more outage.
+    // If these settings have never worked, a refusal means that they are wrong. Otherwise it is only an outage.
     if (failure instanceof ForeignCatalog || (failure instanceof EtcdRefusal && !store.#mirror.isCopy)) {
       await store.close();
       throw new OperatorError(`Cannot use etcd: ${messageOf(failure)}`);
     }
-    store.#beat();
+    store.#scheduleHeartbeat();
     return store;
-  }
-
-  get entries(): ReadonlyMap<string, string> {
-    return this.#mirror.entries;
-  }
-
-  get sharing(): Sharing {
-    return this;
   }
 
   get reachable(): boolean {
@@ -83,12 +84,11 @@ export class EtcdStore implements CatalogStore, Sharing {
   }
 
   async swap(swaps: readonly Swap[]): Promise<boolean> {
-    if (this.#swapsWaiting >= SWAPS_WAITING_MAX) throw unavailable("Too many changes to the catalog are waiting.");
-    const fitted = this.#fits(swaps);
-    const done = this.#swaps.then(() => (fitted && !this.#fits(swaps) ? false : this.#swap(swaps)));
-    this.#swapsWaiting++;
-    this.#swaps = done.catch(() => undefined).then(() => this.#swapsWaiting--);
-    const made = await done;
+    const waiting = this.#swapQueue.activeCount + this.#swapQueue.pendingCount;
+    if (waiting >= SWAPS_WAITING_MAX) throw unavailable("Too many changes to the catalog are waiting.");
+    // A swap that was overtaken while it waited fails without asking etcd.
+    const matched = this.#matchesMirror(swaps);
+    const made = await this.#swapQueue(() => (matched && !this.#matchesMirror(swaps) ? false : this.#swap(swaps)));
     await this.#mirror.saved;
     return made;
   }
@@ -101,7 +101,7 @@ export class EtcdStore implements CatalogStore, Sharing {
     const ageMs = this.#env.now() - this.#confirmedAt;
     if (ageMs < LEASE_MS / 2 || !this.reachable) return undefined;
     if (ageMs >= LEASE_MS) return this.#read();
-    // Renewed ahead of time, so that a steady stream of requests never waits.
+    // The lease is renewed in its second half, so that a steady stream of requests never waits.
     if (!this.#reading) void this.#read();
     return undefined;
   }
@@ -115,26 +115,25 @@ export class EtcdStore implements CatalogStore, Sharing {
   }
 
   onReload(listener: () => void): void {
-    this.#onReload = listener;
+    this.#follower.onReload = listener;
   }
 
   async close(): Promise<void> {
     this.#cancelHeartbeat?.();
     this.#follower.close();
     this.#gateway.close();
-    await this.#swaps;
-    await this.#mirror.close();
+    await this.#swapQueue(() => this.#mirror.close());
   }
 
-  /** A watch cannot tell a quiet etcd from a frozen one. */
-  #beat(): void {
+  /** Reads etcd regularly, because a watch cannot tell a quiet etcd from a frozen one. */
+  #scheduleHeartbeat(): void {
     this.#cancelHeartbeat = this.#env.after(HEARTBEAT_MS, () => {
       if (!this.#reading && !this.#follower.failure) void this.#read();
-      this.#beat();
+      this.#scheduleHeartbeat();
     });
   }
 
-  /** A read that is under way may have missed what its new caller knows of, so those callers share the next. */
+  /** Renews the lease. A read in progress may predate what a new caller knows of, so such callers share the next. */
   #read(): Promise<void> {
     if (this.#reading) {
       this.#nextRead ??= this.#reading.then(() => {
@@ -143,28 +142,22 @@ export class EtcdStore implements CatalogStore, Sharing {
       });
       return this.#nextRead;
     }
-    this.#reading = new Promise<void>((resolve) => {
-      const finish = (answered: boolean): void => {
-        cancel();
-        this.#silent = !answered;
-        resolve();
-      };
-      const cancel = this.#env.after(REFRESH_WAIT_MS_MAX, () => finish(false));
-      void this.#confirm().then(finish);
-    }).then(() => {
-      this.#reading = undefined;
-    });
+    const confirmed = this.#confirm().then((answered) => (this.#silent = !answered));
+    this.#reading = this.#withTimeout(confirmed, REFRESH_WAIT_MS_MAX)
+      .catch(() => (this.#silent = true))
+      .then(() => (this.#reading = undefined));
     return this.#reading;
   }
 
   async #confirm(): Promise<boolean> {
     const follower = this.#follower;
-    if (!(await follower.following())) return false;
+    if (!(await follower.untilWatching())) return false;
     const [begunAt, known] = [this.#env.now(), follower.head];
     try {
-      if (!(await follower.reach(await this.#keyspace.head(READ_TIMEOUT_MS), known))) return false;
+      const found = await this.#keyspace.head({ timeoutMs: READ_TIMEOUT_MS });
+      if (!(await follower.catchUpTo(found, known))) return false;
     } catch {
-      // The follower finds out why, and says so.
+      // The follower's next attempt finds the cause, and logs it.
       follower.reopen();
       return false;
     }
@@ -175,38 +168,34 @@ export class EtcdStore implements CatalogStore, Sharing {
   async #swap(swaps: readonly Swap[]): Promise<boolean> {
     const follower = this.#follower;
     for (let tries = 0; tries < SWAP_TRIES_MAX; tries++) {
-      if (!(await follower.following())) throw unavailable("The catalog cannot be changed while etcd is out of reach.");
+      if (!(await follower.untilWatching()))
+        throw unavailable("The catalog cannot be changed while etcd is out of reach.");
       const known = follower.head;
-      const { made, head } = await this.#inTime(this.#keyspace.swap(swaps, this.#env.randomHex(16), known)).catch(
-        (error) => {
-          this.#env.log.warn({ cause: messageOf(error) }, "could not change the catalog in etcd");
-          if (error instanceof EtcdRefusal) throw unavailable(`etcd refused the change: ${error.message}`);
-          follower.reopen();
-          throw unconfirmed();
-        },
-      );
-      if (!(await follower.reach(head, known)) || made === undefined) throw unconfirmed();
-      if (made || !this.#fits(swaps)) return made;
+      const answer = this.#keyspace.swap(swaps, this.#env.randomHex(16), known);
+      const { made, head } = await this.#withTimeout(answer, SWAP_WAIT_MS_MAX).catch((error) => {
+        this.#env.log.warn({ cause: messageOf(error) }, "could not change the catalog in etcd");
+        if (error instanceof EtcdRefusal) throw unavailable(`etcd refused the change: ${error.message}`);
+        follower.reopen();
+        throw unavailable(UNCONFIRMED);
+      });
+      if (!(await follower.catchUpTo(head, known)) || made === undefined) throw unavailable(UNCONFIRMED);
+      if (made || !this.#matchesMirror(swaps)) return made;
     }
     return false;
   }
 
-  #inTime<T>(answer: Promise<T>): Promise<T> {
+  #withTimeout<T>(answer: Promise<T>, timeoutMs: number): Promise<T> {
     return new Promise((resolve, reject) => {
-      const cancel = this.#env.after(SWAP_WAIT_MS_MAX, () => reject(new Error("no member answered in time")));
+      const cancel = this.#env.after(timeoutMs, () => reject(new Error("no member answered in time")));
       answer.then(resolve, reject).finally(cancel);
     });
   }
 
-  #fits(swaps: readonly Swap[]): boolean {
+  #matchesMirror(swaps: readonly Swap[]): boolean {
     return swaps.every(({ key, from }) => this.entries.get(key) === from);
   }
 }
 
 function unavailable(reason: string): ApiError {
   return new ApiError("service_unavailable", reason);
-}
-
-function unconfirmed(): ApiError {
-  return unavailable("etcd did not confirm the change, which may or may not have been made.");
 }
