@@ -1,8 +1,9 @@
-/** Everything that differs between a real process and the simulation, apart from storage and the network. */
+/** Time, randomness and logging. They are passed in, so that the simulation can control them. */
+
 export interface Env {
-  /** Milliseconds on a clock that never goes back. For deadlines. */
+  /** Milliseconds on a monotonic clock, for deadlines. */
   now(): number;
-  /** Milliseconds since 1970. For anything that is stored or shown. */
+  /** Milliseconds since 1970, for times that are stored or shown. */
   date(): number;
   /** Runs `action` once after `delayMs`, unless the returned function is called first. */
   after(delayMs: number, action: () => void): () => void;
@@ -14,31 +15,23 @@ export interface Env {
 
 type LogMethod = (fields: Readonly<Record<string, unknown>>, message: string) => void;
 
-/** Users' text goes in `fields`, never in `message`; an error goes under `err`. */
-export interface Logger {
-  readonly debug: LogMethod;
-  readonly info: LogMethod;
-  readonly warn: LogMethod;
-  readonly error: LogMethod;
-}
+/** Text that came from a user goes in `fields`, never in `message`. An error goes in the field `err`. */
+export type Logger = Readonly<Record<"debug" | "info" | "warn" | "error", LogMethod>>;
 
 export function sleep(env: Env, delayMs: number): Promise<void> {
   return new Promise((resolve) => env.after(delayMs, resolve));
 }
 
-/** Lets the input that has arrived be handled, in the middle of long work. */
+/** Yields to the event loop, so that long work does not hold up input that has already arrived. */
 export function nextTurn(env: Env): Promise<void> {
   return new Promise((resolve) => env.soon(resolve));
 }
 
-/** Lets tasks wait, for a bounded time, until some state of the owner's satisfies them. */
+/** A condition variable: tasks wait, with a timeout, until a predicate over some shared state becomes true. */
 export class Condition {
-  readonly #env: Env;
   #waiters: Set<() => void> | undefined;
 
-  constructor(env: Env) {
-    this.#env = env;
-  }
+  constructor(private readonly env: Env) {}
 
   /** Resolves true as soon as `holds` does, or false after `timeoutMs`. */
   until(holds: () => boolean, timeoutMs: number): Promise<boolean> {
@@ -52,7 +45,7 @@ export class Condition {
       const check = (): void => {
         if (holds()) finish(true);
       };
-      const cancel = this.#env.after(timeoutMs, () => finish(false));
+      const cancel = this.env.after(timeoutMs, () => finish(false));
       this.#waiters ??= new Set();
       this.#waiters.add(check);
     });

@@ -1,3 +1,5 @@
+/** The kinds of error: those for a client, those for an operator, and broken invariants. */
+
 export const ERROR_CODES = [
   "bad_request",
   "query_parse_error",
@@ -36,7 +38,11 @@ export class ApiError extends Error {
   }
 }
 
-/** A failure that the operator can mend, whose message is all that needs printing. */
+export function badRequest(reason: string): ApiError {
+  return new ApiError("bad_request", reason);
+}
+
+/** A failure that the operator can fix. Only its message is printed, without a stack trace. */
 export class OperatorError extends Error {}
 
 /** Guards an invariant. A failure is a bug, never bad input. */

@@ -1,3 +1,4 @@
+/** Shardfeed's rules and formats, free of I/O: clocks, tokens, revision trees, selectors and placement. */
 export * from "./auth/accounts.js";
 export * from "./auth/security.js";
 export * from "./cluster/database.js";

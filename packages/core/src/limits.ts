@@ -1,20 +1,21 @@
+/** The fixed limits that a client can run into. Each is stated in docs/reference/limits.md. */
+
 const MIB = 1024 * 1024;
 
-/** The limits that a client can meet. Each is stated in docs/reference/limits.md. */
 export const LIMITS = {
   rangesMax: 256,
-  /** Over a cluster's life, since a token names a node by an index of 10 bits. */
+  /** Counted over a cluster's whole life, because a token names a node by an index of 10 bits. */
   nodeNamesMax: 1024,
   databaseNameLengthMax: 238,
   idBytesMax: 8192,
   revLengthMax: 256,
-  /** Of a revision given with `new_edits=false`. */
+  /** The highest generation of a revision that is stored with `new_edits=false`. */
   generationMax: 2 ** 48,
   documentBytesMax: 8 * MIB,
   /** All the leaves of a document together, without attachments. */
   entryBytesMax: 64 * MIB,
   attachmentsMax: 1000,
-  /** All the attachments of one revision together. Each arrives in a request, and so has that limit too. */
+  /** All the attachments of one revision together. A single one is also bounded by `requestBytesMax`. */
   attachmentsBytesMax: 128 * MIB,
   /** An attachment's name, and its content type. */
   attachmentLabelLengthMax: 1024,
@@ -23,37 +24,37 @@ export const LIMITS = {
   requestBytesMax: 64 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
   requestItemsMax: 250_000,
-  /** Values and escapes in one document, or in another body. More than fit in `documentBytesMax`. */
+  /** JSON values and escapes in one document or other body. A document within `documentBytesMax` never has more. */
   jsonValuesMax: 5_000_000,
-  /** By all the requests in progress on one coordinator. */
+  /** The request bodies that one coordinator holds in memory at once. */
   heldBytesMax: 256 * MIB,
-  /** Beyond that, for requests of at most `smallRequestBytesMax`. */
+  /** Extra room beyond `heldBytesMax`, which only requests of at most `smallRequestBytesMax` may use. */
   heldReserveBytes: 64 * MIB,
   smallRequestBytesMax: 64 * 1024,
-  /** What each document of a `_bulk_docs` counts as holding, beside its text. */
+  /** The overhead that each document of a `_bulk_docs` adds to the held bytes, besides its text. */
   heldBytesPerDocument: 512,
   /** Requests that wait for nodes to store their documents, on one coordinator. */
   writesMax: 10_000,
-  /** What the open responses of one coordinator hold of the nodes' answers. */
+  /** The nodes' answers that one coordinator holds in memory for its open responses. */
   readBytesMax: 96 * MIB,
-  /** A response that holds no more than this finds room long after larger ones have to wait. */
+  /** A response that holds no more than this still gets memory when larger ones have to wait. */
   smallReadBytesMax: 96 * 1024,
-  /** How long a response waits for room: before it has begun, and after. */
+  /** How long a response waits for memory: before it has sent anything, and once it has. */
   readWaitMsMax: 10_000,
   readResumeMsMax: 300_000,
-  /** While any response waits for room, a client that has taken nothing for this long is cut off. */
+  /** While any response waits for memory, a client that has read nothing for this long is disconnected. */
   readStallMsMax: 60_000,
   /** Long responses that are being compressed at once. Each takes up to a megabyte. */
   compressionsMax: 32,
   headersMsMax: 20_000,
-  /** A body must grow by `bodyStepBytesMin` in each such span. */
+  /** A request body must grow by `bodyStepBytesMin` in every `bodyStepMs`. */
   bodyStepMs: 20_000,
   bodyStepBytesMin: 1024,
   requestMsMax: 300_000,
   /** Names in `_dbs_info`. */
   databasesAskedMax: 100,
   uuidsMax: 1000,
-  /** Open at once on one coordinator, beyond which no live feed is opened. */
+  /** A coordinator that has this many feeds open accepts no further live feed. */
   feedsMax: 20_000,
   /** A selector, or the body of a request for a JavaScript filter. */
   filterBytesMax: MIB,
@@ -64,7 +65,7 @@ export const LIMITS = {
   selectorTermsMax: 10_000,
   /** All the patterns of one selector together. */
   regexLengthMax: 8192,
-  /** For a script or selector on one document. */
+  /** The processor time of a script or a selector on one document. */
   scriptMsMax: 5000,
   scriptBytesMax: 128 * MIB,
   nestingMax: 256,
@@ -73,18 +74,18 @@ export const LIMITS = {
   channelsPerRequestMax: 1000,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
-  /** With the URL: the longest token, and Node's usual allowance for the rest. */
+  /** The headers and the URL together: the longest token, plus Node's usual allowance for the rest. */
   headerBytesMax: 60_000 + 16 * 1024,
   securityBytesMax: 64 * 1024,
   userNameBytesMax: 256,
   signInBytesMax: 16 * 1024,
   sessionSecondsMax: 600,
   passwordIterationsMax: 2_000_000,
-  /** In one `_bulk_docs`. */
+  /** Passwords that one `_bulk_docs` may set. */
   passwordsSetMax: 200,
   passwordsWaitingMax: 128,
-  /** In a burst, for one name from one address. */
+  /** Failed sign-ins in one burst, for one name from one address. */
   signInFailuresMax: 10,
-  /** In a burst, for all names from one address. */
+  /** Failed sign-ins in one burst, for all names from one address. */
   addressFailuresMax: 100,
 } as const;

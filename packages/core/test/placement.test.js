@@ -30,7 +30,7 @@ function settle(before, members, { rebalancing = false, live = namesOf(members) 
   throw new Error("The moves do not end");
 }
 
-/** Members, and databases placed anyhow on them. */
+/** Generates members, and databases that are placed on them at random. */
 function clusters(zone, { spare = 0 } = {}) {
   return fc.array(zone, { minLength: 1 + spare, maxLength: 9 }).chain((zones) => {
     const members = membersIn(zones);
@@ -122,7 +122,7 @@ test("a gone node's copies come first, and nothing moves to or past a node that 
   expect(plan(["a", "d"])).toBeUndefined();
 });
 
-test("a move adds, swaps and drops, and tokens keep their nodes' indexes", () => {
+test("a move adds, swaps and deletes a copy, and tokens keep their nodes' indexes", () => {
   const database = databaseOn([["a", "b"]]);
   const begun = beginMove({ database, range: 0, from: "a", to: "c" });
   const swapped = swapMove(begun, begun.move);

@@ -65,7 +65,7 @@ test.each([
   expect(() => compile(selector)).toThrow(reason);
 });
 
-test("a look at the text rules out plain documents, and none that is spelled oddly", () => {
+test("the prefilter rules out plain documents, and none that is spelled oddly", () => {
   const { mayMatch, matches } = compile({ type: "order" });
   expect(mayMatch('{"type":"invoice","about":"order"}')).toBe(false);
   const small = compile({ n: { $lt: 1 } });
@@ -74,7 +74,7 @@ test("a look at the text rules out plain documents, and none that is spelled odd
   expect(odd.filter((body) => matches(body) && mayMatch(body))).toEqual(odd);
 });
 
-test("a look at the text never rules out a document that matches", () => {
+test("the prefilter never rules out a document that matches", () => {
   const name = fc.constantFrom("a", "b", "0", "é", "e\u0301", 'q"');
   const scalar = fc.oneof(name, fc.constantFrom(null, true, false, 1, -2.5e-9, "a\u0001"));
   const object = (value) => fc.dictionary(name, value, { maxKeys: 3 });

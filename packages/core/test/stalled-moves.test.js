@@ -15,7 +15,7 @@ import {
 import fc from "fast-check";
 import { expect, test } from "vitest";
 
-/** Nodes are letters, so a range's placement is a word. */
+/** Each node's name is one letter, so a range's placement can be written as a word. */
 const databaseOn = (name, ...ranges) => ({ name, version: 1, nodes: [], placement: ranges.map((word) => [...word]) });
 const begun = (database, range, from, to) => beginMove({ database, range, from, to });
 const swapped = (database) => swapMove(database, database.move);
@@ -24,7 +24,7 @@ function membershipOf(names, states = {}, rebalancing = false) {
   return { members: [...names].map((name) => ({ name, zone: "", state: states[name] ?? "active" })), rebalancing };
 }
 
-/** Every move in the records is stalled by `obstacles`. Puts the decision into words. */
+/** Describes the decision that is made when every move in the records is stalled by `obstacles`. */
 function decide(
   databases,
   membership,
@@ -42,7 +42,7 @@ function decide(
 
 const DRAIN_A = membershipOf("abcxy", { a: "draining" });
 
-test("the moves of one record step apart from each other, and a lone move needs no new member", () => {
+test("the moves of one record advance independently, and a lone move needs no new member", () => {
   const two = begun(begun(databaseOn("db", "ab", "ac"), 0, "a", "x"), 1, "a", "y");
   const [first, second] = movesOf(two);
   const holders = (database) => [0, 1].map((range) => holdersOf(database, range).join(""));
@@ -138,7 +138,7 @@ function settle(before, membership, faulty, stallsAfterSwap) {
   throw new Error("The decisions do not end");
 }
 
-test("with any one node at fault the others' copies all move, and the rebalance ends evenly once it is mended", () => {
+test("with any one node at fault the others' copies all move, and the rebalance ends evenly once it has recovered", () => {
   const shapes = fc.array(fc.tuple(fc.integer({ min: 1, max: 8 }), fc.integer({ min: 1, max: 3 })), {
     minLength: 1,
     maxLength: 4,

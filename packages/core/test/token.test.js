@@ -61,7 +61,7 @@ test("a token decodes to what was encoded, and is safe in a URL", () => {
   });
 });
 
-test("a patched token is the one that a fresh writer spells, and decodes to the place reached", () => {
+test("a patched token is the one that a fresh writer gives, and decodes to the place reached", () => {
   // A run of rows on one branch, as a feed reads them, with `end` and `start` a few rows ahead.
   const ahead = fc.option(fc.integer({ min: 1, max: 12 }));
   const run = fc.record({ index: fc.nat(), range, branch, seq, end: ahead, start: ahead });
@@ -97,7 +97,7 @@ test("a patched token is the one that a fresh writer spells, and decodes to the 
       }
       const text = writer.spell(passed);
       expect(tidy(decodeToken(text))).toEqual({ passed, identity, ranges });
-      // The moving branch is spelled last, so the text is `encodeToken`'s only when that is its usual turn.
+      // The moving branch is encoded last, so the text may differ from that of `encodeToken`.
       const fresh = new TokenWriter(identity, ranges);
       for (const [each, uuid] of moving.entries()) fresh.set(each, ranges[each], uuid);
       expect(text).toBe(fresh.spell(passed));
@@ -106,7 +106,7 @@ test("a patched token is the one that a fresh writer spells, and decodes to the 
   expect(Math.min(...Object.values(met))).toBeGreaterThan(20);
 });
 
-test("one character changed, dropped or added anywhere is a bad request", () => {
+test("one character changed, removed or added anywhere is a bad request", () => {
   const characters = fc.uniqueArray(fc.constantFrom(...CHARACTERS), { minLength: 2, maxLength: 2 });
   check(60, token, characters, (value, some) => {
     const text = encodeToken(value);
@@ -123,7 +123,7 @@ test("one character changed, dropped or added anywhere is a bad request", () => 
   });
 });
 
-test("any bytes in a sound envelope are a bad request, and never another error", () => {
+test("any bytes in a valid envelope are a bad request, and never another error", () => {
   check(1000, fc.uint8Array({ maxLength: 80, size: "max" }), (payload) => {
     const bytes = Buffer.from([0x92, 1, 0xc5, 0, payload.length, ...payload]);
     expect(outcomeOf(`1-${bytes.toString("base64url")}`)).toBe("bad_request");

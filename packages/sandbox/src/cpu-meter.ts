@@ -1,6 +1,6 @@
 /**
  * Measures the processor time of a script from outside its thread, which a script that never returns cannot do itself.
- * Time on the wall would also count a pause of the process, and every wait for a core.
+ * Elapsed time would also count a pause of the process, and every wait for a core.
  */
 import { readFileSync, readlinkSync } from "node:fs";
 import { performance } from "node:perf_hooks";
@@ -17,7 +17,7 @@ export function newThreadState(): ThreadState {
   return new Int32Array(new SharedArrayBuffer(2 * Int32Array.BYTES_PER_ELEMENT));
 }
 
-/** Called by the worker. Without Linux's `/proc` the id stays 0, and the meter estimates. */
+/** The worker calls this to publish its thread id. Without Linux's `/proc` the id stays 0, and the meter estimates. */
 export function announceThread(state: ThreadState): void {
   try {
     Atomics.store(state, THREAD_ID, Number(readlinkSync("/proc/thread-self").split("/").at(-1)));
@@ -44,24 +44,21 @@ interface Reading {
   readonly mainMs: number;
 }
 
-/** For one order. It counts from the first sample that finds the script running, so it errs in the script's favour. */
+/** Meters one task, from the first sample that finds the script running, so it errs in the script's favour. */
 export class CpuMeter {
   usedMs = 0;
-  readonly #state: ThreadState;
   #last: Reading | undefined;
 
-  constructor(state: ThreadState) {
-    this.#state = state;
-  }
+  constructor(private readonly state: ThreadState) {}
 
-  /** `busyThreads` is how many of the sandbox's threads have an order, this one included. */
+  /** `busyThreads` is how many of the sandbox's threads have a task, this one included. */
   sample(busyThreads: number): void {
     const last = this.#last;
-    if (!last && Atomics.load(this.#state, IN_SCRIPT) === 0) return;
+    if (!last && Atomics.load(this.state, IN_SCRIPT) === 0) return;
     const { user, system } = process.cpuUsage();
     const now: Reading = {
       wallMs: performance.now(),
-      threadMs: threadMsOf(Atomics.load(this.#state, THREAD_ID)),
+      threadMs: readThreadMs(Atomics.load(this.state, THREAD_ID)),
       processMs: (user + system) / 1000,
       mainMs: performance.eventLoopUtilization().active,
     };
@@ -78,7 +75,7 @@ function usedBetween(from: Reading, to: Reading, busyThreads: number): number {
   return Math.min(wallMs, (to.processMs - from.processMs) / (busyThreads + mainShare));
 }
 
-function threadMsOf(id: number): number | undefined {
+function readThreadMs(id: number): number | undefined {
   if (id === 0) return undefined;
   try {
     const stat = readFileSync(`/proc/self/task/${id}/stat`, "latin1");

@@ -1,10 +1,10 @@
 /**
  * The JavaScript that runs inside QuickJS, around a user's function. It is a function of the kind, the source and
- * the design document, and returns the function that judges a batch. A script can tamper with all of it, so what
- * comes back is checked.
+ * the design document, and returns the function that runs a batch of inputs. A script can tamper with any of it, so
+ * the host checks what comes back.
  */
 export const GUEST = String.raw`(function (kind, source, designJson) {
-  const LOGGED_MAX = 10, TEXT_LENGTH_MAX = 4096, SPLITS_MAX = 100;
+  const LOGGED_MAX = 10, TEXT_LENGTH_MAX = 4096, STARTS_MAX = 100;
   const { parse, stringify } = JSON, { now } = Date;
   const design = parse(designJson), modules = new Map();
   let logged = [], main;
@@ -53,7 +53,7 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
     try {
       return new Function("return (" + source + "\n)");
     } catch (error) {
-      const starts = Array.from(source.matchAll(/\bfunction\b/g), ({ index }) => index).slice(-SPLITS_MAX);
+      const starts = Array.from(source.matchAll(/\bfunction\b/g), ({ index }) => index).slice(-STARTS_MAX);
       for (const at of [...starts.reverse(), 0]) {
         try {
           return new Function(source.slice(0, at) + "\n;var $main = " + source.slice(at) + "\n;return $main");
@@ -70,18 +70,18 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
     } catch (thrown) {
       const error = ["forbidden", "unauthorized"].find((name) => thrown?.[name] !== undefined);
       if (error) return { error, reason: textOf(thrown[error]) };
-      if (isExhaustion(thrown)) throw thrown;
+      if (isOutOfMemory(thrown)) throw thrown;
       return { error: "script_error", reason: textOf(thrown) };
     }
   }
 
-  // Without memory even for the error, QuickJS throws null.
-  function isExhaustion(thrown) {
+  // QuickJS throws null when it has no memory left even for the error.
+  function isOutOfMemory(thrown) {
     return thrown === null || (thrown instanceof InternalError && thrown.message === "out of memory");
   }
 
-  return function (sharedJson, lines, turnMs) {
-    const verdicts = [], deadline = now() + Number(turnMs);
+  return function (sharedJson, lines, sliceMs) {
+    const verdicts = [], deadline = now() + Number(sliceMs);
     logged = [];
     try {
       main ??= compile()();
@@ -97,7 +97,7 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
       }
       return stringify({ verdicts, logged });
     } catch (thrown) {
-      if (isExhaustion(thrown)) throw thrown;
+      if (isOutOfMemory(thrown)) throw thrown;
       return stringify({ verdicts, logged, thrown: textOf(thrown), compiled: !!main });
     }
   };

@@ -1,17 +1,13 @@
-/** One script in a QuickJS of its own, so that no other can see its state or suffer from its use of memory. */
+/** Runs one script in a QuickJS instance of its own, so no other can see its state or suffer from its memory use. */
 import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import variant from "@jitl/quickjs-wasmfile-release-sync";
 import { excerpt, LIMITS, type Rejection } from "@shardfeed/core";
-import {
-  newQuickJSWASMModuleFromVariant,
-  newVariant,
-  type QuickJSContext,
-  type QuickJSHandle,
-  type QuickJSSyncVariant,
-} from "quickjs-emscripten-core";
+import type { QuickJSContext, QuickJSHandle, QuickJSSyncVariant } from "quickjs-emscripten-core";
+import { newQuickJSWASMModuleFromVariant, newVariant } from "quickjs-emscripten-core";
 import { GUEST } from "./guest.js";
-import { type Answer, failureOf, type Job, type Program, TURN_MS, type Verdict } from "./job.js";
+import type { Answer, Job, Program, Verdict } from "./job.js";
+import { failedAnswer, programFailure, TIME_SLICE_MS } from "./job.js";
 
 type ScriptProgram = Extract<Program, { script: unknown }>;
 
@@ -26,8 +22,9 @@ interface Report {
 const PAGE_BYTES = 64 * 1024;
 /** What the QuickJS build asks for. Pages that are never touched cost nothing. */
 const INITIAL_BYTES = 16 * 1024 * 1024;
+/** WebAssembly memory never shrinks, so the thread is ended after a script has grown it beyond this. */
 const KEPT_BYTES_MAX = 32 * 1024 * 1024;
-/** Without it, recursion overflows the host's stack instead. */
+/** Without this limit, deep recursion would overflow the host's stack instead. */
 const STACK_BYTES = 256 * 1024;
 const LOGGED_MAX = 10;
 const TEXT_LENGTH_MAX = 4096;
@@ -38,19 +35,16 @@ const wasmModule = await WebAssembly.compile(
 );
 
 export class Interpreter {
-  readonly #program: ScriptProgram;
-  readonly #memory: WebAssembly.Memory;
-  readonly #context: QuickJSContext;
-  #judge: QuickJSHandle | undefined;
+  #runBatch: QuickJSHandle | undefined;
 
-  private constructor(program: ScriptProgram, memory: WebAssembly.Memory, context: QuickJSContext) {
-    this.#program = program;
-    this.#memory = memory;
-    this.#context = context;
-  }
+  private constructor(
+    private readonly program: ScriptProgram,
+    private readonly memory: WebAssembly.Memory,
+    private readonly context: QuickJSContext,
+  ) {}
 
   static async create(program: ScriptProgram): Promise<Interpreter> {
-    // QuickJS's own memory limit does not cap the total. The size of its memory does.
+    // QuickJS's own memory limit does not cap the total, so the WebAssembly memory is capped instead.
     const wasmMemory = new WebAssembly.Memory({
       initial: INITIAL_BYTES / PAGE_BYTES,
       maximum: LIMITS.scriptBytesMax / PAGE_BYTES,
@@ -63,26 +57,28 @@ export class Interpreter {
   }
 
   run({ shared, inputs }: Job): Answer {
-    const context = this.#context;
-    const { kind, script } = this.#program;
+    const { context } = this;
+    const { kind, script } = this.program;
     try {
-      this.#judge ??= this.#call(context.unwrapResult(context.evalCode(GUEST)), kind, script.source, script.design);
-      const text = this.#call(this.#judge, shared, inputs.join("\n"), String(TURN_MS)).consume(context.getString);
-      return this.#answerOf(JSON.parse(text) as Report, inputs);
+      this.#runBatch ??= this.#call(context.unwrapResult(context.evalCode(GUEST)), kind, script.source, script.design);
+      const text = this.#call(this.#runBatch, shared, inputs.join("\n"), String(TIME_SLICE_MS)).consume(
+        context.getString,
+      );
+      return this.#checkReport(JSON.parse(text) as Report, inputs);
     } catch {
       const what = this.#isLarge
         ? `needed more than ${LIMITS.scriptBytesMax} bytes of memory`
         : "failed in a way that it could not report";
-      return { verdicts: [], failure: failureOf(this.#program, what), logged: [], spent: true };
+      return failedAnswer(this.program, what, true);
     }
   }
 
   get #isLarge(): boolean {
-    return this.#memory.buffer.byteLength > KEPT_BYTES_MAX;
+    return this.memory.buffer.byteLength > KEPT_BYTES_MAX;
   }
 
   #call(target: QuickJSHandle, ...texts: string[]): QuickJSHandle {
-    const context = this.#context;
+    const { context } = this;
     const args = texts.map((text) => context.newString(text));
     const result = context.callFunction(target, context.undefined, args);
     for (const arg of args) arg.dispose();
@@ -90,32 +86,32 @@ export class Interpreter {
   }
 
   /** Throws if the report makes no sense. */
-  #answerOf(report: Report, inputs: readonly string[]): Answer {
-    const logged = report.logged.slice(0, LOGGED_MAX).map(bounded);
-    const spent = this.#isLarge;
-    if (report.thrown !== undefined) return { verdicts: [], failure: this.#failureOf(report, inputs), logged, spent };
-    const verdicts = report.verdicts.map((verdict) => this.#verdictOf(verdict));
+  #checkReport(report: Report, inputs: readonly string[]): Answer {
+    const logged = report.logged.slice(0, LOGGED_MAX).map(truncate);
+    const endThread = this.#isLarge;
+    if (report.thrown !== undefined) return { verdicts: [], failure: this.#explain(report, inputs), logged, endThread };
+    const verdicts = report.verdicts.map((verdict) => this.#checkVerdict(verdict));
     if (verdicts.length > inputs.length || verdicts.length < Math.min(1, inputs.length)) throw new RangeError();
-    return { verdicts, logged, spent };
+    return { verdicts, logged, endThread };
   }
 
-  #verdictOf(verdict: Verdict): Verdict {
-    if (this.#program.kind === "filter" || verdict === true) return verdict === true;
+  #checkVerdict(verdict: Verdict): Verdict {
+    if (this.program.kind === "filter" || verdict === true) return verdict === true;
     const { error, reason } = verdict as Rejection;
-    if (REFUSALS.includes(error)) return { error, reason: bounded(reason) };
-    return failureOf(this.#program, `threw ${bounded(reason)}`);
+    if (REFUSALS.includes(error)) return { error, reason: truncate(reason) };
+    return programFailure(this.program, `threw ${truncate(reason)}`);
   }
 
-  #failureOf({ verdicts, thrown, compiled }: Report, inputs: readonly string[]): Rejection {
-    const cause = bounded(thrown);
+  #explain({ verdicts, thrown, compiled }: Report, inputs: readonly string[]): Rejection {
+    const cause = truncate(thrown);
     if (!compiled) {
-      return { error: "compilation_error", reason: `${this.#program.script.name} does not compile: ${cause}.` };
+      return { error: "compilation_error", reason: `${this.program.script.name} does not compile: ${cause}.` };
     }
     const { _id } = (JSON.parse(`[${inputs[verdicts.length]}]`) as [{ _id: string }])[0];
-    return failureOf(this.#program, `threw ${cause}, on the document '${excerpt(_id)}'`);
+    return programFailure(this.program, `threw ${cause}, on the document '${excerpt(_id)}'`);
   }
 }
 
-function bounded(text: unknown): string {
+function truncate(text: unknown): string {
   return String(text).slice(0, TEXT_LENGTH_MAX).toWellFormed();
 }

@@ -1,5 +1,5 @@
-/** What passes between the sandbox and its threads. */
-import { createHash } from "node:crypto";
+/** The jobs that the sandbox takes, and the messages between it and its threads. */
+import { hash } from "node:crypto";
 import type { Rejection, Script } from "@shardfeed/core";
 
 export type Program =
@@ -7,7 +7,7 @@ export type Program =
   | { readonly kind: "filter" | "validator"; readonly script: Script };
 
 export interface Job {
-  /** The database's uuid. Databases share no state, and take turns. */
+  /** The database's uuid. Databases share no script state, and each has a queue of its own. */
   readonly database: string;
   readonly program: Program;
   /** A JSON array: the arguments that follow those of each input. */
@@ -16,42 +16,43 @@ export interface Job {
   readonly inputs: readonly string[];
 }
 
-/** Whether a document passes a filter; or from a validator, `true` or why it refuses. */
+/** A filter or a selector says whether the document passes. A validator gives `true`, or its reason for refusing. */
 export type Verdict = boolean | Rejection;
 
-export interface Turn {
-  /** On as many of the first inputs as one turn allows, which is at least one. */
+export interface JobResult {
+  /** One verdict for each input that fitted in the time slice, which is at least one. The caller resubmits the rest. */
   readonly verdicts: readonly Verdict[];
   /** The program's own processor time, without start-up or any wait. */
   readonly cpuMs: number;
 }
 
-export interface Order extends Job {
-  /** See `keyOf`. */
-  readonly key: string;
-}
+/** A job as a thread receives it. `key` comes from `programKey`. */
+export type Task = Job & { readonly key: string };
 
+/** A thread's answer to a task. */
 export interface Answer {
-  /** For the first inputs. At least one, unless there is none or the job failed. */
+  /** As in `JobResult`, but empty if the task failed. */
   readonly verdicts: readonly Verdict[];
   readonly failure?: Rejection | undefined;
-  /** What the script gave to `log`. */
+  /** The messages that the script passed to `log`. */
   readonly logged: readonly string[];
-  /** The thread holds much memory, which only ending it gives back. */
-  readonly spent: boolean;
+  /** Set when the thread holds a lot of memory, which only ending the thread gives back. */
+  readonly endThread: boolean;
 }
 
-/** A job takes no further input after this long, so that others get their turn. */
-export const TURN_MS = 200;
+/** A job starts on no further input after this long, so that other jobs can run. */
+export const TIME_SLICE_MS = 200;
 
-/** Equal for jobs that may share a compiled program. */
-export function keyOf({ database, program }: Job): string {
-  return createHash("sha256")
-    .update(JSON.stringify([database, program]))
-    .digest("base64");
+/** Jobs with the same key may share a compiled program. */
+export function programKey({ database, program }: Job): string {
+  return hash("sha256", JSON.stringify([database, program]), "base64");
 }
 
-export function failureOf(program: Program, what: string): Rejection {
+export function failedAnswer(program: Program, what: string, endThread: boolean): Answer {
+  return { verdicts: [], failure: programFailure(program, what), logged: [], endThread };
+}
+
+export function programFailure(program: Program, what: string): Rejection {
   if (program.kind === "selector") return { error: "bad_request", reason: `The selector ${what}.` };
   return { error: "script_error", reason: `${program.script.name} ${what}.` };
 }

@@ -1,35 +1,34 @@
+/** Supervises one worker thread, which runs one task at a time. Only ending it is sure to stop an endless script. */
 import { Worker } from "node:worker_threads";
 import { ApiError, type Env, LIMITS } from "@shardfeed/core";
 import { CpuMeter, newThreadState } from "./cpu-meter.js";
-import { type Answer, failureOf, type Order } from "./job.js";
+import { type Answer, failedAnswer, type Task } from "./job.js";
 
 const IDLE_MS = 30_000;
 const SAMPLE_MS = 50;
-/** A longer gap between two samples is a pause of the process, which does not use up an order's patience. */
+/** A longer gap between two samples means that the process was paused, and does not count against the timeout. */
 const GAP_MS_MAX = 1000;
-/** Of the thread's own heap, which holds documents and selectors. Scripts have their memory elsewhere. */
+/** These limit the thread's own heap, which holds documents and selectors. Scripts use WebAssembly memory. */
 const RESOURCE_LIMITS = { maxOldGenerationSizeMb: 512, maxYoungGenerationSizeMb: 8 };
 
 export interface Outcome extends Answer {
+  /** Whether the program failed by using up its processor time. */
   readonly overran?: boolean;
   /** The processor time that the program took, less at most one interval between samples. */
   readonly cpuMs: number;
 }
 
 interface Running {
-  readonly order: Order;
+  readonly task: Task;
   readonly meter: CpuMeter;
   resolve(outcome: Outcome): void;
   reject(error: Error): void;
 }
 
-/** A worker thread that takes one order at a time. Ending it is the only deadline that always holds. */
 export class Thread {
   ended = false;
-  /** The program that it ran last, and so has compiled. */
+  /** The key of the program that the thread ran last, and therefore has compiled. */
   key = "";
-  readonly #env: Env;
-  readonly #busyThreads: () => number;
   readonly #state = newThreadState();
   readonly #worker = new Worker(new URL("./worker.js", import.meta.url), {
     resourceLimits: RESOURCE_LIMITS,
@@ -39,9 +38,10 @@ export class Thread {
   #running: Running | undefined;
   #cancelTimer: (() => void) | undefined;
 
-  constructor(env: Env, busyThreads: () => number) {
-    this.#env = env;
-    this.#busyThreads = busyThreads;
+  constructor(
+    private readonly env: Env,
+    private readonly busyThreads: () => number,
+  ) {
     this.#worker.on("message", (answer: Answer) => this.#finish(answer));
     this.#worker.on("error", (err: NodeJS.ErrnoException) => {
       if (err.code === "ERR_WORKER_OUT_OF_MEMORY") this.#fail("ran out of memory", false);
@@ -50,17 +50,17 @@ export class Thread {
     });
   }
 
-  get order(): Order | undefined {
-    return this.#running?.order;
+  get task(): Task | undefined {
+    return this.#running?.task;
   }
 
-  /** Fails with `service_unavailable` if, after `patienceMs`, the program has neither ended nor had all its time. */
-  run(order: Order, patienceMs: number): Promise<Outcome> {
-    this.key = order.key;
+  /** Fails with `service_unavailable` if, after `timeoutMs`, the program has neither ended nor used up its CPU time. */
+  run(task: Task, timeoutMs: number): Promise<Outcome> {
+    this.key = task.key;
     return new Promise((resolve, reject) => {
-      this.#running = { order, meter: new CpuMeter(this.#state), resolve, reject };
-      this.#watch(this.#running.meter, patienceMs);
-      this.#worker.postMessage(order);
+      this.#running = { task, meter: new CpuMeter(this.#state), resolve, reject };
+      this.#watch(this.#running.meter, timeoutMs);
+      this.#worker.postMessage(task);
     });
   }
 
@@ -72,11 +72,11 @@ export class Thread {
     void this.#worker.terminate();
   }
 
-  #watch(meter: CpuMeter, patienceMs: number): void {
-    const since = this.#env.now();
+  #watch(meter: CpuMeter, timeoutMs: number): void {
+    const since = this.env.now();
     this.#setTimer(SAMPLE_MS, () => {
-      meter.sample(this.#busyThreads());
-      const leftMs = patienceMs - Math.min(this.#env.now() - since, GAP_MS_MAX);
+      meter.sample(this.busyThreads());
+      const leftMs = timeoutMs - Math.min(this.env.now() - since, GAP_MS_MAX);
       if (meter.usedMs > LIMITS.scriptMsMax) this.#fail(`ran for more than ${LIMITS.scriptMsMax} ms at a time`, true);
       else if (leftMs > 0) this.#watch(meter, leftMs);
       else this.end("The machine is too busy to finish a filter or a validator.");
@@ -84,22 +84,20 @@ export class Thread {
   }
 
   #fail(what: string, overran: boolean): void {
-    const { order } = this;
-    if (order)
-      this.#finish({ verdicts: [], failure: failureOf(order.program, what), logged: [], spent: true, overran });
+    if (this.task) this.#finish({ ...failedAnswer(this.task.program, what, true), overran });
   }
 
   #finish(outcome: Omit<Outcome, "cpuMs">): void {
     const running = this.#running;
-    running?.meter.sample(this.#busyThreads());
+    running?.meter.sample(this.busyThreads());
     running?.resolve({ ...outcome, cpuMs: running.meter.usedMs });
     this.#running = undefined;
-    if (outcome.spent || this.ended) this.end();
+    if (outcome.endThread || this.ended) this.end();
     else this.#setTimer(IDLE_MS, () => this.end());
   }
 
   #setTimer(delayMs: number, action: () => void): void {
     this.#cancelTimer?.();
-    this.#cancelTimer = this.#env.after(delayMs, action);
+    this.#cancelTimer = this.env.after(delayMs, action);
   }
 }

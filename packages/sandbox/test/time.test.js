@@ -1,4 +1,4 @@
-// What counts as a script's time. The sandbox's clock is made to race, which is how a starved thread sees the world.
+// Tests what counts as a script's time. A clock that runs fast imitates a thread that is starved of processor time.
 import { Sandbox } from "@shardfeed/sandbox";
 import { expect, onTestFinished, test } from "vitest";
 import { CpuMeter, metered, newThreadState } from "../dist/cpu-meter.js";

@@ -1,5 +1,7 @@
+/** Encodes messages as msgpack. */
 import { Packr } from "msgpackr";
 
+// These options give standard msgpack, and let an object have any number of keys, with any names.
 const msgpack = new Packr({ useRecords: false, variableMapSize: true, useToJSON: false, structuredClone: false });
 
 export function encode(message: unknown): Buffer {

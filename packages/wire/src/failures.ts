@@ -1,6 +1,7 @@
+/** The ways in which a request between processes fails, and the form in which a failure travels. */
 import { ApiError, ERROR_CODES, messageOf } from "@shardfeed/core";
 import * as v from "valibot";
-import { checked } from "./shapes.js";
+import { checked } from "./validation.js";
 
 const REASONS = ["settling", "outdated", "behind", "isolated", "absent"] as const;
 
@@ -16,7 +17,7 @@ export class Refusal extends Error {
   constructor(
     readonly reason: (typeof REASONS)[number],
     message: string,
-    /** How many writes the copy holds, by which the most advanced one is chosen. */
+    /** How many writes the copy holds. If every copy refuses, the coordinator forces the one that holds the most. */
     readonly held = 0,
     /** The copy is fit to own its range, and declines only this reader. Release 0.1.0 ignores this member. */
     readonly readerOnly = false,
@@ -34,13 +35,13 @@ const failure = v.union([
   v.object({ code: v.picklist(ERROR_CODES), message: v.string() }),
 ]);
 
-export function failureOf(error: unknown): v.InferOutput<typeof failure> {
+export function encodeFailure(error: unknown): v.InferOutput<typeof failure> {
   if (error instanceof Refusal)
     return { ground: error.reason, message: error.message, held: error.held, readerOnly: error.readerOnly };
   return { code: error instanceof ApiError ? error.code : "internal_server_error", message: messageOf(error) };
 }
 
-export function errorOf(received: unknown): Error {
+export function decodeFailure(received: unknown): Error {
   const parsed = checked(failure, received);
   return "code" in parsed
     ? new ApiError(parsed.code, parsed.message)

@@ -1,12 +1,14 @@
-/** Both ends prove that they know the cluster's secret, without sending it, before any message is read. */
-
+/**
+ * The handshake, in which both sides prove that they know the cluster's secret without sending it. The callee sends a
+ * nonce, the caller answers with its own nonce and its proof, and the callee ends with its proof.
+ */
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { type Env, FIRST_PROTOCOL, floorViolation, PROTOCOL } from "@shardfeed/core";
 import * as v from "valibot";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
-import { checked, count } from "./shapes.js";
-import type { Link } from "./transport.js";
+import type { Link, LinkEvents } from "./transport.js";
+import { checked, count } from "./validation.js";
 
 export interface Credentials {
   /** A node's name, or "" for a coordinator. */
@@ -14,8 +16,8 @@ export interface Credentials {
   readonly secret: string;
 }
 
-/** What one side brings to a handshake. */
-export interface Greeter extends Credentials {
+/** This process's side of a handshake. */
+export interface Self extends Credentials {
   /** Random, and new at each start, so that two processes of one name can be told apart. */
   readonly instance?: string;
   /** The lowest protocol level that the other side may speak. */
@@ -30,20 +32,20 @@ export interface Remote {
   readonly name: string;
   /** The highest protocol level that it speaks. */
   readonly protocol: number;
-  /** See `Greeter`. Release 0.1.0 gives none, which is "". */
+  /** As `Self.instance`. It is "" for release 0.1.0, which sends none. */
   readonly instance: string;
 }
 
-/** Called with who the other side is, or with why there is no connection; `unreachable` needs no operator. */
-export interface HandshakeEvents {
+/** Exactly one of these is called. A `temporary` failure, such as a node that is down, needs no operator. */
+export interface Outcome {
   done(peer: Remote): void;
-  failed(cause: string, unreachable: boolean): void;
+  failed(cause: string, temporary: boolean): void;
 }
 
 const TIMEOUT_MS = 2000;
 const BYTES_MAX = 4096;
 const LINGER_MS = 1000;
-/** All that every version's greeting must keep, so that any two can say why they part. */
+/** The members that every version's greeting must keep, so that any two versions can explain a refusal. */
 const envelope = v.object({ version: v.number(), refused: v.optional(v.string()) });
 /** A refusal that may end by itself, so the caller tries again soon and alerts nobody. */
 const temporaryRefusal = v.object({ temporary: v.literal(true) });
@@ -54,13 +56,13 @@ const greeting = v.object({
   instance: v.optional(v.string(), ""),
   nonce: v.optional(v.string(), ""),
   proof: v.optional(v.string(), ""),
-  /** The node that the caller means to reach. Its proof is good for no other, so it cannot be passed on. */
+  /** The node that the caller means to reach. The proof covers this name, so it cannot be relayed to another node. */
   callee: v.optional(v.string(), ""),
 });
 type Greeting = v.InferOutput<typeof greeting>;
 
 class Mismatch extends Error {}
-/** The connection that holds the name may be that of a dead process, which is soon found to be silent. */
+/** This is temporary: the connection that holds the name may be a dead process's, which soon times out. */
 class NameTaken extends Mismatch {}
 
 function prove(secret: string, ...parts: string[]): string {
@@ -76,13 +78,23 @@ function checkName(name: string, wanted: string): void {
   if (name !== wanted) throw new Mismatch(`the node at that address is named ${name}, not ${wanted}`);
 }
 
-function checkFloor(self: Greeter, name: string, protocol: number): void {
-  const fault = floorViolation(name ? `node ${name}` : "the coordinator", protocol, self.floor?.());
-  if (fault) throw new Mismatch(fault);
+function checkFloor(self: Self, name: string, protocol: number): void {
+  const violation = floorViolation(name ? `node ${name}` : "the coordinator", protocol, self.floor?.());
+  if (violation) throw new Mismatch(violation);
 }
 
-function say(link: Link, fields: Partial<Greeting>): void {
+function sendGreeting(link: Link, fields: Partial<Greeting>): void {
   link.send(encode({ version: MESSAGE_VERSION, protocol: PROTOCOL, ...fields }));
+}
+
+/** Attaches a receiver, and calls `overflow` if the other side sends more than a handshake needs. */
+function attachLimited(link: Link, events: Omit<LinkEvents, "activity">, overflow: () => void): void {
+  let bytes = 0;
+  const activity = (more: number): void => {
+    bytes += more;
+    if (bytes > BYTES_MAX) overflow();
+  };
+  link.attach({ ...events, activity });
 }
 
 /** Closing at once could lose the refusal, so the other side is given a moment to read it and hang up. */
@@ -92,88 +104,76 @@ function refuse(link: Link, env: Env, cause: string, temporary: boolean): void {
     link.close();
   };
   const cancel = env.after(LINGER_MS, close);
-  let bytes = 0;
-  link.attach({
-    closed: close,
-    frame: () => undefined,
-    activity: (count) => {
-      bytes += count;
-      if (bytes > BYTES_MAX) close();
-    },
-  });
+  attachLimited(link, { closed: close, frame: () => undefined }, close);
   link.send(encode({ version: MESSAGE_VERSION, refused: cause, ...(temporary && { temporary }) }));
 }
 
-/** Feeds greetings to `step` until it returns the one that proves who the peer is. */
-function converse(link: Link, env: Env, events: HandshakeEvents, step: (heard: Greeting) => Remote | undefined): void {
-  let bytes = 0;
-  const fail = (cause: string, unreachable: boolean): void => {
+/** Passes each greeting to `step`, until that returns the peer's proven identity or throws. */
+function exchange(link: Link, env: Env, outcome: Outcome, step: (received: Greeting) => Remote | undefined): void {
+  const fail = (cause: string, temporary: boolean): void => {
     cancel();
     link.close();
-    events.failed(cause, unreachable);
+    outcome.failed(cause, temporary);
   };
   const cancel = env.after(TIMEOUT_MS, () => fail("it did not answer", true));
-  link.attach({
-    closed: (fault) => fail(fault ?? "the connection was refused or closed", fault === undefined),
-    activity: (count) => {
-      bytes += count;
-      if (bytes > BYTES_MAX) fail("its greeting is too long", false);
-    },
-    frame: (frame) => {
-      let peer: Remote | undefined;
-      try {
-        const [heard] = decodeFrame(frame);
-        const { version, refused } = checked(envelope, heard);
-        if (refused !== undefined) return fail(refused, v.is(temporaryRefusal, heard));
-        if (version !== MESSAGE_VERSION) {
-          throw new Mismatch(
-            `message version ${version} is unknown to a process that speaks version ${MESSAGE_VERSION}`,
-          );
-        }
-        peer = step(checked(greeting, heard));
-      } catch (error) {
-        const cause = error instanceof Mismatch ? error.message : "it does not speak Shardfeed's protocol";
-        cancel();
-        refuse(link, env, cause, error instanceof NameTaken);
-        return events.failed(cause, error instanceof NameTaken);
+  const closed = (problem?: string): void =>
+    fail(problem ?? "the connection was refused or closed", problem === undefined);
+  const frame = (bytes: Uint8Array): void => {
+    let peer: Remote | undefined;
+    try {
+      const [received] = decodeFrame(bytes);
+      const { version, refused } = checked(envelope, received);
+      if (refused !== undefined) return void fail(refused, v.is(temporaryRefusal, received));
+      if (version !== MESSAGE_VERSION) {
+        throw new Mismatch(`message version ${version} is unknown to a process that speaks version ${MESSAGE_VERSION}`);
       }
-      if (peer === undefined) return;
+      peer = step(checked(greeting, received));
+    } catch (error) {
+      const cause = error instanceof Mismatch ? error.message : "it does not speak Shardfeed's protocol";
       cancel();
-      events.done(peer);
-    },
-  });
+      refuse(link, env, cause, error instanceof NameTaken);
+      outcome.failed(cause, error instanceof NameTaken);
+    }
+    if (peer === undefined) return;
+    cancel();
+    outcome.done(peer);
+  };
+  attachLimited(link, { closed, frame }, () => fail("its greeting is too long", false));
 }
 
-export function greetCaller(link: Link, self: Greeter, env: Env, events: HandshakeEvents): void {
+/** The callee's side of the handshake. */
+export function greetCaller(link: Link, self: Self, env: Env, outcome: Outcome): void {
   const nonce = env.randomHex(16);
-  converse(link, env, events, (heard) => {
-    checkProof(heard.proof, prove(self.secret, "caller", nonce, heard.nonce, heard.name, heard.callee));
-    checkName(self.name, heard.callee);
-    checkFloor(self, heard.name, heard.protocol);
-    if (self.isTaken?.(heard)) throw new NameTaken(`another process named ${heard.name} is connected to ${self.name}`);
-    const proof = prove(self.secret, "callee", nonce, heard.nonce, self.name);
-    say(link, { name: self.name, instance: self.instance ?? "", proof });
-    return heard;
+  exchange(link, env, outcome, (received) => {
+    checkProof(received.proof, prove(self.secret, "caller", nonce, received.nonce, received.name, received.callee));
+    checkName(self.name, received.callee);
+    checkFloor(self, received.name, received.protocol);
+    if (self.isTaken?.(received))
+      throw new NameTaken(`another process named ${received.name} is connected to ${self.name}`);
+    const proof = prove(self.secret, "callee", nonce, received.nonce, self.name);
+    sendGreeting(link, { name: self.name, instance: self.instance ?? "", proof });
+    return received;
   });
-  say(link, { nonce });
+  sendGreeting(link, { nonce });
 }
 
-export function greetCallee(link: Link, self: Greeter, callee: string, env: Env, events: HandshakeEvents): void {
+/** The caller's side of the handshake. */
+export function greetCallee(link: Link, self: Self, callee: string, env: Env, outcome: Outcome): void {
   const nonce = env.randomHex(16);
   let challenge: string | undefined;
-  converse(link, env, events, (heard) => {
+  exchange(link, env, outcome, (received) => {
     if (challenge === undefined) {
-      // The callee reads a refusal only until it has had our proof, and its log should say why it is left alone.
-      checkFloor(self, callee, heard.protocol);
-      challenge = heard.nonce;
+      // The floor is checked this early because the callee reads a refusal, and logs it, only until it has our proof.
+      checkFloor(self, callee, received.protocol);
+      challenge = received.nonce;
       const proof = prove(self.secret, "caller", challenge, nonce, self.name, callee);
-      say(link, { name: self.name, instance: self.instance ?? "", callee, nonce, proof });
+      sendGreeting(link, { name: self.name, instance: self.instance ?? "", callee, nonce, proof });
       return undefined;
     }
-    checkProof(heard.proof, prove(self.secret, "callee", challenge, nonce, heard.name));
-    checkName(heard.name, callee);
+    checkProof(received.proof, prove(self.secret, "callee", challenge, nonce, received.name));
+    checkName(received.name, callee);
     // The floor may have risen since the first greeting.
-    checkFloor(self, callee, heard.protocol);
-    return heard;
+    checkFloor(self, callee, received.protocol);
+    return received;
   });
 }

@@ -1,3 +1,4 @@
+/** How processes talk to each other: messages, connections and their transport, and what they share of metrics. */
 export * from "./connection.js";
 export * from "./failures.js";
 export { describeMachine } from "./machine.js";

@@ -1,4 +1,4 @@
-/** What a process can find out about where it runs, without calling any other. */
+/** Finds out which machine this is, and whether an address leads to it, without calling any other process. */
 import { lookup } from "node:dns/promises";
 import { hostname, type NetworkInterfaceInfo, networkInterfaces } from "node:os";
 import { parseAddress } from "./transport.js";
@@ -28,7 +28,7 @@ function interfaces(): NetworkInterfaceInfo[] {
   try {
     return Object.values(networkInterfaces()).flatMap((each) => each ?? []);
   } catch {
-    // Some sandboxes forbid the listing. The host's name must then do.
+    // Some sandboxes forbid the listing. The host's name then has to be enough.
     return [];
   }
 }

@@ -1,9 +1,15 @@
-/** Every message between processes. A clock is unfolded unless its comment says that it is a frontier. */
+/**
+ * The protocol between processes: each request with its result, and each notice, which gets no answer. A message is
+ * checked against its schema on arrival. docs/architecture.md defines the words used here, under "Words".
+ *
+ * Release 0.1.0 may be at the other end, so no member can be renamed. A clock is unfolded (it names every branch that
+ * it covers) unless it is said to be a frontier. JSON from users travels as text.
+ */
 import { checkedSeqOf } from "@shardfeed/core";
 import * as v from "valibot";
-import { MEMBERSHIP_REQUESTS } from "./membership-messages.js";
 import { route } from "./route.js";
-import { branch, branchId, clock, count, edits, list, nothing, numbers, place, rejection, strings } from "./shapes.js";
+import { branch, branchId, clock, databaseRecord, edits, membership, place, rejection } from "./shapes.js";
+import { bytes, count, flag, list, nothing, numbers, strings, text, time } from "./validation.js";
 
 export const MESSAGE_VERSION = 1;
 /** How long a node holds a `watch` on which nothing happens. */
@@ -11,212 +17,207 @@ export const WATCH_MS = 60_000;
 /** Attachments are stored and fetched in chunks of this size. */
 export const BLOB_CHUNK_BYTES = 512 * 1024;
 
-/** See `copyName`. */
-const copy = v.string();
-/** Milliseconds since 1970. */
-const time = v.pipe(v.number(), v.finite());
-const bytes = v.custom<Uint8Array>((value) => value instanceof Uint8Array);
+/** The copy that a message is about, as `copyName` names it. */
+const copy = text;
 
-/** Which rows a feed shows. Users' JSON travels as text. */
+/** The parameters of a request to the copy that the coordinator has chosen. `route` says why it was chosen. */
+const routed = <Entries extends v.ObjectEntries>(entries: Entries) => v.object({ copy, route, ...entries });
+
+/** Which rows a feed shows: CouchDB's `_doc_ids`, `_design` or `_selector`, or a function of a design document. */
 const filter = v.variant("kind", [
   v.object({ kind: v.literal("ids"), ids: strings }),
   v.object({ kind: v.literal("design") }),
-  v.object({ kind: v.literal("selector"), selector: v.string(), fields: v.optional(strings) }),
-  v.object({
-    kind: v.literal("script"),
-    script: v.object({ name: v.string(), source: v.string(), design: v.string() }),
-    request: v.string(),
-  }),
+  v.object({ kind: v.literal("selector"), selector: text, fields: v.optional(strings) }),
+  v.object({ kind: v.literal("script"), script: v.object({ name: text, source: text, design: text }), request: text }),
 ]);
 
-/** What a feed's rows are made of. */
+/** A feed's options. Those without a comment are the `_changes` parameters of the same name. */
 const view = v.object({
-  includeDocs: v.boolean(),
-  /** With `includeDocs`, the data of attachments in place of stubs. */
-  attachments: v.boolean(),
-  /** With `attachments`, long data may be left out, for the coordinator to fetch. See `DATA_GAP`. */
-  gaps: v.optional(v.boolean()),
-  conflicts: v.boolean(),
-  allLeaves: v.boolean(),
-  descending: v.boolean(),
-  durableOnly: v.boolean(),
-  /** Unset for the whole feed. */
+  includeDocs: flag,
+  attachments: flag,
+  gaps: v.optional(flag), // Long attachment data may be left out, for the coordinator to fetch. See `DATA_GAP`.
+  conflicts: flag,
+  allLeaves: flag, // CouchDB's `style=all_docs`.
+  descending: flag,
+  durableOnly: flag, // The feed stops at the durable clock, even while only a minority of the copies is live.
   channels: v.optional(strings),
-  activeOnly: v.boolean(),
-  acceptGap: v.boolean(),
-  /** The reader has yet to catch up in some range, if not in this one. */
-  paging: v.boolean(),
-  /** With a filter, a scan's `limit` is only a hint, and a batch may be empty although more is pending. */
-  filter: v.optional(filter),
-});
-
-/** Rows of a feed that lie on one branch. */
-const run = v.object({
-  branch: branchId,
-  seqs: numbers,
-  /** The reader's place after the first row, and how many writes that has passed. */
-  place,
-  passed: count,
+  activeOnly: flag,
+  acceptGap: flag,
+  paging: flag, // The reader has yet to catch up in some range, which need not be this one.
+  filter: v.optional(filter), // With one, `limit` is only a hint, and a batch may be empty although more is pending.
 });
 
 /** What a scan is asked for, apart from where it begins. */
-const order = v.object({ limit: count, bytesMax: count, view });
+const scanRequest = v.object({ limit: count, bytesMax: count, view });
 
+/** Consecutive rows of a batch that lie on one branch. `place` and `passed` are the reader's after the first row. */
+const run = v.object({ branch: branchId, seqs: numbers, place, passed: count });
+
+/** The next rows of one range's feed, with all that the coordinator needs to make a token for each. */
 const batch = v.object({
-  /** Where the batch begins, and how many writes that has passed. */
-  from: place,
-  passedBefore: count,
-  /** The seq that the reader was rolled back to, if it was. */
-  rollback: v.optional(count),
+  from: place, // Where the batch begins.
+  passedBefore: count, // How many writes `from` covers. Summed over the ranges, that is the N of a token.
+  rollback: v.optional(count), // Set if the reader's place was lost: the seq that it was moved back to.
   runs: list(run),
-  /** The rows of all runs, without `{"seq":…,`, one a line. */
-  rows: v.string(),
-  reached: place,
-  passed: count,
-  /** How many rows lie beyond `reached`. Zero exactly when the reader has caught up. */
-  pending: count,
-  /** The reader's place has positions that this copy lacks. Whether they are lost is known once every copy is back. */
-  adrift: v.optional(v.boolean()),
+  rows: text, // The rows of all runs, one a line, each without its leading `{"seq":…,`.
+  reached: place, // Where the next batch begins.
+  passed: count, // How many writes `reached` covers.
+  pending: count, // About how many rows lie beyond `reached`. Zero exactly when the reader has caught up.
+  // The reader's place has positions that this copy lacks. Whether they are lost is known only once every copy is back.
+  adrift: v.optional(flag),
 });
 
-/** Frontiers of how far a copy's feed reaches, and of how much of that is durable. */
+/** Two frontiers: how far a copy's feed reaches, and how much of that is durable. */
 const horizon = v.object({ shown: clock, durable: clock });
+
+/** One end of a listing. */
+const bound = v.optional(v.object({ id: text, inclusive: flag }));
+
+/** How many writes a node's copy of a range lacks. `database` and `uuid` are the database's. */
+const lag = v.object({ node: text, database: text, uuid: text, range: text, writes: count });
+
+/** What the catalog holds, as a node stores it too. `dropped` lists the uuids of the deleted databases. */
+const catalog = { serverUuid: text, membership, databases: list(databaseRecord), dropped: strings };
 
 export const REQUESTS = {
   // From a coordinator to a node.
-  ...MEMBERSHIP_REQUESTS,
+
+  /** Asks what the node knows of the cluster. An empty catalog is rebuilt from the answers. */
+  inventory: {
+    params: nothing,
+    result: v.object({
+      ...catalog,
+      zone: text,
+      // The node cannot confirm that it is at the address that `membership` has for it. Release 0.1.0 never can.
+      displaced: v.optional(flag, true),
+      coordinatorProtocol: v.optional(count), // The lowest protocol level among the node's connected coordinators.
+    }),
+  },
+  /** Brings the node up to date. `created` lists the databases being created, whose empty copies lack nothing. */
+  configure: { params: v.object({ ...catalog, created: strings }), result: nothing },
+  /** Asks for a copy's state. The answer waits until the copy has synced all it has, unless its disk is stalled. */
   inspect: {
     params: v.object({ copy }),
     result: v.object({
-      clock,
+      clock, // What the copy has synced.
       durable: clock,
       stable: clock,
       trimmed: clock,
-      branches: list(branch),
-      /** What each peer last said that it held. */
-      peers: list(v.tuple([v.string(), clock])),
-      /** Of the database's record. While the disk is stalled, of the last that is known to be on it, or 0. */
-      version: count,
-      current: v.boolean(),
-      rebuilding: v.boolean(),
+      branches: list(branch), // The failover log, in scan order.
+      peers: list(v.tuple([text, clock])), // Each peer's name, and the clock that it last reported.
+      version: count, // The version of the database's record. On a stalled disk, the last known to be stored, or 0.
+      current: flag,
+      rebuilding: flag, // The copy began empty after its database was created, and has not caught up yet.
     }),
   },
-  lags: {
-    params: nothing,
-    result: v.object({
-      lags: list(
-        v.object({ node: v.string(), database: v.string(), uuid: v.string(), range: v.string(), writes: count }),
-      ),
-    }),
-  },
-  /** Drops replaced revisions now, and answers once the space is free. Unless `always`, only if that is much. */
-  compact: { params: v.object({ copy, always: v.boolean() }), result: nothing },
-  /** Also sent by a copy that replicates an entry. */
-  readBlob: { params: v.object({ copy, blob: v.string(), index: count }), result: v.object({ bytes }) },
+  /** Asks which copies are behind, in the ranges that the node holds. */
+  lags: { params: nothing, result: v.object({ lags: list(lag) }) },
+  /** Deletes replaced revisions, and answers once the space is free. Without `always`, only if that frees much. */
+  compact: { params: v.object({ copy, always: flag }), result: nothing },
+  /** Reads chunk `index` of the attachment whose SHA-256 is `blob`. Copies also send this when they replicate. */
+  readBlob: { params: v.object({ copy, blob: text, index: count }), result: v.object({ bytes }) },
 
-  // From a coordinator to the copy that it has chosen. Each may be refused.
-  ready: { params: v.object({ copy, route }), result: nothing },
+  // From a coordinator to the copy that it has chosen. The copy may answer any of these with a `Refusal`.
+
+  /** Does only what the route asks for, such as taking the range over. Success shows that the copy can serve. */
+  ready: { params: routed({}), result: nothing },
+  /** Applies edits, and answers once `w` copies have synced them, or all the copies that can. */
   write: {
-    params: v.object({
-      copy,
-      route,
-      /** With an edit's index after `offset`, its write id. */
-      requestId: v.string(),
+    params: routed({
+      requestId: text, // With `offset` plus an edit's index, it makes the write id by which a retry is recognised.
       offset: count,
       edits,
-      /** The bytes of the attachments that the edits bring, by SHA-256. */
-      blobs: list(v.tuple([v.string(), bytes])),
-      newEdits: v.boolean(),
+      blobs: list(v.tuple([text, bytes])), // The SHA-256 and the bytes of each attachment that the edits add.
+      newEdits: flag,
       w: count,
     }),
-    /** For the first edits, and for all unless they have filled the next commit. */
-    result: v.object({ results: list(v.union([v.string(), rejection])), quorum: v.boolean() }),
+    result: v.object({
+      // A rev or a rejection for each edit applied. Shorter than `edits` if the commit filled up: send the rest again.
+      results: list(v.union([text, rejection])),
+      quorum: flag, // Whether `w` copies have synced the edits, which makes the difference between 201 and 202.
+    }),
   },
+  /** Reads documents. The answer stops once it is past `bytesMax`, and before any document larger than `sizeMax`. */
   read: {
-    /** The answer ends once it is past `bytesMax`, and before any document larger than `sizeMax`, even the first. */
-    params: v.object({ copy, route, ids: strings, bytesMax: v.optional(count), sizeMax: v.optional(count) }),
-    /** For as many ids as fit in one answer: an entry with the merged heads, or "". */
-    result: v.object({ entries: strings }),
+    params: routed({ ids: strings, bytesMax: v.optional(count), sizeMax: v.optional(count) }),
+    result: v.object({ entries: strings }), // For the first ids, perhaps none: the merged heads as an entry, or "".
   },
-  readReplaced: {
-    params: v.object({ copy, route, id: v.string(), rev: v.string() }),
-    result: v.object({ entry: v.string() }),
-  },
+  /** Reads a revision that is no longer a leaf. Those are kept for a few minutes, and after that `entry` is "". */
+  readReplaced: { params: routed({ id: text, rev: text }), result: v.object({ entry: text }) },
+  /** Lists live documents by id, for `_all_docs`. */
   list: {
-    params: v.object({
-      copy,
-      route,
-      from: v.optional(v.object({ id: v.string(), inclusive: v.boolean() })),
-      to: v.optional(v.object({ id: v.string(), inclusive: v.boolean() })),
-      descending: v.boolean(),
+    params: routed({
+      from: bound,
+      to: bound,
+      descending: flag,
       limit: count,
       bytesMax: count,
-      includeDocs: v.boolean(),
-      conflicts: v.boolean(),
-      /** Leaves out `before`. */
-      uncounted: v.optional(v.boolean()),
+      includeDocs: flag,
+      conflicts: flag,
+      uncounted: v.optional(flag), // Spares the node the work of counting `before`.
     }),
     result: v.object({
       ids: strings,
       revs: strings,
-      docs: strings,
-      /** The id after which to go on, unless this is the end. */
-      next: v.optional(v.string()),
-      total: count,
-      /** With a fresh route, the documents before `from`, unless there are too many to count. */
-      before: v.optional(count),
+      docs: strings, // Empty without `includeDocs`.
+      next: v.optional(text), // The id after which to continue. Unset at the end.
+      total: count, // The live documents in the whole range.
+      before: v.optional(count), // The documents before `from`. Unset if they are too many, or the route is continuing.
     }),
   },
+  /** Asks for a range's share of `GET /{db}`. `place` and `passed` describe the end of its feed. */
   summary: {
-    params: v.object({ copy, route }),
+    params: routed({}),
     result: v.object({ documents: count, deleted: count, bodyBytes: count, diskBytes: count, place, passed: count }),
   },
+  /** Reads one batch of the feed: from a reader's place, from either end, or from a time. */
   scan: {
-    params: v.object({
-      copy,
-      route,
-      /** A number is a time. */
-      from: v.union([place, v.picklist(["zero", "now"]), time]),
-      ...order.entries,
-    }),
+    params: routed({ from: v.union([place, v.picklist(["zero", "now"]), time]), ...scanRequest.entries }),
     result: batch,
   },
-  /** Answers once the feed reaches beyond `seen`, or after a long while. */
+  /** Answers once the feed reaches beyond `seen`, or after `WATCH_MS`. Without `seen`, it answers at once. */
   watch: {
-    /** With `order`, it may also scan from `seen`, which spares the listeners there a round trip. */
-    params: v.object({ copy, route, seen: v.optional(horizon), nameChannels: v.boolean(), order: v.optional(order) }),
-    /** If `channels` is given, no others have anything new. */
-    result: v.object({ horizon, channels: v.optional(strings), scanned: v.optional(v.object({ from: place, batch })) }),
-  },
-  channel: { params: v.object({ copy, route, channel: v.string() }), result: v.object({ clock, trimmed: clock }) },
-  trim: { params: v.object({ copy, route, through: v.union([place, v.literal("now"), time]) }), result: nothing },
-
-  // Between the copies of a range.
-  survey: {
-    params: v.object({ copy, takeOver: v.boolean() }),
+    params: routed({
+      seen: v.optional(horizon),
+      nameChannels: flag, // Asks for `channels` in the result.
+      order: v.optional(scanRequest), // A scan to run from `seen`, which spares the listeners there a round trip.
+    }),
     result: v.object({
-      /** All that the copy has taken or, if its disk is `stalled`, only what it has synced. May be a frontier. */
-      clock,
-      /** A copy that comes earlier in the placement is taking over at the same moment. */
-      busy: v.boolean(),
-      version: count,
-      stalled: v.optional(v.boolean()),
+      horizon,
+      channels: v.optional(strings), // If set, no other channel has anything new.
+      scanned: v.optional(v.object({ from: place, batch })), // The result of `order`, unless that scan was refused.
     }),
   },
-  /** Answers after a sync, by which the asker judges its own disk. Needs `STATUS_PROTOCOL`. */
+  /** Asks for two frontiers: how far a channel's entries reach, and how far its removals have been trimmed. */
+  channel: { params: routed({ channel: text }), result: v.object({ clock, trimmed: clock }) },
+  /** Deletes tombstones and removals up to a place or a time, and answers once every copy has done so. */
+  trim: { params: routed({ through: v.union([place, v.literal("now"), time]) }), result: nothing },
+
+  // Between the copies of a range.
+
+  /** Asks what a peer holds. With `takeOver`, the sender wants to own the range, and the peer stops owning it. */
+  survey: {
+    params: v.object({ copy, takeOver: flag }),
+    result: v.object({
+      clock, // All that the peer has accepted or, if it is `stalled`, only what it has synced. May be a frontier.
+      busy: flag, // The peer is taking over at the same moment, and wins because it is earlier in the placement.
+      version: count, // The version of the peer's record of the database.
+      stalled: v.optional(flag), // The peer's disk is stalled.
+    }),
+  },
+  /** Answers after one sync, so that the sender can compare its own disk with the peer's. Needs `STATUS_PROTOCOL`. */
   syncDisk: { params: nothing, result: nothing },
+  /** Fetches one batch of the entries that the sender's `clock` lacks, and passes on the sender's trimmed clock. */
   pull: {
     params: v.object({ copy, clock, trimmed: clock }),
     result: v.pipe(
       v.object({
-        slices: list(v.object({ branch: branchId, entries: strings })),
-        /** The branches that `reached` names and the asker's clock does not, in scan order. */
-        branches: list(branch),
-        reached: clock,
-        held: clock,
-        /** The time of the latest deletion that has been trimmed. */
-        droppedAt: time,
-        durable: clock,
+        slices: list(v.object({ branch: branchId, entries: strings })), // The entries, by branch, in scan order.
+        branches: list(branch), // The branches that `reached` names and the sender's clock does not, in scan order.
+        reached: clock, // The sender's clock once it has stored this batch.
+        held: clock, // All that the peer has synced. The sender has caught up when `reached` covers it.
+        droppedAt: time, // When the latest of the trimmed deletions was written. Unrelated to dropping a database.
+        durable: clock, // The durable clock for whose sake the scan skipped replaced entries.
         trimmed: clock,
       }),
       v.check(({ slices, reached }) =>
@@ -230,27 +231,26 @@ export const REQUESTS = {
 
 export const NOTICES = {
   /** The sender's wall clock, and whether its disk is stalled. Needs `STATUS_PROTOCOL`. */
-  status: v.object({ date: time, stalled: v.boolean() }),
-  /** Frontiers of what a copy has synced. With `ask`, it wants a report in return. */
+  status: v.object({ date: time, stalled: flag }),
+  /** Tells a peer what this copy has synced, from which the peer works out what is durable. Clocks are frontiers. */
   report: v.object({
     copy,
     clock,
     durable: clock,
-    trimmed: clock,
-    purged: clock,
-    rebuilding: v.boolean(),
-    /** Whether it holds itself to be in the placement, rather than joining or leaving. */
-    voter: v.boolean(),
-    ask: v.boolean(),
+    trimmed: clock, // How far tombstones are to be deleted.
+    purged: clock, // How far this copy has deleted them.
+    rebuilding: flag,
+    voter: flag, // The sender believes that it is in the placement, and is neither joining nor leaving.
+    ask: flag, // The sender wants a report in return.
   }),
-  /** The entries that follow `after` on a branch, sent as soon as their writer has appended them. */
+  /** The entries that follow the seq `after` on a branch. Their writer sends them before it has synced them. */
   push: v.pipe(
     v.object({ copy, branch, after: count, entries: strings }),
     v.check(
       ({ branch, after, entries }) =>
         after + 1 >= branch.first &&
         entries.length > 0 &&
-        entries.every((text, index) => checkedSeqOf(text) === after + 1 + index),
+        entries.every((entry, index) => checkedSeqOf(entry) === after + 1 + index),
     ),
   ),
 } as const;
@@ -264,4 +264,4 @@ export type Filter = v.InferOutput<typeof filter>;
 export type View = v.InferOutput<typeof view>;
 export type Run = v.InferOutput<typeof run>;
 export type Horizon = v.InferOutput<typeof horizon>;
-export type ScanRequest = v.InferOutput<typeof order>;
+export type ScanRequest = v.InferOutput<typeof scanRequest>;

@@ -83,7 +83,7 @@ export function worstLags(lags: readonly Lag[]): Lag[] {
   return [...worst.values()];
 }
 
-/** A scrape may be overheard, so it presents this token in place of the cluster's secret. It opens nothing else. */
+/** A scrape may be overheard, so it presents this token, which is good for nothing else, instead of the secret. */
 export function metricsToken(secret: string): string {
   return createHmac("sha256", secret).update("shardfeed metrics").digest("hex");
 }
@@ -91,6 +91,6 @@ export function metricsToken(secret: string): string {
 /** Whether an `Authorization` header presents `expected` under `scheme`. The comparison takes constant time. */
 export function presents(header: string | undefined, scheme: "basic" | "bearer", expected: string): boolean {
   const [, given = "", value = ""] = /^(\S+) +(\S+)$/.exec(header ?? "") ?? [];
-  const digestOf = (text: string): Buffer => createHash("sha256").update(text).digest();
-  return given.toLowerCase() === scheme && timingSafeEqual(digestOf(value), digestOf(expected));
+  const sha256 = (text: string): Buffer => createHash("sha256").update(text).digest();
+  return given.toLowerCase() === scheme && timingSafeEqual(sha256(value), sha256(expected));
 }

@@ -1,6 +1,7 @@
+/** A process's connections: one to each node, redialled for as long as it is a member, and any from coordinators. */
 import type { Env, Member } from "@shardfeed/core";
 import { Connection, type Handlers } from "./connection.js";
-import { type Credentials, type Greeter, greetCallee, greetCaller, type Remote } from "./handshake.js";
+import { type Credentials, greetCallee, greetCaller, type Remote, type Self } from "./handshake.js";
 import type { Link, Network } from "./transport.js";
 
 export interface PeersOptions {
@@ -8,35 +9,33 @@ export interface PeersOptions {
   readonly network: Network;
   readonly env: Env;
   readonly handlers: Handlers;
-  /** A node's connection has opened or closed. */
+  /** Called when the connection to a node has opened, or with undefined when it has closed. */
   changed(node: string, connection: Connection | undefined): void;
 }
 
 interface Dialing {
   readonly address: string;
-  complaint?: string;
+  /** Why the last attempt failed. A cause is logged only when it differs from the one before. */
+  lastFailure?: string;
   cancel(): void;
 }
 
 const REDIAL_MS = 100;
 const REDIAL_AFTER_REFUSAL_MS = 1000;
-const COMPLAINT_INTERVAL_MS = 10_000;
+const WARNING_INTERVAL_MS = 10_000;
 
-/** A process's connections: one to each node, redialled for as long as it is a member, and any from coordinators. */
 export class Peers {
-  /** When a connection last failed for a cause that an operator must mend. */
+  /** When a connection last failed for a cause that an operator must fix. */
   refusedAt = Number.NEGATIVE_INFINITY;
-  readonly #options: PeersOptions;
-  readonly #self: Greeter;
+  readonly #self: Self;
   readonly #nodes = new Map<string, Connection>();
   readonly #coordinators = new Set<Connection>();
   readonly #dialing = new Map<string, Dialing>();
-  #complainedAt = Number.NEGATIVE_INFINITY;
+  #warnedAt = Number.NEGATIVE_INFINITY;
   #floor: number | undefined;
   #closed = false;
 
-  constructor(options: PeersOptions) {
-    this.#options = options;
+  constructor(private readonly options: PeersOptions) {
     this.#self = {
       ...options.self,
       instance: options.env.randomHex(8),
@@ -64,7 +63,7 @@ export class Peers {
     return levels.length > 0 ? Math.min(...levels) : undefined;
   }
 
-  /** Hangs up on every process that speaks less than `floor`, and refuses such processes from now on. */
+  /** Disconnects every process whose protocol level is below `floor`, and refuses such processes from then on. */
   setFloor(floor: number | undefined): void {
     this.#floor = floor;
     for (const connection of this.connections) {
@@ -89,24 +88,24 @@ export class Peers {
   }
 
   accept(link: Link): void {
-    const { env, handlers } = this.#options;
+    const { env, handlers } = this.options;
     greetCaller(link, this.#self, env, {
       done: (peer) => {
         if (this.#closed) return link.close();
-        if (peer.name) return this.#adopt(peer, link, () => undefined);
+        if (peer.name) return this.#addNode(peer, link, () => undefined);
         const connection = new Connection(peer, link, env, handlers, () => this.#coordinators.delete(connection));
         this.#coordinators.add(connection);
       },
-      failed: (cause, unreachable) => {
-        if (!unreachable) this.refused(cause);
+      failed: (cause, temporary) => {
+        if (!temporary) this.refused(cause);
       },
     });
   }
 
-  /** A caller has been turned away. */
+  /** Records that a caller has been turned away. */
   refused(cause: string): void {
-    this.refusedAt = this.#options.env.now();
-    this.#complain(cause);
+    this.refusedAt = this.options.env.now();
+    this.#warnOfRefusal(cause);
   }
 
   close(): void {
@@ -115,45 +114,45 @@ export class Peers {
     for (const connection of this.connections) connection.close("this process is stopping");
   }
 
-  #complain(cause: string): void {
-    const { env } = this.#options;
-    if (env.now() - this.#complainedAt < COMPLAINT_INTERVAL_MS) return;
-    this.#complainedAt = env.now();
+  #warnOfRefusal(cause: string): void {
+    const { env } = this.options;
+    if (env.now() - this.#warnedAt < WARNING_INTERVAL_MS) return;
+    this.#warnedAt = env.now();
     env.log.warn({ cause }, "refused a connection");
   }
 
-  /** Only the process that holds a connection may replace it. Any other may have been started from a copy. */
+  /** Only the process that holds a connection may replace it. Another of that name may run on a copied directory. */
   #isTaken({ name, instance }: Remote): boolean {
     const holder = this.#nodes.get(name)?.remote;
     if (!holder || (instance !== "" && instance === holder.instance)) return false;
-    this.#complain(`another process named ${name} is connected`);
+    this.#warnOfRefusal(`another process named ${name} is connected`);
     return true;
   }
 
   #call(node: string, dialing: Dialing): void {
-    const { network, env } = this.#options;
-    const again = (delayMs: number): void => {
+    const { network, env } = this.options;
+    const redial = (delayMs: number): void => {
       if (this.#dialing.get(node) === dialing) dialing.cancel = env.after(delayMs, () => this.#call(node, dialing));
     };
     const link = network.connect(dialing.address);
     dialing.cancel = () => link.close();
     greetCallee(link, this.#self, node, env, {
       done: (peer) => {
-        dialing.complaint = "";
-        this.#adopt(peer, link, () => again(REDIAL_MS));
+        dialing.lastFailure = "";
+        this.#addNode(peer, link, () => redial(REDIAL_MS));
       },
-      failed: (cause, unreachable) => {
-        if (!unreachable && dialing.complaint !== cause) env.log.error({ node, cause }, "cannot connect to a node");
-        if (!unreachable) this.refusedAt = env.now();
-        dialing.complaint = cause;
-        again(unreachable ? REDIAL_MS : REDIAL_AFTER_REFUSAL_MS);
+      failed: (cause, temporary) => {
+        if (!temporary && dialing.lastFailure !== cause) env.log.error({ node, cause }, "cannot connect to a node");
+        if (!temporary) this.refusedAt = env.now();
+        dialing.lastFailure = cause;
+        redial(temporary ? REDIAL_MS : REDIAL_AFTER_REFUSAL_MS);
       },
     });
   }
 
-  #adopt(peer: Remote, link: Link, onClose: () => void): void {
+  #addNode(peer: Remote, link: Link, onClose: () => void): void {
     const node = peer.name;
-    const { env, handlers, changed } = this.#options;
+    const { env, handlers, changed } = this.options;
     this.#nodes.get(node)?.close("it connected anew");
     const connection = new Connection(peer, link, env, handlers, (cause) => {
       this.#nodes.delete(node);

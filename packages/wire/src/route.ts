@@ -1,6 +1,6 @@
 /** What a coordinator tells a copy about why it was chosen for a request. */
 import * as v from "valibot";
-import { count, strings } from "./shapes.js";
+import { count, strings } from "./validation.js";
 
 /** Release 0.1.0 fixed the form in which a role travels: four flags. Only this file reads or writes them. */
 const FLAGS_BY_ROLE = {
@@ -10,9 +10,9 @@ const FLAGS_BY_ROLE = {
   replica: { own: false, renew: false, fresh: true, force: false },
   /** It was the owner when the coordinator last heard. If it no longer is, it takes the range over. */
   owner: { own: true, renew: false, fresh: true, force: false },
-  /** The coordinator has used another owner until now, so the copy takes over even if it believes that it is the owner. */
+  /** The coordinator last used another owner, so the copy takes over even if it believes that it is the owner. */
   newOwner: { own: true, renew: true, fresh: true, force: false },
-  /** In the forced roles, every live copy has refused and this one holds the most. It answers even if it cannot catch up. */
+  /** Forced roles: every live copy has refused, and this one holds the most. It answers even if it cannot catch up. */
   forcedReplica: { own: false, renew: false, fresh: true, force: true },
   forcedOwner: { own: true, renew: false, fresh: true, force: true },
   forcedNewOwner: { own: true, renew: true, fresh: true, force: true },

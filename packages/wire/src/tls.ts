@@ -1,4 +1,4 @@
-/** TLS in front of an HTTP server, and its failures in an operator's words. */
+/** Puts TLS in front of an HTTP server, and explains TLS failures in words that an operator can act on. */
 import type { Server } from "node:http";
 import type { Socket } from "node:net";
 import { createServer } from "node:tls";
@@ -15,7 +15,7 @@ const TLS_HANDSHAKE_RECORD = 0x16;
 const ALERT = /^ERR_SSL_.*ALERT/;
 const BAD_CERTIFICATE = /CERT|SELF_SIGNED|UNABLE_TO_|INVALID_CA|INVALID_PURPOSE|PATH_LENGTH/;
 
-/** By this header a caller knows that it should have used TLS. */
+/** The `Upgrade` header that tells a plain caller that it should have used TLS. */
 export const TLS_UPGRADE = "TLS/1.2";
 const PLAIN_BODY = '{"error":"bad_request","reason":"This port speaks TLS: use https."}\n';
 const PLAIN_REFUSAL = [
@@ -33,14 +33,14 @@ export function beginsTls(bytes: Uint8Array | undefined): boolean {
 }
 
 /**
- * Has `server` take only TLS. Unlike `node:https`, it tells a plain caller what is wrong. `onRefusal` hears of peers
- * that could not get in. Returns a function that ends the connections which `server` has not been given yet.
+ * Makes `server` accept only TLS. Unlike `node:https`, this tells a plain caller what is wrong. `onRefusal` is told of
+ * callers that failed. Returns a function that ends the connections that are still in their TLS handshake.
  */
 export function requireTls(server: Server, certificate: Certificate, onRefusal?: (cause: string) => void): () => void {
   const parsers = server.listeners("connection");
   const secure = createServer({ ...certificate, minVersion: "TLSv1.2", ALPNProtocols: ["http/1.1"] });
-  const pending = new Map<string, { drop(): void; release(): void }>();
-  // Node offers no way from a TLS socket to the one beneath it.
+  const pending = new Map<string, { destroy(): void; release(): void }>();
+  // Node offers no way to get from a TLS socket to the TCP socket beneath it, so they are matched by address.
   const keyOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
 
   secure.on("secureConnection", (socket) => {
@@ -54,18 +54,18 @@ export function requireTls(server: Server, certificate: Certificate, onRefusal?:
   });
   server.removeAllListeners("connection").on("connection", (socket: Socket) => {
     const key = keyOf(socket);
-    const drop = (): void => void socket.destroy();
-    const timer = setTimeout(drop, HANDSHAKE_TIMEOUT_MS);
+    const destroy = (): void => void socket.destroy();
+    const timer = setTimeout(destroy, HANDSHAKE_TIMEOUT_MS);
     const release = (): void => {
       clearTimeout(timer);
       pending.delete(key);
       socket.off("close", release);
     };
-    pending.set(key, { drop, release });
-    socket.on("error", drop).on("end", drop).on("close", release);
+    pending.set(key, { destroy, release });
+    socket.on("error", destroy).on("end", destroy).on("close", release);
     socket.once("data", (chunk: Buffer) => {
       if (beginsTls(chunk)) {
-        socket.off("end", drop).pause().unshift(chunk);
+        socket.off("end", destroy).pause().unshift(chunk);
         secure.emit("connection", socket);
         return;
       }
@@ -76,12 +76,12 @@ export function requireTls(server: Server, certificate: Certificate, onRefusal?:
     });
   });
   return () => {
-    for (const { drop } of pending.values()) drop();
+    for (const { destroy } of pending.values()) destroy();
   };
 }
 
-/** Why a call failed, if TLS is the cause. */
-export function tlsFaultOf(error: NodeJS.ErrnoException): string | undefined {
+/** Returns undefined if TLS is not why the call failed. */
+export function explainTlsError(error: NodeJS.ErrnoException): string | undefined {
   if (/wrong version number|packet length too long/.test(error.message)) {
     return "it does not use TLS, and this process does: give it --tls-cert and --tls-key";
   }

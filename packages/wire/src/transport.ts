@@ -1,3 +1,4 @@
+/** The network as the rest of the code sees it. websocket.ts implements it, and so does the simulation. */
 import { OperatorError } from "@shardfeed/core";
 
 export interface LinkEvents {
@@ -5,18 +6,18 @@ export interface LinkEvents {
   frame(bytes: Uint8Array): void;
   /** Bytes have arrived, perhaps only part of a large frame. */
   activity(bytes: number): void;
-  /** `fault` is given if the link could not be made for a cause that an operator must mend. */
-  closed(fault?: string): void;
+  /** `problem` is given if the link could not be made for a reason that an operator must fix. */
+  closed(problem?: string): void;
 }
 
 /** A two-way stream of frames. They arrive whole and in order, or the link closes. */
 export interface Link {
-  /** Replaces the receiver. Must first be called before the current task ends. */
+  /** Sets or replaces the receiver. The first call must come before any `await`, or events may be lost. */
   attach(events: LinkEvents): void;
   send(frame: Uint8Array): void;
   /** Closes at once; `closed` is not called on this side. */
   close(): void;
-  /** Sent, but not yet taken by the network. */
+  /** The bytes passed to `send` that the network has not taken yet. */
   readonly queuedBytes: number;
 }
 
@@ -25,11 +26,11 @@ export interface Listener {
 }
 
 export interface Network {
-  /** `refused` hears of callers that failed before there was a link. */
+  /** `refused` is told of callers that failed before a link existed, as in a TLS handshake. */
   listen(address: string, accept: (link: Link) => void, refused: (cause: string) => void): Promise<Listener>;
-  /** Never throws: a link that cannot be made closes. The other side speaks first. */
+  /** Never throws: a link that cannot be made reports `closed`. The side that was called sends the first frame. */
   connect(address: string): Link;
-  /** Tells this machine from others, as far as it can be told. Unset where a listening address says it all. */
+  /** Identifies this machine, as far as that is possible. Unset where the listening address alone identifies it. */
   readonly machine?: string;
   /** Whether a call to `address` would arrive at a listener of this machine on `listening`. Calls nobody. */
   leadsTo?(address: string, listening: string): Promise<boolean>;

@@ -1,3 +1,4 @@
+/** The real network: each link is a WebSocket, with or without TLS. */
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
 import type { Duplex } from "node:stream";
@@ -5,7 +6,7 @@ import { createSecureContext, type SecureContext } from "node:tls";
 import { messageOf, OperatorError } from "@shardfeed/core";
 import { WebSocket, WebSocketServer } from "ws";
 import { describeMachine, leadsTo } from "./machine.js";
-import { beginsTls, type Certificate, requireTls, TLS_UPGRADE, tlsFaultOf } from "./tls.js";
+import { beginsTls, type Certificate, explainTlsError, requireTls, TLS_UPGRADE } from "./tls.js";
 import { type Link, type LinkEvents, type Listener, type Network, parseAddress } from "./transport.js";
 
 const FRAME_BYTES_MAX = 512 * 1024 * 1024;
@@ -14,38 +15,36 @@ const UPGRADE_TIMEOUT_MS = 5000;
 const OPTIONS = { maxPayload: FRAME_BYTES_MAX, perMessageDeflate: false };
 
 export interface NetworkOptions {
-  /** With one, the port takes only TLS. */
+  /** If given, the port accepts only TLS. */
   readonly certificate?: Certificate | undefined;
-  /** With this, calls use TLS, and go only to a host for which `ca` or else the system's authorities vouch. */
+  /** If given, outgoing calls use TLS, and trust the authority `ca`, or else the system's authorities. */
   readonly trust?: { readonly ca: string | undefined } | undefined;
-  /** Answers what is not a WebSocket. */
+  /** Answers plain HTTP requests on the same port. */
   readonly onRequest?: RequestListener;
 }
 
 export class WebSocketNetwork implements Network {
   readonly machine = describeMachine();
   readonly leadsTo = leadsTo;
-  readonly #options: NetworkOptions;
   /** Made once, because a node that is down is called ten times a second. */
   readonly #trust: SecureContext | undefined;
 
-  constructor(options: NetworkOptions = {}) {
-    this.#options = options;
+  constructor(private readonly options: NetworkOptions = {}) {
     this.#trust = options.trust && createSecureContext({ ...options.trust, minVersion: "TLSv1.2" });
   }
 
   async listen(address: string, accept: (link: Link) => void, refused: (cause: string) => void): Promise<Listener> {
-    const { certificate, onRequest = (_request, response) => response.writeHead(426).end() } = this.#options;
+    const { certificate, onRequest = (_request, response) => response.writeHead(426).end() } = this.options;
     const sockets = new WebSocketServer({ ...OPTIONS, noServer: true });
     const server = createServer({ headersTimeout: UPGRADE_TIMEOUT_MS }, onRequest);
-    const dropHandshakes = certificate && requireTls(server, certificate, refused);
+    const endHandshakes = certificate && requireTls(server, certificate, refused);
     server.on("clientError", (error: Error & { rawPacket?: Buffer }, socket) => {
       if (beginsTls(error.rawPacket)) refused("the caller uses TLS, and this process does not");
       socket.end("HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n", () => socket.destroy());
     });
     server.maxConnections = SOCKETS_MAX;
     server.on("upgrade", (request, stream, head) => {
-      sockets.handleUpgrade(request, stream, head, (socket) => accept(new WebSocketLink(socket).over(stream)));
+      sockets.handleUpgrade(request, stream, head, (socket) => accept(new WebSocketLink(socket).watchActivity(stream)));
     });
     try {
       await once(server.listen(parseAddress(address)), "listening");
@@ -56,7 +55,7 @@ export class WebSocketNetwork implements Network {
     return {
       close: async (): Promise<void> => {
         for (const socket of sockets.clients) socket.terminate();
-        dropHandshakes?.();
+        endHandshakes?.();
         server.closeAllConnections();
         await once(server.close(), "close");
       },
@@ -72,26 +71,24 @@ export class WebSocketNetwork implements Network {
       generateMask: (mask) => mask.fill(0),
     });
     const link = new WebSocketLink(socket);
-    socket.once("upgrade", (response) => socket.once("open", () => link.over(response.socket)));
+    socket.once("upgrade", (response) => socket.once("open", () => link.watchActivity(response.socket)));
     return link;
   }
 }
 
 class WebSocketLink implements Link {
-  readonly #socket: WebSocket;
   #events: LinkEvents | undefined;
-  #fault: string | undefined;
+  #problem: string | undefined;
 
-  constructor(socket: WebSocket) {
-    this.#socket = socket;
+  constructor(private readonly socket: WebSocket) {
     socket.on("message", (data) => this.#events?.frame(data as Buffer));
-    socket.on("close", () => this.#events?.closed(this.#fault));
+    socket.on("close", () => this.#events?.closed(this.#problem));
     socket.on("error", (error) => {
-      this.#fault ??= tlsFaultOf(error);
+      this.#problem ??= explainTlsError(error);
       socket.terminate();
     });
     socket.on("unexpected-response", (_request, { headers, statusCode }) => {
-      this.#fault =
+      this.#problem =
         headers.upgrade === TLS_UPGRADE
           ? "it uses TLS, and this process does not: give a coordinator --tls-ca, and a node --tls-cert and --tls-key too"
           : `it answered HTTP ${statusCode}, so it is not a node`;
@@ -99,13 +96,13 @@ class WebSocketLink implements Link {
     });
   }
 
-  over(stream: Duplex): this {
+  watchActivity(stream: Duplex): this {
     stream.on("data", (chunk: Buffer) => this.#events?.activity(chunk.length));
     return this;
   }
 
   get queuedBytes(): number {
-    return this.#socket.bufferedAmount;
+    return this.socket.bufferedAmount;
   }
 
   attach(events: LinkEvents): void {
@@ -113,11 +110,11 @@ class WebSocketLink implements Link {
   }
 
   send(frame: Uint8Array): void {
-    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
+    if (this.socket.readyState === WebSocket.OPEN) this.socket.send(frame);
   }
 
   close(): void {
     this.#events = undefined;
-    this.#socket.terminate();
+    this.socket.terminate();
   }
 }

@@ -1,4 +1,4 @@
-/** The documents of `_users`, in CouchDB's form. */
+/** Checks the documents of `_users`, and reads and writes their password hashes, all in CouchDB's format. */
 import { ApiError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { readJson } from "../text/json.js";
@@ -11,13 +11,13 @@ export interface PasswordHash {
   readonly digest: string;
   readonly iterations: number;
   readonly salt: string;
-  /** Hex. */
+  /** The derived key, in hex. */
   readonly key: string;
 }
 
 type Fields = Readonly<Record<string, unknown>>;
 
-/** From `pbkdf2_prf` to the digest's usual name and the hex digits that it gives. */
+/** For each value of `pbkdf2_prf`: Node's name for the digest, and the length of its key in hex digits. */
 const DIGESTS = new Map<unknown, readonly [string, number]>([
   ["sha", ["sha1", 40]],
   ["sha224", ["sha224", 56]],
@@ -32,7 +32,7 @@ export function isUserName(name: unknown): name is string {
   return /^[^_:][^:]*$/.test(name) && name.isWellFormed();
 }
 
-/** Undefined if no password can match the document. */
+/** Returns undefined if the document has no usable hash, in which case no password signs the user in. */
 export function passwordHashOf(fields: Fields): PasswordHash | undefined {
   const { password_scheme: scheme, pbkdf2_prf: prf = "sha", iterations, salt, derived_key: key } = fields;
   const [digest, length] = DIGESTS.get(prf) ?? [];
@@ -55,7 +55,7 @@ export function withPasswordHash(body: string, { digest, iterations, salt, key }
   return `{${kept.join("")}${JSON.stringify(fields).slice(1)}`;
 }
 
-/** The rules for any live user document, whoever writes it. */
+/** Enforces the rules for every user document that is not deleted, whoever writes it. */
 export function checkUser(id: string, fields: Fields): void {
   const { type, name, roles, password } = fields;
   if (type !== "user") throw forbidden('`type` must be "user".');
@@ -72,7 +72,7 @@ export function checkUser(id: string, fields: Fields): void {
   if (typeof password !== "string" || password === "") throw forbidden("`password` must be a string, and not empty.");
 }
 
-/** What users may not do to their own documents. */
+/** Enforces the further rules for a user who is not an admin and edits their own document. */
 export function checkOwnChange(before: Fields, after: Fields): void {
   if (JSON.stringify(before.roles) !== JSON.stringify(after.roles)) throw forbidden("Only an admin may change roles.");
   if (typeof after.password !== "string" && HASH_FIELDS.some((field) => before[field] !== after[field])) {

@@ -1,10 +1,9 @@
 /** Who may use a database, as its `_security` object says. */
-
-import { ApiError } from "../errors.js";
+import { ApiError, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
-import { isStringList, objectOf, parseObject } from "../text/values.js";
+import { checkObject, isStringList, parseObject } from "../text/values.js";
 
-/** CouchDB's `userCtx`. A stranger has no name. */
+/** CouchDB's `userCtx`. The name is null for an anonymous client. */
 export interface User {
   readonly name: string | null;
   readonly roles: readonly string[];
@@ -22,7 +21,7 @@ export interface Security {
 
 export const SERVER_ADMIN_ROLE = "_admin";
 export const ANONYMOUS: User = { name: null, roles: [] };
-/** What a database has until it is given another. */
+/** The `_security` object of a database for which none has been set. */
 export const DEFAULT_SECURITY = '{"members":{"roles":["_admin"]},"admins":{"roles":["_admin"]}}';
 
 export function parseSecurity(text: string): Security {
@@ -30,16 +29,16 @@ export function parseSecurity(text: string): Security {
     throw new ApiError("too_large", `A security object may have at most ${LIMITS.securityBytesMax} bytes.`);
   }
   const { admins, members } = parseObject(text, "The security object");
-  return { admins: groupOf(admins, "admins"), members: groupOf(members, "members") };
+  return { admins: parseGroup(admins, "admins"), members: parseGroup(members, "members") };
 }
 
-function groupOf(value: unknown, group: string): Group {
-  const { names = [], roles = [] } = value === undefined ? {} : objectOf(value, `\`${group}\``);
+function parseGroup(value: unknown, group: string): Group {
+  const { names = [], roles = [] } = value === undefined ? {} : checkObject(value, `\`${group}\``);
   if (isStringList(names) && isStringList(roles)) return { names: new Set(names), roles: new Set(roles) };
-  throw new ApiError("bad_request", `\`${group}.names\` and \`${group}.roles\` must be arrays of strings.`);
+  throw badRequest(`\`${group}.names\` and \`${group}.roles\` must be arrays of strings.`);
 }
 
-function includes({ names, roles }: Group, user: User): boolean {
+function isInGroup({ names, roles }: Group, user: User): boolean {
   return (user.name !== null && names.has(user.name)) || user.roles.some((role) => roles.has(role));
 }
 
@@ -48,16 +47,16 @@ export function isServerAdmin(user: User): boolean {
 }
 
 export function isDatabaseAdmin(user: User, security: Security): boolean {
-  return isServerAdmin(user) || includes(security.admins, user);
+  return isServerAdmin(user) || isInGroup(security.admins, user);
 }
 
 /** A database without members is public. */
 export function isMember(user: User, security: Security): boolean {
   const { members } = security;
-  return members.names.size + members.roles.size === 0 || includes(members, user) || isDatabaseAdmin(user, security);
+  return members.names.size + members.roles.size === 0 || isInGroup(members, user) || isDatabaseAdmin(user, security);
 }
 
-/** Signing in may help a stranger, and will not help a user. */
+/** An anonymous client gets 401, because signing in may help. A user who is signed in gets 403. */
 export function accessError(user: User, reason: string): ApiError {
   return new ApiError(user.name === null ? "unauthorized" : "forbidden", reason);
 }

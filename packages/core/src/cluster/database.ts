@@ -1,3 +1,4 @@
+/** A database's record in the catalog, and the rules for the names of databases, copies and special documents. */
 import { ApiError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 
@@ -14,7 +15,7 @@ export interface DatabaseSettings {
   readonly revsLimit: number;
   /** How long tombstones and removals are kept. For ever, if unset or 0. */
   readonly retentionSeconds?: number | undefined;
-  /** Set before the first design document with a validator is written. Until then no write looks for one. */
+  /** Set before the first design document with a validator is written. Until then, writes skip the search for one. */
   readonly validated?: boolean | undefined;
   /** The `_security` object, as JSON text so that it reads back as written. */
   readonly security?: string | undefined;
@@ -32,11 +33,11 @@ export interface DatabaseRecord {
   readonly n: number;
   /** Every node that has ever held a copy. Only grows, because tokens name nodes by their index here. */
   readonly nodes: readonly string[];
-  /** For each range, the nodes whose copies count towards a majority, in the order in which they own it. */
+  /** For each range, the nodes whose copies count towards a majority. The first is the preferred owner. */
   readonly placement: readonly (readonly string[])[];
   /** The oldest move under way. */
   readonly move?: Move | undefined;
-  /** The moves of other ranges, begun while `move` was stalled. Needs protocol level 2, since level 1 strips it. */
+  /** Moves of other ranges, begun while `move` was stalled. Needs protocol level 2, as level 1 discards this member. */
   readonly laterMoves?: readonly Move[] | undefined;
   readonly settings: DatabaseSettings;
 }
@@ -46,20 +47,17 @@ export const DEFAULT_N = 3;
 export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
 
 export const USERS_DATABASE = "_users";
-const SYSTEM_DATABASES = [USERS_DATABASE];
 
 export function checkDatabaseName(name: string): void {
   if (name.length > LIMITS.databaseNameLengthMax) {
     throw new ApiError("illegal_database_name", `A name may have at most ${LIMITS.databaseNameLengthMax} characters.`);
   }
-  if (/^[a-z][a-z0-9_$()+/-]*$/.test(name) || SYSTEM_DATABASES.includes(name)) return;
-  throw new ApiError(
-    "illegal_database_name",
-    `Name: '${name}'. A name begins with a lowercase letter, and holds only a-z, 0-9 and any of _ $ ( ) + - /.`,
-  );
+  if (/^[a-z][a-z0-9_$()+/-]*$/.test(name) || name === USERS_DATABASE) return;
+  const rule = "A name begins with a lowercase letter, and holds only a-z, 0-9 and any of _ $ ( ) + - /.";
+  throw new ApiError("illegal_database_name", `Name: '${name}'. ${rule}`);
 }
 
-/** Names a copy on any node: the database's uuid, the range, and whether it is the range's log of `_local` documents. */
+/** The name of a copy, the same on every node. `local` selects the range's second log, of `_local` documents. */
 export function copyName(databaseUuid: string, range: number, local: boolean): string {
   return `${databaseUuid}/${range}${local ? "/local" : ""}`;
 }

@@ -1,11 +1,11 @@
 /**
- * When a node's disk counts as stalled, and when it has recovered. A disk is judged against the other nodes' disks, so
+ * Decides when a node's disk is stalled, and when it has recovered. A disk is compared with the other nodes' disks, so
  * that a cluster whose disks are all slow is merely slow, and no node hands its ranges to another that is no better.
  */
 
 export interface DiskHealth {
   readonly stalled: boolean;
-  /** When a commit was last seen to be late or, after a recovery, when that recovery was. */
+  /** While stalled, when a commit was last seen to be late. Otherwise, when the disk last recovered. */
   readonly since: number;
   /** How long the disk must keep up before it is trusted again. */
   readonly probationMs: number;
@@ -15,14 +15,14 @@ export interface DiskObservation {
   readonly now: number;
   /** How long the commit in progress has taken so far, or 0 if there is none. */
   readonly commitMs: number;
-  /** The quickest sync that another node has made on request during this commit, or infinity. */
+  /** The fastest sync that a peer has made on request during this commit, or infinity if none has answered. */
   readonly peerSyncMs: number;
 }
 
-/** From this age on a commit is late, and the peers are asked how their disks are doing. */
+/** Once a commit has taken this long, the peers are asked to make a sync for comparison. */
 export const LATE_COMMIT_MS = 1000;
 const STALLED_COMMIT_MS = 1500;
-/** How many times slower than a peer's sync a commit must be. Disks under one load differ by less. */
+/** How many times slower than a peer's sync a commit must be. Healthy disks under the same load differ by less. */
 const STALLED_RATIO = 8;
 const PROBATION_MS_MIN = 5000;
 const PROBATION_MS_MAX = 60_000;

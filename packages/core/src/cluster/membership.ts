@@ -18,12 +18,12 @@ export interface Member {
 }
 
 export interface MemberRecord extends Member {
-  /** "" for none. */
+  /** Empty if the node is in no zone. */
   readonly zone: string;
   readonly state: MemberState;
   /** The protocol level that the node spoke when a coordinator last reached it. */
   readonly protocol?: number | undefined;
-  /** Set while the address is known only from a copied directory. It may lead to another cluster, so nobody calls it. */
+  /** Set while the address is known only from a copied directory. Nobody calls it, as it may be another cluster's. */
   readonly unverified?: boolean | undefined;
 }
 
@@ -31,7 +31,7 @@ export interface Membership {
   /** Rises with each change. */
   readonly version: number;
   readonly members: readonly MemberRecord[];
-  /** Copies are being spread evenly over the active nodes and their zones. */
+  /** Whether copies are being spread evenly over the active nodes and their zones. */
   readonly rebalancing: boolean;
   /** The lowest protocol level that a process may speak. Unset until a feature needs more than the first. */
   readonly floor?: number | undefined;
@@ -53,12 +53,11 @@ export function memberNamed<T extends Member>(members: readonly T[], name: strin
   return members.find((member) => member.name === name);
 }
 
-/** The same record, with its address marked as verified or not. */
 export function withVerified({ unverified: _, ...member }: MemberRecord, verified: boolean): MemberRecord {
   return verified ? member : { ...member, unverified: true };
 }
 
-/** `members`, with each address verified that `trusted` holds as verified too. */
+/** Marks as verified each member whose address `trusted` has, verified, under the same name. */
 export function verifiedBy(members: readonly MemberRecord[], trusted: readonly MemberRecord[]): MemberRecord[] {
   return members.map((member) => {
     const known = member.unverified ? memberNamed(trusted, member.name) : undefined;

@@ -1,16 +1,13 @@
-/** Which copy to move next as the members change, and the steps of a move. */
+/** Plans which copy to move next as the members change, and applies the steps of a move to a database's record. */
 import type { DatabaseRecord, Move } from "./database.js";
 import { isLost, type MemberRecord, type MemberState, type Membership } from "./membership.js";
 import { countCopies, moveOf, movesOf } from "./placement.js";
 
-export interface PlannedMove {
+export interface PlannedMove extends Omit<Move, "swapped"> {
   readonly database: DatabaseRecord;
-  readonly range: number;
-  readonly from: string;
-  readonly to: string;
 }
 
-/** What holds a move up: one node, or two that do not replicate. A move that needs all of them would stall too. */
+/** What blocks a move: one node, or two that do not replicate. Any move that involves all of them would stall too. */
 export type Obstacle = readonly string[];
 
 export interface PlanLimits {
@@ -24,59 +21,59 @@ export interface StalledMove {
   readonly database: DatabaseRecord;
   readonly move: Move;
   readonly obstacles: readonly Obstacle[];
-  /** It has stood still for so long that what it has copied may be thrown away. */
+  /** Whether the move has been stalled for so long that what it has copied may be thrown away. */
   readonly overdue: boolean;
 }
 
-export interface Standstill {
+/** The state of the cluster at a moment when no move is making progress. */
+export interface MoveSituation {
   readonly databases: readonly DatabaseRecord[];
   readonly membership: Membership;
   readonly live: readonly string[];
-  /** Every move under way. */
   readonly stalled: readonly StalledMove[];
-  /** What held up the moves that ended lately. They may have gone since. */
+  /** The obstacles of moves that ended recently. They may have cleared since. */
   readonly pastObstacles: readonly Obstacle[];
   readonly onePerDatabase: boolean;
 }
 
 export type Decision = { readonly begin: PlannedMove } | { readonly callOff: StalledMove };
 
-/** No move begins while this many are under way. All of them copy at once if their obstacles go together. */
+/** No move begins while this many are under way, because all of them copy at once if their obstacles clear together. */
 export const MOVES_MAX = 4;
 
-/** A member, as a plan sees it. */
-interface Seat extends MemberRecord {
+/** A member with its `load`, which is its number of copies. */
+interface PlanNode extends MemberRecord {
   readonly load: number;
-  /** Whether a move that involves it can go on: every copy of the range that is not gone must confirm the move. */
+  /** Whether the node is live or given up. A move needs the confirmation of every holder that is not given up. */
   readonly usable: boolean;
 }
 
-/** Lower ranks come first. */
+/** Copies are moved off the nodes with the lowest number first. */
 const URGENCY: Readonly<Record<MemberState, number>> = { gone: 0, removed: 0, draining: 1, leaving: 1, active: 2 };
-/** How many equally good moves are compared for what they do to their own database, which bounds a plan's cost. */
+/** At most this many equally ranked moves go on to `tieBreakRank`, which bounds the cost of a plan. */
 const TIES_MAX = 512;
 
 /**
- * What to do while no move is making progress. A move that avoids every obstacle is best. Failing that, a stalled move
- * is called off if that makes way for one. Only then are past obstacles tried again.
+ * Decides what to do while no move is making progress. A move that avoids every obstacle is best. Failing that, a
+ * stalled move is called off if that lets such a move begin. Only as a last resort are past obstacles ignored.
  */
-export function decideMove(standstill: Standstill): Decision | undefined {
-  const { databases, membership, live, stalled, pastObstacles, onePerDatabase } = standstill;
+export function decideMove(situation: MoveSituation): Decision | undefined {
+  const { databases, membership, live, stalled, pastObstacles, onePerDatabase } = situation;
   const present = stalled.flatMap(({ obstacles }) => obstacles);
   const all = [...present, ...pastObstacles];
   const plan = (records: readonly DatabaseRecord[], obstacles: readonly Obstacle[]): PlannedMove | undefined =>
     records.flatMap(movesOf).length < MOVES_MAX
       ? planMove(records, membership, live, { obstacles, onePerDatabase })
       : undefined;
-  const makesWay = ({ database, move }: StalledMove): boolean => {
+  const unblocksAnother = ({ database, move }: StalledMove): boolean => {
     const without = databases.map((each) => (each === database ? endMove(each, move) : each));
     return plan(without, all) !== undefined;
   };
 
   const clear = plan(databases, all);
   if (clear) return { begin: clear };
-  // After the swap the old copy may hold acknowledged writes that the others lack, so the move has to be seen through.
-  const callOff = stalled.find((each) => each.overdue && !each.move.swapped && makesWay(each));
+  // After the swap the old copy may hold acknowledged writes that the others lack, so the move must be completed.
+  const callOff = stalled.find((each) => each.overdue && !each.move.swapped && unblocksAnother(each));
   if (callOff) return { callOff };
   const retry = pastObstacles.length > 0 ? plan(databases, present) : undefined;
   return retry && { begin: retry };
@@ -98,9 +95,9 @@ export function removableNodes(databases: readonly DatabaseRecord[], { members }
 }
 
 /**
- * The best next move, if one is called for, to one of the `live` nodes. Copies on nodes that are not active come first.
- * A rebalance then takes any move that parts two copies in one zone, or evens out two nodes without joining two.
- * The moves under way count as made, so that no gap is filled twice.
+ * Picks the next move to one of the `live` nodes, if any is needed. Copies on nodes that are not active come first.
+ * A rebalance then takes a move that separates two copies in one zone, or evens out two nodes with no harm to zones.
+ * The moves under way count as made, so that two of them never fix the same imbalance.
  */
 export function planMove(
   databases: readonly DatabaseRecord[],
@@ -109,47 +106,52 @@ export function planMove(
   { obstacles = [], onePerDatabase = false }: PlanLimits = {},
 ): PlannedMove | undefined {
   const loads = countCopies(databases.map(withMovesMade));
-  // A node that has been given up is not asked, so it holds nothing up.
+  // A node that has been given up is not asked to confirm anything, so it is no obstacle.
   const lost = membership.members.filter(isLost).map(({ name }) => name);
-  const standing = obstacles.filter((obstacle) => !obstacle.some((node) => lost.includes(node)));
+  const effective = obstacles.filter((obstacle) => !obstacle.some((node) => lost.includes(node)));
   const isBlocked = (nodes: readonly string[], to: string): boolean =>
-    standing.some((obstacle) => obstacle.every((node) => node === to || nodes.includes(node)));
-  const seats = membership.members.map((member): Seat => {
+    effective.some((obstacle) => obstacle.every((node) => node === to || nodes.includes(node)));
+  const planNodes = membership.members.map((member): PlanNode => {
     const { name, state } = member;
     return { ...member, load: loads.get(name) ?? 0, usable: live.includes(name) || URGENCY[state] === 0 };
   });
-  const byName = new Map(seats.map((seat) => [seat.name, seat]));
-  const targets = seats.filter(({ state, usable }) => state === "active" && usable).sort((a, b) => a.load - b.load);
+  const byName = new Map(planNodes.map((node) => [node.name, node]));
+  const targets = planNodes.filter(({ state, usable }) => state === "active" && usable).sort((a, b) => a.load - b.load);
+  // A rank is [urgency, change in the copies that share a zone, load], and the lowest wins.
   let best: readonly number[] = [Number.POSITIVE_INFINITY];
   let ties: PlannedMove[] = [];
-  const isWorthy = (rank: readonly number[]): boolean => compare(rank, best) < (ties.length < TIES_MAX ? 1 : 0);
+  const isContender = (rank: readonly number[]): boolean => compareRanks(rank, best) < (ties.length < TIES_MAX ? 1 : 0);
 
   for (const database of databases) {
     if (onePerDatabase && database.move) continue;
     for (const [range, nodes] of database.placement.entries()) {
       if (moveOf(database, range)) continue;
       const holders = nodes.map((node) => byName.get(node));
-      if (!holders.every((seat): seat is Seat => seat?.usable === true)) continue;
+      if (!holders.every((node): node is PlanNode => node?.usable === true)) continue;
       for (const from of holders) {
-        const optional = from.state === "active";
-        if (optional && !membership.rebalancing) continue;
-        const parted = zoneMates(holders, from, from);
+        const isRebalance = from.state === "active";
+        if (isRebalance && !membership.rebalancing) continue;
+        const sharingZone = copiesInZone(holders, from, from);
         for (const to of targets) {
-          const load = optional ? to.load - from.load : to.load;
-          // The later targets are no emptier, so if this one is no good even in a zone of its own, neither are they.
-          if ((optional && parted === 0 && load > -2) || !isWorthy([URGENCY[from.state], -parted, load])) break;
-          const crowding = zoneMates(holders, from, to) - parted;
-          if (holders.includes(to) || (optional && (crowding > 0 || (crowding === 0 && load > -2)))) continue;
+          const load = isRebalance ? to.load - from.load : to.load;
+          // Targets are sorted by load. If this one would not do even in a zone of its own, no later one will.
+          if (
+            (isRebalance && sharingZone === 0 && load > -2) ||
+            !isContender([URGENCY[from.state], -sharingZone, load])
+          )
+            break;
+          const crowding = copiesInZone(holders, from, to) - sharingZone;
+          if (holders.includes(to) || (isRebalance && (crowding > 0 || (crowding === 0 && load > -2)))) continue;
           if (isBlocked(nodes, to.name)) continue;
           const rank = [URGENCY[from.state], crowding, load];
-          if (compare(rank, best) < 0) [best, ties] = [rank, []];
-          if (isWorthy(rank)) ties.push({ database, range, from: from.name, to: to.name });
+          if (compareRanks(rank, best) < 0) [best, ties] = [rank, []];
+          if (isContender(rank)) ties.push({ database, range, from: from.name, to: to.name });
         }
       }
     }
   }
-  const ranked = ties.map((move) => ({ move, rank: rankWithin(move) }));
-  return ranked.sort((a, b) => compare(a.rank, b.rank))[0]?.move;
+  const ranked = ties.map((move) => ({ move, rank: tieBreakRank(move) }));
+  return ranked.sort((a, b) => compareRanks(a.rank, b.rank))[0]?.move;
 }
 
 function withMovesMade(database: DatabaseRecord): DatabaseRecord {
@@ -157,12 +159,12 @@ function withMovesMade(database: DatabaseRecord): DatabaseRecord {
 }
 
 /** How many of a range's copies, besides the one that moves, are in the zone of `node`. */
-function zoneMates(holders: readonly Seat[], from: Seat, { zone }: Seat): number {
+function copiesInZone(holders: readonly PlanNode[], from: PlanNode, { zone }: PlanNode): number {
   return zone === "" ? 0 : holders.reduce((count, other) => count + Number(other !== from && other.zone === zone), 0);
 }
 
 /** Prefers the move that best evens out its own database's copies, and then its owners. */
-function rankWithin({ database, range, from, to }: PlannedMove): number[] {
+function tieBreakRank({ database, range, from, to }: PlannedMove): number[] {
   const { placement } = withMovesMade(database);
   let [copies, owners] = [0, 1];
   for (const nodes of placement) {
@@ -172,20 +174,20 @@ function rankWithin({ database, range, from, to }: PlannedMove): number[] {
   return [copies, placement[range]?.[0] === from ? owners : 0];
 }
 
-function compare(a: readonly number[], b: readonly number[]): number {
+function compareRanks(a: readonly number[], b: readonly number[]): number {
   for (let index = 0; index < a.length; index++) {
     if (a[index] !== b[index]) return (a[index] as number) < (b[index] as number) ? -1 : 1;
   }
   return 0;
 }
 
-/** Add: the new copy starts to replicate, but counts for nothing. */
+/** The first step: the new copy starts to replicate, but counts towards no majority. */
 export function beginMove({ database, range, from, to }: PlannedMove): DatabaseRecord {
   const nodes = database.nodes.includes(to) ? database.nodes : [...database.nodes, to];
   return withMoves({ ...database, nodes }, [...movesOf(database), { range, from, to, swapped: false }]);
 }
 
-/** Once it is repaired, the new copy takes the old one's place, which stops acknowledging but still hands over. */
+/** Once the new copy has caught up, it replaces the old one, which no longer counts but still replicates. */
 export function swapMove(database: DatabaseRecord, move: Move): DatabaseRecord {
   const nodes = (database.placement[move.range] ?? []).map((node) => (node === move.from ? move.to : node));
   const placement = database.placement.with(move.range, nodes);
@@ -193,7 +195,7 @@ export function swapMove(database: DatabaseRecord, move: Move): DatabaseRecord {
   return withMoves({ ...database, placement }, moves);
 }
 
-/** Drop: whichever of the two copies is not in the placement is deleted. Before the swap, this calls the move off. */
+/** The last step: the copy that is not in the placement is deleted. Before the swap, this calls the move off. */
 export function endMove(database: DatabaseRecord, move: Move | undefined = database.move): DatabaseRecord {
   const others = movesOf(database).filter(({ range }) => range !== move?.range);
   return withMoves(database, others);

@@ -1,5 +1,4 @@
 /** Where a database's copies are, and where those of a new one go. */
-
 import type { DatabaseRecord, Move } from "./database.js";
 import type { MemberRecord } from "./membership.js";
 
@@ -8,7 +7,6 @@ export function movesOf({ move, laterMoves = [] }: DatabaseRecord): readonly Mov
   return move ? [move, ...laterMoves] : [];
 }
 
-/** The move of one range, if it has one. */
 export function moveOf({ move, laterMoves }: DatabaseRecord, range: number): Move | undefined {
   return move?.range === range ? move : laterMoves?.find((later) => later.range === range);
 }
@@ -20,29 +18,25 @@ export function holdersOf(database: DatabaseRecord, range: number): readonly str
   return move ? [...new Set([...voters, move.from, move.to])] : voters;
 }
 
-/** Deals the ranges round the nodes from `offset` on, so that copies and owners are spread over nodes and zones. */
-export function placeRanges(
-  nodes: readonly Pick<MemberRecord, "name" | "zone">[],
-  q: number,
-  n: number,
-  offset: number,
-): string[][] {
-  // The owners are known beforehand, and count from the start.
+type Candidate = Pick<MemberRecord, "name" | "zone">;
+
+/** Assigns owners round-robin from `offset`. Each other copy goes to the least used zone, then the emptiest node. */
+export function placeRanges(nodes: readonly Candidate[], q: number, n: number, offset: number): string[][] {
+  const nodeAt = (index: number): Candidate => nodes[(offset + index) % nodes.length] as Candidate;
   const loads = new Map<string, number>();
-  for (let range = 0; range < q; range++) {
-    const { name } = nodes[(offset + range) % nodes.length] as (typeof nodes)[number];
-    loads.set(name, (loads.get(name) ?? 0) + 1);
-  }
+  const addLoad = ({ name }: Candidate): unknown => loads.set(name, (loads.get(name) ?? 0) + 1);
+  // The owners are known beforehand, so they count towards the loads from the start.
+  for (let range = 0; range < q; range++) addLoad(nodeAt(range));
   return Array.from({ length: q }, (_, range) => {
-    const ring = nodes.map((_node, index) => nodes[(offset + range + index) % nodes.length] as (typeof nodes)[number]);
+    const ring = nodes.map((_node, index) => nodeAt(range + index));
     const chosen = ring.splice(0, 1);
+    const cost = ({ name, zone }: Candidate): number =>
+      chosen.filter((other) => zone !== "" && other.zone === zone).length * (2 * q + 1) + (loads.get(name) ?? 0);
     while (chosen.length < n) {
-      const cost = ({ name, zone }: (typeof nodes)[number]): number =>
-        chosen.filter((other) => zone !== "" && other.zone === zone).length * (2 * q + 1) + (loads.get(name) ?? 0);
       const costs = ring.map(cost);
       chosen.push(...ring.splice(costs.indexOf(Math.min(...costs)), 1));
     }
-    for (const { name } of chosen.slice(1)) loads.set(name, (loads.get(name) ?? 0) + 1);
+    chosen.slice(1).forEach(addLoad);
     return chosen.map(({ name }) => name);
   });
 }

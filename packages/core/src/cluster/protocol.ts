@@ -10,13 +10,13 @@ export const STATUS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 
-/** The higher of two floors, since a floor never falls. Undefined stands for none. */
+/** A floor is the lowest level that a cluster admits, and it never falls. Undefined means that there is no floor. */
 export function higherFloor(one: number | undefined, other: number | undefined): number | undefined {
   const floor = Math.max(one ?? FIRST_PROTOCOL, other ?? FIRST_PROTOCOL);
   return floor > FIRST_PROTOCOL ? floor : undefined;
 }
 
-/** Why a process that speaks `protocol` may not take part in a cluster with that floor, if it may not. */
+/** Explains why a process that speaks `protocol` is shut out by `floor`. Returns undefined if it is not. */
 export function floorViolation(who: string, protocol: number, floor = FIRST_PROTOCOL): string | undefined {
   if (protocol >= floor) return undefined;
   return `${who} speaks protocol ${protocol}, and the cluster needs protocol ${floor}: upgrade it`;

@@ -1,3 +1,4 @@
+/** Maps document ids to ranges by their hash, and compares ids as the store sorts them. */
 import murmurhash from "murmurhash";
 
 const HASHES = 2 ** 32;

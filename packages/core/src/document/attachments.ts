@@ -1,9 +1,9 @@
-/** From the `_attachments` that a client sends to the edits and the bytes that a node stores. */
+/** Parses the `_attachments` that a client sends into the edits and the bytes that a node stores. */
 import { createHash } from "node:crypto";
 import { gunzipSync } from "node:zlib";
-import { ApiError, excerpt, messageOf } from "../errors.js";
+import { ApiError, badRequest, excerpt, messageOf } from "../errors.js";
 import { LIMITS } from "../limits.js";
-import { type JsonReader, stringOf } from "../text/json.js";
+import { booleanOf, type JsonReader, stringOf } from "../text/json.js";
 import type { AttachmentEdit } from "./edit.js";
 import { type Attachment, generationOf, isOnPath, type RevisionPath } from "./revisions.js";
 
@@ -11,20 +11,22 @@ export const BINARY_TYPE = "application/octet-stream";
 
 const FIELDS = new Set(["content_type", "data", "digest", "encoding", "follows", "length", "revpos", "stub"]);
 
+type FieldType<T> = readonly [expected: string, parse: (json: string) => T | undefined];
+const STRING: FieldType<string> = ["a string", stringOf];
+const COUNT: FieldType<number> = ["a whole number", (json) => (/^\d{1,15}$/.test(json) ? Number(json) : undefined)];
+const BOOLEAN: FieldType<boolean> = ["true or false", booleanOf];
+
 /** The bytes of one request's attachments. */
 export class Uploads {
-  /** By SHA-256, as a write takes them. */
+  /** The bytes of each attachment, by their SHA-256. */
   readonly blobs = new Map<string, Uint8Array>();
+  /** How many bytes the gzipped parts have been unpacked to so far. */
+  unpackedBytes = 0;
   /** The parts of a multipart body that follow the document, and that no attachment has taken yet. */
   readonly #parts: Buffer[];
-  #unpackedBytes = 0;
 
   constructor(parts: readonly Buffer[] = []) {
     this.#parts = [...parts];
-  }
-
-  get unpackedBytes(): number {
-    return this.#unpackedBytes;
   }
 
   add(name: string, contentType: string | undefined, bytes: Uint8Array, revpos = 0): Attachment {
@@ -34,14 +36,8 @@ export class Uploads {
     }
     const blob = createHash("sha256").update(bytes).digest("hex");
     this.blobs.set(blob, bytes);
-    return {
-      name,
-      contentType: contentType || BINARY_TYPE,
-      length: bytes.length,
-      digest: digestOf(bytes),
-      blob,
-      revpos,
-    };
+    const digest = md5Digest(bytes);
+    return { name, contentType: contentType || BINARY_TYPE, length: bytes.length, digest, blob, revpos };
   }
 
   takePart(name: string): Buffer {
@@ -52,14 +48,14 @@ export class Uploads {
 
   checkAllTaken(): void {
     if (this.#parts.length === 0) return;
-    throw new ApiError("bad_request", "The body has more parts than the document has attachments with `follows`.");
+    throw badRequest("The body has more parts than the document has attachments with `follows`.");
   }
 
-  /** All the parts of a request share one allowance, so many small ones cannot fill the memory either. */
+  /** Gunzips a part. All parts of a request share one size limit, so that many small ones cannot fill the memory. */
   unpack(name: string, packed: Buffer): Buffer {
     try {
-      const bytes = gunzipSync(packed, { maxOutputLength: Math.max(LIMITS.requestBytesMax - this.#unpackedBytes, 1) });
-      this.#unpackedBytes += bytes.length;
+      const bytes = gunzipSync(packed, { maxOutputLength: Math.max(LIMITS.requestBytesMax - this.unpackedBytes, 1) });
+      this.unpackedBytes += bytes.length;
       return bytes;
     } catch (error) {
       if ((error as NodeJS.ErrnoException).code !== "ERR_BUFFER_TOO_LARGE") {
@@ -70,12 +66,12 @@ export class Uploads {
   }
 }
 
-function digestOf(bytes: Uint8Array): string {
+function md5Digest(bytes: Uint8Array): string {
   return `md5-${createHash("md5").update(bytes).digest("base64")}`;
 }
 
 function invalid(name: string, cause: string): ApiError {
-  return new ApiError("bad_request", `Invalid attachment '${excerpt(name)}': ${cause}.`);
+  return badRequest(`Invalid attachment '${excerpt(name)}': ${cause}.`);
 }
 
 function checkAttachmentName(name: string): void {
@@ -87,14 +83,14 @@ function checkAttachmentName(name: string): void {
   }
 }
 
-/** Of a name that is given twice, the last counts. */
+/** If a name appears twice, the last one counts. */
 export function readAttachments(reader: JsonReader, uploads: Uploads): AttachmentEdit[] {
   if (!reader.isAt("{")) throw new ApiError("doc_validation", "Bad special document member: _attachments");
   const edits = new Map<string, AttachmentEdit>();
   reader.members("_attachments", (name) => {
     const fields = new Fields(name);
     reader.members(`Attachment '${excerpt(name)}'`, (field) => fields.set(field, reader.value()));
-    edits.set(name, editOf(name, fields, uploads));
+    edits.set(name, parseAttachment(name, fields, uploads));
     if (edits.size > LIMITS.attachmentsMax) {
       throw new ApiError("document_too_large", `A document may have at most ${LIMITS.attachmentsMax} attachments.`);
     }
@@ -102,29 +98,31 @@ export function readAttachments(reader: JsonReader, uploads: Uploads): Attachmen
   return [...edits.values()];
 }
 
-function editOf(name: string, fields: Fields, uploads: Uploads): AttachmentEdit {
+function parseAttachment(name: string, fields: Fields, uploads: Uploads): AttachmentEdit {
   checkAttachmentName(name);
-  const revpos = fields.count("revpos");
-  const digest = fields.text("digest");
-  if (fields.flag("stub")) return { name, stub: true, revpos: revpos || undefined, digest };
-  const contentType = fields.text("content_type");
-  // CouchDB's inline data is plain, whatever `encoding` says of how it is stored there.
-  if (!fields.flag("follows")) return uploads.add(name, contentType, decodeBase64(name, fields.text("data")), revpos);
+  const revpos = fields.get("revpos", COUNT);
+  const digest = fields.get("digest", STRING);
+  if (fields.get("stub", BOOLEAN)) return { name, stub: true, revpos: revpos || undefined, digest };
+  const contentType = fields.get("content_type", STRING);
+  // Inline data from CouchDB is never compressed. Its `encoding` only says how CouchDB stores the attachment.
+  if (!fields.get("follows", BOOLEAN)) {
+    return uploads.add(name, contentType, decodeBase64(name, fields.get("data", STRING)), revpos);
+  }
 
-  const encoding = fields.text("encoding") ?? "identity";
+  const encoding = fields.get("encoding", STRING) ?? "identity";
   if (encoding !== "identity" && encoding !== "gzip") throw invalid(name, "its encoding must be gzip or identity");
   const part = uploads.takePart(name);
   const added = uploads.add(name, contentType, encoding === "gzip" ? uploads.unpack(name, part) : part, revpos);
-  const length = fields.count("length") ?? added.length;
+  const length = fields.get("length", COUNT) ?? added.length;
   if (length !== added.length) throw invalid(name, `its length is ${length}, but its part has ${added.length} bytes`);
   // CouchDB's digest is of the bytes as it stores them, which for text is compressed.
-  if (digest?.startsWith("md5-") && digest !== added.digest && digest !== digestOf(part)) {
+  if (digest?.startsWith("md5-") && digest !== added.digest && digest !== md5Digest(part)) {
     throw invalid(name, "its part does not have its digest. Parts come in the order of `_attachments`");
   }
   return added;
 }
 
-/** Takes either alphabet, with or without padding and line breaks. Node alone would skip over anything else. */
+/** Accepts either alphabet, with or without padding and line breaks. `Buffer.from` alone ignores bad characters. */
 function decodeBase64(name: string, text: string | undefined): Buffer {
   if (text === undefined) throw invalid(name, "it needs `data`, `stub` or `follows`");
   const spaced = /[^\w+/=-]/.test(text);
@@ -136,40 +134,25 @@ function decodeBase64(name: string, text: string | undefined): Buffer {
   return Buffer.from(padded, "base64");
 }
 
-/** The members of one attachment, checked as they are asked for. A null is as good as absent. */
+/** The members of one attachment. Each is checked when it is read, and a null counts as absent. */
 class Fields {
-  readonly #name: string;
   readonly #values = new Map<string, string>();
 
-  constructor(name: string) {
-    this.#name = name;
-  }
+  constructor(private readonly name: string) {}
 
   set(field: string, json: string): void {
     if (FIELDS.has(field) && json !== "null") this.#values.set(field, json);
   }
 
-  text(field: string): string | undefined {
-    return this.#read(field, "a string", stringOf);
-  }
-
-  count(field: string): number | undefined {
-    return this.#read(field, "a whole number", (json) => (/^\d{1,15}$/.test(json) ? Number(json) : undefined));
-  }
-
-  flag(field: string): boolean {
-    return this.#read(field, "true or false", (json) => /^(?:true|false)$/.exec(json)?.[0]) === "true";
-  }
-
-  #read<T>(field: string, wanted: string, parse: (json: string) => T | undefined): T | undefined {
+  get<T>(field: string, [expected, parse]: FieldType<T>): T | undefined {
     const json = this.#values.get(field);
     const value = json === undefined ? undefined : parse(json);
-    if (json !== undefined && value === undefined) throw invalid(this.#name, `\`${field}\` must be ${wanted}`);
+    if (json !== undefined && value === undefined) throw invalid(this.name, `\`${field}\` must be ${expected}`);
     return value;
   }
 }
 
-/** `atts_since`: a reader who has the revisions `known` has every attachment of `path` up to this `revpos`. */
+/** For `atts_since`: a client that has the revisions `known` has every attachment of `path` up to this `revpos`. */
 export function knownGeneration(path: RevisionPath, known: readonly string[]): number {
   return known.reduce((highest, rev) => (isOnPath(path, rev) ? Math.max(highest, generationOf(rev)) : highest), 0);
 }

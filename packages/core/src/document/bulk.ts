@@ -1,8 +1,7 @@
-/** The body of `_bulk_docs`, read in slices so that a large one does not keep the thread from everything else. */
-
-import { ApiError } from "../errors.js";
+/** Parses the body of `_bulk_docs` in slices, so that a large one does not block the event loop. */
+import { ApiError, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
-import { JsonReader, stringOf } from "../text/json.js";
+import { booleanOf, JsonReader, stringOf } from "../text/json.js";
 import { Uploads } from "./attachments.js";
 import { type Draft, readDocument, toEdit } from "./document.js";
 import type { Edit } from "./edit.js";
@@ -17,7 +16,7 @@ export interface BulkWrite {
 }
 
 /**
- * One bad document refuses the body whole. `newId` names the documents that have no id.
+ * One bad document fails the whole request. `newId` makes an id for each document that has none.
  * Yields where the caller should pause, with the number of documents read so far.
  */
 export function* parseBulkDocs(
@@ -34,15 +33,15 @@ export function* parseBulkDocs(
     if (name === "docs") {
       if (drafts) yield drafts.length;
       drafts = yield* readDocuments(reader, uploads);
-    } else if (name === "new_edits") newEdits = flagFrom(name, reader.value());
+    } else if (name === "new_edits") newEdits = parseFlag(name, reader.value());
     else if (name !== "all_or_nothing") reader.value();
-    else if (flagFrom(name, reader.value())) throw new ApiError("not_implemented", "all_or_nothing is not supported.");
+    else if (parseFlag(name, reader.value())) throw new ApiError("not_implemented", "all_or_nothing is not supported.");
   }
   reader.end();
-  if (!drafts) throw new ApiError("bad_request", "The body must have a member `docs`, an array of documents.");
+  if (!drafts) throw badRequest("The body must have a member `docs`, an array of documents.");
   const edits: Edit[] = [];
   for (const draft of drafts) {
-    edits.push(atIndex(edits.length, () => toEdit(draft.id ?? newId(), draft, newEdits)));
+    edits.push(withIndexInError(edits.length, () => toEdit(draft.id ?? newId(), draft, newEdits)));
     if (edits.length % SLICE_DOCUMENTS === 0) yield drafts.length;
   }
   return { edits, newEdits, blobs: uploads.blobs };
@@ -55,7 +54,7 @@ function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number,
     if (drafts.length === LIMITS.requestItemsMax) {
       throw new ApiError("too_large", `A request may hold at most ${LIMITS.requestItemsMax} documents.`);
     }
-    drafts.push(atIndex(drafts.length, () => readDocument(reader, uploads)));
+    drafts.push(withIndexInError(drafts.length, () => readDocument(reader, uploads)));
     if (drafts.length % SLICE_DOCUMENTS > 0 && reader.offset - pausedAt < SLICE_LENGTH) continue;
     pausedAt = reader.offset;
     yield drafts.length;
@@ -63,13 +62,13 @@ function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number,
   return drafts;
 }
 
-function flagFrom(name: string, json: string): boolean {
-  if (json === "true" || json === "false") return json === "true";
-  throw new ApiError("bad_request", `\`${name}\` must be true or false.`);
+function parseFlag(name: string, json: string): boolean {
+  const flag = booleanOf(json);
+  if (flag === undefined) throw badRequest(`\`${name}\` must be true or false.`);
+  return flag;
 }
 
-/** Says which of many documents an error is about. */
-function atIndex<T>(index: number, read: () => T): T {
+function withIndexInError<T>(index: number, read: () => T): T {
   try {
     return read();
   } catch (error) {

@@ -1,24 +1,24 @@
-/** The functions that a design document holds. */
+/** Extracts the filters and the validator from a design document. */
 import { ApiError, excerpt } from "../errors.js";
-import { isObject, type Json, type JsonObject } from "../selector/collation.js";
+import { isObject, type Json, type JsonObject } from "../text/values.js";
 
 /** All that is needed to run one function. */
 export interface Script {
-  /** Names it in errors. */
+  /** How errors refer to the function. */
   readonly name: string;
   readonly source: string;
   /** The design document as JSON, for `require` and `this`. */
   readonly design: string;
 }
 
+/** The methods throw `compilation_error` for a function that is not a string of JavaScript. */
 export class DesignDocument {
-  readonly #id: string;
-  readonly #json: string;
   readonly #members: JsonObject;
 
-  constructor(id: string, json: string) {
-    this.#id = id;
-    this.#json = json;
+  constructor(
+    private readonly id: string,
+    private readonly json: string,
+  ) {
     this.#members = JSON.parse(json) as JsonObject;
   }
 
@@ -26,7 +26,6 @@ export class DesignDocument {
     return (this.#members.validate_doc_update ?? null) !== null;
   }
 
-  /** This and the methods below fail with `compilation_error` on what is not the text of a JavaScript function. */
   validator(): Script | undefined {
     return this.hasValidator ? this.#script("validate_doc_update", this.#members.validate_doc_update) : undefined;
   }
@@ -44,15 +43,15 @@ export class DesignDocument {
   #filters(): JsonObject {
     const filters = this.#members.filters ?? {};
     if (isObject(filters)) return filters;
-    throw new ApiError("compilation_error", `\`filters\` of ${excerpt(this.#id)} must be an object.`);
+    throw new ApiError("compilation_error", `\`filters\` of ${excerpt(this.id)} must be an object.`);
   }
 
   #script(member: string, source: Json | undefined): Script {
-    const name = `${member} of ${excerpt(this.#id)}`;
+    const name = `${member} of ${excerpt(this.id)}`;
     if (typeof source !== "string" || (this.#members.language ?? "javascript") !== "javascript") {
       throw new ApiError("compilation_error", `${name} must be a string of JavaScript. No other language is offered.`);
     }
-    // A design document can be large, and goes along with every batch.
-    return { name, source, design: /\b(?:require|this)\b/.test(source) ? this.#json : "{}" };
+    // The design document can be large and travels with every batch, so it is left out unless the source may use it.
+    return { name, source, design: /\b(?:require|this)\b/.test(source) ? this.json : "{}" };
   }
 }

@@ -1,22 +1,16 @@
-/** From the JSON that a client sends to the `Edit` that a node applies. */
-
+/** Parses the JSON document that a client sends into the `Edit` that a node applies. */
 import { isDesignId, isLocalId } from "../cluster/database.js";
-import { ApiError, excerpt } from "../errors.js";
+import { ApiError, badRequest, excerpt } from "../errors.js";
 import { LIMITS } from "../limits.js";
-import { type JsonReader, readJson, stringOf } from "../text/json.js";
+import { booleanOf, type JsonReader, readJson, stringOf } from "../text/json.js";
 import { readAttachments, Uploads } from "./attachments.js";
 import type { AttachmentEdit, Edit } from "./edit.js";
 import { generationOf, hashOf, type RevisionPath } from "./revisions.js";
 
-/** A document as it was sent, before the URL and the request's options have had their say. */
-export interface Draft extends RevisionPath {
-  readonly id: string | undefined;
-  readonly deleted: boolean;
-  readonly body: string;
-  readonly attachments: readonly AttachmentEdit[];
-}
+/** A document as it was sent. Its id may still come from the URL, and the request's options are not yet applied. */
+export type Draft = Omit<Edit, "id"> & { readonly id: string | undefined };
 
-/** What a read adds to a document. A client may send them back, and they are dropped. */
+/** Members that a read adds to a document. A client may send them back, and they are ignored. */
 const DERIVED = new Set(["_conflicts", "_deleted_conflicts", "_revs_info", "_local_seq"]);
 /** What CouchDB's replicator writes into its own documents. CouchDB stores them as data. */
 const STORED = new Set([
@@ -26,10 +20,11 @@ const STORED = new Set([
   "_replication_state_time",
   "_replication_stats",
 ]);
+const INTERPRETED = new Set(["_id", "_rev", "_revisions", "_deleted"]);
 const NO_PATH: RevisionPath = { rev: "", ancestors: [] };
 const NO_ATTACHMENTS: readonly AttachmentEdit[] = [];
 
-/** Why no document can have this id, if none can. */
+/** Returns the reason why no document can have this id, or undefined if the id is legal. */
 export function idProblem(id: string): ApiError | undefined {
   if (id === "") return new ApiError("illegal_docid", "Document id must not be empty.");
   if (!id.isWellFormed()) return new ApiError("illegal_docid", "Document id must not hold a lone surrogate.");
@@ -43,18 +38,18 @@ export function idProblem(id: string): ApiError | undefined {
   return undefined;
 }
 
-/** For an id that is only asked about, where any other fault just means that there is no such document. */
+/** Checks an id that is only looked up. An id that is illegal in any other way is simply not found. */
 export function checkUnicode(id: string | undefined): void {
-  if (id?.isWellFormed() === false) throw new ApiError("bad_request", "An id or a key must not hold a lone surrogate.");
+  if (id?.isWellFormed() === false) throw badRequest("An id or a key must not hold a lone surrogate.");
 }
 
 export function checkId(id: string): string {
-  const fault = idProblem(id);
-  if (fault) throw fault;
+  const problem = idProblem(id);
+  if (problem) throw problem;
   return id;
 }
 
-/** The one spelling of a revision: no leading zeros, and an MD5 in lower case, as CouchDB gives them back. */
+/** Normalises a revision as CouchDB does: no leading zeros, and a hash that looks like an MD5 in lower case. */
 export function parseRev(text: string): string {
   const dash = text.indexOf("-");
   const digits = text.slice(0, Math.max(dash, 0));
@@ -71,17 +66,17 @@ function parseHash(hash: string, rev = hash): string {
 }
 
 function invalidRev(rev: string, cause: string): ApiError {
-  return new ApiError("bad_request", `Invalid rev format '${excerpt(rev)}': ${cause}.`);
+  return badRequest(`Invalid rev format '${excerpt(rev)}': ${cause}.`);
 }
 
-/** The bytes of its attachments go to `uploads`. */
+/** The bytes of the document's attachments are added to `uploads`. */
 export function parseDocument(text: string, uploads = new Uploads()): Draft {
   const draft = readJson(text, "The document", (reader) => readDocument(reader, uploads));
   uploads.checkAllTaken();
   return draft;
 }
 
-/** Of a reserved member that is given twice, in any spelling, the last counts. */
+/** If a reserved member appears twice, even with different escapes in its name, the last one counts. */
 export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
   reader.beginDocument();
   const members: string[] = [];
@@ -98,8 +93,7 @@ export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
       length += nameJson.length + value.length + 2;
       if (length > LIMITS.documentBytesMax) throw documentTooLarge();
       members.push(`${nameJson}:${value}`);
-    } else if (name === "_id" || name === "_rev" || name === "_revisions") reserved.set(name, value);
-    else if (name === "_deleted") reserved.set(name, value);
+    } else if (INTERPRETED.has(name)) reserved.set(name, value);
     else if (!DERIVED.has(name)) throw new ApiError("doc_validation", `Bad special document member: ${excerpt(name)}`);
   });
   const body = `{${members.join(",")}}`;
@@ -107,35 +101,26 @@ export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
   if (body.length * 3 > LIMITS.documentBytesMax && Buffer.byteLength(body) > LIMITS.documentBytesMax) {
     throw documentTooLarge();
   }
-  const { rev, ancestors } = pathOf(reserved.get("_rev"), reserved.get("_revisions"));
-  return {
-    id: idFrom(reserved.get("_id")),
-    rev,
-    ancestors,
-    deleted: deletedFrom(reserved.get("_deleted")),
-    body,
-    attachments,
-  };
+  const { rev, ancestors } = parsePath(reserved.get("_rev"), reserved.get("_revisions"));
+  const id = parseId(reserved.get("_id"));
+  const deleted = booleanOf(reserved.get("_deleted") ?? "false");
+  if (deleted !== undefined) return { id, rev, ancestors, deleted, body, attachments };
+  throw new ApiError("doc_validation", "Bad special document member: _deleted must be true or false.");
 }
 
 function documentTooLarge(): ApiError {
   return new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
 }
 
-function idFrom(json: string | undefined): string | undefined {
+function parseId(json: string | undefined): string | undefined {
   if (json === undefined) return undefined;
   const id = stringOf(json);
   if (id === undefined) throw new ApiError("illegal_docid", `Document id must be a string, not ${excerpt(json)}.`);
   return checkId(id);
 }
 
-function deletedFrom(json = "false"): boolean {
-  if (json === "true" || json === "false") return json === "true";
-  throw new ApiError("doc_validation", "Bad special document member: _deleted must be true or false.");
-}
-
 /** As in CouchDB, `_revisions` overrules `_rev`. */
-function pathOf(revJson: string | undefined, revisionsJson: string | undefined): RevisionPath {
+function parsePath(revJson: string | undefined, revisionsJson: string | undefined): RevisionPath {
   if (revisionsJson !== undefined) return readJson(revisionsJson, "_revisions", readRevisions);
   if (revJson === undefined) return NO_PATH;
   const rev = stringOf(revJson);
@@ -165,20 +150,20 @@ function readHashes(reader: JsonReader): string[] {
   reader.elements("_revisions.ids", () => {
     const hash = stringOf(reader.value());
     if (hash === undefined) throw new ApiError("doc_validation", "_revisions.ids must hold strings.");
-    // No database keeps more, so the rest would be stemmed anyway.
+    // No database keeps a longer history, so the rest would be stemmed anyway.
     if (hashes.length < LIMITS.revsLimitMax) hashes.push(parseHash(hash));
   });
   return hashes;
 }
 
-/** The edit that stores `draft` under `id`, which has been checked. */
+/** Makes the edit that stores `draft` under `id`. The caller has checked the id. */
 export function toEdit(id: string, { rev, ancestors, deleted, body, attachments }: Draft, newEdits: boolean): Edit {
   if (isLocalId(id)) {
-    if (attachments.length > 0) throw new ApiError("bad_request", "A local document cannot have attachments.");
+    if (attachments.length > 0) throw badRequest("A local document cannot have attachments.");
     if (rev && !/^\d{1,15}$/.test(hashOf(rev))) throw invalidRev(rev, "a local document's is of the form 0-N");
   } else if (!newEdits) {
-    if (!rev) throw new ApiError("bad_request", "With new_edits=false, a document needs _rev or _revisions.");
-    // Lower than what `parseRev` reads, so that whatever is stored can still be edited.
+    if (!rev) throw badRequest("With new_edits=false, a document needs _rev or _revisions.");
+    // This limit is lower than that of `parseRev`, so that a stored revision always leaves room for further edits.
     if (generationOf(rev) < 1 || generationOf(rev) > LIMITS.generationMax) {
       throw invalidRev(rev, `its generation is not between 1 and ${LIMITS.generationMax}`);
     }

@@ -1,10 +1,11 @@
+/** Applies one edit to a document's revision tree, by CouchDB's rules for conflicts, replication and attachments. */
 import { hash as digestOf } from "node:crypto";
 import type { ErrorCode } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { channelsOf } from "../log/channels.js";
 import { type Attachment, addLeaf, generationOf, hashOf, isOnPath, type Leaf, sameLeaves, stem } from "./revisions.js";
 
-/** An attachment to keep. In a replicated revision, `revpos` and `digest` say which one of that name is meant. */
+/** CouchDB's attachment stub, which keeps an attachment. In replication, `revpos` and `digest` say which version. */
 export interface Stub {
   readonly name: string;
   readonly stub: true;
@@ -18,12 +19,12 @@ export type AttachmentEdit = Attachment | Stub;
 /** One document's part of a write request. */
 export interface Edit {
   readonly id: string;
-  /** The revision to replace, "" for none; with `new_edits=false`, the revision to store. */
+  /** The revision to replace, or "" for none. With `new_edits=false`, it is the revision to store. */
   readonly rev: string;
   /** With `new_edits=false`, the hashes of the ancestors of `rev`, parent first. */
   readonly ancestors: readonly string[];
   readonly deleted: boolean;
-  /** As `Leaf.body`. */
+  /** In the same form as `Leaf.body`. */
   readonly body: string;
   readonly attachments: readonly AttachmentEdit[];
 }
@@ -33,7 +34,7 @@ export interface Rejection {
   readonly reason: string;
 }
 
-/** The revision that the write stands for, and the new tree unless the old one already had it. */
+/** The revision to report to the client, and the new tree. `leaves` is absent if the tree already had the revision. */
 export type EditOutcome = { readonly rev: string; readonly leaves?: readonly Leaf[] } | Rejection;
 
 export interface EditContext {
@@ -47,27 +48,28 @@ export interface EditContext {
 const WRITES_KEPT = 8;
 const CONFLICT: Rejection = { error: "conflict", reason: "Document update conflict." };
 
+const forbidden = (reason: string): Rejection => ({ error: "forbidden", reason });
+
 /** Rule 1: checks an edit against the merged heads and gives the document's next state. */
 export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditContext): EditOutcome {
-  // Each name takes at least four characters, so most bodies need no parsing here.
+  // A channel name takes at least four characters of JSON, so most bodies are too short to need parsing here.
   if (edit.body.length > 4 * LIMITS.channelsPerDocumentMax && channelsOf(edit).length > LIMITS.channelsPerDocumentMax) {
-    return { error: "forbidden", reason: `A document may be in at most ${LIMITS.channelsPerDocumentMax} channels.` };
+    return forbidden(`A document may be in at most ${LIMITS.channelsPerDocumentMax} channels.`);
   }
-  const outcome = context.newEdits ? extend(leaves, edit, context.writeId) : graft(leaves, edit);
+  const outcome = context.newEdits
+    ? addNewRevision(leaves, edit, context.writeId)
+    : addReplicatedRevision(leaves, edit);
   if ("error" in outcome || !outcome.leaves) return outcome;
   if (outcome.leaves.length > Math.max(LIMITS.leavesMax, leaves.length)) {
-    return { error: "forbidden", reason: `A document may have at most ${LIMITS.leavesMax} leaf revisions.` };
+    return forbidden(`A document may have at most ${LIMITS.leavesMax} leaf revisions.`);
   }
-  if (sizeOf(outcome.leaves) > Math.max(LIMITS.entryBytesMax, sizeOf(leaves))) {
-    return {
-      error: "forbidden",
-      reason: `A document's leaves may hold at most ${LIMITS.entryBytesMax} bytes together.`,
-    };
+  if (estimateBytes(outcome.leaves) > Math.max(LIMITS.entryBytesMax, estimateBytes(leaves))) {
+    return forbidden(`A document's leaves may hold at most ${LIMITS.entryBytesMax} bytes together.`);
   }
   return { rev: outcome.rev, leaves: stem(outcome.leaves, context.revsLimit) };
 }
 
-function sizeOf(leaves: readonly Leaf[]): number {
+function estimateBytes(leaves: readonly Leaf[]): number {
   let bytes = 0;
   for (const { rev, ancestors, body, attachments } of leaves) {
     bytes += body.length + ancestors.length * rev.length;
@@ -76,7 +78,7 @@ function sizeOf(leaves: readonly Leaf[]): number {
   return bytes;
 }
 
-function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutcome {
+function addNewRevision(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutcome {
   const done = revisionWrittenBy(leaves, writeId);
   if (done) return { rev: done };
   const parent = edit.rev ? leaves.find((leaf) => leaf.rev === edit.rev) : leaves[0];
@@ -100,7 +102,7 @@ function extend(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutco
   return { rev: leaf.rev, leaves: leaves.length > 1 ? addLeaf(leaves, leaf) : [leaf] };
 }
 
-/** Equal hashes would not do: two clients that make the same edit are still racing, and one must lose. */
+/** Recognises a retry by its write id. The hash would not do: of two clients that make the same edit, one must lose. */
 function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | undefined {
   for (const leaf of leaves) {
     const steps = leaf.writes.indexOf(writeId);
@@ -111,11 +113,11 @@ function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | u
   return undefined;
 }
 
-function graft(leaves: readonly Leaf[], edit: Edit): EditOutcome {
+function addReplicatedRevision(leaves: readonly Leaf[], edit: Edit): EditOutcome {
   const { rev, ancestors, deleted, body } = edit;
   const known = leaves.some((leaf) => isOnPath(leaf, rev));
   const resolve = (given: AttachmentEdit): Attachment | undefined =>
-    "stub" in given ? meantBy(given, edit, leaves) : { ...given, revpos: given.revpos || generationOf(rev) };
+    "stub" in given ? resolveStub(given, edit, leaves) : { ...given, revpos: given.revpos || generationOf(rev) };
   const attachments = known ? [] : resolveAttachments(edit, resolve);
   if ("error" in attachments) return attachments;
   const grown = addLeaf(leaves, { rev, deleted, ancestors, writes: [], body, attachments });
@@ -141,23 +143,23 @@ function resolveAttachments(
 }
 
 /**
- * The name alone would not do: the attachment may have been replaced in a revision that never came here.
- * Nor would the digest alone, since CouchDB's is of its own compressed form of a text.
+ * Finds the attachment that a replicated stub refers to. The name is not enough, since the attachment may have been
+ * replaced in a revision that never came here. Nor is the digest, since CouchDB computes that over compressed text.
  */
-function meantBy({ name, revpos, digest }: Stub, edit: Edit, leaves: readonly Leaf[]): Attachment | undefined {
+function resolveStub({ name, revpos, digest }: Stub, edit: Edit, leaves: readonly Leaf[]): Attachment | undefined {
   const named = leaves.flatMap((leaf) => {
-    const held = leaf.attachments.find((attachment) => attachment.name === name);
-    return held ? [{ leaf, held }] : [];
+    const stored = leaf.attachments.find((attachment) => attachment.name === name);
+    return stored ? [{ leaf, stored }] : [];
   });
-  // It may be only a sibling that still has the bytes, when their common ancestor is no leaf any more.
+  // When the common ancestor is no longer a leaf, a sibling may be the only revision that still has the bytes.
   const inherited = named
-    .filter(({ leaf, held }) => isOnPath(edit, leaf.rev) || sharesRevision(edit, leaf, held.revpos))
-    .sort((a, b) => b.held.revpos - a.held.revpos);
-  if (revpos === undefined && digest === undefined) return inherited[0]?.held;
+    .filter(({ leaf, stored }) => isOnPath(edit, leaf.rev) || sharesRevision(edit, leaf, stored.revpos))
+    .sort((a, b) => b.stored.revpos - a.stored.revpos);
+  if (revpos === undefined && digest === undefined) return inherited[0]?.stored;
   const same =
-    [...inherited, ...named].find(({ held }) => held.digest === digest) ??
-    inherited.find(({ held }) => held.revpos === revpos);
-  return same && { ...same.held, revpos: revpos ?? same.held.revpos };
+    [...inherited, ...named].find(({ stored }) => stored.digest === digest) ??
+    inherited.find(({ stored }) => stored.revpos === revpos);
+  return same && { ...same.stored, revpos: revpos ?? same.stored.revpos };
 }
 
 /** Whether the edit descends from the revision of `leaf`'s path at `generation`. */
@@ -166,7 +168,7 @@ function sharesRevision(edit: Edit, leaf: Leaf, generation: number): boolean {
   return hash !== undefined && isOnPath(edit, `${generation}-${hash}`);
 }
 
-/** A `_local` document has no history and no conflicts: the last write wins, and counts on from the rev it gives. */
+/** A `_local` document has no history and no conflicts. The last write wins, and gets the rev that it gave plus one. */
 export function applyLocalEdit(edit: Edit): EditOutcome {
   const rev = edit.deleted ? "0-0" : `0-${(Number.parseInt(hashOf(edit.rev), 10) || 0) + 1}`;
   return { rev, leaves: [{ rev, deleted: edit.deleted, ancestors: [], writes: [], body: edit.body, attachments: [] }] };

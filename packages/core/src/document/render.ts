@@ -1,4 +1,4 @@
-/** Documents and feed rows as JSON text. Bodies are spliced in, never parsed. */
+/** Renders documents and feed rows as JSON text. Bodies are spliced in, never parsed. */
 import { decodeLeaves, type Row, winnerBody } from "../log/entry.js";
 import type { Attachment, Leaf } from "./revisions.js";
 
@@ -8,20 +8,20 @@ function spliceDocument(idJson: string, revJson: string, deleted: boolean, body:
   return `{"_id":${idJson},"_rev":${revJson}${deleted ? ',"_deleted":true' : ""}${members}${special}}`;
 }
 
-/** What to put after an attachment's description: that it is a stub, that it follows, or its data. */
+/** Renders the last members of an attachment: `stub`, `follows` or `data`. */
 export type AttachmentForm = (attachment: Attachment) => string;
 
 export const AS_STUB: AttachmentForm = ({ length }) => `"length":${length},"stub":true`;
 
-/** Stands on both sides of the name of data that a node has left out of a row. JSON text never holds it bare. */
+/** A node leaves long attachment data out of a row, and puts the gap's name between two of these. JSON has no NUL. */
 export const DATA_GAP = "\0";
 
-/** Where the data that belongs in a gap is found. */
+/** Says where the coordinator finds the data that belongs in a gap. */
 export interface Gap extends Pick<Attachment, "blob" | "length"> {
   readonly id: string;
 }
 
-/** The name needs no escapes in a JSON string. */
+/** The name is made only of characters that need no escape in a JSON string. */
 export function nameGap({ id, blob, length }: Gap): string {
   return `${Buffer.from(id).toString("base64url")}.${blob}.${length}`;
 }
@@ -61,7 +61,7 @@ export function renderWinner(text: string, row: Row, conflicts: boolean, form: A
   return spliceDocument(row.idJson, row.revJson, row.deleted, winnerBody(text, row), special);
 }
 
-/** The members of a feed row that follow `seq`, without the closing brace. `revs` takes the place of the leaves. */
+/** The members of a feed row that follow `seq`, without the closing brace. `revs`, if given, is listed instead. */
 export function renderChange(row: Row, allLeaves: boolean, revs?: readonly string[]): string {
   let changes = `{"rev":${row.revJson}}`;
   if (allLeaves) for (const [rev] of row.extras.others ?? []) changes += `,{"rev":${JSON.stringify(rev)}}`;

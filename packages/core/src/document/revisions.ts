@@ -9,6 +9,7 @@ export interface Attachment {
   readonly digest: string;
   /** The SHA-256 in hex under which the bytes are stored. MD5 would let one upload pose as another. */
   readonly blob: string;
+  /** The generation of the revision that added these bytes. */
   readonly revpos: number;
 }
 
@@ -18,7 +19,7 @@ export interface Leaf {
   readonly deleted: boolean;
   /** The hashes of its parent, grandparent and so on, as far as they are known and kept. */
   readonly ancestors: readonly string[];
-  /** The ids of the latest writes on its path, by which a retry knows that it has already happened. */
+  /** The ids of the latest writes on its path, newest first, by which a retried write is recognised. */
   readonly writes: readonly string[];
   /** A JSON object on one line, as it was sent, without the members whose names begin with an underscore. */
   readonly body: string;
@@ -41,8 +42,8 @@ export function isOnPath(path: RevisionPath, rev: string): boolean {
   return steps === 0 ? path.rev === rev : steps > 0 && path.ancestors[steps - 1] === hashOf(rev);
 }
 
-/** CouchDB's order, winner first: live before deleted, then the higher generation, then the higher hash. */
-function compareLeaves(a: Pick<Leaf, "rev" | "deleted">, b: Pick<Leaf, "rev" | "deleted">): number {
+/** Sorts as CouchDB does, winner first: live before deleted, then the higher generation, then the higher hash. */
+function compareLeaves(a: Leaf, b: Leaf): number {
   return (
     Number(a.deleted) - Number(b.deleted) ||
     generationOf(b.rev) - generationOf(a.rev) ||
@@ -52,16 +53,16 @@ function compareLeaves(a: Pick<Leaf, "rev" | "deleted">, b: Pick<Leaf, "rev" | "
 
 /** The tree with `leaf` added, winner first. A revision that the tree already has keeps its body. */
 export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
-  const grown = leaves.reduce(lengthenPath, leaf);
+  const added = leaves.reduce(lengthenPath, leaf);
   const kept = leaves
-    .filter((other) => other.rev === leaf.rev || !isOnPath(grown, other.rev))
-    .map((other) => lengthenPath(other, grown));
+    .filter((other) => other.rev === leaf.rev || !isOnPath(added, other.rev))
+    .map((other) => lengthenPath(other, added));
   const known = kept.some((other) => isOnPath(other, leaf.rev));
   // A longer path may show that one leaf was another's ancestor all along.
   const unchanged = new Set(leaves);
   const lengthened = kept.filter((other) => !unchanged.has(other));
-  const tips = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
-  return (known ? tips : [...tips, grown]).sort(compareLeaves);
+  const remaining = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
+  return (known ? remaining : [...remaining, added]).sort(compareLeaves);
 }
 
 /** Continues `leaf`'s path beyond its oldest known revision, if `other` knows what came before that. */

@@ -1,9 +1,9 @@
-/** What `validate_doc_update` is shown of a write. */
+/** Finds and renders the `oldDoc` and `newDoc` that `validate_doc_update` is called with. */
 import type { Edit } from "./edit.js";
 import { renderDocument } from "./render.js";
 import { generationOf, hashOf, isOnPath, type Leaf } from "./revisions.js";
 
-/** As CouchDB gives to scripts. */
+/** CouchDB shows a script this many revisions in `_revisions`. */
 const REVISIONS_SHOWN = 20;
 
 /** The stored revision that an edit continues, and the leaf that is or descends from it. */
@@ -12,7 +12,7 @@ export interface Origin {
   readonly leaf: Leaf;
 }
 
-/** None for a new document, also one that takes the place of a deleted one. */
+/** Returns undefined for a new document, including one that takes the place of a deleted document. */
 export function originOf(leaves: readonly Leaf[], { rev, ancestors }: Edit): Origin | undefined {
   if (!rev || leaves.length === 0) return undefined;
   for (const [steps, hash] of [hashOf(rev), ...ancestors].entries()) {
@@ -23,7 +23,7 @@ export function originOf(leaves: readonly Leaf[], { rev, ancestors }: Edit): Ori
   return undefined;
 }
 
-/** A `rev` of "" is left out. */
+/** A new document has no revision yet, and is shown without `_rev`. */
 export function renderForValidator(id: string, leaf: Leaf): string {
   if (!leaf.rev) return renderDocument(id, leaf).replace(',"_rev":""', "");
   const ids = [hashOf(leaf.rev), ...leaf.ancestors.slice(0, REVISIONS_SHOWN - 1)];

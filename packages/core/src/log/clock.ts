@@ -1,3 +1,5 @@
+/** Vector clocks over branches, compared branch by branch. Only `FailoverLog` knows which positions imply others. */
+
 /** Eight random bytes, in hex. */
 export type BranchId = string;
 
@@ -25,7 +27,7 @@ export function isZero(clock: Clock): boolean {
   return includes(ZERO, clock);
 }
 
-/** What either covers. Returns `a` itself when `b` adds nothing, so that callers can test for change by identity. */
+/** The union of two clocks. Returns `a` itself when `b` adds nothing, so callers can test for change by identity. */
 export function join(a: Clock, b: Clock): Clock {
   let joined: Record<BranchId, number> | undefined;
   for (const branch in b) {
@@ -37,7 +39,7 @@ export function join(a: Clock, b: Clock): Clock {
   return joined ?? a;
 }
 
-/** What both cover. */
+/** The intersection of two clocks. */
 export function meet(a: Clock, b: Clock): Clock {
   const met: Record<BranchId, number> = {};
   for (const branch in a) {
@@ -67,7 +69,7 @@ export function majorityOf(copies: number): number {
   return Math.floor(copies / 2) + 1;
 }
 
-/** The part of `own` that at least `quorum` of the clocks, `own` among them or not, cover. */
+/** The part of `own` that at least `quorum` of `clocks` cover. `own` counts only if it is listed in `clocks`. */
 export function heldByQuorum(own: Clock, clocks: readonly Clock[], quorum: number): Clock {
   const held: Record<BranchId, number> = {};
   for (const branch in own) {

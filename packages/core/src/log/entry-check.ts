@@ -1,14 +1,12 @@
-/** Whether text from another process is an entry. What reads stored entries trusts them, and would serve any fault. */
-
-import { isListOf, isString } from "../text/values.js";
+/** Validates entries that arrive from another process. Stored entries are trusted, and served without any check. */
+import { isCount, isListOf, isString, isStringList } from "../text/values.js";
 import { decodeRow, type Row } from "./entry.js";
 
 const NUMBERS = /[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}/.source;
-/** Within a JSON string. */
-const TEXT = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})+/.source;
-const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${TEXT}"\\t"\\d+-${TEXT}"\\t`);
+/** The characters between the quotes of a JSON string. */
+const STRING_CONTENT = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})+/.source;
+const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${STRING_CONTENT}"\\t"\\d+-${STRING_CONTENT}"\\t`);
 const BLOB = /^[0-9a-f]{64}$/;
-
 const NONE = Object.freeze([]);
 
 const isBlob = (value: unknown): boolean => isString(value) && BLOB.test(value);
@@ -24,7 +22,7 @@ export function isBody(text: string): boolean {
   }
 }
 
-/** The seq of a well-formed entry or stub, or 0. */
+/** Returns the seq of a well-formed entry or removal marker, and 0 for any other text. */
 export function checkedSeqOf(text: string): number {
   if (!ROW.test(text) || text.includes("\n")) return 0;
   try {
@@ -43,8 +41,8 @@ function isRow({ born, extras }: Row): boolean {
     Object.getPrototypeOf(extras) === Object.prototype &&
     isListOf(others, (other) => Array.isArray(other) && isString(other[0]) && typeof other[1] === "boolean") &&
     isListOf(blobs, isBlob) &&
-    isListOf(channels, isString) &&
-    isListOf(removed, isString)
+    isStringList(channels) &&
+    isStringList(removed)
   );
 }
 
@@ -62,14 +60,14 @@ function isLeaf(leaf: unknown, index: number): boolean {
   if (!Array.isArray(leaf)) return false;
   const [ancestors, writes, attachments, body] = leaf as unknown[];
   return (
-    isListOf(ancestors, isString) &&
-    isListOf(writes, isString) &&
+    isStringList(ancestors) &&
+    isStringList(writes) &&
     isListOf(attachments, isAttachment) &&
     (index === 0 ? body === undefined : isString(body) && isBody(body))
   );
 }
 
-function isAttachment(value: unknown): boolean {
+export function isAttachment(value: unknown): boolean {
   const { name, contentType, digest, blob, length, revpos } = (value ?? {}) as Record<string, unknown>;
-  return [name, contentType, digest].every(isString) && isBlob(blob) && [length, revpos].every(Number.isInteger);
+  return [name, contentType, digest].every(isString) && isBlob(blob) && [length, revpos].every(isCount);
 }

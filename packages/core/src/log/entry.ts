@@ -1,35 +1,38 @@
 /**
- * An entry as text, the same on disk and between nodes. Fields are separated by tabs, which JSON on one line never
- * holds, so a feed cuts out what it needs and splices it into its rows without parsing.
+ * The format of an entry: a document's whole state after one write. It is one line, the same on disk and between
+ * nodes. Tabs separate the fields, and compact JSON never holds a tab, so a feed can cut fields out without parsing.
  *
- *     seq  time  previous  age  kind  "id"  "rev"  {extras}    the row
- *     {winner's body}  [leaves]                                beside the row; a stub has none
+ *     seq  time  previous  age  deleted  "id"  "rev"  {extras}  {winner's body}  [leaves]
+ *     |--------------------- the row ----------------------|
+ *
+ * `age` is `seq - born`, `deleted` is "d" or empty, and `{extras}` is empty if there are none. `[leaves]` has a
+ * `StoredLeaf` for each leaf, winner first. A removal marker is a row with nothing after it.
  */
-
 import type { Attachment, Leaf } from "../document/revisions.js";
 import { stringOf } from "../text/json.js";
 
-/** What a row holds only when it applies. */
+/** The optional parts of a row. Each is left out when it would be empty. */
 export interface Extras {
-  /** The leaves other than the winner, in order. */
+  /** The leaves other than the winner, best first. */
   readonly others?: readonly (readonly [rev: string, deleted: boolean])[];
-  /** The blobs that any leaf names. */
+  /** The SHA-256 of every attachment of every leaf. */
   readonly blobs?: readonly string[];
+  /** The channels that the winner is in. */
   readonly channels?: readonly string[];
-  /** The channels that the document leaves here. */
+  /** The channels that the document leaves with this entry. */
   readonly removed?: readonly string[];
-  /** The entry has been replaced, and only its row is kept, for the sake of `removed`. */
+  /** Set on a removal marker. The stored name is fixed by release 0.1.0, and has nothing to do with attachments. */
   readonly stub?: true;
 }
 
 const NO_EXTRAS: Extras = Object.freeze({});
 
-/** The start of an entry. Most readers never need its extras, so those are parsed only when asked for. */
+/** The fields of an entry that a feed needs. Most readers never look at the extras, so those are parsed lazily. */
 export class Row {
   readonly seq: number;
-  /** When it was written, in milliseconds since 1970. Never falls along a branch. */
+  /** When the entry was written, in milliseconds since 1970. It never decreases along a branch. */
   readonly time: number;
-  /** The highest seq among the heads that it replaced, or 0. */
+  /** The highest seq among the heads that this entry replaced, or 0 if there were none. */
   readonly previous: number;
   /** The lowest seq that any entry of the document has had. */
   readonly born: number;
@@ -37,7 +40,7 @@ export class Row {
   readonly deleted: boolean;
   readonly idJson: string;
   readonly revJson: string;
-  /** Where the row ends in the text. */
+  /** The number of characters that the row takes at the start of the entry's text. */
   readonly length: number;
   #extras: Extras | string;
 
@@ -45,23 +48,23 @@ export class Row {
     const time = text.indexOf("\t") + 1;
     const previous = text.indexOf("\t", time) + 1;
     const age = text.indexOf("\t", previous) + 1;
-    const kind = text.indexOf("\t", age) + 1;
-    const id = text.indexOf("\t", kind) + 1;
+    const deleted = text.indexOf("\t", age) + 1;
+    const id = text.indexOf("\t", deleted) + 1;
     const rev = text.indexOf("\t", id) + 1;
     const extras = text.indexOf("\t", rev) + 1;
     const tab = text.indexOf("\t", extras);
-    this.seq = digitsAt(text, 0, time - 1);
-    this.time = digitsAt(text, time, previous - 1);
-    this.previous = digitsAt(text, previous, age - 1);
-    this.born = this.seq - digitsAt(text, age, kind - 1);
-    this.deleted = id - kind > 1;
+    this.seq = parseDigits(text, 0, time - 1);
+    this.time = parseDigits(text, time, previous - 1);
+    this.previous = parseDigits(text, previous, age - 1);
+    this.born = this.seq - parseDigits(text, age, deleted - 1);
+    this.deleted = id - deleted > 1;
     this.idJson = text.slice(id, rev - 1);
     this.revJson = text.slice(rev, extras - 1);
     this.length = tab < 0 ? text.length : tab;
     this.#extras = this.length === extras ? NO_EXTRAS : text.slice(extras, this.length);
   }
 
-  /** Whether this is all that is left of a replaced entry: see `removalMarkerOf`. */
+  /** Whether this row is all that is left of a replaced entry. See `removalMarkerOf`. */
   get isRemovalMarker(): boolean {
     return this.extras.stub === true;
   }
@@ -72,6 +75,7 @@ export class Row {
   }
 }
 
+/** A leaf's rev and deleted flag are in the row. The winner has no `body` here, as that is a field of its own. */
 type StoredLeaf = [
   ancestors: readonly string[],
   writes: readonly string[],
@@ -82,20 +86,26 @@ type StoredLeaf = [
 /** What the writer adds to a document's state to make an entry of it. */
 export type Stamp = Pick<Row, "seq" | "time" | "previous" | "born"> & Pick<Extras, "channels" | "removed">;
 
-/** For a state that is passed or kept outside the log. */
+/** The stamp of a document's state that is sent or stored outside the log, and so has no position. */
 export const UNSTAMPED: Stamp = { seq: 0, time: 0, previous: 0, born: 0 };
 
 export function encodeEntry(stamp: Stamp, id: string, leaves: readonly Leaf[]): string {
   const winner = leaves[0] as Leaf;
-  const stored = leaves.map((leaf): StoredLeaf => {
-    const { ancestors, writes, attachments, body } = leaf;
-    return leaf === winner ? [ancestors, writes, attachments] : [ancestors, writes, attachments, body];
-  });
-  const row = encodeRow(stamp, winner.deleted, JSON.stringify(id), JSON.stringify(winner.rev), extrasOf(stamp, leaves));
+  const stored = leaves.map(
+    ({ ancestors, writes, attachments, body }, index): StoredLeaf =>
+      index === 0 ? [ancestors, writes, attachments] : [ancestors, writes, attachments, body],
+  );
+  const row = encodeRow(
+    stamp,
+    winner.deleted,
+    JSON.stringify(id),
+    JSON.stringify(winner.rev),
+    buildExtras(stamp, leaves),
+  );
   return `${row}\t${winner.body}\t${JSON.stringify(stored)}`;
 }
 
-function extrasOf({ channels, removed }: Stamp, leaves: readonly Leaf[]): Extras {
+function buildExtras({ channels, removed }: Stamp, leaves: readonly Leaf[]): Extras {
   const extras: { -readonly [Name in keyof Extras]: Extras[Name] } = {};
   if (leaves.length > 1) extras.others = leaves.slice(1).map(({ rev, deleted }) => [rev, deleted]);
   if (leaves.some(({ attachments }) => attachments.length > 0))
@@ -105,27 +115,25 @@ function extrasOf({ channels, removed }: Stamp, leaves: readonly Leaf[]): Extras
   return extras;
 }
 
-/** What is kept of a replaced entry that still has removals to tell. */
+/** Cuts a replaced entry down to its row, which is kept so that readers of the `removed` channels learn of it. */
 export function removalMarkerOf(row: Row, removed: readonly string[]): { text: string; row: Row } {
-  const { seq, time, previous, born, deleted, idJson, revJson, extras } = row;
-  const kept: Extras = { ...(extras.others && { others: extras.others }), removed, stub: true };
-  const text = encodeRow({ seq, time, previous, born }, deleted, idJson, revJson, kept);
+  const { others } = row.extras;
+  const text = encodeRow(row, row.deleted, row.idJson, row.revJson, { ...(others && { others }), removed, stub: true });
   return { text, row: decodeRow(text) };
 }
 
 function encodeRow(stamp: Stamp, deleted: boolean, idJson: string, revJson: string, extras: Extras): string {
   const { seq, time, previous, born } = stamp;
   const extrasJson = JSON.stringify(extras);
-  const names = `${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
-  return `${seq}\t${time}\t${previous}\t${seq - born}\t${deleted ? "d" : ""}\t${names}`;
+  const jsonFields = `${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
+  return `${seq}\t${time}\t${previous}\t${seq - born}\t${deleted ? "d" : ""}\t${jsonFields}`;
 }
 
-/** Reads the row at the start of an entry. */
 export function decodeRow(text: string): Row {
   return new Row(text);
 }
 
-function digitsAt(text: string, from: number, to: number): number {
+function parseDigits(text: string, from: number, to: number): number {
   let value = 0;
   for (let i = from; i < to; i++) value = value * 10 + (text.charCodeAt(i) - 48);
   return value;

@@ -1,18 +1,18 @@
-/** A selector's `fields`: cuts a document's text down to the members named. */
+/** Implements a selector's `fields`, by cutting a document's text down to the members that are named. */
 import { type JsonReader, readJson } from "../text/json.js";
 import { parseField } from "./parse.js";
 
-/** `true` takes the whole value. */
+/** A tree of the members to keep. `true` keeps a member's whole value. */
 type Wanted = Map<string, Wanted | true>;
 
 /** Fails with `bad_request`. */
 export function compileFields(fields: readonly string[]): (document: string) => string {
   const root: Wanted = new Map();
-  for (const field of fields) want(root, parseField(field));
+  for (const field of fields) addPath(root, parseField(field));
   return (document) => readJson(document, "The document", (reader) => pick(reader, root)) ?? "{}";
 }
 
-function want(root: Wanted, path: readonly string[]): void {
+function addPath(root: Wanted, path: readonly string[]): void {
   let level = root;
   for (const name of path.slice(0, -1)) {
     const next = level.get(name) ?? new Map();

@@ -1,6 +1,7 @@
-/** `$regex` is written in PCRE. This respells it for JavaScript, and refuses what has no equivalent. */
-import { ApiError, excerpt, messageOf } from "../errors.js";
+/** Translates a `$regex` from PCRE, which CouchDB uses, to JavaScript. What has no equivalent is refused. */
+import { badRequest, excerpt, messageOf } from "../errors.js";
 
+/** Matches one token: a quoted run, an escape, a POSIX class, a comment, a group's opening, a count, or a character. */
 const TOKEN =
   /\\Q.*?(?:\\E|$)|\\(?:[pPxk]\{[^}]*\}|k<\w+>|[pPc].|x[\da-fA-F]{2}|0[0-7]{0,2}|\d+|.)|\[:\^?[a-z]+:\]|\(\?#[^)]*\)|\(\?[imsx]*(?:-[imsx]+)?[:)]|\(\?P=\w+\)|\(\?P?<\w+>|\(\?<?[=!]|\{\d+(?:,\d*)?\}|./gsu;
 
@@ -36,52 +37,52 @@ const LETTERS = [..."abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"];
 
 export function compilePcre(pattern: string): RegExp {
   try {
-    return new RegExp(respell(pattern), "u");
+    return new RegExp(translate(pattern), "u");
   } catch (error) {
     const cause = messageOf(error).split(": ").at(-1);
-    throw new ApiError("bad_request", `The $regex '${excerpt(pattern)}' is malformed or not supported: ${cause}.`);
+    throw badRequest(`The $regex '${excerpt(pattern)}' is malformed or not supported: ${cause}.`);
   }
 }
 
-/** Options are spelled out, because they may apply to a part of the pattern. */
-function respell(pattern: string): string {
+/** Options such as `(?i)` are applied to each atom, not as flags, because they may cover only part of the pattern. */
+function translate(pattern: string): string {
   const tokens: string[] = pattern.match(TOKEN) ?? [];
-  const outer: string[] = [];
+  const outerOptions: string[] = [];
   let options = "";
   let source = "";
   for (let token = tokens.shift(); token !== undefined; token = tokens.shift()) {
     const setting = /^\(\?([imsx]*)-?([imsx]*)([:)])$/.exec(token);
     if (setting) {
       const [, on, off = "", end] = setting;
-      if (end === ":") outer.push(options);
+      if (end === ":") outerOptions.push(options);
       if (end === ":") source += "(?:";
       options = [...new Set(options + on)].filter((option) => !off.includes(option)).join("");
     } else if (token.startsWith("(?#") || (options.includes("x") && /^\s$/.test(token))) continue;
     else if (token === "#" && options.includes("x")) tokens.splice(0, tokens.indexOf("\n") + 1 || tokens.length);
     else if (token.startsWith("(?P=")) source += `\\k<${token.slice(4, -1)}>`;
-    else if (token === "[") source += respellClass(tokens, options.includes("i"));
+    else if (token === "[") source += translateClass(tokens, options.includes("i"));
     else {
-      if (token.startsWith("(")) outer.push(options);
-      if (token === ")") options = outer.pop() ?? "";
-      source += respellAtom(token, options);
+      if (token.startsWith("(")) outerOptions.push(options);
+      if (token === ")") options = outerOptions.pop() ?? "";
+      source += translateAtom(token, options);
     }
   }
   return source;
 }
 
-function respellAtom(token: string, options: string): string {
+function translateAtom(token: string, options: string): string {
   if (token === ".") return options.includes("s") ? "[^]" : "[^\\n]";
   if (token === "^") return options.includes("m") ? "(?<![^\\n])" : "^";
   if (token === "$") return options.includes("m") ? "(?![^\\n])" : END;
   if (/^(?:[()|*+?]|\{\d)/.test(token)) return token.replace("(?P<", "(?<");
   if (token.startsWith("[:")) throw new Error("a POSIX class belongs inside brackets");
   const text = literalOf(token);
-  if (text === undefined) return OUTSIDE_CLASS.get(token) ?? respellEscape(token);
+  if (text === undefined) return OUTSIDE_CLASS.get(token) ?? translateEscape(token);
   return [...text].map((char) => (options.includes("i") ? `[${bothCases(char)}]` : quote(char))).join("");
 }
 
-/** Takes the tokens up to the closing bracket. */
-function respellClass(tokens: string[], caseless: boolean): string {
+/** Translates a character class, consuming `tokens` up to the closing bracket. */
+function translateClass(tokens: string[], caseless: boolean): string {
   const negated = tokens[0] === "^" ? tokens.shift() : "";
   let members = "";
   let afterSet = false;
@@ -91,9 +92,9 @@ function respellClass(tokens: string[], caseless: boolean): string {
     const isRange = token === "-" && !afterSet && !/^(?:\\[dDwWsShpP]|\[:)/.test(tokens[0] ?? "");
     afterSet = /^(?:\\[dDwWsShpP]|\[:)/.test(token);
     if (isRange) members += "-";
-    else if (token.startsWith("[:")) members += POSIX_CLASSES.get(token.slice(2, -2)) ?? unknown(token);
+    else if (token.startsWith("[:")) members += POSIX_CLASSES.get(token.slice(2, -2)) ?? rejectUnknown(token);
     else if (text !== undefined) members += [...text].map(quote).join("");
-    else members += token === "\\h" ? "\\t\\x20" : respellEscape(token);
+    else members += token === "\\h" ? "\\t\\x20" : translateEscape(token);
   }
   if (!caseless) return `[${negated}${members}]`;
   const folded = new RegExp(`[${members}]`, "iu");
@@ -113,13 +114,13 @@ function literalOf(token: string): string | undefined {
   return /^\\[\da-zA-Z]/.test(token) ? undefined : token.slice(1);
 }
 
-function respellEscape(token: string): string {
+function translateEscape(token: string): string {
   const [, letter, name] = /^\\([pP])\{?(\w+)\}?$/.exec(token) ?? [];
   if (name) return `\\${letter}{${name.length > 2 && name !== "Any" ? "Script=" : ""}${name}}`;
-  return /^\\[\dbBcdDfknrsStvwW]/.test(token) ? token : unknown(token);
+  return /^\\[\dbBcdDfknrsStvwW]/.test(token) ? token : rejectUnknown(token);
 }
 
-function unknown(token: string): never {
+function rejectUnknown(token: string): never {
   throw new Error(`${excerpt(token)} is unknown`);
 }
 

@@ -1,17 +1,18 @@
-/** Mango selectors, compiled to closures. */
-import { collate, compareRaw, isObject, type Json, memberOf, type Order, typeOf } from "./collation.js";
+/** Compiles Mango selectors to closures. */
+import { isObject, type Json } from "../text/values.js";
+import { type Comparator, collate, compareRaw, membershipTest, typeOf } from "./collation.js";
 import { type Condition, parseSelector, type Test } from "./parse.js";
 import { compilePcre } from "./pcre.js";
-import { looksBeyondBody, screenOf } from "./screen.js";
+import { compilePrefilter, looksBeyondBody } from "./prefilter.js";
 
 export interface Selector {
   /** Whether the document with this JSON text passes. */
   matches(json: string): boolean;
-  /** False if a look at the text of a `Leaf.body` shows that its document cannot pass. */
+  /** A quick check on the text of a `Leaf.body`. False means that the document cannot pass. */
   mayMatch(body: string): boolean;
   /** Whether `matches` needs the members that a body lacks, such as `_id`. */
   readonly needsWhole: boolean;
-  /** Matching takes time in proportion to this times the document's length, at worst. A regex has no bound. */
+  /** At worst, matching takes time in proportion to this times the document's length. With a regex it is infinite. */
   readonly weight: number;
 }
 
@@ -26,20 +27,20 @@ export function compileSelector(json: string): Selector {
   const match = compile(root, collate);
   return {
     matches: (document) => match(JSON.parse(document) as Json),
-    mayMatch: screenOf(root, (test) => compile({ ...test, path: [] }, collate)),
+    mayMatch: compilePrefilter(root, (test) => compile({ ...test, path: [] }, collate)),
     needsWhole: looksBeyondBody(root),
     weight: hasRegex ? Number.POSITIVE_INFINITY : terms + json.length / TERM_LENGTH,
   };
 }
 
-function compile(condition: Condition, order: Order): Match {
+function compile(condition: Condition, compare: Comparator): Match {
   if ("of" in condition) {
-    const parts = condition.of.map((part) => compile(part, order));
+    const parts = condition.of.map((part) => compile(part, compare));
     if (condition.every) return (value) => parts.every((part) => part(value));
     return (value) => parts.some((part) => part(value));
   }
   const { path, operator, argument, negated } = condition;
-  const holds = compileOperator(condition, path.length === 1 && path[0] === "_id" ? compareRaw : order);
+  const holds = compileOperator(condition, path.length === 1 && path[0] === "_id" ? compareRaw : compare);
   const passesMissing = operator === "$exists" && argument === negated;
   const indexes = path.map((name) => (/^\d+$/.test(name) ? Number(name) : -1));
   return (root) => {
@@ -58,29 +59,29 @@ function compile(condition: Condition, order: Order): Match {
   };
 }
 
-function compileOperator({ operator, argument, inner }: Test, order: Order): Match {
+function compileOperator({ operator, argument, inner }: Test, compare: Comparator): Match {
   if (inner) {
-    const match = compile(inner, order);
+    const match = compile(inner, compare);
     if (operator === "$keyMapMatch") return (value) => isObject(value) && Object.keys(value).some(match);
     if (operator === "$elemMatch") return (value) => Array.isArray(value) && value.some(match);
     return (value) => Array.isArray(value) && value.length > 0 && value.every(match);
   }
   switch (operator) {
     case "$eq":
-      return (value) => order(value, argument) === 0;
+      return (value) => compare(value, argument) === 0;
     case "$ne":
-      return (value) => order(value, argument) !== 0;
+      return (value) => compare(value, argument) !== 0;
     case "$lt":
-      return (value) => order(value, argument) < 0;
+      return (value) => compare(value, argument) < 0;
     case "$lte":
-      return (value) => order(value, argument) <= 0;
+      return (value) => compare(value, argument) <= 0;
     case "$gt":
-      return (value) => order(value, argument) > 0;
+      return (value) => compare(value, argument) > 0;
     case "$gte":
-      return (value) => order(value, argument) >= 0;
+      return (value) => compare(value, argument) >= 0;
     case "$in":
     case "$nin": {
-      const isMember = memberOf(argument as Json[], order);
+      const isMember = membershipTest(argument as Json[], compare);
       return (value) => (Array.isArray(value) ? value.some(isMember) : isMember(value)) === (operator === "$in");
     }
     case "$all":

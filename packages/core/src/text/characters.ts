@@ -1,4 +1,4 @@
-/** The codes that parsers look for. Destructure them into constants of the module, which V8 can fold in hot loops. */
+/** The character codes that parsers look for. Destructure them into module constants, which V8 inlines in hot loops. */
 export const CHARACTERS = {
   TAB: 0x09,
   LF: 0x0a,

@@ -1,12 +1,12 @@
-/** Cuts JSON text into pieces of source text, so that big integers and key order survive and nothing is built twice. */
+/** A JSON reader that returns values as source text, so big integers and key order survive and no objects are built. */
 import { isUtf8 } from "node:buffer";
-import { ApiError, type ErrorCode } from "../errors.js";
+import { ApiError, badRequest, type ErrorCode } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { CHARACTERS } from "./characters.js";
 
 const { SPACE, QUOTE, COMMA, ZERO, COLON, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT } = CHARACTERS;
 
-/** V8 keeps a joined string as a tree of its pieces, at many times the size of short ones. */
+/** Pieces are joined in groups of this many, because V8 keeps a concatenation as a tree that dwarfs short pieces. */
 const PIECES_MAX = 256;
 
 const SCALAR = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
@@ -14,18 +14,22 @@ const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
 
 /** The text of a request body, without its byte order mark. */
 export function decodeJsonBytes(bytes: Buffer): string {
-  // UTF-16 without a mark is valid UTF-8 when it spells ASCII, but has a zero in its first character.
+  // ASCII text in UTF-16 without a byte order mark is also valid UTF-8, but one of its first two bytes is zero.
   if (bytes[0] === 0xff || bytes[0] === 0xfe || bytes[0] === 0 || bytes[1] === 0) {
-    throw new ApiError("bad_request", "The body seems to be UTF-16 or UTF-32. JSON must be sent as UTF-8.");
+    throw badRequest("The body seems to be UTF-16 or UTF-32. JSON must be sent as UTF-8.");
   }
-  if (!isUtf8(bytes)) throw new ApiError("bad_request", "The body is not valid UTF-8. JSON must be sent as UTF-8.");
+  if (!isUtf8(bytes)) throw badRequest("The body is not valid UTF-8. JSON must be sent as UTF-8.");
   return bytes.toString("utf8", bytes[0] === 0xef && bytes[1] === 0xbb && bytes[2] === 0xbf ? 3 : 0);
 }
 
-/** The string that a piece of checked JSON spells, or undefined if it is another kind of value. */
+/** Decodes valid JSON text that holds a string. Returns undefined for any other kind of value. */
 export function stringOf(json: string): string | undefined {
   if (json.charCodeAt(0) !== QUOTE) return undefined;
   return json.includes("\\") ? (JSON.parse(json) as string) : json.slice(1, -1);
+}
+
+export function booleanOf(json: string): boolean | undefined {
+  return json === "true" || json === "false" ? json === "true" : undefined;
 }
 
 /** Runs `read` on a reader of `text`, and checks that nothing follows. `subject` names the text in errors. */
@@ -38,31 +42,24 @@ export function readJson<T>(text: string, subject: string, read: (reader: JsonRe
 
 /** Walks JSON text once, accepting just what `JSON.parse` does. Every failure is a `bad_request` that says where. */
 export class JsonReader {
-  readonly #text: string;
-  readonly #subject: string;
-  #at = 0;
-  /** The value being cut out, up to the last whitespace in it, and where the rest of it starts. */
+  /** How much of the text has been read. */
+  offset = 0;
+  /** `value` strips whitespace. Its result is `#kept`, then `#pieces`, then the text from `#keepFrom` to `offset`. */
   #kept = "";
   #keepFrom = 0;
-  /** The latest pieces of that value, which follow `#kept`. */
   readonly #pieces: string[] = [];
   #valuesLeft: number = LIMITS.jsonValuesMax;
-  #excess: ErrorCode = "too_large";
+  #tooManyValuesCode: ErrorCode = "too_large";
 
-  constructor(text: string, subject: string) {
-    this.#text = text;
-    this.#subject = subject;
-  }
+  constructor(
+    private readonly text: string,
+    private readonly subject: string,
+  ) {}
 
-  /** How much of the text has been read. */
-  get offset(): number {
-    return this.#at;
-  }
-
-  /** A document has an allowance of values to itself, which bounds how long it keeps the thread. */
+  /** Resets the count of values, so each document has its own limit. That bounds how long one blocks the thread. */
   beginDocument(): void {
     this.#valuesLeft = LIMITS.jsonValuesMax;
-    this.#excess = "document_too_large";
+    this.#tooManyValuesCode = "document_too_large";
   }
 
   /** Calls `visit` at each member of an object, to read its value. `subject` names the object in errors. */
@@ -78,45 +75,45 @@ export class JsonReader {
     for (let more = this.open("[", subject); more; more = this.next("]")) visit();
   }
 
-  /** With `name` and `next`, for a caller that pauses between items. Says whether there is any. */
+  /** Enters an object or array, and returns whether it has items. With `name` and `next`, it lets a caller pause. */
   open(opening: "{" | "[", subject: string): boolean {
     if (!this.isAt(opening)) throw this.#wrongKind(subject, opening === "{" ? "object" : "array");
     return this.#enter(opening === "{" ? CLOSE_OBJECT : CLOSE_ARRAY);
   }
 
-  /** The JSON of a member's name. Its value comes next. */
+  /** Reads a member's name, as JSON text. The caller reads the value next. */
   name(): string {
     if (this.#peek() !== QUOTE) throw this.#unexpected("a name in double quotes");
-    this.#count();
-    const from = this.#at;
+    this.#countValue();
+    const from = this.offset;
     this.#skipString();
-    const nameJson = this.#text.slice(from, this.#at);
+    const nameJson = this.text.slice(from, this.offset);
     this.#skipColon();
     return nameJson;
   }
 
+  /** Steps past the comma or closing bracket after an item, and returns whether another item follows. */
   next(closing: "}" | "]"): boolean {
     return this.#advance(closing.charCodeAt(0));
   }
 
-  /** The next value as it was written, less the whitespace outside strings. `depth` levels count as used already. */
+  /** Reads a value as it was written, minus whitespace outside strings. `depth` is how deeply it is already nested. */
   value(depth = 0): string {
     this.#peek();
     this.#kept = "";
     if (this.#pieces.length > 0) this.#pieces.length = 0;
-    this.#keepFrom = this.#at;
+    this.#keepFrom = this.offset;
     this.#skipValue(depth);
-    return this.#takeKept() + this.#text.slice(this.#keepFrom, this.#at);
+    return this.#takeKept() + this.text.slice(this.#keepFrom, this.offset);
   }
 
-  /** Whether the next value is an object or an array. */
   isAt(opening: "{" | "["): boolean {
     return this.#peek() === opening.charCodeAt(0);
   }
 
   end(): void {
     this.#peek();
-    if (this.#at < this.#text.length) throw this.#unexpected("the end");
+    if (this.offset < this.text.length) throw this.#unexpected("the end");
   }
 
   #takeKept(): string {
@@ -125,41 +122,40 @@ export class JsonReader {
     return kept;
   }
 
-  #count(): void {
+  #countValue(): void {
     if (this.#valuesLeft-- > 0) return;
     const limit = `${LIMITS.jsonValuesMax} values and escapes`;
-    throw new ApiError(this.#excess, `A document, or a body that holds none, may have at most ${limit}.`);
+    throw new ApiError(this.#tooManyValuesCode, `A document, or a body that holds none, may have at most ${limit}.`);
   }
 
-  /** The next character that is not whitespace, or NaN at the end. */
+  /** Skips whitespace, and returns the code of the next character, or NaN at the end. */
   #peek(): number {
-    let code = this.#text.charCodeAt(this.#at);
+    let code = this.text.charCodeAt(this.offset);
     if (!isSpace(code)) return code;
-    if (this.#pieces.push(this.#text.slice(this.#keepFrom, this.#at)) === PIECES_MAX) this.#kept = this.#takeKept();
-    do code = this.#text.charCodeAt(++this.#at);
+    if (this.#pieces.push(this.text.slice(this.#keepFrom, this.offset)) === PIECES_MAX) this.#kept = this.#takeKept();
+    do code = this.text.charCodeAt(++this.offset);
     while (isSpace(code));
-    this.#keepFrom = this.#at;
+    this.#keepFrom = this.offset;
     return code;
   }
 
   /** Steps into an object or array, and says whether it holds anything. */
   #enter(close: number): boolean {
-    this.#at++;
+    this.offset++;
     if (this.#peek() !== close) return true;
-    this.#at++;
+    this.offset++;
     return false;
   }
 
-  /** Steps over what follows an item, and says whether another item comes. */
   #advance(close: number): boolean {
     const code = this.#peek();
     if (code !== COMMA && code !== close) throw this.#unexpected(`a comma or ${String.fromCharCode(close)}`);
-    this.#at++;
+    this.offset++;
     return code === COMMA;
   }
 
   #skipValue(depth: number): void {
-    this.#count();
+    this.#countValue();
     const code = this.#peek();
     if (code === QUOTE) this.#skipString();
     else if (code === OPEN_OBJECT) this.#skipItems(CLOSE_OBJECT, depth + 1);
@@ -182,62 +178,62 @@ export class JsonReader {
 
   #skipColon(): void {
     if (this.#peek() !== COLON) throw this.#unexpected("a colon");
-    this.#at++;
+    this.offset++;
   }
 
   #skipString(): void {
-    const text = this.#text;
-    for (let at = this.#at + 1; ; at = this.#at) {
+    const text = this.text;
+    for (let at = this.offset + 1; ; at = this.offset) {
       let code = text.charCodeAt(at);
       while (code >= SPACE && code !== QUOTE && code !== BACKSLASH) code = text.charCodeAt(++at);
-      this.#at = at;
+      this.offset = at;
       if (code === QUOTE) break;
       if (code !== BACKSLASH) throw this.#unexpected("a closing quote, or an escape for a control character");
-      this.#count();
+      this.#countValue();
       if (!this.#skipMatch(ESCAPE)) throw this.#invalid("a backslash begins no known escape");
     }
-    this.#at++;
+    this.offset++;
   }
 
-  /** The commonest and shortest of scalars, without the cost of entering a regular expression. */
+  /** A fast path for plain integers, the commonest scalars, which avoids the cost of a regular expression. */
   #skipInteger(first: number): boolean {
     if (!isDigit(first)) return false;
-    let at = this.#at + 1;
-    while (first !== ZERO && isDigit(this.#text.charCodeAt(at))) at++;
-    const next = this.#text.charCodeAt(at);
+    let at = this.offset + 1;
+    while (first !== ZERO && isDigit(this.text.charCodeAt(at))) at++;
+    const next = this.text.charCodeAt(at);
     if (next !== COMMA && next !== CLOSE_ARRAY && next !== CLOSE_OBJECT) return false;
-    this.#at = at;
+    this.offset = at;
     return true;
   }
 
   #skipMatch(pattern: RegExp): boolean {
-    pattern.lastIndex = this.#at;
-    if (!pattern.test(this.#text)) return false;
-    this.#at = pattern.lastIndex;
+    pattern.lastIndex = this.offset;
+    if (!pattern.test(this.text)) return false;
+    this.offset = pattern.lastIndex;
     return true;
   }
 
   #wrongKind(subject: string, kind: string): ApiError {
-    // Text that is no JSON at all is better told so.
+    // If the value is not even valid JSON, this throws that more useful error instead.
     this.#skipValue(0);
-    return new ApiError("bad_request", `${subject} must be a JSON ${kind}.`);
+    return badRequest(`${subject} must be a JSON ${kind}.`);
   }
 
   #unexpected(wanted: string): ApiError {
-    const code = this.#text.codePointAt(this.#at);
+    const code = this.text.codePointAt(this.offset);
     return this.#invalid(`expected ${wanted}, but found ${code === undefined ? "the end" : characterName(code)}`);
   }
 
   #invalid(cause: string): ApiError {
     let line = 1;
     let lineStart = 0;
-    for (let at = 0; at < this.#at; at++) {
-      if (this.#text.charCodeAt(at) !== 0x0a) continue;
+    for (let at = 0; at < this.offset; at++) {
+      if (this.text.charCodeAt(at) !== 0x0a) continue;
       line++;
       lineStart = at + 1;
     }
-    const place = `line ${line}, column ${this.#at - lineStart + 1}`;
-    return new ApiError("bad_request", `${this.#subject} is invalid JSON at ${place}: ${cause}.`);
+    const location = `line ${line}, column ${this.offset - lineStart + 1}`;
+    return badRequest(`${this.subject} is invalid JSON at ${location}: ${cause}.`);
   }
 }
 

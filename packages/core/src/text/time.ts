@@ -1,44 +1,38 @@
-import { ApiError, excerpt } from "../errors.js";
+/** Parses times and durations, and works out the time that the processes of a cluster agree on. */
+import { badRequest, excerpt } from "../errors.js";
 
 /** A `+` that was not escaped in a URL arrives as a space. */
 const RFC_3339 = /^(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d):(\d\d)(\.\d+)?([Zz]|[+ -]\d\d:\d\d)$/;
+const DURATION = /^(\d{1,9}) ?(s|m|h|d|w|(?:second|minute|hour|day|week)s?)$/;
 const UNIT_SECONDS = { s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
 
-/** Milliseconds since 1970, rounded down, if `text` looks like a date. Fails if it does but is no RFC 3339 time. */
+/** Whole milliseconds since 1970, or undefined if `text` does not begin with a date. Throws if it is invalid. */
 export function parseTime(text: string): number | undefined {
   if (!/^\d{4}-\d\d-\d\d/.test(text)) return undefined;
   const [, day, minute, second, fraction = "", zone = ""] = RFC_3339.exec(text) ?? [];
   // A leap second is taken for the one before it, which can only start a feed earlier.
-  const time = Date.parse(
-    `${day}T${minute}:${second === "60" ? "59" : second}${fraction.slice(0, 4)}${zone.toUpperCase().replace(" ", "+")}`,
-  );
+  const seconds = `${second === "60" ? "59" : second}${fraction.slice(0, 4)}`;
+  const time = Date.parse(`${day}T${minute}:${seconds}${zone.toUpperCase().replace(" ", "+")}`);
   // Date.parse lets 30 February roll over into March.
   if (!Number.isNaN(time) && new Date(`${day}T00:00:00Z`).toISOString().startsWith(`${day}`)) return time;
-  throw new ApiError(
-    "bad_request",
-    `'${excerpt(text)}' is not an RFC 3339 time with a zone, such as 2030-01-31T09:00:00Z.`,
-  );
+  throw badRequest(`'${excerpt(text)}' is not an RFC 3339 time with a zone, such as 2030-01-31T09:00:00Z.`);
 }
 
 /** Seconds, from a whole number of them or from text such as `30d` or `12 hours`. */
 export function parseDuration(value: unknown): number {
   const text = typeof value === "number" ? `${value}s` : value;
-  const [, count, unit] =
-    (typeof text === "string" && /^(\d{1,9}) ?(s|m|h|d|w|(?:second|minute|hour|day|week)s?)$/.exec(text)) || [];
+  const [, count, unit] = (typeof text === "string" && DURATION.exec(text)) || [];
   const seconds = Number(count) * UNIT_SECONDS[unit?.[0] as keyof typeof UNIT_SECONDS];
   if (seconds > 0) return seconds;
-  throw new ApiError(
-    "bad_request",
-    'A duration is a whole number of seconds above 0, or text such as "90m", "12h" or "30d".',
-  );
+  throw badRequest('A duration is a whole number of seconds above 0, or text such as "90m", "12h" or "30d".');
 }
 
-/** Wall clocks that differ by less than this count as agreeing. It is more than a message is ever under way. */
+/** Wall clocks that differ by less than this count as agreeing. It exceeds the time that a message is in transit. */
 export const SKEW_MS_MAX = 2000;
 
 /**
  * The time by which entries are stamped and trimmed: the median of this process's clock and those of its peers, so that
- * one wrong clock is outvoted. Of two medians the earlier counts, since trimming late is the lesser harm.
+ * one wrong clock is outvoted. With an even count the earlier of the middle two wins: a late trim does less harm.
  */
 export function agreedDate(own: number, peers: readonly number[]): number {
   const median = [own, ...peers].sort((a, b) => a - b)[peers.length >> 1] as number;

@@ -1,20 +1,29 @@
-/** Checks on values that `JSON.parse` or msgpack has made. */
-import { ApiError } from "../errors.js";
+/** Type checks on values that came out of `JSON.parse` or msgpack. */
+import { badRequest } from "../errors.js";
 
-/** For small objects whose numbers need not survive. */
-export function parseObject(text: string, what: string): Record<string, unknown> {
-  let value: unknown;
+export type Json = null | boolean | number | string | readonly Json[] | JsonObject;
+export type JsonObject = { readonly [name: string]: Json };
+
+/** Only for small objects in which big integers need not survive. `subject` names the object in errors. */
+export function parseObject(text: string, subject: string): Record<string, unknown> {
   try {
-    value = JSON.parse(text);
-  } catch {
-    throw new ApiError("bad_request", `${what} is not valid JSON.`);
+    return checkObject(JSON.parse(text), subject);
+  } catch (error) {
+    throw error instanceof SyntaxError ? badRequest(`${subject} is not valid JSON.`) : error;
   }
-  return objectOf(value, what);
 }
 
-export function objectOf(value: unknown, what: string): Record<string, unknown> {
-  if (typeof value === "object" && value !== null && !Array.isArray(value)) return value as Record<string, unknown>;
-  throw new ApiError("bad_request", `${what} must be a JSON object.`);
+export function checkObject(value: unknown, subject: string): Record<string, unknown> {
+  if (isObject(value)) return value;
+  throw badRequest(`${subject} must be a JSON object.`);
+}
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+export function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && (value as number) >= 0;
 }
 
 export function isString(value: unknown): value is string {

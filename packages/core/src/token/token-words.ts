@@ -1,15 +1,18 @@
 /**
- * One range of a token, as 24-bit words. A word is four base64 characters, so a feed can patch the one that moves
- * and leave the rest of the text alone. docs/internals/formats.md has the layout.
+ * Encodes a reader's place in one range as 24-bit words. A word is four base64 characters, so a feed can replace
+ * the one word that changes from row to row. A place is a list of items, each in one of these forms (sizes in bits):
+ *
+ *     long,  5 words   flags:6  node:10  branch:64  seq:40      a position
+ *     short, 2 words   flags:6  zero:2   seq:40                a position on the same branch as the item before it
+ *     empty, 1 word    flags:6  node:10  zero:8                the only item of a place that has no position
  */
-
-import { ApiError } from "../errors.js";
+import { type ApiError, badRequest } from "../errors.js";
 import type { BranchId } from "../log/clock.js";
 import type { Place } from "./place.js";
 
-/** `<node, range, seq>` without the range, which is its index in the token. */
+/** One range's part of a token. The range's number is not stored, since it is the index in `Token.ranges`. */
 export interface RangeToken {
-  /** The node that served it, as an index into the database's `nodes`. */
+  /** The node that served the range, as an index into the database's `nodes`. */
   readonly node: number;
   readonly place: Place;
 }
@@ -17,36 +20,37 @@ export interface RangeToken {
 export const WORD = 2 ** 24;
 export const NODE_INDEX_MAX = 1023;
 
+// The flags, as bits of an item's first byte. The first three say which of the place's clocks hold the position.
 const CLOCK = 0x80;
 const END = 0x40;
 const START = 0x20;
-const FOLDED = 0x10;
-const SAME_BRANCH = 0x08;
-const LAST = 0x04;
+const FOLDED = 0x10; // The branch is in `Place.folded`.
+const SAME_BRANCH = 0x08; // The item has the short form.
+const LAST = 0x04; // The item is the last of its range.
 
-type Item = [branch: BranchId, seq: number, kinds: number];
+type Item = [branch: BranchId, seq: number, roles: number];
 
 export function damagedTokenError(cause: string): ApiError {
-  return new ApiError("bad_request", `The sequence token is damaged: ${cause}. Pass it exactly as it was given.`);
+  return badRequest(`The sequence token is damaged: ${cause}. Pass it exactly as it was given.`);
 }
 
-/** The last word is the low part of the reader's seq on `moving`, if that is given. */
+/** The `moving` branch is put last, so that the final word is the low 24 bits of the reader's seq on it. */
 export function toWords({ node, place }: RangeToken, moving?: BranchId): number[] {
-  const items = itemsOf(place, moving);
+  const items = listItems(place, moving);
   if (items.length === 0) return [(LAST << 16) | (node << 8)];
   const words: number[] = [];
-  items.forEach(([branch, seq, kinds], index) => {
-    const tag = kinds | (index === items.length - 1 ? LAST : 0);
+  items.forEach(([branch, seq, roles], index) => {
+    const flags = roles | (index === items.length - 1 ? LAST : 0);
     const high = Math.floor(seq / WORD);
     const hex = (from: number, to: number): number => Number.parseInt(branch.slice(from, to), 16);
-    if (branch === items[index - 1]?.[0]) words.push(((tag | SAME_BRANCH) << 16) | high);
-    else words.push((tag << 16) | (node << 8) | hex(0, 2), hex(2, 8), hex(8, 14), (hex(14, 16) << 16) | high);
+    if (branch === items[index - 1]?.[0]) words.push(((flags | SAME_BRANCH) << 16) | high);
+    else words.push((flags << 16) | (node << 8) | hex(0, 2), hex(2, 8), hex(8, 14), (hex(14, 16) << 16) | high);
     words.push(seq % WORD);
   });
   return words;
 }
 
-function itemsOf(place: Place, moving: BranchId | undefined): Item[] {
+function listItems(place: Place, moving: BranchId | undefined): Item[] {
   const branches = Object.keys({ ...place.end, ...place.start, ...place.clock });
   branches.sort((a, b) => Number(a === moving) - Number(b === moving) || (a < b ? -1 : 1));
   const items: Item[] = [];
@@ -68,22 +72,22 @@ export function fromWords(next: () => number): RangeToken {
   const folded: BranchId[] = [];
   let node = 0;
   let branch: BranchId | undefined;
-  for (let tag = 0; !(tag & LAST); ) {
+  for (let flags = 0; !(flags & LAST); ) {
     let word = next();
-    tag = word >> 16;
-    if (!(tag & SAME_BRANCH)) {
+    flags = word >> 16;
+    if (!(flags & SAME_BRANCH)) {
       node = (word >> 8) & NODE_INDEX_MAX;
-      if (!(tag & (CLOCK | END | START))) break;
+      if (!(flags & (CLOCK | END | START))) break;
       const head = hex(word & 0xff, 2) + hex(next(), 6) + hex(next(), 6);
       word = next();
       branch = head + hex(word >> 16, 2);
     }
     const seq = (word & 0xffff) * WORD + next();
     if (branch === undefined || seq === 0) throw damagedTokenError("it holds an impossible position");
-    if (tag & CLOCK) clock[branch] = seq;
-    if (tag & END) end[branch] = seq;
-    if (tag & START) start[branch] = seq;
-    if (tag & CLOCK && tag & FOLDED) folded.push(branch);
+    if (flags & CLOCK) clock[branch] = seq;
+    if (flags & END) end[branch] = seq;
+    if (flags & START) start[branch] = seq;
+    if (flags & CLOCK && flags & FOLDED) folded.push(branch);
   }
   return { node, place: { clock, folded, end, start } };
 }

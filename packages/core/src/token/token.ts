@@ -1,5 +1,13 @@
+/**
+ * The sequence token that clients see as `seq` and pass as `since`. It is `N-` followed by these bytes in base64url:
+ *
+ *     0x92  version  0xc5  length:2    database identity:7    each range's words    checksum:6
+ *
+ * That is the msgpack array `[version, payload]`. The header and the identity make 12 bytes, so every word (see
+ * token-words.ts) falls on whole base64 characters. The checksum also covers N. It detects damage, and is no signature.
+ */
 import { Packr } from "msgpackr";
-import { ApiError, assert } from "../errors.js";
+import { assert, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import type { BranchId } from "../log/clock.js";
 import { parseTime } from "../text/time.js";
@@ -11,65 +19,76 @@ const TOKEN_VERSION = 1;
 export interface Token {
   /** The N of `N-…`: how many writes the reader has passed, over all ranges. */
   readonly passed: number;
-  /** See `identityOf`. */
+  /** The start of the database's uuid, which tells it from an earlier database of the same name. */
   readonly identity: string;
   readonly ranges: readonly RangeToken[];
 }
 
-/** What a `since` parameter asks for. A number is a time; `foreign` is a token of CouchDB's own. */
+/** What a `since` parameter asks for. A number is a time, and "foreign" stands for a token that CouchDB made. */
 export type Since = Token | number | "zero" | "now" | "foreign";
 
 const IDENTITY_BYTES = 7;
 const CHECKSUM_BYTES = 6;
-/** msgpack for an array of two, the version, and the start of a bin 16. */
+/** The msgpack bytes for an array of two, the version, and the type "bin 16", whose length follows. */
 const ENVELOPE = [0x92, TOKEN_VERSION, 0xc5];
 const ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+/** The two base64url characters for every value of 12 bits. */
 const PAIRS = Array.from({ length: 4096 }, (_, bits) => ALPHABET.charAt(bits >> 6) + ALPHABET.charAt(bits & 63));
 const msgpack = new Packr({ useRecords: false, structuredClone: false });
 
-/** The part of a database's uuid that its tokens carry. */
 export function identityOf(databaseUuid: string): string {
   return databaseUuid.slice(0, IDENTITY_BYTES * 2);
 }
 
-function spell(word: number): string {
+function encodeWord(word: number): string {
   return (PAIRS[word >> 12] as string) + (PAIRS[word & 4095] as string);
 }
 
 function mix(hash: number, word: number): number {
-  const stirred = Math.imul(hash ^ word, 0x9e3779b1);
-  const folded = Math.imul(stirred ^ (stirred >>> 15), 0x85ebca6b);
-  return folded ^ (folded >>> 13);
+  const first = Math.imul(hash ^ word, 0x9e3779b1);
+  const second = Math.imul(first ^ (first >>> 15), 0x85ebca6b);
+  return second ^ (second >>> 13);
 }
 
+/** `sum` adds up the hashes of the header and of each range, so one range can change without rehashing the others. */
+function encodeChecksum(sum: number, passed: number): string {
+  const hash = mix(mix(sum | 0, passed % WORD), Math.floor(passed / WORD));
+  return encodeWord(hash >>> 8) + encodeWord(mix(hash, 0) >>> 8);
+}
+
+/** One range's words as text, with their hash. The prefix is every word but the last. */
 interface Segment {
   token: RangeToken;
-  /** The branch whose seq is the last word, and the seq at which more than that word has to change. */
+  /** The branch whose seq is the last word. Below the seq `patchBelow`, a step along it changes no other word. */
   moving: BranchId | undefined;
   patchBelow: number;
-  stem: string;
-  stemHash: number;
+  prefix: string;
+  prefixHash: number;
   text: string;
   hash: number;
 }
 
-/** Spells a token again and again as it moves. A step along a branch patches one word and the checksum. */
-export class TokenWriter {
-  readonly #identity: string;
-  readonly #segments: Segment[];
-  /** The text and hashes on either side of the range that moved last. */
-  #around: { range: number; before: string; after: string; hash: number } | undefined;
+/** The token's text on either side of one range, and the sum of the hashes of all that text. */
+type Context = { range: number; before: string; after: string; hash: number };
 
-  constructor(identity: string, ranges: readonly RangeToken[]) {
-    this.#identity = identity;
-    this.#segments = ranges.map((token, range) => segmentOf(token, range, undefined));
+/** Writes the token for each row of a feed. A step along a branch re-encodes only one word and the checksum. */
+export class TokenWriter {
+  readonly #segments: Segment[];
+  /** Cached for the range that moved last, because rows come in runs from one range. */
+  #context: Context | undefined;
+
+  constructor(
+    private readonly identity: string,
+    ranges: readonly RangeToken[],
+  ) {
+    this.#segments = ranges.map((token, range) => encodeSegment(token, range, undefined));
   }
 
-  /** Puts a range at `token`. Name the branch that `advance` will move along, if any. */
+  /** Replaces one range's part. `moving` is the branch along which `advance` will then move it, if any. */
   set(range: number, token: RangeToken, moving?: BranchId): void {
-    const segment = segmentOf(token, range, moving);
-    if (this.#around?.range !== range || segment.text.length !== this.#segments[range]?.text.length) {
-      this.#around = undefined;
+    const segment = encodeSegment(token, range, moving);
+    if (this.#context?.range !== range || segment.text.length !== this.#segments[range]?.text.length) {
+      this.#context = undefined;
     }
     this.#segments[range] = segment;
   }
@@ -82,25 +101,25 @@ export class TokenWriter {
       this.set(range, { node, place: advancePlace(place, segment.moving, seq) }, segment.moving);
       return;
     }
-    if (this.#around?.range !== range) this.#around = undefined;
-    segment.text = segment.stem + spell(seq % WORD);
-    segment.hash = mix(segment.stemHash, seq % WORD);
-    this.#around ??= this.#surround(range);
+    if (this.#context?.range !== range) this.#context = undefined;
+    segment.text = segment.prefix + encodeWord(seq % WORD);
+    segment.hash = mix(segment.prefixHash, seq % WORD);
+    this.#context ??= this.#contextAround(range);
   }
 
+  /** Returns the token's text, with `passed` as its N. */
   spell(passed: number): string {
-    this.#around ??= this.#surround(0);
-    const { range, before, after, hash } = this.#around;
+    this.#context ??= this.#contextAround(0);
+    const { range, before, after, hash } = this.#context;
     const segment = this.#segments[range] as Segment;
-    const sum = mix(mix((hash + segment.hash) | 0, passed % WORD), Math.floor(passed / WORD));
-    return `${passed}-${before}${segment.text}${after}${spell(sum >>> 8)}${spell(mix(sum, 0) >>> 8)}`;
+    return `${passed}-${before}${segment.text}${after}${encodeChecksum(hash + segment.hash, passed)}`;
   }
 
-  #surround(range: number): { range: number; before: string; after: string; hash: number } {
+  #contextAround(range: number): Context {
     const texts = this.#segments.map(({ text }) => text);
     const length = IDENTITY_BYTES + (texts.reduce((sum, text) => sum + text.length, 0) / 4) * 3 + CHECKSUM_BYTES;
     assert(length <= 0xffff, "a token fits its envelope");
-    const header = Buffer.from([...ENVELOPE, length >> 8, length & 0xff, ...Buffer.from(this.#identity, "hex")]);
+    const header = Buffer.from([...ENVELOPE, length >> 8, length & 0xff, ...Buffer.from(this.identity, "hex")]);
     const others = this.#segments.reduce((sum, { hash }, index) => (index === range ? sum : (sum + hash) | 0), 0);
     return {
       range,
@@ -111,16 +130,24 @@ export class TokenWriter {
   }
 }
 
-function segmentOf(token: RangeToken, range: number, moving: BranchId | undefined): Segment {
+function encodeSegment(token: RangeToken, range: number, moving: BranchId | undefined): Segment {
   const words = toWords(token, moving);
   const last = words.pop() as number;
-  const stem = words.map(spell).join("");
-  const stemHash = words.reduce(mix, mix(1, range));
+  const prefix = words.map(encodeWord).join("");
+  const prefixHash = words.reduce(mix, mix(1, range));
   const { clock, end, start } = token.place;
   const seq = moving === undefined ? 0 : (clock[moving] ?? 0);
   const nextWord = seq - (seq % WORD) + WORD;
   const patchBelow = moving === undefined ? 0 : Math.min(nextWord, end[moving] ?? nextWord, start[moving] ?? nextWord);
-  return { token, moving, patchBelow, stem, stemHash, text: stem + spell(last), hash: mix(stemHash, last) };
+  return {
+    token,
+    moving,
+    patchBelow,
+    prefix,
+    prefixHash,
+    text: prefix + encodeWord(last),
+    hash: mix(prefixHash, last),
+  };
 }
 
 export function encodeToken({ passed, identity, ranges }: Token): string {
@@ -134,7 +161,7 @@ export function parseSince(text: string): Since {
   const bare = text.trim().replace(/^["'“”‘’„‚«»](.*)["'“”‘’«»]$/su, "$1");
   if (bare === "" || bare === "0") return "zero";
   if (bare === "now") return "now";
-  // Erlang's term format, compressed or not, in base64.
+  // CouchDB's tokens are Erlang's term format, compressed or not, in base64.
   if (/^\d+-g(1AAA|2wAAA)[\w-]{8,}$/.test(bare)) return "foreign";
   return parseTime(bare) ?? decodeToken(bare);
 }
@@ -162,26 +189,23 @@ export function decodeToken(text: string): Token {
     ranges.push(fromWords(next));
     sum = (sum + hash) | 0;
   } while (offset < checksumAt);
-  sum = mix(mix(sum, passed % WORD), Math.floor(passed / WORD));
-  // Decoding drops a character beyond a multiple of four, so one added before the checksum would pass unseen.
+  // Base64 decoding ignores one character beyond a multiple of four, so an inserted one could otherwise go unnoticed.
   if (body.length % 4 !== 0) throw damagedTokenError("it is cut short or runs on");
-  if (!body.endsWith(spell(sum >>> 8) + spell(mix(sum, 0) >>> 8)))
-    throw damagedTokenError("its checksum does not match");
+  if (!body.endsWith(encodeChecksum(sum, passed))) throw damagedTokenError("its checksum does not match");
   return { passed, identity: payload.toString("hex", 0, IDENTITY_BYTES), ranges };
 }
 
 function openEnvelope(body: string): Buffer {
   const bytes = Buffer.from(body, "base64url");
   const [array, version, bin] = bytes;
-  // Checked first, so that msgpack's richer types are never decoded from a stranger's bytes.
+  // Checked first, so that msgpack's richer types are never decoded from untrusted bytes.
   if (array !== ENVELOPE[0] || bin !== ENVELOPE[2]) throw damagedTokenError("it was not made by Shardfeed");
   if (version !== TOKEN_VERSION) {
     const cause = `its format version is ${version}, and this server reads version ${TOKEN_VERSION}`;
-    throw new ApiError("bad_request", `The sequence token is damaged or from a newer Shardfeed: ${cause}.`);
+    throw badRequest(`The sequence token is damaged or from a newer Shardfeed: ${cause}.`);
   }
   try {
-    const [, payload] = msgpack.unpack(bytes) as [number, Buffer];
-    return payload;
+    return (msgpack.unpack(bytes) as [version: number, payload: Buffer])[1];
   } catch {
     throw damagedTokenError("it is cut short or runs on");
   }
