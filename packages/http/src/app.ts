@@ -1,65 +1,133 @@
-/** The Express application: one layer for each route, and no middleware unless CORS is on. */
+/**
+ * Every route of the HTTP API, and the steps that a request goes through:
+ *
+ * 1. Express picks the first route whose path matches.
+ * 2. `serve` authenticates the user (auth/) and checks them against the route's audience (server/authorize.ts).
+ * 3. The handler calls the coordinator's `Service`. Every document write goes through documents/write-gate.ts.
+ * 4. Whatever is thrown becomes an HTTP response in `sendError` (server/errors.ts).
+ *
+ * Imports go one way: from the handlers in admin/, changes/, documents/ and ui/ to server/, and from there to auth/.
+ */
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
-import express, { type Express, type NextFunction, type Request, type Response } from "express";
-import { CLUSTER_ROUTES } from "./admin/cluster.js";
-import { DATABASE_ROUTES } from "./admin/databases.js";
-import { INSPECTION_ROUTES } from "./admin/inspection.js";
-import { MAINTENANCE_ROUTES } from "./admin/maintenance.js";
-import { MONITORING_ROUTES } from "./admin/monitoring.js";
-import { RETENTION_ROUTES } from "./admin/retention.js";
-import { SERVER_ROUTES } from "./admin/root.js";
+import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
+import * as access from "./admin/access.js";
+import * as cluster from "./admin/cluster.js";
+import * as databases from "./admin/databases.js";
+import * as inspection from "./admin/inspection.js";
+import * as maintenance from "./admin/maintenance.js";
+import * as status from "./admin/status.js";
 import { UNSUPPORTED_ROUTES } from "./admin/unsupported.js";
-import { admit, momentOf } from "./auth/admission.js";
-import { corsFor } from "./auth/origins.js";
-import type { Audience } from "./auth/rights.js";
-import { ACCESS_ROUTES } from "./auth/routes.js";
-import { CHANGES_ROUTES } from "./changes/changes.js";
-import { DB_UPDATES_ROUTES } from "./changes/db-updates.js";
-import { LISTING_ROUTES } from "./documents/listings.js";
-import { REPLICATION_ROUTES } from "./documents/replication.js";
-import { DOCUMENT_ROUTE, DOCUMENT_ROUTES } from "./documents/routes.js";
-import { sendFailure } from "./server/errors.js";
+import { corsMiddleware } from "./auth/origins.js";
+import type { Audience } from "./auth/permissions.js";
+import { changes, databaseUpdates } from "./changes/feeds.js";
+import { deleteAttachment, getAttachment, putAttachment } from "./documents/attachments.js";
+import { bulkGet } from "./documents/bulk-get.js";
+import { allDocs, designDocs, localDocs } from "./documents/listings.js";
+import { getDocument } from "./documents/reads.js";
+import { missingRevs, revsDiff } from "./documents/revs-diff.js";
+import { bulkDocuments, copyDocument, deleteDocument, postDocument, putDocument } from "./documents/writes.js";
+import { authorize, currentMoment } from "./server/authorize.js";
+import { type Call, type Handler, type Method, type Route, route, type ServerContext } from "./server/call.js";
+import { sendError } from "./server/errors.js";
 import { holdOf } from "./server/intake.js";
 import { checkEscapes, Options } from "./server/options.js";
-import type { Call, Handler, Method, Route, Site } from "./server/route.js";
-import { UI_ROUTES } from "./ui/routes.js";
+import * as ui from "./ui/files.js";
 
-/** The first match wins, so fixed names come before `/:db` and `/:db/:id`. */
-export const ROUTES: readonly Route[] = [
-  ...SERVER_ROUTES,
-  ...ACCESS_ROUTES,
-  ...MONITORING_ROUTES,
+/** The routes with a reserved name, which always begins with an underscore. They are tried first. */
+const RESERVED_ROUTES: readonly Route[] = [
+  route("/_session", "anyone", { GET: access.session, POST: access.signIn, DELETE: access.signOut }),
+  route("/:db/_security", "member", { GET: access.getSecurity, PUT: access.putSecurity }, { PUT: "databaseAdmin" }),
 
-  ...UI_ROUTES,
-  ...CLUSTER_ROUTES,
-  ...DB_UPDATES_ROUTES,
+  route("/_live", "anyone", { GET: status.live }),
+  route("/_ready", "anyone", { GET: status.ready }),
+  route("/_up", "anyone", { GET: status.ready }),
+  route("/_metrics", "anyone", { GET: status.metrics }),
+  route("/_stats", "admin", { GET: status.stats }),
+  route("/_uuids", "anyone", { GET: status.uuids }),
+  route("/_ui", "anyone", { GET: ui.page }),
+  route("/_ui/:file", "anyone", { GET: ui.asset }),
+
+  route("/_membership", "admin", { GET: cluster.membership }),
+  route("/_cluster", "admin", { GET: cluster.status }),
+  route("/_cluster/rebalance", "admin", { POST: cluster.rebalance, DELETE: cluster.stopRebalancing }),
+  route("/_cluster/nodes/:name", "admin", { GET: cluster.getNode, PUT: cluster.addNode, DELETE: cluster.removeNode }),
+  route("/_cluster/nodes/:name/drain", "admin", { POST: cluster.drainNode }),
+  route("/_cluster/nodes/:name/replace", "admin", { POST: cluster.replaceNode }),
+
+  route("/_all_dbs", "admin", { GET: databases.list }),
+  route("/_dbs_info", "admin", { POST: databases.infoOfMany }),
+  route("/_db_updates", "admin", { GET: databaseUpdates }),
   ...UNSUPPORTED_ROUTES,
-  ...CHANGES_ROUTES,
-  ...LISTING_ROUTES,
-  ...INSPECTION_ROUTES,
-  ...RETENTION_ROUTES,
-  ...REPLICATION_ROUTES,
-  ...MAINTENANCE_ROUTES,
-  ...DOCUMENT_ROUTES,
-  ...DATABASE_ROUTES,
+
+  route("/:db/_changes", "member", { GET: changes, POST: changes }),
+  route("/:db/_bulk_docs", "document", { POST: bulkDocuments }),
+  route("/:db/_bulk_get", "member", { POST: bulkGet }),
+  route("/:db/_revs_diff", "member", { POST: revsDiff }),
+  route("/:db/_missing_revs", "member", { POST: missingRevs }),
+  route("/:db/_all_docs", "member", { GET: allDocs, POST: allDocs }),
+  route("/:db/_design_docs", "member", { GET: designDocs, POST: designDocs }),
+  route("/:db/_local_docs", "member", { GET: localDocs, POST: localDocs }),
+
+  route("/:db/_shards", "member", { GET: inspection.shards }),
+  route("/:db/_shards/*id", "member", { GET: inspection.shardOfDocument }),
+  route("/:db/_ranges", "member", { GET: inspection.ranges }),
+  route("/:db/_channels/*name", "member", { GET: inspection.channel }),
+  route("/:db/_seq/:token", "member", { GET: inspection.describeToken }),
+
+  route("/:db/_ensure_full_commit", "member", { POST: databases.ensureFullCommit }),
+  route("/:db/_compact", "databaseAdmin", { POST: maintenance.compact }),
+  route("/:db/_trim", "admin", { POST: maintenance.trim }),
+  route("/:db/_retention", "admin", { GET: maintenance.getRetention, PUT: maintenance.putRetention }),
+  route(
+    "/:db/_revs_limit",
+    "member",
+    { GET: maintenance.getRevsLimit, PUT: maintenance.putRevsLimit },
+    { PUT: "databaseAdmin" },
+  ),
 ];
 
-export function createApp(site: Site): Express {
+/** The routes of documents, attachments and databases, whose names the user chooses. */
+const GENERAL_ROUTES: readonly Route[] = [
+  route(["/:db/:id", "/:db/_design/:design", "/:db/_local/:local"], "document", {
+    GET: getDocument,
+    PUT: putDocument,
+    DELETE: deleteDocument,
+    COPY: copyDocument,
+  }),
+  route(["/:db/_design/:design/*name", "/:db/_local/:local/*name", "/:db/:id/*name"], "document", {
+    GET: getAttachment,
+    PUT: putAttachment,
+    DELETE: deleteAttachment,
+  }),
+  route(
+    "/:db",
+    "member",
+    { GET: databases.info, PUT: databases.create, DELETE: databases.drop, POST: postDocument },
+    { PUT: "admin", DELETE: "admin", POST: "document" },
+  ),
+  route("/", "anyone", { GET: status.welcome }),
+];
+
+export const ROUTES: readonly Route[] = [...RESERVED_ROUTES, ...GENERAL_ROUTES];
+
+export function createApp(server: ServerContext): Express {
   const app = express();
   app.enable("case sensitive routing").disable("x-powered-by").disable("etag").disable("query parser");
-  if (site.access.origins.length > 0) app.use(corsFor(site.access.origins));
-  const toDocument = dispatcherOf(site, DOCUMENT_ROUTE);
-  // Every fixed name begins with an underscore, so the commonest request need not be tried against them all.
-  app.all(DOCUMENT_ROUTE.path, (req, res, next) => (req.url.includes("/_") ? next() : toDocument(req, res)));
-  for (const route of ROUTES) app.all(route.path, dispatcherOf(site, route));
-  app.use((req: Request, res: Response) => serve(site, req, res, "admin", noSuchRoute));
-  app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendFailure(res, error, site.env.log));
+  if (server.auth.corsOrigins.length > 0) app.use(corsMiddleware(server.auth.corsOrigins));
+  const reserved = Router({ caseSensitive: true });
+  for (const each of RESERVED_ROUTES) reserved.all(each.path, dispatcher(server, each));
+  // Most requests are for an ordinary document. This test saves matching them against each reserved route.
+  app.use((req, res, next) => (req.url.includes("/_") ? reserved(req, res, next) : next()));
+  for (const each of GENERAL_ROUTES) app.all(each.path, dispatcher(server, each));
+  app.use((req: Request, res: Response) => serve(server, req, res, "admin", noSuchRoute));
+  app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendError(res, error, server.env.log));
   return app;
 }
 
-function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req: Request, res: Response) => unknown {
+/** Makes the Express handler of a route, which picks our handler and the audience by the request's method. */
+function dispatcher(server: ServerContext, { audience, methods, audienceByMethod }: Route): express.RequestHandler {
   const handlers = new Map(
-    Object.entries(methods).map(([method, handler]) => [method, method === "GET" ? handler : releasing(handler)]),
+    Object.entries(methods).map(([method, handler]) => [method, method === "GET" ? handler : releasingHold(handler)]),
   );
   if (methods.GET) handlers.set("HEAD", methods.GET);
   const allowed = [...handlers.keys()].sort().join(",");
@@ -69,11 +137,12 @@ function dispatcherOf(site: Site, { audience, audiences, methods }: Route): (req
   };
   return (req, res) => {
     const method = (req.method === "HEAD" ? "GET" : req.method) as Method;
-    return serve(site, req, res, audiences?.[method] ?? audience, handlers.get(req.method) ?? wrongMethod);
+    return serve(server, req, res, audienceByMethod[method] ?? audience, handlers.get(req.method) ?? wrongMethod);
   };
 }
 
-function releasing(handler: Handler): Handler {
+/** A request's body and its write count against the coordinator's limits until the handler ends. */
+function releasingHold(handler: Handler): Handler {
   return async (call) => {
     try {
       await handler(call);
@@ -83,16 +152,16 @@ function releasing(handler: Handler): Handler {
   };
 }
 
-/** The server's admin is served without a wait. */
-function serve(site: Site, req: Request, res: Response, audience: Audience, handler: Handler): void | Promise<void> {
-  const checked = momentOf(site, req);
+/** Authenticates, authorizes and runs the handler. For the server's admin, the first two steps are synchronous. */
+function serve(server: ServerContext, req: Request, res: Response, audience: Audience, handler: Handler): unknown {
+  const authorizedAt = currentMoment(server, req);
   const serveAs = (user: User): void | Promise<void> => {
     checkEscapes(req.url);
-    const call: Call = { site, req, res, options: Options.ofUrl(req.url), user, db: undefined, checked, audience };
-    (req as Request & { call: Call }).call = call;
-    return audience === "anyone" || isServerAdmin(user) ? handler(call) : admit(call).then(() => handler(call));
+    const options = Options.ofUrl(req.url);
+    const call: Call = { server, req, res, options, user, db: undefined, authorizedAt, audience };
+    return audience === "anyone" || isServerAdmin(user) ? handler(call) : authorize(call).then(() => handler(call));
   };
-  const user = audience === "anyone" ? site.access.ignoreCredentials(req) : site.access.identify(req, res);
+  const user = audience === "anyone" ? server.auth.ignoreCredentials(req) : server.auth.authenticate(req, res);
   return user instanceof Promise ? user.then(serveAs) : serveAs(user);
 }
 

@@ -1,8 +1,8 @@
-// The parts of access control that need a clock to be moved, or a second address or coordinator.
+// Tests the parts of access control that need a fake clock, a second client address or a second coordinator.
 import { expect, test, vi } from "vitest";
 import { Cookies } from "../dist/auth/cookies.js";
+import { RevocationWatcher } from "../dist/auth/revocation.js";
 import { Throttle } from "../dist/auth/throttle.js";
-import { Watches } from "../dist/auth/watches.js";
 
 function fakeEnv() {
   const env = { ms: 1e12, now: () => env.ms, date: () => env.ms };
@@ -16,7 +16,7 @@ test("a cookie is renewed as it ages, expires, and is good only with the same se
   const res = { req: { headers: {}, socket: {} }, setHeader: vi.fn() };
   cookies.issue(res, account);
   const req = { headers: { cookie: `other=1; ${res.setHeader.mock.lastCall[1].split(";")[0]}` } };
-  const acceptedBy = (judge) => judge.accept(res, judge.ticketOf(req), account);
+  const acceptedBy = (verifier) => verifier.accept(res, verifier.parse(req), account);
   expect(acceptedBy(new Cookies(env, "secret", false))).toBe(true);
   expect(acceptedBy(new Cookies(env, "another", false))).toBe(false);
   expect(res.setHeader).toHaveBeenCalledTimes(1);
@@ -24,7 +24,7 @@ test("a cookie is renewed as it ages, expires, and is good only with the same se
   expect(acceptedBy(cookies)).toBe(true);
   expect(res.setHeader).toHaveBeenCalledTimes(2);
   env.ms += 1000;
-  expect(cookies.ticketOf(req)).toBeUndefined();
+  expect(cookies.parse(req)).toBeUndefined();
 });
 
 test("failures hold back only their own address, and only for a while", () => {
@@ -44,7 +44,7 @@ test("failures hold back only their own address, and only for a while", () => {
   expect(() => throttle.check({ ...attempt, name: "root", isAdmin: true })).not.toThrow();
 });
 
-test("a user deleted through another coordinator is learnt of from the feed of _users", async () => {
+test("a user deleted through another coordinator loses their live feed, by way of the feed of _users", async () => {
   const key = "0".repeat(40);
   const leaf = { body: JSON.stringify({ password_scheme: "pbkdf2", iterations: 1, salt: "s", derived_key: key }) };
   const rows = [];
@@ -65,14 +65,20 @@ test("a user deleted through another coordinator is learnt of from the feed of _
     documents: { read: async () => [[leaf]] },
     feeds: { open: async () => feed },
   };
-  const onLost = vi.fn();
+  const onRevoked = vi.fn();
   const user = { name: "a", roles: [] };
-  new Watches(service, fakeEnv()).add({ database: "db", audience: "member", user, stamp: `${key}:s`, onLost });
+  new RevocationWatcher(service, fakeEnv()).add({
+    database: "db",
+    audience: "member",
+    user,
+    stamp: `${key}:s`,
+    onRevoked,
+  });
   await vi.waitUntil(() => wake);
-  expect(onLost).not.toHaveBeenCalled();
+  expect(onRevoked).not.toHaveBeenCalled();
   leaf.deleted = true;
   rows.push('{"id":"org.couchdb.user:a"}');
   wake();
-  await vi.waitFor(() => expect(onLost).toHaveBeenCalledWith(expect.objectContaining({ code: "unauthorized" })));
+  await vi.waitFor(() => expect(onRevoked).toHaveBeenCalledWith(expect.objectContaining({ code: "unauthorized" })));
   expect(feed.close).toHaveBeenCalled();
 });

@@ -1,4 +1,4 @@
-// A scripted feed behind the real HTTP layer, for the moments that a cluster cannot be made to hit.
+// Puts a scripted feed behind the real HTTP layer, to test timings that a real cluster cannot be made to produce.
 import { once } from "node:events";
 import { get } from "node:http";
 import { text as readText } from "node:stream/consumers";
@@ -69,7 +69,7 @@ test("closing lets a feed that is under way reach its end", async () => {
   expect(JSON.parse(text).results).toHaveLength(10);
 });
 
-test("a busy port, and an open server beyond loopback, are the operator's to mend", async () => {
+test("a busy port, and an open server beyond loopback, are reported as the operator's errors", async () => {
   const { server } = await serveFeed(fail);
   const busy = serveHttp({ ...settings, port: server.port });
   await expect(busy).rejects.toThrow(OperatorError);

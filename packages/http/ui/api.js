@@ -1,15 +1,16 @@
-// Requests to the coordinator.
+// Sends the page's requests to the coordinator.
 
 const REQUEST_MS_MAX = 30_000;
 
-export class Refusal extends Error {
+/** The coordinator answered with an error status. */
+export class HttpError extends Error {
   constructor(status, reason) {
     super(reason);
     this.status = status;
   }
 }
 
-export function pathOf(...parts) {
+export function urlPath(...parts) {
   return parts.map((part) => `/${encodeURIComponent(part)}`).join("");
 }
 
@@ -25,16 +26,16 @@ export async function request(path, { method, body, signal, reviver } = {}) {
     signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
   });
   const answer = JSON.parse(await response.text(), reviver);
-  if (!response.ok) throw new Refusal(response.status, answer.reason);
+  if (!response.ok) throw new HttpError(response.status, answer.reason);
   return answer;
 }
 
-export function reasonOf(error) {
-  return error instanceof Refusal ? error.message : "The coordinator does not answer.";
+export function errorText(error) {
+  return error instanceof HttpError ? error.message : "The coordinator does not answer.";
 }
 
-/** Waits `ms`, and then for as long as the tab is hidden: a page that nobody sees costs the cluster nothing. */
-export async function rest(ms) {
+/** Waits `ms`, and then for as long as the tab is hidden, so that a page that nobody sees costs the cluster nothing. */
+export async function pause(ms) {
   await new Promise((resolve) => setTimeout(resolve, ms));
   if (document.hidden) {
     await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));

@@ -23,7 +23,7 @@ export function setText(element, text) {
 
 const drawn = new WeakMap();
 
-/** Rebuilds the children only when `data` has changed, which keeps focus and selection, and spares a large grid. */
+/** Rebuilds the children only if `data` has changed. That keeps focus and selection, and saves work on a large grid. */
 export function redraw(element, data, build) {
   const key = JSON.stringify(data);
   if (drawn.get(element) === key) return;
@@ -31,7 +31,7 @@ export function redraw(element, data, build) {
   element.replaceChildren(...build());
 }
 
-/** Puts `child` first, and drops the children beyond `max`. */
+/** Puts `child` first, and removes the children beyond `max`. */
 export function prependBounded(parent, child, max) {
   parent.prepend(child);
   while (parent.children.length > max) parent.lastElementChild.remove();

@@ -1,7 +1,7 @@
-// The live feed. It long-polls, so that the page sets the pace, and not the writers.
-import { pathOf, reasonOf, request, rest } from "./api.js";
+// Shows the live feed. It long-polls, so that the page and not the writers decides how fast rows arrive.
+import { errorText, pause, request, urlPath } from "./api.js";
+import { count } from "./describe.js";
 import { byId, html, prependBounded, setText } from "./dom.js";
-import { count } from "./facts.js";
 
 const ROWS_MAX = 100;
 const BATCH_ROWS_MAX = 25;
@@ -12,29 +12,29 @@ const WAIT_MS = 20_000;
 const PAUSE_MS = 250;
 const RETRY_MS = 1000;
 
-/** Keeps the digits of a number that a double would round, where the browser can. */
+/** A JSON reviver that keeps the digits of a number that a double would round, in browsers that support it. */
 function keepDigits(_key, value, context) {
   const isAltered = typeof value === "number" && context && context.source !== String(value);
   return isAltered ? JSON.rawJSON(context.source) : value;
 }
 
-function textOf({ deleted, doc }) {
+function previewText({ deleted, doc }) {
   if (deleted) return "deleted";
   const { _id, _rev, ...members } = doc ?? {};
   const text = JSON.stringify(members);
   return text.length > DOCUMENT_LENGTH_MAX ? `${text.slice(0, DOCUMENT_LENGTH_MAX)}…` : text;
 }
 
-/** A row's token names the node that served each range, and so the row. */
-async function originOf(db, { id, seq }, signal) {
+/** Finds the range and the node that served a row. The row's token names the node that served each range. */
+async function findOrigin(db, { id, seq }, signal) {
   const [{ range }, { ranges }] = await Promise.all([
-    request(pathOf(db, "_shards", id), { signal }),
-    request(pathOf(db, "_seq", seq), { signal }),
+    request(urlPath(db, "_shards", id), { signal }),
+    request(urlPath(db, "_seq", seq), { signal }),
   ]);
   return ranges.find((place) => place.range === range);
 }
 
-function rowOf(change, origin, formerNode, onPick) {
+function buildRow(change, origin, formerNode, onPick) {
   const seq = html("button", { type: "button", title: "Place this token" }, `${change.seq.split("-")[0]}-…`);
   seq.addEventListener("click", () => onPick(change.seq));
   const switched = origin && formerNode && formerNode !== origin.node;
@@ -45,7 +45,7 @@ function rowOf(change, origin, formerNode, onPick) {
     html("td", { class: "id", title: change.id }, change.id),
     html("td", {}, origin?.range ?? "unknown"),
     html("td", { class: "served" }, origin?.node ?? "unknown", switched && html("small", {}, ` was ${formerNode}`)),
-    html("td", {}, html("details", {}, html("summary", {}, textOf(change)), change.changes[0].rev)),
+    html("td", {}, html("details", {}, html("summary", {}, previewText(change)), change.changes[0].rev)),
   );
 }
 
@@ -55,22 +55,22 @@ export async function followFeed(db, signal, onPick) {
   const add = (row) => prependBounded(body, row, ROWS_MAX);
   const addNote = (text) => add(html("tr", {}, html("td", { class: "hint", colspan: 5 }, text)));
   const read = (query) =>
-    request(`${pathOf(db, "_changes")}?${new URLSearchParams(query)}`, { signal, reviver: keepDigits });
-  const servers = new Map();
+    request(`${urlPath(db, "_changes")}?${new URLSearchParams(query)}`, { signal, reviver: keepDigits });
+  const nodeByRange = new Map();
   let since = "0";
-  /** False at first and after a failure, so that the state line is put right without waiting for a write. */
-  let waits = false;
+  /** False at first and after a failure, so that the status line is corrected without waiting for a write. */
+  let longPolls = false;
 
   async function step() {
-    const feed = waits ? "longpoll" : "normal";
+    const feed = longPolls ? "longpoll" : "normal";
     const page = await read({ feed, since, limit: BATCH_ROWS_MAX, timeout: WAIT_MS, include_docs: true });
-    const origins = await Promise.all(page.results.map((change) => originOf(db, change, signal).catch(() => {})));
+    const origins = await Promise.all(page.results.map((change) => findOrigin(db, change, signal).catch(() => {})));
     signal.throwIfAborted();
     if (page.rollback) addNote(`The feed rolled back in ${count(Object.keys(page.rollback).length, "range")}.`);
     for (const [index, change] of page.results.entries()) {
       const origin = origins[index];
-      add(rowOf(change, origin, servers.get(origin?.range), onPick));
-      if (origin) servers.set(origin.range, origin.node);
+      add(buildRow(change, origin, nodeByRange.get(origin?.range), onPick));
+      if (origin) nodeByRange.set(origin.range, origin.node);
     }
     since = page.last_seq;
     if (page.pending > PENDING_MAX) {
@@ -84,16 +84,16 @@ export async function followFeed(db, signal, onPick) {
   while (!signal.aborted) {
     try {
       await step();
-      waits = true;
+      longPolls = true;
     } catch (error) {
       if (signal.aborted) return;
       if (error.status === 410) {
         addNote("The feed was trimmed past this page, which starts again.");
         since = "0";
       }
-      setText(byId("feed-state"), `${reasonOf(error)} Trying again.`);
-      waits = false;
+      setText(byId("feed-state"), `${errorText(error)} Trying again.`);
+      longPolls = false;
     }
-    await rest(waits ? PAUSE_MS : RETRY_MS);
+    await pause(longPolls ? PAUSE_MS : RETRY_MS);
   }
 }

@@ -1,19 +1,19 @@
-// The grid of ranges by nodes.
+// Draws the grid that has a row for each range and a column for each node.
 import { drawBranches } from "./branches.js";
+import { healthOf } from "./describe.js";
 import { byId, html, redraw } from "./dom.js";
-import { healthOf } from "./facts.js";
 
-function cellOf(range, node, { place, formerOwner }) {
+function buildCell(range, node, { place, formerOwner }) {
   const token = place?.node === node && html("span", { class: "named", title: "The token names this node" }, "◆");
   if (!Object.hasOwn(range.copies, node)) return html("td", { class: "hint" }, "no copy ", token);
   const { state, label, lag } = healthOf(range, node);
-  const standsIn = state === "owner" && range.copies[formerOwner]?.live === false;
-  const detail = html("small", {}, lag, standsIn && ` · for ${formerOwner}`);
-  const classes = `cell ${state}${standsIn ? " stand-in" : ""}`;
+  const isSubstitute = state === "owner" && range.copies[formerOwner]?.live === false;
+  const detail = html("small", {}, lag, isSubstitute && ` · for ${formerOwner}`);
+  const classes = `cell ${state}${isSubstitute ? " stand-in" : ""}`;
   return html("td", {}, html("div", { class: classes }, html("b", {}, label), token, detail));
 }
 
-/** `formerOwners` maps a range to the node that it last moved from. `token` is a decoded token, if one is placed. */
+/** `formerOwners` maps each range to its previous owner. `token` is the decoded token to show, if there is one. */
 export function drawGrid({ ranges, members, formerOwners, token }) {
   const holders = Object.values(ranges).flatMap(({ copies }) => Object.keys(copies));
   const nodes = [...new Set([...members, ...holders])];
@@ -29,7 +29,7 @@ export function drawGrid({ ranges, members, formerOwners, token }) {
     const notes = { place: token?.ranges[index], formerOwner: formerOwners.get(name) };
     redraw(body.rows[index], [range, nodes, notes], () => [
       html("th", { scope: "row" }, name),
-      ...nodes.map((node) => cellOf(range, node, notes)),
+      ...nodes.map((node) => buildCell(range, node, notes)),
       range.owner === null
         ? html("td", { class: "hint" }, "unknown until a copy is back")
         : html("td", {}, drawBranches(range, notes.place)),

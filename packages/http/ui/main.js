@@ -1,12 +1,12 @@
-// Signs in, chooses a database, and keeps looking at the cluster.
-import { reasonOf, request, rest } from "./api.js";
+// The page's entry point. It signs in, chooses a database, and polls the cluster.
+import { errorText, pause, request } from "./api.js";
 import { DatabaseView } from "./database.js";
 import { byId, html, redraw, setText } from "./dom.js";
 
-const LOOK_MS = 500;
-/** A look at many ranges is dear, so the page rests this many times as long as the last one took. */
-const REST_FACTOR = 3;
-const REST_MS_MAX = 3000;
+const PAUSE_MS_MIN = 500;
+/** Polling many ranges is expensive, so the page pauses this many times as long as the last poll took. */
+const PAUSE_FACTOR = 3;
+const PAUSE_MS_MAX = 3000;
 const DATABASES_MAX = 1000;
 
 let view;
@@ -22,13 +22,13 @@ function drawNodes({ cluster_nodes: members, all_nodes: live }) {
   redraw(byId("nodes"), [members, live], () => members.map(itemOf));
 }
 
-/** The database that the address names, or else the first of the user's own. */
+/** The database that the URL names, or the one already shown, or else the first that is not a system database. */
 function choose(names) {
   const wanted = new URLSearchParams(location.search).get("db") || view?.name;
   return wanted ?? names.find((name) => !name.startsWith("_")) ?? names[0];
 }
 
-async function look() {
+async function poll() {
   const [membership, names] = await Promise.all([request("/_membership"), request(`/_all_dbs?limit=${DATABASES_MAX}`)]);
   drawNodes(membership);
   const name = choose(names);
@@ -42,7 +42,7 @@ async function look() {
     show("database");
   } catch (error) {
     if (error.status !== 404) throw error;
-    // One that is created under the same name later is another database.
+    // The view is discarded, because a database that is later created under the same name is a different one.
     view.close();
     view = undefined;
     byId("database").hidden = true;
@@ -50,31 +50,31 @@ async function look() {
   }
 }
 
-async function watch() {
+async function pollForever() {
   for (;;) {
     const began = performance.now();
     let problem = "";
     try {
-      await look();
+      await poll();
     } catch (error) {
-      // The session has ended. A fresh page holds none of its data.
+      // The session has ended. Reloading shows the sign-in form, and clears the data that the session could see.
       if (error.status === 401) return location.reload();
-      problem = `✕ ${reasonOf(error)} Trying again.`;
+      problem = `✕ ${errorText(error)} Trying again.`;
     }
     setText(byId("problem"), problem);
     document.body.classList.toggle("stale", problem !== "");
-    await rest(Math.min(REST_MS_MAX, Math.max(LOOK_MS, (performance.now() - began) * REST_FACTOR)));
+    await pause(Math.min(PAUSE_MS_MAX, Math.max(PAUSE_MS_MIN, (performance.now() - began) * PAUSE_FACTOR)));
   }
 }
 
-function complain(error) {
-  setText(byId("problem"), `✕ ${reasonOf(error)}`);
+function showError(error) {
+  setText(byId("problem"), `✕ ${errorText(error)}`);
 }
 
 async function start() {
   const { userCtx, info } = await request("/_session");
   byId("sign-out").hidden = info.authenticated !== "cookie";
-  if (userCtx.roles.includes("_admin")) return watch();
+  if (userCtx.roles.includes("_admin")) return pollForever();
   if (userCtx.name !== null) setText(byId("refusal"), `${userCtx.name} is not the server's admin.`);
   show("sign-in");
 }
@@ -83,21 +83,21 @@ byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   request("/_session", { method: "POST", body: Object.fromEntries(new FormData(event.target)) }).then(
     () => location.reload(),
-    (error) => setText(byId("refusal"), reasonOf(error)),
+    (error) => setText(byId("refusal"), errorText(error)),
   );
 });
 byId("sign-out").addEventListener("click", () => {
-  request("/_session", { method: "DELETE" }).then(() => location.reload(), complain);
+  request("/_session", { method: "DELETE" }).then(() => location.reload(), showError);
 });
 byId("databases").addEventListener("change", (event) => {
   location.search = new URLSearchParams({ db: event.target.value });
 });
 byId("token-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  void view?.place(byId("token").value.trim());
+  void view?.showToken(byId("token").value.trim());
 });
 byId("token").addEventListener("input", ({ inputType, target }) => {
-  if (inputType === "insertFromPaste" || target.value === "") void view?.place(target.value.trim());
+  if (inputType === "insertFromPaste" || target.value === "") void view?.showToken(target.value.trim());
 });
 setText(byId("create"), `curl -X PUT ${location.origin}/demo`);
-start().catch(complain);
+start().catch(showError);

@@ -1,102 +1,88 @@
-/** The cluster's members. A change is answered once it is recorded, and `GET /_cluster` tells how its moves go. */
-import {
-  ApiError,
-  excerpt,
-  isNodeName,
-  type Member,
-  NODE_NAME_RULE,
-  parseNodeAddress,
-  readJson,
-} from "@shardfeed/core";
+/** The routes for the cluster's members. A change is answered once recorded, and `GET /_cluster` shows its progress. */
+import { ApiError, excerpt, isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
 import { checkJsonType, readText } from "../server/body.js";
-import { sendJson } from "../server/reply.js";
-import { type Call, pathPart, type Route } from "../server/route.js";
+import { type Call, pathParam } from "../server/call.js";
+import { parseMembers } from "../server/json.js";
+import { NO_STORE, sendJson } from "../server/reply.js";
 
 const BODY_BYTES_MAX = 4096;
 
-export const CLUSTER_ROUTES: readonly Route[] = [
-  { path: "/_cluster", audience: "admin", methods: { GET: status } },
-  { path: "/_cluster/rebalance", audience: "admin", methods: { POST: rebalance, DELETE: stopRebalancing } },
-  { path: "/_cluster/nodes/:name", audience: "admin", methods: { GET: describe, PUT: add, DELETE: remove } },
-  { path: "/_cluster/nodes/:name/drain", audience: "admin", methods: { POST: drain } },
-  { path: "/_cluster/nodes/:name/replace", audience: "admin", methods: { POST: replace } },
-];
+export function membership({ server, res }: Call): void {
+  const { members, live, gone } = server.service.databases.membership();
+  sendJson(res, 200, { all_nodes: live, cluster_nodes: [...members, ...gone] });
+}
 
-async function status({ site, res }: Call): Promise<void> {
-  const { nodes, rebalancing, busy, move, moves, waitingFor, skewMs } = await site.service.members.status();
+export async function status({ server, res }: Call): Promise<void> {
+  const { nodes, rebalancing, busy, move, moves, waitingFor, skewMs } = await server.service.members.status();
   const listed = moves.map((each) => ({ ...each.move, waiting_for: each.waitingFor ?? null }));
   const body = { nodes, busy, rebalancing, move: move ?? null, waiting_for: waitingFor ?? null, moves: listed };
-  sendJson(res, 200, { ...body, clock_skew_ms: skewMs }, { "Cache-Control": "no-store" });
+  sendJson(res, 200, { ...body, clock_skew_ms: skewMs }, NO_STORE);
 }
 
-async function describe(call: Call): Promise<void> {
-  const name = nameOf(call);
-  const node = (await call.site.service.members.status()).nodes.find((each) => each.name === name);
+export async function getNode(call: Call): Promise<void> {
+  const name = nodeName(call);
+  const node = (await call.server.service.members.status()).nodes.find((each) => each.name === name);
   if (!node) throw new ApiError("not_found", `There is no node ${name}.`);
-  sendJson(call.res, 200, node, { "Cache-Control": "no-store" });
+  sendJson(call.res, 200, node, NO_STORE);
 }
 
-async function add(call: Call): Promise<void> {
-  const { address } = await bodyOf(call, ["address"]);
-  await call.site.service.members.add(memberOf(nameOf(call), address));
+export async function addNode(call: Call): Promise<void> {
+  const { address } = await readFields(call, ["address"]);
+  await call.server.service.members.add(parseMember(nodeName(call), address));
   sendJson(call.res, 201, { ok: true });
 }
 
-async function drain(call: Call): Promise<void> {
-  await bodyOf(call, []);
-  await call.site.service.members.retire(nameOf(call), "draining");
+export async function drainNode(call: Call): Promise<void> {
+  await readFields(call, []);
+  await call.server.service.members.retire(nodeName(call), "draining");
   sendJson(call.res, 202, { ok: true });
 }
 
-async function remove(call: Call): Promise<void> {
-  await call.site.service.members.retire(nameOf(call), "leaving");
+export async function removeNode(call: Call): Promise<void> {
+  await call.server.service.members.retire(nodeName(call), "leaving");
   sendJson(call.res, 202, { ok: true });
 }
 
-async function replace(call: Call): Promise<void> {
-  const { name, address, accept_loss: acceptLoss = false } = await bodyOf(call, ["name", "address", "accept_loss"]);
+export async function replaceNode(call: Call): Promise<void> {
+  const { name, address, accept_loss: acceptLoss = false } = await readFields(call, ["name", "address", "accept_loss"]);
   if (typeof acceptLoss !== "boolean") throw new ApiError("bad_request", "`accept_loss` must be true or false.");
-  const successor = name === undefined && address === undefined ? undefined : memberOf(name, address);
-  await call.site.service.members.replace(nameOf(call), { successor, acceptLoss });
+  const successor = name === undefined && address === undefined ? undefined : parseMember(name, address);
+  await call.server.service.members.replace(nodeName(call), { successor, acceptLoss });
   sendJson(call.res, 202, { ok: true });
 }
 
-async function rebalance(call: Call): Promise<void> {
-  await bodyOf(call, []);
-  await call.site.service.members.rebalance();
+export async function rebalance(call: Call): Promise<void> {
+  await readFields(call, []);
+  await call.server.service.members.rebalance();
   sendJson(call.res, 202, { ok: true });
 }
 
-async function stopRebalancing({ site, res }: Call): Promise<void> {
-  await site.service.members.rebalance(false);
+export async function stopRebalancing({ server, res }: Call): Promise<void> {
+  await server.service.members.rebalance(false);
   sendJson(res, 200, { ok: true });
 }
 
-function nameOf(call: Call): string {
-  return checkedName(pathPart(call, "name"));
+function nodeName(call: Call): string {
+  return checkNodeName(pathParam(call, "name"));
 }
 
-function checkedName(name: unknown): string {
+function checkNodeName(name: unknown): string {
   if (typeof name === "string" && isNodeName(name)) return name;
   throw new ApiError("bad_request", `The node's name is missing or wrong. ${NODE_NAME_RULE}`);
 }
 
-function memberOf(name: unknown, given: unknown): Member {
+function parseMember(name: unknown, given: unknown): Member {
   const address = typeof given === "string" ? parseNodeAddress(given) : undefined;
   if (!address) throw new ApiError("bad_request", "`address` must be HOST:PORT, with a port from 1 to 65535.");
-  return { name: checkedName(name), address };
+  return { name: checkNodeName(name), address };
 }
 
-/** No body is an empty one. A misspelt member must not pass for a setting. */
-async function bodyOf<Name extends string>({ req }: Call, known: readonly Name[]): Promise<{ [_ in Name]?: unknown }> {
-  if (req.method === "POST") checkJsonType(req);
-  const body: { [_ in Name]?: unknown } = {};
-  readJson((await readText(req, BODY_BYTES_MAX)) || "{}", "The body", (reader) =>
-    reader.members("The body", (found) => {
-      const name = known.find((each) => each === found);
-      if (!name) throw new ApiError("bad_request", `The body may not have a member \`${excerpt(found)}\`.`);
-      body[name] = JSON.parse(reader.value());
-    }),
-  );
-  return body;
+/** Reads a body that may be empty. Unknown members are refused, so that a misspelt setting is not ignored. */
+async function readFields(call: Call, known: readonly string[]): Promise<Record<string, unknown>> {
+  if (call.req.method === "POST") checkJsonType(call.req);
+  const members = parseMembers((await readText(call, BODY_BYTES_MAX)) || "{}", (name) => {
+    if (known.includes(name)) return true;
+    throw new ApiError("bad_request", `The body may not have a member \`${excerpt(name)}\`.`);
+  });
+  return Object.fromEntries([...members].map(([name, json]) => [name, JSON.parse(json)]));
 }

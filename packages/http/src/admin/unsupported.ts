@@ -1,6 +1,6 @@
-/** The parts of CouchDB that are not offered. Without these routes they would look like bad ids or missing databases. */
+/** Answers 501 for the parts of CouchDB that are not offered. They would otherwise look like bad ids or databases. */
 import { ApiError } from "@shardfeed/core";
-import { type Call, pathPart, type Route } from "../server/route.js";
+import { type Call, pathParam, type Route, route } from "../server/call.js";
 
 const VIEWS = "Views are not supported. Use _all_docs, or build an index from _changes.";
 const QUERIES = "Mango queries and indexes are not supported. Use _changes with filter=_selector.";
@@ -9,8 +9,8 @@ const PURGE = "Purging is not supported. Delete the document instead.";
 const SEARCH = "Search indexes are not supported. Build one from _changes.";
 const PARTITIONS = "Partitioned databases are not supported.";
 
-const OF_SERVER = { _replicate: REPLICATOR, _replicator: REPLICATOR, _scheduler: REPLICATOR };
-const OF_DATABASE = {
+const SERVER_FEATURES = { _replicate: REPLICATOR, _replicator: REPLICATOR, _scheduler: REPLICATOR };
+const DATABASE_FEATURES = {
   _find: QUERIES,
   _index: QUERIES,
   _explain: QUERIES,
@@ -21,7 +21,7 @@ const OF_DATABASE = {
   _temp_view: VIEWS,
   _view_cleanup: VIEWS,
 };
-const OF_DESIGN = {
+const DESIGN_FEATURES = {
   _view: VIEWS,
   _info: VIEWS,
   _show: "Show functions are not supported.",
@@ -32,22 +32,19 @@ const OF_DESIGN = {
   _search_info: SEARCH,
 };
 
-/** Every request passes these, so each kind has one pattern rather than one for each name. */
+/** Many requests are matched against these routes, so each group of features shares one pattern. */
 export const UNSUPPORTED_ROUTES: readonly Route[] = [
-  refusing("", OF_SERVER),
-  refusing("/[^/]+", OF_DATABASE),
-  refusing("/[^/]+/_design(?:/|%2[Ff])[^/]+", OF_DESIGN),
-  refusing("/[^/]+(?=/_compact/[^/])", { _compact: VIEWS }),
-  refusing("/[^/]+/_(?:all|design|local)_docs", { queries: "Several queries in one request are not supported." }),
+  notImplemented("", SERVER_FEATURES),
+  notImplemented("/[^/]+", DATABASE_FEATURES),
+  notImplemented("/[^/]+/_design(?:/|%2[Ff])[^/]+", DESIGN_FEATURES),
+  notImplemented("/[^/]+(?=/_compact/[^/])", { _compact: VIEWS }),
+  notImplemented("/[^/]+/_(?:all|design|local)_docs", { queries: "Several queries in one request are not supported." }),
 ];
 
-function refusing(prefix: string, reasons: Readonly<Record<string, string>>): Route {
+function notImplemented(prefix: string, reasons: Readonly<Record<string, string>>): Route {
   const refuse = (call: Call): never => {
-    throw new ApiError("not_implemented", reasons[pathPart(call, "feature")] as string);
+    throw new ApiError("not_implemented", reasons[pathParam(call, "feature")] as string);
   };
-  return {
-    path: new RegExp(`^${prefix}/(?<feature>${Object.keys(reasons).join("|")})(?:/|$)`),
-    audience: "anyone",
-    methods: { GET: refuse, PUT: refuse, POST: refuse, DELETE: refuse, COPY: refuse },
-  };
+  const path = new RegExp(`^${prefix}/(?<feature>${Object.keys(reasons).join("|")})(?:/|$)`);
+  return route(path, "anyone", { GET: refuse, PUT: refuse, POST: refuse, DELETE: refuse, COPY: refuse });
 }

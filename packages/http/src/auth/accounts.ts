@@ -1,5 +1,4 @@
 /** Looks users up in `_users`. Nothing is cached, so a change takes effect at once on every coordinator. */
-
 import type { Service } from "@shardfeed/coordinator";
 import {
   ApiError,
@@ -16,7 +15,7 @@ import {
 export interface Account {
   readonly name: string;
   readonly roles: readonly string[];
-  /** Secret, and changes with the password. */
+  /** A secret that changes with the password. Sessions and live feeds are tied to it, so a new password ends them. */
   readonly stamp: string;
 }
 
@@ -38,7 +37,7 @@ export async function ensureUsersDatabase(service: Service): Promise<DatabaseRec
   return service.databases.get(USERS_DATABASE);
 }
 
-export function accountLost(): ApiError {
+export function accountRevoked(): ApiError {
   return new ApiError("unauthorized", "The user was deleted, or has a new password.");
 }
 

@@ -1,4 +1,4 @@
-/** Which web pages may use the server. */
+/** Decides which web pages may use the server: CORS, and the defences against request forgery and DNS rebinding. */
 import type { IncomingMessage } from "node:http";
 import { BlockList, isIP } from "node:net";
 import { ApiError, excerpt } from "@shardfeed/core";
@@ -17,7 +17,7 @@ export function isLoopback(host: string): boolean {
   return family === 0 ? host.toLowerCase() === "localhost" : LOOPBACK.check(host, family === 4 ? "ipv4" : "ipv6");
 }
 
-/** A web page can point its own name at 127.0.0.1 and so reach an open server, but its name stays in `Host`. */
+/** Stops DNS rebinding: a page can point its own name at 127.0.0.1, but that name then shows in the Host header. */
 export function loopbackGuard(): (req: IncomingMessage) => void {
   let lastAccepted: string | undefined;
   return ({ headers: { host } }) => {
@@ -31,19 +31,19 @@ export function loopbackGuard(): (req: IncomingMessage) => void {
   };
 }
 
-/** A browser adds the cookie whichever page sends the request, but it also says which page that is. */
+/** Stops request forgery: a browser adds the cookie whichever page sends a write, but it also names that page. */
 export function refuseForeignWrite({ method, headers }: IncomingMessage, origins: readonly string[]): void {
-  const { origin, host, "sec-fetch-site": site } = headers;
+  const { origin, host, "sec-fetch-site": relation } = headers;
   if (method === "GET" || method === "HEAD" || (origin !== undefined && origins.includes(origin))) return;
-  const own = site
-    ? site === "same-origin"
+  const isOwn = relation
+    ? relation === "same-origin"
     : origin === undefined || origin === `http://${host}` || origin === `https://${host}`;
-  if (own) return;
+  if (isOwn) return;
   throw new ApiError("forbidden", `The origin '${excerpt(origin ?? "")}' may not use a session: see --cors-origin.`);
 }
 
 /** Answers the preflights of listed origins, and lets them read responses. Others get no CORS header at all. */
-export function corsFor(origins: readonly string[]): RequestHandler {
+export function corsMiddleware(origins: readonly string[]): RequestHandler {
   const allow = cors({
     origin: true,
     credentials: true,

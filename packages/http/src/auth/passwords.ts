@@ -1,4 +1,4 @@
-/** Slow password hashes: off the event loop, few at once, and not repeated for a password that has matched. */
+/** Hashes passwords off the event loop, a few at a time, and remembers matches so as not to hash them again. */
 import { createHmac, pbkdf2, timingSafeEqual } from "node:crypto";
 import { promisify } from "node:util";
 import { ApiError, type Env, LIMITS, type PasswordHash } from "@shardfeed/core";
@@ -11,49 +11,45 @@ const pbkdf2Async = promisify(pbkdf2);
 const STRENGTH = { digest: "sha256", iterations: 600_000 };
 const KEY_BYTES = 32;
 const SALT_BYTES = 16;
-/** Of libuv's four threads, which the catalog and gzip need too. */
+/** Hashing may use this many of libuv's four threads, which the catalog and gzip need too. */
 const RUNNING_MAX = 2;
 const REMEMBERED_MAX = 10_000;
 
 /** Stands in for the hash of an unknown user, so that the time taken does not tell who exists. */
-export const DECOY: PasswordHash = { ...STRENGTH, salt: "", key: "00".repeat(KEY_BYTES) };
+export const DUMMY_HASH: PasswordHash = { ...STRENGTH, salt: "", key: "00".repeat(KEY_BYTES) };
 
 export class Passwords {
-  readonly #env: Env;
   readonly #pepper: string;
   readonly #limit = pLimit(RUNNING_MAX);
-  /** Keyed by the stored hash too, so that nothing here outlives a change of password. */
+  /** The fingerprints of passwords that matched. Each includes the stored hash, so none survives a new password. */
   readonly #matched = new LRUCache<string, true>({ max: REMEMBERED_MAX });
-  /** A client that opens many connections at once costs one hash. */
+  /** The checks in progress, so that a client that opens many connections at once costs only one hash. */
   readonly #checking = new Map<string, Promise<boolean>>();
 
-  constructor(env: Env) {
-    this.#env = env;
+  constructor(private readonly env: Env) {
     this.#pepper = env.randomHex(KEY_BYTES);
   }
 
   async hash(password: string): Promise<PasswordHash> {
-    const salt = this.#env.randomHex(SALT_BYTES);
-    const key = await this.#inTurn(() => pbkdf2Async(password, salt, STRENGTH.iterations, KEY_BYTES, STRENGTH.digest));
+    const salt = this.env.randomHex(SALT_BYTES);
+    const key = await this.#enqueue(() => pbkdf2Async(password, salt, STRENGTH.iterations, KEY_BYTES, STRENGTH.digest));
     const hash = { ...STRENGTH, salt, key: key.toString("hex") };
     this.#matched.set(this.#fingerprint(password, hash), true);
     return hash;
   }
 
-  /** `proceed` is called when a hash's turn comes, and may throw to give it up. */
-  async matches(password: string, hash: PasswordHash, proceed: () => void): Promise<boolean> {
+  /** `beforeHashing` is called when the check leaves the queue, and may throw to cancel it. */
+  async matches(password: string, hash: PasswordHash, beforeHashing: () => void): Promise<boolean> {
     const fingerprint = this.#fingerprint(password, hash);
     if (this.#matched.get(fingerprint)) return true;
     const running = this.#checking.get(fingerprint);
-    // The other request may be given up for reasons of its own.
-    if (running) return running.catch(() => this.matches(password, hash, proceed));
-    const checking = this.#inTurn(async () => {
-      proceed();
+    // The other request's check may be cancelled by its own throttle, and this one then starts afresh.
+    if (running) return running.catch(() => this.matches(password, hash, beforeHashing));
+    const checking = this.#enqueue(async () => {
+      beforeHashing();
       const key = Buffer.from(hash.key, "hex");
-      const same = timingSafeEqual(
-        key,
-        await pbkdf2Async(password, hash.salt, hash.iterations, key.length, hash.digest),
-      );
+      const derived = await pbkdf2Async(password, hash.salt, hash.iterations, key.length, hash.digest);
+      const same = timingSafeEqual(key, derived);
       if (same) this.#matched.set(fingerprint, true);
       return same;
     }).finally(() => this.#checking.delete(fingerprint));
@@ -66,7 +62,7 @@ export class Passwords {
     return createHmac("sha256", this.#pepper).update(text).digest("base64");
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+  #enqueue<T>(work: () => Promise<T>): Promise<T> {
     if (this.#limit.pendingCount < LIMITS.passwordsWaitingMax) return this.#limit(work);
     throw new ApiError("too_many_requests", "Too many passwords are waiting to be checked.");
   }

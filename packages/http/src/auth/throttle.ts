@@ -12,7 +12,7 @@ export class Throttled extends ApiError {
   }
 }
 
-/** Allows each key a burst of failures, and then one more for each that is forgiven. */
+/** A leaky bucket for each key: it allows a burst of failures, and then one more every `forgivenMs`. */
 class Failures {
   /** When all of a key's failures will have been forgiven. */
   readonly #clearAt = new LRUCache<string, number>({ max: KEYS_MAX });
@@ -39,30 +39,27 @@ export interface Attempt {
 }
 
 export class Throttle {
-  readonly #env: Env;
   readonly #byName = new Failures(LIMITS.signInFailuresMax, NAME_FORGIVEN_MS);
   readonly #byAddress = new Failures(LIMITS.addressFailuresMax, ADDRESS_FORGIVEN_MS);
 
-  constructor(env: Env) {
-    this.#env = env;
-  }
+  constructor(private readonly env: Env) {}
 
   /** Throws if the attempt must wait. */
   check(attempt: Attempt): void {
-    const now = this.#env.now();
+    const now = this.env.now();
     const forAddress = attempt.isAdmin ? 0 : this.#byAddress.waitMs(attempt.address, now);
-    const waitMs = Math.max(forAddress, this.#byName.waitMs(keyOf(attempt), now));
+    const waitMs = Math.max(forAddress, this.#byName.waitMs(nameKey(attempt), now));
     if (waitMs > 0) throw new Throttled(Math.ceil(waitMs / 1000));
   }
 
   failed(attempt: Attempt): void {
-    const now = this.#env.now();
-    this.#byName.add(keyOf(attempt), now);
+    const now = this.env.now();
+    this.#byName.add(nameKey(attempt), now);
     this.#byAddress.add(attempt.address, now);
   }
 }
 
-/** A copy, since a slice would keep all of a long name alive. */
-function keyOf({ address, name }: Attempt): string {
+/** The key is copied through a buffer, because in V8 a slice would keep the whole of a long name in memory. */
+function nameKey({ address, name }: Attempt): string {
   return Buffer.from(`${address} ${name.slice(0, LIMITS.userNameBytesMax)}`).toString();
 }

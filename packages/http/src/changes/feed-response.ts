@@ -1,135 +1,136 @@
-/** Sends an open feed of any kind: one loop that reads and writes, and one timer beside it. */
-
+/** Sends an open feed of any kind. One loop reads and writes rows, and one timer handles heartbeats and timeouts. */
 import type { Feed, FeedEnd, RowSink } from "@shardfeed/coordinator";
 import { ApiError, DATA_GAP, type Gap, parseGap, sinceTrimmedError } from "@shardfeed/core";
-import { base64Of } from "../documents/base64.js";
+import { encodeBase64 } from "../server/base64.js";
+import { type Call, pathParam } from "../server/call.js";
 import { ReplyStream } from "../server/reply.js";
-import type { Call } from "../server/route.js";
-import type { Layout } from "./feed-layouts.js";
+import type { FeedFormat } from "./feed-formats.js";
 
 export interface Delivery {
-  /** What ends the response if nothing else does: catching up, catching up with a row sent, or nothing. */
+  /** When the response ends: once the feed has caught up, once it has also sent a row, or only when it is stopped. */
   readonly until: "caught up" | "a row" | "stopped";
-  readonly layout: Layout;
+  readonly format: FeedFormat;
   readonly fromNow: boolean;
-  /** How long the feed may go without a row. It then sends a heartbeat if `beats`, and otherwise ends. */
-  readonly quietMs: number;
-  readonly beats: boolean;
-  /** A heartbeat is a row with no id, which carries the token. */
-  readonly seqBeats: boolean;
-  /** Such a row also marks each point at which the view is consistent. */
+  /** How long the feed may go without a row. It then sends a heartbeat if `heartbeats` is set, and otherwise ends. */
+  readonly idleMs: number;
+  readonly heartbeats: boolean;
+  /** Whether each heartbeat is a row with no id, which carries the token. */
+  readonly seqHeartbeats: boolean;
+  /** Whether a row with no id is sent at each point where the reader's view is consistent. */
   readonly snapshots: boolean;
-  /** Reads the data that belongs in a gap, if the rows may have any. */
+  /** Reads the attachment data that a node left out of a row. Set only if the rows may have such gaps. */
   readonly readGap?: ((gap: Gap) => AsyncIterable<Uint8Array>) | undefined;
 }
 
 /** However short its timeout, a feed gets this long to finish a read, so that a backlog is not taken for silence. */
 const READ_GRACE_MS = 1000;
 const READ_CHECK_MS = 10;
+/** How long a heartbeat or the last line may be delayed for a fresh token. */
 const REFRESH_MS_MAX = 200;
 const WRITE_CHECK_MS = 100;
-/** A heartbeat is brought forward to a multiple of this share of its interval, so that many take one wake-up. */
-const BEAT_SLACK = 1 / 50;
+/** Heartbeats are rounded down to a multiple of this share of their interval, so that many feeds share a wake-up. */
+const HEARTBEAT_SLACK = 1 / 50;
 
-const END_FAILURES: Partial<Record<FeedEnd, () => ApiError>> = {
+const END_ERRORS: Partial<Record<FeedEnd, () => ApiError>> = {
   trimmed: sinceTrimmedError,
   deleted: () => new ApiError("not_found", "The database was deleted."),
 };
 
 export class FeedResponse {
-  readonly #call: Call;
-  readonly #feed: Feed;
-  readonly #delivery: Delivery;
   readonly #stream: ReplyStream;
   #unsent: string;
   #hasRows = false;
+  /** Unlike `#hasRows`, this also counts the rows with no id. */
   #hasLines = false;
   #atSnapshot = false;
-  /** Whether the feed has been asked for a fresh token since it fell quiet. */
+  /** Whether the feed has been asked for a fresh token since it became idle. */
   #refreshed = false;
   #state: "reading" | "writing" | "waiting" = "reading";
-  /** Rows only move this. The timer looks at it when it fires, so no row costs a timer. */
-  #quietSince: number;
+  /** Each write updates this time and the timer reads it when it fires, so that no write has to reset the timer. */
+  #idleSince: number;
   #cancelTimer: (() => void) | undefined;
   #stopped = false;
-  /** Whether it timed out in the middle of a read, which may have had rows. */
-  #cutShort = false;
-  /** Whether part of a row has been sent, after which nothing but its rest makes sense. */
+  /** Whether the feed timed out in the middle of a read. That read may have had rows, so `pending` must not be 0. */
+  #timedOutInRead = false;
+  /** Set while a row is partly sent. An error cannot then be reported in the body. */
   #inRow = false;
-  #failure: ApiError | undefined;
+  #error: ApiError | undefined;
 
-  constructor(call: Call, feed: Feed, delivery: Delivery) {
-    const { layout, fromNow } = delivery;
-    this.#call = call;
-    this.#feed = feed;
-    this.#delivery = delivery;
+  constructor(
+    private readonly call: Call,
+    private readonly feed: Feed,
+    private readonly delivery: Delivery,
+  ) {
+    const { format, fromNow } = delivery;
     const rollback = feed.rollback && { "X-Shardfeed-Rollback": JSON.stringify(feed.rollback) };
-    this.#stream = new ReplyStream(call.res, call.site.env, { ...layout.headers, ...rollback });
-    if (delivery.until === "caught up" && !delivery.beats) this.#stream.compressible();
-    this.#unsent = layout.opening(feed, fromNow);
-    this.#quietSince = call.site.env.now();
+    this.#stream = new ReplyStream(call.res, call.server.env, { ...format.headers, ...rollback });
+    if (delivery.until === "caught up" && !delivery.heartbeats) this.#stream.compressible();
+    this.#unsent = format.opening(feed, fromNow);
+    this.#idleSince = call.server.env.now();
   }
 
-  /** Closes the feed, whatever happens. */
+  /** Sends the whole response. The feed is closed afterwards, even if this throws. */
   async send(): Promise<void> {
-    const { site, req, res } = this.#call;
-    const { until, quietMs, beats } = this.#delivery;
+    const { server, req, res, user, audience } = this.call;
+    const { until, idleMs, heartbeats } = this.delivery;
     const live = until !== "caught up";
-    const stop = (): void => this.stop();
+    const stop = (): void => this.#stop();
     res.once("close", stop);
-    const stopListening = live ? site.shutdown.listen(stop) : undefined;
-    const stopWatching = site.access.watch(this.#call, (refusal) => this.stop(refusal));
-    if (live || beats) this.#checkWhenQuiet(quietMs);
+    const stopListening = live ? server.shutdown.listen(stop) : undefined;
+    const onRevoked = (error: ApiError): void => this.#stop(error);
+    const stopWatching = server.auth.watch({ database: pathParam(this.call, "db"), audience, user, onRevoked });
+    if (live || heartbeats) this.#checkWhenIdle(idleMs);
     try {
       if (live || req.method === "HEAD") await this.#flush();
-      if (this.#stream.abandoned || (live && site.shutdown.begun)) stop();
-      await this.#pump();
+      if (this.#stream.abandoned || (live && server.shutdown.begun)) stop();
+      await this.#sendRows();
       if (this.#hasGaps(this.#unsent)) await this.#flush();
     } catch (error) {
-      // The reader of a page may take a well-formed end for the whole answer, and never look for `error`.
+      // A page's reader may take a well-formed end for the whole answer and never look for `error`. So only a
+      // continuous feed reports errors in its last line, and a longpoll only `not_found`.
       if (this.#inRow || !(error instanceof ApiError) || (until !== "stopped" && error.code !== "not_found"))
         throw error;
-      this.stop(error);
+      this.#stop(error);
     } finally {
       this.#cancelTimer?.();
       stopListening?.();
       stopWatching();
-      this.#failure ??= this.#failureOfEnd();
-      this.#feed.close();
+      this.#error ??= this.#errorAtEnd();
+      this.feed.close();
     }
-    if (!live && this.#failure && !this.#stream.abandoned) throw this.#failure;
+    if (!live && this.#error && !this.#stream.abandoned) throw this.#error;
     this.#finish();
   }
 
-  /** Ends the response after the rows that have been read, and tells the reader of `failure`. */
-  stop(failure?: ApiError): void {
+  /** Ends the response after the rows that have been read, and reports `error` to the reader. */
+  #stop(error?: ApiError): void {
     if (this.#stopped) return;
     this.#stopped = true;
-    this.#failure = failure;
+    this.#error = error;
     this.#cancelTimer?.();
-    this.#feed.close();
+    this.feed.close();
   }
 
-  /** Leaves the last rows of a page unsent, so that a short answer is one write. */
-  async #pump(): Promise<void> {
-    const feed = this.#feed;
-    const { until, snapshots } = this.#delivery;
+  /** Reads and sends rows until the response should end. The last stay in `#unsent`, so a short page is one write. */
+  async #sendRows(): Promise<void> {
+    const feed = this.feed;
+    const { until, snapshots } = this.delivery;
     while (!this.#stopped) {
       this.#state = "reading";
       const more = await feed.read(this.#sink);
       if (snapshots && !this.#atSnapshot && feed.consistent) {
-        this.#addMark(',"snapshot":true');
+        this.#addTokenRow(',"snapshot":true');
         this.#atSnapshot = true;
         await this.#flush();
       }
       if (more) {
-        // Under steady writes a feed never catches up, so a longpoll settles for the rows that it knows of.
+        // Under steady writes a feed never catches up, so a longpoll ends once no row is known to be pending.
         if (until === "a row" && this.#hasRows && feed.pending() === 0) return;
         if (this.#hasRows && this.#unsent) await this.#flush();
         continue;
       }
       if (feed.ended || until === "caught up") return;
-      // A longpoll that was rolled back is told at once, rows or none.
+      // A longpoll that was rolled back ends at once, even without rows, so that its reader is told.
       if (until === "a row" && (this.#hasRows || feed.rollback)) return;
       this.#state = "waiting";
       await feed.wait();
@@ -143,12 +144,13 @@ export class FeedResponse {
   };
 
   #addLine(seq: string | null, row: string): void {
-    this.#unsent += this.#delivery.layout.row(seq, row, !this.#hasLines, this.#feed);
+    this.#unsent += this.delivery.format.row(seq, row, !this.#hasLines, this.feed);
     this.#hasLines = true;
   }
 
-  #addMark(members: string): void {
-    const seq = this.#feed.lastSeq();
+  /** Adds a row with no id, which carries the current token and any further `members`. */
+  #addTokenRow(members: string): void {
+    const seq = this.feed.lastSeq();
     this.#addLine(seq, `{"seq":"${seq}","id":null,"changes":[]${members}}`);
   }
 
@@ -157,20 +159,20 @@ export class FeedResponse {
     this.#unsent = "";
     this.#state = "writing";
     this.#refreshed = false;
-    await (this.#hasGaps(text) ? this.#writeFilled(text) : this.#stream.write(text));
-    this.#quietSince = this.#call.site.env.now();
+    await (this.#hasGaps(text) ? this.#writeFillingGaps(text) : this.#stream.write(text));
+    this.#idleSince = this.call.server.env.now();
   }
 
   #hasGaps(text: string): boolean {
-    return !!this.#delivery.readGap && text.includes(DATA_GAP);
+    return !!this.delivery.readGap && text.includes(DATA_GAP);
   }
 
   /** Writes rows with the data of their attachments, which is fetched as fast as the client takes it. */
-  async #writeFilled(text: string): Promise<void> {
-    const { readGap } = this.#delivery;
+  async #writeFillingGaps(text: string): Promise<void> {
+    const { readGap } = this.delivery;
     this.#inRow = true;
     for (const [index, piece] of text.split(DATA_GAP).entries()) {
-      for await (const part of readGap && index % 2 === 1 ? base64Of(readGap(parseGap(piece))) : [piece]) {
+      for await (const part of readGap && index % 2 === 1 ? encodeBase64(readGap(parseGap(piece))) : [piece]) {
         await this.#stream.write(part);
         if (this.#stream.abandoned) return;
       }
@@ -179,62 +181,63 @@ export class FeedResponse {
   }
 
   get #slackMs(): number {
-    return this.#delivery.beats ? Math.floor(this.#delivery.quietMs * BEAT_SLACK) : 0;
+    return this.delivery.heartbeats ? Math.floor(this.delivery.idleMs * HEARTBEAT_SLACK) : 0;
   }
 
-  #checkWhenQuiet(delayMs: number): void {
-    const earlyMs = this.#slackMs && (this.#call.site.env.now() + delayMs) % this.#slackMs;
+  #checkWhenIdle(delayMs: number): void {
+    const earlyMs = this.#slackMs && (this.call.server.env.now() + delayMs) % this.#slackMs;
     this.#checkIn(delayMs - earlyMs);
   }
 
   #checkIn(delayMs: number): void {
-    this.#cancelTimer = this.#call.site.env.after(Math.ceil(delayMs), this.#check);
+    this.#cancelTimer = this.call.server.env.after(Math.ceil(delayMs), this.#onTimer);
   }
 
-  readonly #check = (): void => {
-    const { site, req, res } = this.#call;
-    const { layout, quietMs, beats, seqBeats } = this.#delivery;
-    const quietFor = site.env.now() - this.#quietSince;
-    // A request that is queued behind another on its connection is not told when that closes.
-    if (req.socket.destroyed) this.stop();
-    else if (this.#state === "writing" || res.writableNeedDrain) this.#checkIn(Math.max(quietMs, WRITE_CHECK_MS));
-    else if (quietFor < quietMs - 2 * this.#slackMs) this.#checkWhenQuiet(quietMs - quietFor);
-    else if ((seqBeats || !beats) && this.#isRefreshing(quietFor - quietMs)) this.#checkIn(READ_CHECK_MS);
-    else if (beats) {
-      if (seqBeats) this.#addMark("");
+  /** Sends a heartbeat or ends the feed if it has been idle for long enough, and otherwise sets the timer again. */
+  readonly #onTimer = (): void => {
+    const { server, req, res } = this.call;
+    const { format, idleMs, heartbeats, seqHeartbeats } = this.delivery;
+    const idleFor = server.env.now() - this.#idleSince;
+    // A pipelined response does not emit `close` when its connection closes, so the socket is checked here.
+    if (req.socket.destroyed) this.#stop();
+    else if (this.#state === "writing" || res.writableNeedDrain) this.#checkIn(Math.max(idleMs, WRITE_CHECK_MS));
+    else if (idleFor < idleMs - 2 * this.#slackMs) this.#checkWhenIdle(idleMs - idleFor);
+    else if ((seqHeartbeats || !heartbeats) && this.#isRefreshing(idleFor - idleMs)) this.#checkIn(READ_CHECK_MS);
+    else if (heartbeats) {
+      if (seqHeartbeats) this.#addTokenRow("");
       this.#refreshed = false;
-      void this.#stream.write(seqBeats ? this.#unsent : this.#unsent + layout.heartbeat);
+      void this.#stream.write(seqHeartbeats ? this.#unsent : this.#unsent + format.heartbeat);
       this.#unsent = "";
-      this.#quietSince = site.env.now();
-      this.#checkWhenQuiet(quietMs);
-    } else if (this.#state === "reading" && quietFor < READ_GRACE_MS) this.#checkIn(READ_CHECK_MS);
+      this.#idleSince = server.env.now();
+      this.#checkWhenIdle(idleMs);
+    } else if (this.#state === "reading" && idleFor < READ_GRACE_MS) this.#checkIn(READ_CHECK_MS);
     else {
-      this.#cutShort = this.#state === "reading";
-      this.stop();
+      this.#timedOutInRead = this.#state === "reading";
+      this.#stop();
     }
   };
 
-  /** Writes to other channels wake nobody, so a token that is about to be sent is first brought up to date. */
+  /** Refreshes a token that is about to be sent, since writes to other channels do not wake the feed. */
   #isRefreshing(lateMs: number): boolean {
     if (this.#refreshed) return this.#state === "reading" && lateMs < REFRESH_MS_MAX;
-    this.#refreshed = this.#state === "waiting" && this.#feed.refresh();
+    this.#refreshed = this.#state === "waiting" && this.feed.refresh();
     return this.#refreshed;
   }
 
-  #failureOfEnd(): ApiError | undefined {
-    const { ended } = this.#feed;
-    if (ended !== "closed" || this.#delivery.until !== "caught up") return ended && END_FAILURES[ended]?.();
+  #errorAtEnd(): ApiError | undefined {
+    const { ended } = this.feed;
+    if (ended !== "closed" || this.delivery.until !== "caught up") return ended && END_ERRORS[ended]?.();
     return new ApiError("service_unavailable", "The feed was closed before its end.");
   }
 
   #finish(): void {
-    const feed = this.#feed;
-    const closing = this.#delivery.layout.closing({
+    const feed = this.feed;
+    const closing = this.delivery.format.closing({
       last_seq: feed.lastSeq(),
-      pending: Math.max(feed.pending(), Number(this.#cutShort)),
+      pending: Math.max(feed.pending(), Number(this.#timedOutInRead)),
       rollback: feed.rollback,
-      error: this.#failure?.code,
-      reason: this.#failure?.message,
+      error: this.#error?.code,
+      reason: this.#error?.message,
     });
     this.#stream.end(this.#unsent + closing);
   }

@@ -1,39 +1,35 @@
-/** `_all_docs`, `_design_docs` and `_local_docs`, streamed. */
-
+/** Streams `_all_docs`, `_design_docs` and `_local_docs`, for a range of ids or for a list of `keys`. */
 import type { ListedDocument, ListOptions, ReadAccount, Service } from "@shardfeed/coordinator";
 import {
   AFTER_DESIGN,
   ApiError,
   checkUnicode,
-  compareUtf8,
   type DatabaseRecord,
   DESIGN_PREFIX,
-  type Env,
   idProblem,
   isDesignId,
   isLocalId,
-  JsonReader,
   type Leaf,
   LIMITS,
   stringOf,
 } from "@shardfeed/core";
 import { readPostedOptions } from "../server/body.js";
-import { ownTurn } from "../server/intake.js";
-import { keyRangeOf } from "../server/key-range.js";
-import { elementsInTurns } from "../server/long-json.js";
-import { accountOf } from "../server/read-account.js";
-import { type Call, databaseOf, type Route } from "../server/route.js";
-import { RevisionReply, type Shown } from "./revision-reply.js";
+import { type Call, databaseOf } from "../server/call.js";
+import { responseAccount, waitForTurn } from "../server/intake.js";
+import { parseListInTurns } from "../server/json.js";
+import { parseKeyRange, precedes } from "../server/options.js";
+import { RevisionReply, type RevisionView } from "./revision-reply.js";
 
 type Kind = "all" | "design" | "local";
 
-export const LISTING_ROUTES: readonly Route[] = (["all", "design", "local"] as const).map((kind) => {
-  const handler = (call: Call): Promise<void> => list(call, kind);
-  return { path: `/:db/_${kind}_docs`, audience: "member", methods: { GET: handler, POST: handler } };
-});
+const KEYS_RULES = { subject: "`keys`", lengthMax: LIMITS.requestItemsMax, parse: checkKey };
 
-/** A row's JSON, or its start and the document that completes it. */
-type ListedRow = string | { readonly start: string; readonly shown: Shown };
+export const allDocs = (call: Call): Promise<void> => list(call, "all");
+export const designDocs = (call: Call): Promise<void> => list(call, "design");
+export const localDocs = (call: Call): Promise<void> => list(call, "local");
+
+/** A row's JSON, or the start of it together with the document to stream as its `doc`. */
+type ListedRow = string | { readonly start: string; readonly view: RevisionView };
 
 interface Rows {
   readonly total: number | null;
@@ -49,27 +45,26 @@ interface Query extends ListOptions {
 }
 
 async function list(call: Call, kind: Kind): Promise<void> {
-  const { service } = call.site;
+  const { service } = call.server;
   const db = await databaseOf(call);
-  const options = call.options.forListing(await readPostedOptions(call.req));
-  await ownTurn(call.req);
+  const options = call.options.forListing(await readPostedOptions(call));
+  await waitForTurn(call.req);
   const includeDocs = options.flag("include_docs");
   const attachments = options.flag("attachments") && includeDocs;
-  // Attachments are stored plain, so this adds nothing.
+  // Attachments are stored uncompressed, so this option is validated but has no effect.
   options.flag("att_encoding_info");
   const conflicts = options.flag("conflicts");
-  const account = accountOf(call, db);
+  const account = responseAccount(call, db);
   const local = kind === "local";
-  const query: Query = { ...keyRangeOf(options), includeDocs, conflicts, attachments, kind, local, account };
-  const keys = await keysOf(call.site.env, options.text("keys"));
+  const query: Query = { ...parseKeyRange(options), includeDocs, conflicts, attachments, kind, local, account };
+  const keysJson = options.text("keys");
+  const keys = keysJson === undefined ? undefined : await parseListInTurns(call.server.env, keysJson, KEYS_RULES);
   if (keys && options.json("key", "startkey", "start_key", "endkey", "end_key") !== undefined) {
     throw new ApiError("query_parse_error", "`keys` is incompatible with `key`, `start_key` and `end_key`");
   }
-  // Taken before the rows, so that a feed from it misses nothing that they lack.
+  // The token is taken before the rows, so that a feed from it includes every write that the rows lack.
   const seq = options.flag("update_seq") ? `"update_seq":"${(await service.inspector.info(db)).updateSeq}",` : "";
-  const { total, offset, pages } = await (keys
-    ? rowsOfKeys(service, db, keys, query)
-    : rowsOfRange(service, db, query));
+  const { total, offset, pages } = await (keys ? listKeys(service, db, keys, query) : listRange(service, db, query));
 
   const reply = new RevisionReply(call, db, "json");
   await reply.add(`{"total_rows":${total},"offset":${offset},${seq}"rows":[\r\n`);
@@ -77,7 +72,7 @@ async function list(call: Call, kind: Kind): Promise<void> {
   for await (const page of pages) {
     for (const row of page) {
       const writing =
-        typeof row === "string" ? reply.add(separator + row) : reply.addInline(separator + row.start, row.shown, "}");
+        typeof row === "string" ? reply.add(separator + row) : reply.addInline(separator + row.start, row.view, "}");
       if (writing) await writing;
       separator = ",\r\n";
     }
@@ -86,22 +81,12 @@ async function list(call: Call, kind: Kind): Promise<void> {
   reply.end("\r\n]}");
 }
 
-/** The JSON text of each key. */
-async function keysOf(env: Env, text: string | undefined): Promise<string[] | undefined> {
-  if (text === undefined) return undefined;
-  const keys: string[] = [];
-  const reader = new JsonReader(text, "`keys`");
-  await elementsInTurns(env, reader, "`keys`", () => {
-    const key = reader.value();
-    checkUnicode(stringOf(key));
-    if (keys.push(key) > LIMITS.requestItemsMax)
-      throw new ApiError("too_large", `\`keys\` may hold at most ${LIMITS.requestItemsMax} items.`);
-  });
-  reader.end();
-  return keys;
+function checkKey(json: string): string {
+  checkUnicode(stringOf(json));
+  return json;
 }
 
-async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {
+async function listRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {
   const { documents } = service;
   const range = query.kind === "design" ? withinDesign(query) : query;
   const includeDocs = query.includeDocs && !query.attachments;
@@ -116,23 +101,22 @@ async function rowsOfRange(service: Service, db: DatabaseRecord, query: Query): 
       let index = 0;
       for await (const leaves of documents.readEach(db, ids, query.account)) {
         const id = ids[index++] as string;
-        // It may have been deleted since it was listed.
-        if (leaves[0]?.deleted === false) yield [rowOfTree(id, leaves, query) as ListedRow];
+        // The document may have been deleted since it was listed.
+        if (leaves[0]?.deleted === false) yield [rowFromLeaves(id, leaves, query) as ListedRow];
       }
     }
   }
-  if (query.kind !== "design") return { total, offset, pages: rendered() };
-  return { total: await countDesign(service, db, query), offset, pages: rendered() };
+  return { total: query.kind === "design" ? await countDesign(service, db, query) : total, offset, pages: rendered() };
 }
 
+/** Narrows the query's bounds to the ids of design documents. */
 function withinDesign(query: Query): Query {
   const { startKey, endKey, descending, inclusiveEnd } = query;
   const [first, last] = descending ? [AFTER_DESIGN, DESIGN_PREFIX] : [DESIGN_PREFIX, AFTER_DESIGN];
-  const precedes = (a: string, b: string): boolean => (descending ? compareUtf8(b, a) : compareUtf8(a, b)) < 0;
-  const endsWithin = endKey !== undefined && precedes(endKey, last);
+  const endsWithin = endKey !== undefined && precedes(endKey, last, descending);
   return {
     ...query,
-    startKey: startKey !== undefined && precedes(first, startKey) ? startKey : first,
+    startKey: startKey !== undefined && precedes(first, startKey, descending) ? startKey : first,
     endKey: endsWithin ? endKey : last,
     inclusiveEnd: endsWithin && inclusiveEnd,
   };
@@ -146,8 +130,8 @@ async function countDesign(service: Service, db: DatabaseRecord, query: Query): 
   return count;
 }
 
-/** `keys` holds JSON text, since a key that names no document is echoed whatever it is. */
-async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], query: Query): Promise<Rows> {
+/** `keys` holds JSON text, because a key that names no document is echoed back whatever its type. */
+async function listKeys(service: Service, db: DatabaseRecord, keys: string[], query: Query): Promise<Rows> {
   const { descending, skip, limit, local, kind } = query;
   const wanted = (descending ? keys.toReversed() : keys).slice(skip, skip + limit);
   const isListed = (id: string | undefined): id is string =>
@@ -157,7 +141,7 @@ async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], 
     const trees = service.documents.readEach(db, ids, query.account)[Symbol.asyncIterator]();
     for (const key of wanted) {
       const id = stringOf(key);
-      const row = isListed(id) ? rowOfTree(id, (await trees.next()).value, query) : undefined;
+      const row = isListed(id) ? rowFromLeaves(id, (await trees.next()).value, query) : undefined;
       yield [row ?? `{"key":${key},"error":"not_found"}`];
     }
   }
@@ -165,15 +149,15 @@ async function rowsOfKeys(service: Service, db: DatabaseRecord, keys: string[], 
   return { total: local ? null : (await service.inspector.info(db)).documents, offset: null, pages: rendered() };
 }
 
-function rowOfTree(id: string, [winner, ...others]: readonly Leaf[], query: Query): ListedRow | undefined {
+function rowFromLeaves(id: string, [winner, ...others]: readonly Leaf[], query: Query): ListedRow | undefined {
   if (!winner || (winner.deleted && query.local)) return undefined;
   const { rev, deleted } = winner;
   if (!query.includeDocs || deleted)
     return renderRow({ id, rev, doc: query.includeDocs ? "null" : undefined }, deleted);
   const losers = query.conflicts ? others.filter((leaf) => !leaf.deleted).map((leaf) => leaf.rev) : [];
   const special = losers.length > 0 ? { _conflicts: losers } : {};
-  const shown = { id, leaf: winner, special, attsSince: query.attachments ? [] : undefined };
-  return { start: `${rowStart(id, rev, false)},"doc":`, shown };
+  const view = { id, leaf: winner, special, attsSince: query.attachments ? [] : undefined };
+  return { start: `${rowStart(id, rev, false)},"doc":`, view };
 }
 
 function renderRow({ id, rev, doc }: ListedDocument, deleted: boolean): string {

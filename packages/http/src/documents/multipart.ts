@@ -1,11 +1,11 @@
-/** MIME framing, and the headers that describe an attachment. */
+/** Parses and writes the framing of multipart bodies, and the headers that describe an attachment. */
 import { ApiError, type Attachment, BINARY_TYPE, CHARACTERS, LIMITS } from "@shardfeed/core";
 
 const BOUNDARY_LENGTH_MAX = 200;
 const CRLF = "\r\n";
 const { DASH, CR, LF } = CHARACTERS;
 
-/** The contents of a body's parts, as views of it. Their headers say nothing that the document does not. */
+/** The contents of a body's parts, as views of the body. Their headers are ignored: the document has the same facts. */
 export function parseMultipart(body: Buffer, contentType: string): Buffer[] {
   const [, quoted, bare] = /;\s*boundary=(?:"([^"]+)"|([^\s;"]+))/i.exec(contentType) ?? [];
   const boundary = quoted ?? bare;
@@ -20,7 +20,7 @@ export function parseMultipart(body: Buffer, contentType: string): Buffer[] {
       throw new ApiError("document_too_large", `A document may have at most ${LIMITS.attachmentsMax} attachments.`);
     }
     const after = findDelimiter(body, marker, before.end);
-    // With the line breaks on both sides, so that a part without headers or content has its empty line too.
+    // The part keeps the line breaks on both sides, so that even one without headers or content has an empty line.
     const part = body.subarray(before.end, after.start);
     const gap = part.indexOf(CRLF + CRLF);
     if (gap < 0) throw malformed(`part ${parts.length + 1} has no empty line after its headers`);
@@ -30,7 +30,7 @@ export function parseMultipart(body: Buffer, contentType: string): Buffer[] {
   return parts;
 }
 
-/** The next line that is a delimiter, without its line breaks. */
+/** Finds the next delimiter line. `start` and `end` exclude its line breaks, and `closes` is set for the last one. */
 function findDelimiter(body: Buffer, marker: Buffer, from: number): { start: number; end: number; closes: boolean } {
   const breaksAt = (at: number): boolean => body[at] === CR && body[at + 1] === LF;
   for (let start = body.indexOf(marker, from); start >= 0; start = body.indexOf(marker, start + marker.length)) {
@@ -48,16 +48,16 @@ function malformed(cause: string): ApiError {
   return new ApiError("bad_request", `The body is not valid multipart: ${cause}.`);
 }
 
-/** A content type is a user's text. One that no header can carry is kept in the document, but not sent as a header. */
-export function headerTypeOf({ contentType }: Attachment): string {
+/** A content type is arbitrary user text. One that is not valid in a header is kept only in the document. */
+export function safeContentType({ contentType }: Attachment): string {
   return /^[!-~][\t -~]*$/.test(contentType) ? contentType : BINARY_TYPE;
 }
 
-export function partHeadersOf(attachment: Attachment): string {
+export function attachmentHeaders(attachment: Attachment): string {
   const filename = attachment.name.replace(/[\p{Cc}"\\]/gu, encodeURIComponent);
   return [
     `Content-Disposition: attachment; filename="${filename}"`,
-    `Content-Type: ${headerTypeOf(attachment)}`,
+    `Content-Type: ${safeContentType(attachment)}`,
     `Content-Length: ${attachment.length}`,
   ].join(CRLF);
 }

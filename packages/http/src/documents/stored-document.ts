@@ -1,32 +1,43 @@
-import type { DocumentService } from "@shardfeed/coordinator";
+/** Finds the revision that a request asks for, among a document's leaves and its recently replaced revisions. */
 import { ApiError, type DatabaseRecord, isOnPath, type Leaf } from "@shardfeed/core";
+import type { Call } from "../server/call.js";
 
-/** A document's leaves, and the way to the revisions that they replaced. */
+export function updateConflict(): ApiError {
+  return new ApiError("conflict", "Document update conflict.");
+}
+
 export class StoredDocument {
-  readonly replaced: (rev: string) => Promise<Leaf | undefined>;
+  readonly readReplaced: (rev: string) => Promise<Leaf | undefined>;
 
   constructor(
-    documents: DocumentService,
+    { server }: Call,
     db: DatabaseRecord,
-    id: string,
+    readonly id: string,
     readonly leaves: readonly Leaf[],
   ) {
-    this.replaced = (rev) => documents.readReplaced(db, id, rev);
+    this.readReplaced = (rev) => server.service.documents.readReplaced(db, id, rev);
   }
 
-  static async read(documents: DocumentService, db: DatabaseRecord, id: string): Promise<StoredDocument> {
-    const [leaves = []] = await documents.read(db, [id]);
-    return new StoredDocument(documents, db, id, leaves);
+  static async read(call: Call, db: DatabaseRecord, id: string): Promise<StoredDocument> {
+    const [leaves = []] = await call.server.service.documents.read(db, [id]);
+    return new StoredDocument(call, db, id, leaves);
   }
 
-  /** Fails with `not_found` unless the winner is live. */
+  /** Throws `not_found` if the document is missing or deleted. */
   winner(): Leaf {
     const [winner] = this.leaves;
     if (!winner || winner.deleted) throw new ApiError("not_found", winner ? "deleted" : "missing");
     return winner;
   }
 
-  /** The winner if `rev` is "". With `latest`, the best leaf that descends from `rev`. */
+  /** The leaf that an update of `rev` replaces. Throws `conflict` if `rev` is not a leaf. */
+  leaf(rev: string): Leaf {
+    const found = this.leaves.find((leaf) => leaf.rev === rev);
+    if (!found) throw updateConflict();
+    return found;
+  }
+
+  /** Revision `rev`, or the winner if `rev` is "". With `latest`, the best leaf that descends from `rev`. */
   async revision(rev: string, latest = false): Promise<Leaf> {
     if (!rev) return this.winner();
     const [found] = await this.revisions(rev, latest);
@@ -34,11 +45,11 @@ export class StoredDocument {
     return found;
   }
 
-  /** `rev` if it is held. With `latest`, every leaf that descends from it, best first. */
+  /** Revision `rev` if it is still stored. With `latest`, every leaf that descends from it, best first. */
   async revisions(rev: string, latest: boolean): Promise<readonly Leaf[]> {
     const descendants = this.leaves.filter((leaf) => isOnPath(leaf, rev));
     if (latest || descendants.length === 0) return descendants;
-    const found = descendants.find((leaf) => leaf.rev === rev) ?? (await this.replaced(rev));
+    const found = descendants.find((leaf) => leaf.rev === rev) ?? (await this.readReplaced(rev));
     return found ? [found] : [];
   }
 }

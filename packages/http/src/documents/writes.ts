@@ -1,4 +1,4 @@
-/** Writing documents, singly and in bulk. */
+/** The handlers that write documents: PUT, POST, DELETE, COPY and `_bulk_docs`. All end in the write gate. */
 import { isUtf8 } from "node:buffer";
 import { buffer } from "node:stream/consumers";
 import {
@@ -15,19 +15,18 @@ import {
   nextTurn,
   parseBulkDocs,
   parseDocument,
-  parseRev,
   type Rejection,
   toEdit,
   Uploads,
 } from "@shardfeed/core";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
+import { type Call, databaseOf } from "../server/call.js";
 import { holdOf } from "../server/intake.js";
 import { Options } from "../server/options.js";
 import { sendJson } from "../server/reply.js";
-import { type Call, databaseOf } from "../server/route.js";
+import { agreedRev, documentIdOf, etagOf, locationOf, revOption } from "./ids.js";
 import { parseMultipart } from "./multipart.js";
-import { agreedRev, documentIdOf, etagOf, locationOf } from "./naming.js";
-import { StoredDocument } from "./stored-document.js";
+import { StoredDocument, updateConflict } from "./stored-document.js";
 import { writeDocuments } from "./write-gate.js";
 
 const ID_BYTES = 16;
@@ -41,9 +40,9 @@ export async function putDocument(call: Call): Promise<void> {
   await writeOne(call, db, id, { ...draft, rev: agreedRev(call, draft.rev) }, { uploads });
 }
 
-async function readDocumentBody({ req }: Call): Promise<{ text: string; uploads: Uploads }> {
-  if (mediaTypeOf(req) !== "multipart/related") return { text: await readText(req), uploads: new Uploads() };
-  const [document, ...parts] = parseMultipart(await readBytes(req), req.headers["content-type"] as string);
+async function readDocumentBody(call: Call): Promise<{ text: string; uploads: Uploads }> {
+  if (mediaTypeOf(call.req) !== "multipart/related") return { text: await readText(call), uploads: new Uploads() };
+  const [document, ...parts] = parseMultipart(await readBytes(call), call.req.headers["content-type"] as string);
   if (!document) throw new ApiError("bad_request", "The first part of the body must be the document.");
   return { text: decodeJsonBytes(document), uploads: new Uploads(parts) };
 }
@@ -51,37 +50,37 @@ async function readDocumentBody({ req }: Call): Promise<{ text: string; uploads:
 export async function postDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const uploads = new Uploads();
-  const draft = parseDocument(await readPosted(call.req), uploads);
-  await writeOne(call, db, draft.id ?? call.site.env.randomHex(ID_BYTES), draft, { uploads });
+  const draft = parseDocument(await readPosted(call), uploads);
+  await writeOne(call, db, draft.id ?? call.server.env.randomHex(ID_BYTES), draft, { uploads });
 }
 
 export async function deleteDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const id = documentIdOf(call);
   const rev = agreedRev(call);
-  // As in CouchDB, what is not there is a 404 rather than a conflict or a new tombstone.
-  (await StoredDocument.read(call.site.service.documents, db, id)).winner();
-  if (!rev && !isLocalId(id)) throw new ApiError("conflict", "Document update conflict.");
+  // As in CouchDB, a missing or deleted document is a 404 rather than a conflict or a new tombstone.
+  (await StoredDocument.read(call, db, id)).winner();
+  if (!rev && !isLocalId(id)) throw updateConflict();
   await writeOne(call, db, id, { id, rev, ancestors: [], deleted: true, body: "{}", attachments: [] }, { status: 200 });
 }
 
 export async function copyDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
-  const { id, rev } = destinationOf(call);
-  const source = await StoredDocument.read(call.site.service.documents, db, documentIdOf(call));
-  const { deleted, body, attachments: held } = await source.revision(agreedRev(call));
-  // The destination may be in another range, so the bytes travel with it.
+  const { id, rev } = parseDestination(call);
+  const source = await StoredDocument.read(call, db, documentIdOf(call));
+  const { deleted, body, attachments: originals } = await source.revision(agreedRev(call));
+  // The destination may be in another range, so the attachments are read and uploaded again.
   const uploads = new Uploads();
   const attachments: Attachment[] = [];
-  for (const attachment of held) {
+  for (const attachment of originals) {
     holdOf(call.req).take(attachment.length);
-    const bytes = await buffer(call.site.service.documents.readAttachment(db, documentIdOf(call), attachment));
+    const bytes = await buffer(call.server.service.documents.readAttachment(db, source.id, attachment));
     attachments.push(uploads.add(attachment.name, attachment.contentType, bytes));
   }
   await writeOne(call, db, id, { id, rev, ancestors: [], deleted, body, attachments }, { uploads });
 }
 
-function destinationOf({ req }: Call): { id: string; rev: string } {
+function parseDestination({ req }: Call): { id: string; rev: string } {
   // Node reads a header's bytes as Latin-1.
   const bytes = Buffer.from(req.get("destination") ?? "", "latin1");
   if (!isUtf8(bytes)) throw new ApiError("bad_request", "Destination is not valid UTF-8.");
@@ -90,8 +89,7 @@ function destinationOf({ req }: Call): { id: string; rev: string } {
     throw new ApiError("bad_request", "COPY needs a Destination header with a document id, not a URL.");
   }
   const [path = ""] = destination.split("?", 1);
-  const rev = Options.ofUrl(destination).text("rev");
-  return { id: checkId(decodeDestination(path)), rev: rev === undefined ? "" : parseRev(rev) };
+  return { id: checkId(decodeDestination(path)), rev: revOption(Options.ofUrl(destination)) };
 }
 
 function decodeDestination(path: string): string {
@@ -102,49 +100,45 @@ function decodeDestination(path: string): string {
   }
 }
 
-interface Particulars {
+interface SingleWriteOptions {
   readonly uploads?: Uploads;
-  /** Of an answer with a quorum. */
+  /** The status to answer with if the write reaches its quorum. */
   readonly status?: number;
   /** What follows the document's own path in `Location`. */
   readonly subpath?: string;
 }
 
+/** Writes one document and sends the answer. */
 export async function writeOne(
   call: Call,
   db: DatabaseRecord,
   id: string,
   draft: Draft,
-  { uploads, status = 201, subpath = "" }: Particulars,
+  { uploads, status = 201, subpath = "" }: SingleWriteOptions,
 ): Promise<void> {
   const { res, options } = call;
   const newEdits = options.flag("new_edits", true);
   const batch = options.choice("batch", ["ok"]);
   const edits = [toEdit(id, draft, newEdits)];
-  const { results, quorum } = await writeDocuments(call, db, edits, {
-    newEdits,
-    w: options.integer("w", 1),
-    blobs: uploads?.blobs,
-  });
+  const w = options.integer("w", 1);
+  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs: uploads?.blobs });
   const rev = results[0] as string | Rejection;
   if (typeof rev !== "string") throw new ApiError(rev.error, rev.reason);
   // Every write is batched already, so `batch=ok` changes only the answer.
-  if (batch) sendJson(res, 202, { ok: true, id });
-  else
-    sendJson(
-      res,
-      quorum ? status : 202,
-      { ok: true, id, rev },
-      { ETag: etagOf(rev), Location: locationOf(db.name, id) + subpath },
-    );
+  if (batch) return sendJson(res, 202, { ok: true, id });
+  const headers = { ETag: etagOf(rev), Location: locationOf(db.name, id) + subpath };
+  sendJson(res, quorum ? status : 202, { ok: true, id, rev }, headers);
 }
 
-async function readBulk({ site: { env }, req, options }: Call): Promise<BulkWrite> {
-  const steps = parseBulkDocs(await readPosted(req), () => env.randomHex(ID_BYTES), options.flag("new_edits", true));
+/** Parses the body in steps, with a turn of the event loop between them, and charges for each document as it goes. */
+async function readBulk(call: Call): Promise<BulkWrite> {
+  const { env } = call.server;
+  const text = await readPosted(call);
+  const steps = parseBulkDocs(text, () => env.randomHex(ID_BYTES), call.options.flag("new_edits", true));
   for (let counted = 0; ; ) {
     const step = steps.next();
     const documents = step.done ? step.value.edits.length : step.value;
-    holdOf(req).take((documents - counted) * LIMITS.heldBytesPerDocument);
+    holdOf(call.req).take((documents - counted) * LIMITS.heldBytesPerDocument);
     counted = documents;
     if (step.done) return step.value;
     await nextTurn(env);
@@ -155,14 +149,16 @@ export async function bulkDocuments(call: Call): Promise<void> {
   const { res, options } = call;
   const db = await databaseOf(call);
   const w = options.integer("w", 1);
-  if (Number(call.req.headers["content-length"]) > LIMITS.smallRequestBytesMax) call.site.service.documents.checkRoom();
+  // If the write queue is full, a large body is refused unread, even one that turns out to hold few documents.
+  const isLarge = Number(call.req.headers["content-length"]) > LIMITS.smallRequestBytesMax;
+  if (isLarge) call.server.service.documents.checkRoom();
   const { edits, newEdits, blobs } = await readBulk(call);
   const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs });
   const rows: object[] = [];
   results.forEach((result, index) => {
     const { id, rev } = edits[index] as Edit;
     if (typeof result !== "string") rows.push({ id, rev: newEdits ? undefined : rev, ...result });
-    // A replicator takes any row for a failure.
+    // With `new_edits=false` a success gets no row, because a replicator takes any row for a failure.
     else if (newEdits) rows.push({ ok: true, id, rev: result });
   });
   sendJson(res, quorum ? 201 : 202, rows);

@@ -1,11 +1,11 @@
-/** Reading request bodies, within the limits on their pace, and on their size both before and after gunzip. */
+/** Reads request bodies. It enforces a minimum speed, and a maximum size both before and after gunzip. */
 import type { IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { ApiError, decodeJsonBytes, excerpt, LIMITS, messageOf } from "@shardfeed/core";
-import { readmit } from "../auth/admission.js";
+import { reauthorize } from "./authorize.js";
+import type { Call } from "./call.js";
 import { type Hold, holdOf } from "./intake.js";
-import { callOf } from "./route.js";
 
 const GUNZIP_CHUNK_BYTES = 64 * 1024;
 
@@ -14,22 +14,22 @@ export function mediaTypeOf(req: IncomingMessage): string {
   return type.trim().toLowerCase();
 }
 
-/** The body as text, whatever type it claims: `curl -d` calls everything a form. */
-export async function readText(req: IncomingMessage, bytesMax?: number): Promise<string> {
-  return decodeJsonBytes(await readBytes(req, bytesMax));
+/** The body as text, whatever its Content-Type, because `curl -d` labels everything as a form. */
+export async function readText(call: Call, bytesMax?: number): Promise<string> {
+  return decodeJsonBytes(await readBytes(call, bytesMax));
 }
 
-/** The body of a POST. A web page can POST other types to any server unasked, so those are refused. */
-export function readPosted(req: IncomingMessage): Promise<string> {
-  checkJsonType(req);
-  return readText(req);
+/** The body of a POST, which must be labelled as JSON: any web page can POST other types without a CORS preflight. */
+export function readPosted(call: Call): Promise<string> {
+  checkJsonType(call.req);
+  return readText(call);
 }
 
-/** The body of a POST that only reads, where no body means no options. */
-export async function readPostedOptions(req: IncomingMessage): Promise<string> {
-  const text = req.method === "POST" ? await readText(req) : "";
+/** The options in the body of a POST that only reads. A GET, or an empty body, gives an empty object. */
+export async function readPostedOptions(call: Call): Promise<string> {
+  const text = call.req.method === "POST" ? await readText(call) : "";
   if (text === "") return "{}";
-  checkJsonType(req);
+  checkJsonType(call.req);
   return text;
 }
 
@@ -39,21 +39,19 @@ export function checkJsonType(req: IncomingMessage): void {
   }
 }
 
-/** Every body is read here. The client chooses when it arrives, so its rights are checked again once it has. */
-export async function readBytes(req: IncomingMessage, bytesMax: number = LIMITS.requestBytesMax): Promise<Buffer> {
-  const bytes = await receiveDecoded(req, bytesMax);
-  const checking = readmit(callOf(req));
-  if (checking) await checking;
+/** Every body is read here. A client can delay its body, so the request is authorized again once that has arrived. */
+export async function readBytes(call: Call, bytesMax: number = LIMITS.requestBytesMax): Promise<Buffer> {
+  const bytes = await receiveDecoded(call.req, bytesMax);
+  const authorizing = reauthorize(call);
+  if (authorizing) await authorizing;
   return bytes;
 }
 
 function receiveDecoded(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   const encoding = req.headers["content-encoding"]?.toLowerCase() || "identity";
   if (encoding === "identity") return receive(req, bytesMax);
-  if (encoding !== "gzip") {
-    throw new ApiError("bad_content_type", `Content-Encoding must be gzip or identity, not '${excerpt(encoding)}'.`);
-  }
-  return receiveGzip(req, bytesMax);
+  if (encoding === "gzip") return receiveGzip(req, bytesMax);
+  throw new ApiError("bad_content_type", `Content-Encoding must be gzip or identity, not '${excerpt(encoding)}'.`);
 }
 
 async function receiveGzip(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
@@ -65,26 +63,26 @@ async function receiveGzip(req: IncomingMessage, bytesMax: number): Promise<Buff
   return collect(unpacked, holdOf(req), bytesMax, invalid).finally(() => unpacked.destroy());
 }
 
-/** The rest of a refused body flows by unread: closing at once could lose the answer before the client has seen it. */
+/** The rest of a refused body is discarded as it arrives. Closing at once could keep the error from the client. */
 function receive(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   if (Number(req.headers["content-length"]) > bytesMax) throw tooLarge(bytesMax);
-  if (req.destroyed) throw cutShort();
-  return collect(req, holdOf(req), bytesMax, cutShort, !req.complete);
+  if (req.destroyed) throw closedEarly();
+  return collect(req, holdOf(req), bytesMax, closedEarly, !req.complete);
 }
 
-/** Counts bytes as they come, so that a length that is only announced holds nothing. */
+/** Charges bytes to `hold` as they arrive, so that a large Content-Length alone reserves no memory. */
 function collect(
   source: Readable,
   hold: Hold,
   bytesMax: number,
-  explain: (error: unknown) => ApiError,
-  paced = false,
+  toError: (error: unknown) => ApiError,
+  checksSpeed = false,
 ): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let bytes = 0;
     let cancel: (() => void) | undefined;
-    // The listeners outlive the reading, and must not keep the body.
+    // The error and end listeners stay attached, so the array is emptied to let the body be garbage-collected.
     const stop = (): Buffer[] => {
       cancel?.();
       source.off("data", take);
@@ -104,13 +102,13 @@ function collect(
         fail(error);
       }
     };
-    const pace = (): void => {
+    const checkSpeed = (): void => {
       const due = bytes + LIMITS.bodyStepBytesMin;
-      cancel = hold.intake.env.after(LIMITS.bodyStepMs, () => (bytes < due ? fail(tooSlow()) : pace()));
+      cancel = hold.intake.env.after(LIMITS.bodyStepMs, () => (bytes < due ? fail(tooSlow()) : checkSpeed()));
     };
-    if (paced) pace();
+    if (checksSpeed) checkSpeed();
     source.on("data", take);
-    source.on("error", (error) => fail(explain(error)));
+    source.on("error", (error) => fail(toError(error)));
     source.on("end", () => {
       const all = stop();
       resolve(all.length === 1 ? (all[0] as Buffer) : Buffer.concat(all));
@@ -118,13 +116,13 @@ function collect(
   });
 }
 
-function cutShort(): ApiError {
+function closedEarly(): ApiError {
   return new ApiError("bad_request", "The connection closed before the body's end.");
 }
 
 function tooSlow(): ApiError {
-  const pace = `${LIMITS.bodyStepBytesMin} bytes in ${LIMITS.bodyStepMs / 1000} s`;
-  return new ApiError("request_timeout", `A request body must arrive at no less than ${pace}.`);
+  const speed = `${LIMITS.bodyStepBytesMin} bytes in ${LIMITS.bodyStepMs / 1000} s`;
+  return new ApiError("request_timeout", `A request body must arrive at no less than ${speed}.`);
 }
 
 function tooLarge(bytesMax: number): ApiError {

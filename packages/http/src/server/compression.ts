@@ -1,4 +1,4 @@
-/** Gzip for responses. It runs at the cheapest level. */
+/** Compresses responses with gzip, at its fastest level. */
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import { constants, createGzip, gzipSync } from "node:zlib";
@@ -8,14 +8,14 @@ import { holdOf } from "./intake.js";
 
 /** A shorter body costs more to compress than to send. */
 export const COMPRESSED_LENGTH_MIN = 8 * 1024;
-const AT_ONCE_LENGTH_MAX = 64 * 1024;
+const SYNC_LENGTH_MAX = 64 * 1024;
 
 const GZIP_OPTIONS = {
   level: constants.Z_BEST_SPEED,
-  // Every write comes out whole, so nothing waits in the compressor for more.
+  // Each write is flushed, so no row waits in the compressor for the next.
   flush: constants.Z_SYNC_FLUSH,
   chunkSize: 64 * 1024,
-  // Lets the next piece be made while the last is being compressed.
+  // A large buffer lets the next piece be prepared while the last is being compressed.
   writableHighWaterMark: 512 * 1024,
 };
 
@@ -25,10 +25,10 @@ export function wantsGzip(res: ServerResponse): boolean {
   return req.method !== "HEAD" && req.acceptsEncodings("gzip", "identity") === "gzip";
 }
 
-/** Begins a 200, and gives the stream that takes its body at the client's pace. Under load it is not compressed. */
+/** Begins a 200 and returns the stream for its body. If too many are being compressed already, this one is not. */
 export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeaders): Writable {
   const { intake } = holdOf(res.req);
-  // One that is queued behind another response may never be told that it has closed.
+  // A pipelined response has no socket yet and may never emit `close`, which would leak its place in the count.
   if (res.destroyed || !res.socket || intake.compressions >= LIMITS.compressionsMax) return res.writeHead(200, headers);
   res.writeHead(200, { ...headers, "Content-Encoding": "gzip" });
   intake.compressions++;
@@ -41,9 +41,9 @@ export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeader
   return gzip;
 }
 
-/** Sends a whole 200. A short one is compressed on the spot, which costs less than a stream on the thread pool. */
+/** Sends a whole 200. A short body is compressed synchronously, which costs less than a stream on the thread pool. */
 export function sendCompressed(res: ServerResponse, headers: OutgoingHttpHeaders, text: string): void {
-  if (text.length > AT_ONCE_LENGTH_MAX) {
+  if (text.length > SYNC_LENGTH_MAX) {
     startCompressed(res, headers).end(text);
     return;
   }

@@ -1,10 +1,10 @@
-/** Errors become HTTP here, and nowhere else. */
+/** Turns errors into HTTP responses. No other module maps an error code to a status. */
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { ApiError, type ErrorCode, LIMITS, type Logger } from "@shardfeed/core";
 import { Throttled } from "../auth/throttle.js";
-import { asksForEvents, sendEventRetry } from "../changes/event-retry.js";
-import { JSON_TYPE, sendJson } from "./reply.js";
+import { Options } from "./options.js";
+import { EVENT_STREAM_HEADERS, JSON_TYPE, sendJson } from "./reply.js";
 
 const STATUS: Record<ErrorCode, number> = {
   bad_request: 400,
@@ -39,24 +39,30 @@ const HEADERS: Partial<Record<ErrorCode, Record<string, string>>> = {
   service_unavailable: { "Retry-After": "1" },
 };
 
-export function sendFailure(res: ServerResponse, error: unknown, log: Logger): void {
+const EVENT_RETRY_MS = 1000;
+
+export function sendError(res: ServerResponse, error: unknown, log: Logger): void {
   const { code, message } = toApiError(error, log);
-  if (!res.headersSent) {
-    const passing =
-      code === "service_unavailable" ||
-      (code === "too_many_requests" && res.req.headers.accept === "text/event-stream");
-    if (passing && asksForEvents(res.req)) sendEventRetry(res, { error: code, reason: message });
-    else sendJson(res, STATUS[code], { error: code, reason: message }, headersOf(error, code, res));
-    return;
-  }
-  // The status is out. Only a broken connection tells the client that it has not had the whole answer.
-  if (!res.destroyed) log.warn({ error: code, reason: message }, "cut a response short");
-  res.destroy();
+  const body = { error: code, reason: message };
+  if (res.headersSent) {
+    // The status has been sent, so only a broken connection can tell the client that the answer is incomplete.
+    if (!res.destroyed) log.warn(body, "cut a response short");
+    res.destroy();
+  } else if (isRetryableEventSource(res, code)) {
+    res.writeHead(200, EVENT_STREAM_HEADERS).end(`retry: ${EVENT_RETRY_MS}\n: ${JSON.stringify(body)}\n\n`);
+  } else sendJson(res, STATUS[code], body, errorHeaders(error, code, res));
 }
 
-function headersOf(error: unknown, code: ErrorCode, { req }: ServerResponse): Record<string, string> | undefined {
+/** An EventSource never reconnects after a status other than 200, so a temporary error is sent as an empty stream. */
+function isRetryableEventSource({ req }: ServerResponse, code: ErrorCode): boolean {
+  const isTemporary =
+    code === "service_unavailable" || (code === "too_many_requests" && req.headers.accept === "text/event-stream");
+  return isTemporary && req.method === "GET" && Options.ofUrl(req.url ?? "").text("feed") === "eventsource";
+}
+
+function errorHeaders(error: unknown, code: ErrorCode, { req }: ServerResponse): Record<string, string> | undefined {
   if (error instanceof Throttled) return { "Retry-After": String(error.retryAfterSeconds) };
-  // A challenge would open the browser's password dialog over a page that has its own.
+  // A script's request gets no Basic challenge, which would open the browser's password dialog over the page.
   const fromScript = req.headers["sec-fetch-dest"] === "empty";
   return code === "unauthorized" && fromScript ? undefined : HEADERS[code];
 }
@@ -70,10 +76,10 @@ function toApiError(error: unknown, log: Logger): ApiError {
   return new ApiError("internal_server_error", "The request failed unexpectedly. The server's log has the cause.");
 }
 
-type Answer = readonly [status: number, error: string, reason: string];
+type ParserError = readonly [status: number, error: string, reason: string];
 
-const MALFORMED: Answer = [400, "bad_request", "The request is not valid HTTP."];
-const PARSER_REFUSALS: Readonly<Record<string, Answer>> = {
+const MALFORMED: ParserError = [400, "bad_request", "The request is not valid HTTP."];
+const PARSER_ERRORS: Readonly<Record<string, ParserError>> = {
   HPE_HEADER_OVERFLOW: [431, "too_large", `The URL and the headers may have at most ${LIMITS.headerBytesMax} bytes.`],
   HPE_INVALID_URL: [400, "bad_request", "The URL holds a character that must be percent-encoded."],
   ERR_HTTP_REQUEST_TIMEOUT: [
@@ -83,9 +89,9 @@ const PARSER_REFUSALS: Readonly<Record<string, Answer>> = {
   ],
 };
 
-/** The whole response to a request that Node's parser refused, which therefore has no `ServerResponse`. */
-export function refuseUnparsed(error: NodeJS.ErrnoException, socket: Duplex): void {
-  const [status, code, reason] = PARSER_REFUSALS[error.code ?? ""] ?? MALFORMED;
+/** Answers a request that Node's parser refused. It has no `ServerResponse`, so this writes to the socket. */
+export function sendParserError(error: NodeJS.ErrnoException, socket: Duplex): void {
+  const [status, code, reason] = PARSER_ERRORS[error.code ?? ""] ?? MALFORMED;
   const body = `${JSON.stringify({ error: code, reason })}\n`;
   const headers = `Content-Type: ${JSON_TYPE}\r\nContent-Length: ${body.length}\r\nConnection: close`;
   socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${body}`);

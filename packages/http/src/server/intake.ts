@@ -1,10 +1,11 @@
-/** Counts what requests hold in memory, so that writers who outrun the cluster are turned away instead of queued. */
+/** Counts what requests and responses hold in memory, so that writers who outrun the cluster get 429, not a queue. */
 import type { IncomingMessage } from "node:http";
 import { type ReadAccount, ReadBudget } from "@shardfeed/coordinator";
-import { ApiError, type Env, LIMITS } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, type Env, LIMITS } from "@shardfeed/core";
+import type { Call } from "./call.js";
 import { Turns } from "./turns.js";
 
-/** One coordinator's totals. */
+/** The totals of all the requests in progress on one coordinator. */
 export class Intake {
   bytes = 0;
   writes = 0;
@@ -18,16 +19,18 @@ export class Intake {
   }
 }
 
-/** One request's share. It lasts until the handler ends, since a write goes on when its client hangs up. */
+/**
+ * One request's share of the totals. It lasts until the handler ends, since a write outlives a client that hangs up.
+ */
 export class Hold {
-  /** What its response holds, which may be for longer. See `accountOf`. */
+  /** The response's share of the read budget, which can outlast the handler. See `responseAccount`. */
   account: ReadAccount | undefined;
   #bytes = 0;
   #writing = false;
 
   constructor(readonly intake: Intake) {}
 
-  /** Small requests have a reserve, so that large ones cannot shut them out. */
+  /** Charges bytes to this request, or throws 429. Small requests have a reserve, so large ones cannot starve them. */
   take(bytes: number): void {
     const reserve = this.#bytes + bytes <= LIMITS.smallRequestBytesMax ? LIMITS.heldReserveBytes : 0;
     if (this.intake.bytes + bytes > LIMITS.heldBytesMax + reserve) {
@@ -52,15 +55,34 @@ export class Hold {
   }
 }
 
-/** Every request has one: see `messageClassesOf`. */
+/** Every request is created with a hold: see message-classes.ts. */
 export function holdOf(req: IncomingMessage): Hold {
   return (req as IncomingMessage & { hold: Hold }).hold;
 }
 
 /** Waits for a turn of the event loop, so that requests that arrive in a burst are not all begun in one. */
-export function ownTurn(req: IncomingMessage): Promise<void> {
-  // The kind is the database with its route, if that is a fixed name. All of its documents are one kind.
+export function waitForTurn(req: IncomingMessage): Promise<void> {
+  // Requests queue by database and reserved name, such as `/db/_changes`. A database's documents share one queue.
   return holdOf(req).intake.turns.next(/^\/[^/?]*(\/_[a-z_]+)?/.exec(req.url ?? "")?.[0] ?? "");
+}
+
+/** The response's account in the read budget. It is open until the client has taken the last byte or has gone. */
+export function responseAccount({ req, res, user }: Call, db: DatabaseRecord): ReadAccount {
+  const hold = holdOf(req);
+  if (hold.account) return hold.account;
+  const recipient = { hasBegun: () => res.headersSent, cut: () => res.destroy() };
+  const account = hold.intake.reads.open(`${db.uuid} ${user.name}`, recipient);
+  hold.account = account;
+  const { socket } = req;
+  const close = (): void => {
+    socket.off("close", close);
+    account.close();
+  };
+  res.once("close", close);
+  // A pipelined response has no socket yet, and does not emit `close` when the connection closes.
+  if (!res.socket) socket.setMaxListeners(0).once("close", close);
+  if (res.destroyed || socket.destroyed) close();
+  return account;
 }
 
 function busy(limit: string): ApiError {

@@ -1,28 +1,27 @@
+/**
+ * The classes from which Node makes requests and responses. Express would otherwise swap the prototype of each, which
+ * gives each its own hidden class in V8. That costs kilobytes for every open feed, and a slow look-up on every write.
+ */
 import { IncomingMessage, type ServerOptions, ServerResponse } from "node:http";
 import type { Express } from "express";
+import type { ServerContext } from "./call.js";
 import { Hold, Intake } from "./intake.js";
-import type { Call, Site } from "./route.js";
 
 type Headers = Parameters<ServerResponse["writeHead"]>[1];
 
-/**
- * Express swaps the prototype of each request and response, which gives each its own hidden class in V8: kilobytes
- * for every open feed, and a slow look-up on every write. Made from these classes, they need no swap.
- */
-export function messageClassesOf(app: Express, { env, meter, shutdown }: Site): ServerOptions {
+export function messageClasses(app: Express, { env, metrics, shutdown }: ServerContext): ServerOptions {
   const intake = new Intake(env);
   class Request extends IncomingMessage {
     readonly hold = new Hold(intake);
-    call: Call | undefined = undefined;
   }
   class Response<R extends IncomingMessage> extends ServerResponse<R> {
     readonly #began = env.now();
 
-    /** Every response passes here once, so counting it takes no listener. */
+    /** Every response passes here exactly once, so the metrics need no event listener. */
     override writeHead(status: number, reason?: string | Headers, headers?: Headers): this {
       if (shutdown.announced) this.shouldKeepAlive = false;
       super.writeHead(status, reason as string | undefined, headers);
-      meter.add(this.req, status, env.now() - this.#began);
+      metrics.add(this.req, status, env.now() - this.#began);
       return this;
     }
   }

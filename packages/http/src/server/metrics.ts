@@ -4,23 +4,20 @@ import { counter, durationHistogram, type Scrape } from "@shardfeed/wire";
 
 type Path = string | string[] | RegExp | undefined;
 
+const LABELS = ["route", "method"];
 const METHODS = new Set(["GET", "HEAD", "PUT", "POST", "DELETE", "COPY", "OPTIONS"]);
 
-export class Meter {
-  readonly #requests = counter("http_requests_total", "HTTP requests that were answered.", [
-    "route",
-    "method",
-    "status",
-  ]);
+export class RequestMetrics {
+  readonly #requests = counter("http_requests_total", "HTTP requests that were answered.", [...LABELS, "status"]);
   readonly #durations = durationHistogram(
     "http_request_duration_seconds",
     "From a request's headers to its response's.",
-    ["route", "method"],
+    LABELS,
   );
 
   /** Express sets `route` on a request that it has matched. */
   add(req: IncomingMessage & { route?: { path: Path } }, status: number, durationMs: number): void {
-    const route = patternOf(req.route?.path);
+    const route = routeLabel(req.route?.path);
     const method = req.method && METHODS.has(req.method) ? req.method : "other";
     this.#requests.inc({ route, method, status });
     this.#durations.observe({ route, method }, durationMs / 1000);
@@ -31,8 +28,8 @@ export class Meter {
   }
 }
 
-/** A route with several patterns goes by its shortest. */
-function patternOf(path: Path): string {
+/** A route with several patterns is labelled with the shortest. */
+function routeLabel(path: Path): string {
   if (Array.isArray(path)) return path.reduce((a, b) => (b.length < a.length ? b : a));
   return typeof path === "string" ? path : "other";
 }

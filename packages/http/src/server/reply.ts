@@ -1,19 +1,25 @@
-/** Writing responses: whole, or as a stream that goes at the client's pace. */
+/** Writes responses: whole, or as a stream with backpressure. */
 import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import type { Env } from "@shardfeed/core";
 import { COMPRESSED_LENGTH_MIN, sendCompressed, startCompressed, wantsGzip } from "./compression.js";
-import { holdOf, ownTurn } from "./intake.js";
+import { holdOf, waitForTurn } from "./intake.js";
 
 export const JSON_TYPE = "application/json";
+/** Keeps nginx from buffering a live feed, and other proxies from compressing it. */
+export const UNBUFFERED_HEADERS = { "X-Accel-Buffering": "no", "Cache-Control": "no-cache, no-transform" };
+export const EVENT_STREAM_HEADERS = { ...UNBUFFERED_HEADERS, "Content-Type": "text/event-stream" };
+export const NO_STORE = { "Cache-Control": "no-store" };
 
-/** A client that takes nothing for this long is cut off, so that it cannot hold a feed for ever. */
+/** A client that reads nothing for this long is disconnected, so that it cannot hold a feed open for ever. */
 const STALL_TIMEOUT_MS = 10 * 60_000;
-/** Small pieces are gathered up to this length, so that each costs no write of its own. */
-const GATHERED_LENGTH_MIN = 32 * 1024;
-/** Longer text is written in pieces, since the socket makes a copy of each, and keeps it until the client has it all. */
+/** Small pieces are buffered up to this length, to save writes to the socket. */
+const BUFFERED_LENGTH_MIN = 32 * 1024;
+/**
+ * Longer text is written in pieces, because the socket copies each write and keeps the copy until all of it is sent.
+ */
 const PIECE_LENGTH_MAX = 512 * 1024;
-/** After a piece this long, other requests get a turn. */
+/** After writing a piece this long, the response yields to other requests. */
 const TURN_LENGTH_MIN = 16 * 1024;
 
 function jsonHeaders(more: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders {
@@ -32,7 +38,7 @@ export function sendJson(res: ServerResponse, status: number, body: unknown, hea
 export function sendJsonText(res: ServerResponse, status: number, json: string, more?: OutgoingHttpHeaders): void {
   const text = `${json}\n`;
   const headers = jsonHeaders(more);
-  // The answer to a write is mostly hashes, which hardly shrink.
+  // Only a 200 is compressed. The answer to a write is mostly hashes, which hardly shrink.
   if (status === 200 && text.length >= COMPRESSED_LENGTH_MIN && wantsGzip(res)) {
     sendCompressed(res, headers, text);
     return;
@@ -47,19 +53,19 @@ function pieceEnd(text: string): number {
   return PIECE_LENGTH_MAX - Number((text.codePointAt(PIECE_LENGTH_MAX - 1) as number) > 0xffff);
 }
 
-/** A 200 whose headers go out with its first text, so that a failure before then still gets its own status. */
+/** A streamed response. Its headers go out with its first text, so an earlier error can still set its own status. */
 export class ReplyStream {
-  readonly #res: ServerResponse;
-  readonly #env: Env;
   readonly #headers: OutgoingHttpHeaders;
   #status = 200;
   #compressible = false;
-  #gathered = "";
+  #buffered = "";
   #sink: Writable | undefined;
 
-  constructor(res: ServerResponse, env: Env, headers?: OutgoingHttpHeaders) {
-    this.#res = res;
-    this.#env = env;
+  constructor(
+    private readonly res: ServerResponse,
+    private readonly env: Env,
+    headers?: OutgoingHttpHeaders,
+  ) {
     this.#headers = jsonHeaders(headers);
   }
 
@@ -69,62 +75,63 @@ export class ReplyStream {
     return this;
   }
 
-  partial(): this {
+  partial(): void {
     this.#status = 206;
-    return this;
   }
 
   /** Whether nobody is left to read: the client has gone, or asked only for the headers and has them. */
   get abandoned(): boolean {
-    return this.#res.destroyed || (this.#res.headersSent && this.#res.req.method === "HEAD");
+    return this.res.destroyed || (this.res.headersSent && this.res.req.method === "HEAD");
   }
 
   /** Sends at once. Resolves once the client can take more, or has gone. */
   async write(piece: string | Uint8Array): Promise<void> {
-    const sink = this.#started(true);
-    if (this.#gathered) sink.write(this.#takeGathered());
+    const sink = this.#start(true);
+    if (this.#buffered) sink.write(this.#takeBuffered());
     let rest = piece;
     do {
       const end = typeof rest === "string" ? pieceEnd(rest) : rest.length;
       const isWhole = end === rest.length;
       if (!sink.write(isWhole ? rest : rest.slice(0, end)) && !this.abandoned) await this.#drained(sink);
-      if (end >= TURN_LENGTH_MIN) await ownTurn(this.#res.req);
+      if (end >= TURN_LENGTH_MIN) await waitForTurn(this.res.req);
       rest = isWhole ? "" : rest.slice(end);
     } while (rest.length > 0 && !this.abandoned);
   }
 
-  /** As `write`, but may keep the text until there is more. */
+  /** Like `write`, but buffers short text until there is more. */
   add(text: string): Promise<void> | undefined {
-    this.#gathered += text;
-    return this.#gathered.length < GATHERED_LENGTH_MIN ? undefined : this.write(this.#takeGathered());
+    this.#buffered += text;
+    return this.#buffered.length < BUFFERED_LENGTH_MIN ? undefined : this.write(this.#takeBuffered());
   }
 
   end(text: string): void {
-    const rest = this.#takeGathered() + text;
-    holdOf(this.#res.req).account?.sentRest(rest.length, this.#env.now());
+    const rest = this.#takeBuffered() + text;
+    holdOf(this.res.req).account?.sentRest(rest.length, this.env.now());
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
-    if (whole && wantsGzip(this.#res)) sendCompressed(this.#res, this.#headers, rest);
-    else this.#started(false).end(rest);
+    if (whole && wantsGzip(this.res)) sendCompressed(this.res, this.#headers, rest);
+    else this.#start(false).end(rest);
   }
 
-  #takeGathered(): string {
-    const text = this.#gathered;
-    this.#gathered = "";
+  #takeBuffered(): string {
+    const text = this.#buffered;
+    this.#buffered = "";
     return text;
   }
 
-  #started(long: boolean): Writable {
+  /** Sends the headers unless they have been sent, and returns the stream that takes the body. */
+  #start(isLong: boolean): Writable {
     this.#sink ??=
-      long && this.#compressible && wantsGzip(this.#res)
-        ? startCompressed(this.#res, this.#headers)
-        : this.#res.writeHead(this.#status, this.#headers);
+      isLong && this.#compressible && wantsGzip(this.res)
+        ? startCompressed(this.res, this.#headers)
+        : this.res.writeHead(this.#status, this.#headers);
     return this.#sink;
   }
 
+  /** Waits for the client to read. Meanwhile the read budget sees the response as stalled, and may disconnect it. */
   #drained(sink: Writable): Promise<void> {
-    const res = this.#res;
+    const res = this.res;
     const { account } = holdOf(res.req);
-    if (account) account.stalledAt = this.#env.now();
+    if (account) account.stalledAt = this.env.now();
     return new Promise((resolve) => {
       const finish = (): void => {
         if (account) account.stalledAt = Number.POSITIVE_INFINITY;
@@ -133,7 +140,7 @@ export class ReplyStream {
         res.off("close", finish);
         resolve();
       };
-      const cancel = this.#env.after(STALL_TIMEOUT_MS, () => {
+      const cancel = this.env.after(STALL_TIMEOUT_MS, () => {
         res.destroy();
         finish();
       });

@@ -1,16 +1,14 @@
-/** Tells whatever is waiting that the server is closing. An `AbortSignal` would search a list for each listener. */
-export class Shutdown {
-  /** Set first, perhaps well before it begins: readiness fails, and connections are no longer kept alive. */
-  announced = false;
-  readonly #listeners = new Set<() => void>();
-  #begun = false;
+/** Tells waiting feeds and idle connections that the server is closing. */
 
-  get begun(): boolean {
-    return this.#begun;
-  }
+/** An `AbortSignal` would be too slow for thousands of feeds, since it searches a list for each listener. */
+export class Shutdown {
+  /** Set first, perhaps well before `begun`. Readiness then fails, and connections are no longer kept alive. */
+  announced = false;
+  begun = false;
+  readonly #listeners = new Set<() => void>();
 
   begin(): void {
-    this.#begun = true;
+    this.begun = true;
     for (const listener of this.#listeners) listener();
   }
 

@@ -1,4 +1,4 @@
-/** Whom each route is for. */
+/** The audiences of routes, and whether a user belongs to one according to a database's `_security` object. */
 import {
   ApiError,
   accessError,
@@ -14,8 +14,9 @@ import {
 } from "@shardfeed/core";
 
 /**
- * `admin` is the server's admin. The three between it and `anyone` are for routes with a `:db`. In `_users`, `member`
- * admits only admins, and `document` admits any user, who is then held to their own document.
+ * Who may use a route. `admin` is the server's admin. `document`, `member` and `databaseAdmin` are for routes with a
+ * `:db`. The first two differ only in `_users`: there `member` allows only admins, while `document` allows any
+ * signed-in user, who is then restricted to their own document.
  */
 export type Audience = "anyone" | "document" | "member" | "databaseAdmin" | "admin";
 
@@ -34,14 +35,19 @@ export function securityOf(db: DatabaseRecord): Security {
   return security;
 }
 
-/** Why `user` may not use a route, if that is so. `db` is the route's database, if it has one. */
-export function refusalFor(user: User, audience: Audience, db: DatabaseRecord | undefined): ApiError | undefined {
+/** The `userCtx` and `secObj` that filters and validators receive. */
+export function scriptContext(user: User, db: DatabaseRecord): { userCtx: object; security: object } {
+  return { userCtx: { db: db.name, name: user.name, roles: user.roles }, security: JSON.parse(securityTextOf(db)) };
+}
+
+/** The error to answer with if `user` is not in `audience`. `db` is the route's database, if it has one. */
+export function permissionError(user: User, audience: Audience, db: DatabaseRecord | undefined): ApiError | undefined {
   if (audience === "anyone" || isServerAdmin(user)) return undefined;
   if (audience === "admin" || !db) return new ApiError("unauthorized", "You are not a server admin.");
   const security = securityOf(db);
-  const accounts = db.name === USERS_DATABASE;
-  if (accounts && audience === "document" && user.name !== null) return undefined;
-  if (accounts || audience === "databaseAdmin") {
+  const isUsersDb = db.name === USERS_DATABASE;
+  if (isUsersDb && audience === "document" && user.name !== null) return undefined;
+  if (isUsersDb || audience === "databaseAdmin") {
     return isDatabaseAdmin(user, security) ? undefined : accessError(user, "You are not a db or server admin.");
   }
   return isMember(user, security) ? undefined : accessError(user, "You are not allowed to access this db.");

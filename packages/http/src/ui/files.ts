@@ -1,8 +1,8 @@
-/** The page at `/_ui`. Its files hold no data: it reads the same routes as any client, with the same rights. */
+/** Serves the page at `/_ui`. Its files hold no data: it reads the same routes as any client, with the same rights. */
 import { readdir, readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { ApiError, isServerAdmin } from "@shardfeed/core";
-import { type Call, pathPart, type Route } from "../server/route.js";
+import { type Call, pathParam } from "../server/call.js";
 
 const DIRECTORY = new URL("../../ui/", import.meta.url);
 
@@ -27,21 +27,16 @@ const POLICY = [
   "trusted-types 'none'",
 ].join("; ");
 
-export const UI_ROUTES: readonly Route[] = [
-  { path: "/_ui", audience: "anyone", methods: { GET: page } },
-  { path: "/_ui/:file", audience: "anyone", methods: { GET: asset } },
-];
-
-/** The page is also the sign-in form, so it is the body of its own refusal. */
-async function page(call: Call): Promise<void> {
-  const admitted = isServerAdmin(await call.site.access.identify(call.req, call.res));
+/** The page includes the sign-in form, so it is also sent as the body of the 401. */
+export async function page(call: Call): Promise<void> {
+  const isAdmin = isServerAdmin(await call.server.auth.authenticate(call.req, call.res));
   // A Basic challenge would open the browser's password dialog over the form.
-  if (!admitted) call.res.setHeader("WWW-Authenticate", 'Cookie realm="shardfeed"');
-  await sendFile(call, admitted ? 200 : 401, "index.html");
+  if (!isAdmin) call.res.setHeader("WWW-Authenticate", 'Cookie realm="shardfeed"');
+  await sendFile(call, isAdmin ? 200 : 401, "index.html");
 }
 
-function asset(call: Call): Promise<void> {
-  return sendFile(call, 200, pathPart(call, "file"));
+export function asset(call: Call): Promise<void> {
+  return sendFile(call, 200, pathParam(call, "file"));
 }
 
 async function sendFile({ res }: Call, status: number, name: string): Promise<void> {

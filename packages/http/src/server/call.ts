@@ -1,39 +1,38 @@
-/** What a route is, and what its handlers are given. */
-import type { IncomingMessage } from "node:http";
+/** Defines a route, and the `Call` that its handler receives for each request. */
 import type { Service } from "@shardfeed/coordinator";
 import { type DatabaseRecord, type Env, isServerAdmin, USERS_DATABASE, type User } from "@shardfeed/core";
 import type { Request, Response } from "express";
-import type { Access } from "../auth/access.js";
 import { ensureUsersDatabase } from "../auth/accounts.js";
-import type { Audience } from "../auth/rights.js";
-import type { Meter } from "./metrics.js";
+import type { Authenticator } from "../auth/authenticator.js";
+import type { Audience } from "../auth/permissions.js";
+import type { RequestMetrics } from "./metrics.js";
 import type { Options } from "./options.js";
 import type { Shutdown } from "./shutdown.js";
 
 /** What all requests share. */
-export interface Site {
+export interface ServerContext {
   readonly service: Service;
   readonly env: Env;
   readonly version: string;
   readonly shutdown: Shutdown;
-  readonly access: Access;
-  readonly meter: Meter;
+  readonly auth: Authenticator;
+  readonly metrics: RequestMetrics;
 }
 
-/** One request. */
+/** One request, with its response and its user. */
 export interface Call {
-  readonly site: Site;
+  readonly server: ServerContext;
   readonly req: Request;
   readonly res: Response;
   readonly options: Options;
-  /** As of the last check of the request's rights, which `readmit` repeats. */
-  user: User;
-  /** The route's database as of that check, once it has been looked up. Its uuid never changes. */
-  db: DatabaseRecord | undefined;
-  /** When that check began. */
-  checked: Moment;
-  /** What the route asked of `user`. */
+  /** Who may use the route. */
   readonly audience: Audience;
+  /** The user as of the latest authorization. `reauthorize` updates this member and the next two. */
+  user: User;
+  /** The route's database, once it has been looked up. Later records always have the same uuid. */
+  db: DatabaseRecord | undefined;
+  /** When the latest authorization began. */
+  authorizedAt: Moment;
 }
 
 /** A time, and how many bytes the request's connection had received by then. */
@@ -50,27 +49,31 @@ export interface Route {
   /** In Express's syntax. */
   readonly path: string | string[] | RegExp;
   readonly audience: Audience;
-  /** The methods that have another audience. */
-  readonly audiences?: Readonly<Partial<Record<Method, Audience>>>;
   /** `GET` also answers `HEAD`. */
   readonly methods: Readonly<Partial<Record<Method, Handler>>>;
+  /** Overrides `audience` for some of the methods. */
+  readonly audienceByMethod: Readonly<Partial<Record<Method, Audience>>>;
 }
 
-/** Every request that has reached a handler has one: see `messageClassesOf`. */
-export function callOf(req: IncomingMessage): Call {
-  return (req as IncomingMessage & { call: Call }).call;
+export function route(
+  path: Route["path"],
+  audience: Audience,
+  methods: Route["methods"],
+  audienceByMethod: Route["audienceByMethod"] = {},
+): Route {
+  return { path, audience, methods, audienceByMethod };
 }
 
-/** A decoded part of the path. The slashes in a wildcard are kept. */
-export function pathPart({ req }: Call, name: string): string {
+/** A decoded parameter of the route's path. The slashes in a wildcard are kept. */
+export function pathParam({ req }: Call, name: string): string {
   const part = req.params[name] ?? "";
   return typeof part === "string" ? part : part.join("/");
 }
 
-/** The name is resolved once, so a request never acts on a later database of the same name. */
+/** The route's database. It is looked up once, so a request never acts on a later database of the same name. */
 export async function databaseOf(call: Call): Promise<DatabaseRecord> {
-  const { service } = call.site;
-  const name = pathPart(call, "db");
+  const { service } = call.server;
+  const name = pathParam(call, "db");
   call.db ??= await (name === USERS_DATABASE && isServerAdmin(call.user)
     ? ensureUsersDatabase(service)
     : service.databases.get(name));

@@ -1,24 +1,25 @@
 /** How URLs and headers name documents and revisions. */
 import { ApiError, checkId, parseRev } from "@shardfeed/core";
-import { type Call, pathPart } from "../server/route.js";
+import { type Call, pathParam } from "../server/call.js";
+import type { Options } from "../server/options.js";
 
-/** The slash after `_design` and `_local` may be bare. */
+/** The document id in the path. The slash after `_design` and `_local` need not be escaped. */
 export function documentIdOf(call: Call): string {
   const { design, local } = call.req.params;
   if (design !== undefined) return checkId(`_design/${design}`);
-  return checkId(local === undefined ? pathPart(call, "id") : `_local/${local}`);
+  return checkId(local === undefined ? pathParam(call, "id") : `_local/${local}`);
 }
 
 export function locationOf(database: string, id: string): string {
   return `/${encodeURIComponent(database)}/${encodeURIComponent(id).replace(/^(_design|_local)%2F/, "$1/")}`;
 }
 
-/** A replicated revision may hold any character, and a header may not. */
+/** The revision is escaped, because a replicated one may hold characters that a header may not. */
 export function etagOf(rev: string): string {
   return `"${encodeURIComponent(rev)}"`;
 }
 
-function revOfEtag(etag: string): string {
+function parseEtag(etag: string): string {
   try {
     return decodeURIComponent(etag.replace(/^(?:W\/)?"(.*)"$/, "$1"));
   } catch {
@@ -26,11 +27,17 @@ function revOfEtag(etag: string): string {
   }
 }
 
+/** The `rev` option, or "" if there is none. */
+export function revOption(options: Options): string {
+  const rev = options.text("rev");
+  return rev === undefined ? "" : parseRev(rev);
+}
+
 /** The revision that the body, `rev` and `If-Match` agree on, or "" if none of them gives one. */
 export function agreedRev({ req, options }: Call, bodyRev = ""): string {
   const etag = req.headers["if-match"];
   let agreed = bodyRev;
-  for (const text of [options.text("rev"), etag && revOfEtag(etag)]) {
+  for (const text of [options.text("rev"), etag && parseEtag(etag)]) {
     if (text === undefined) continue;
     const rev = parseRev(text);
     if (agreed && rev !== agreed) {

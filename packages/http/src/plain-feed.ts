@@ -1,6 +1,7 @@
+/** The default options of a feed, shared by the feeds of clients and the server's own feed of `_users`. */
 import type { FeedOptions } from "@shardfeed/coordinator";
 
-/** Every row, oldest first, with its token and its winner and no more. */
+/** Every row, oldest first, with only its token and its winning revision. */
 export const PLAIN_FEED: Omit<FeedOptions, "since" | "live"> = {
   limit: Number.POSITIVE_INFINITY,
   descending: false,

@@ -1,9 +1,10 @@
-/** How each kind of feed spells its rows, its heartbeats and its end. */
+/** How each kind of feed formats its rows, its heartbeats and its end. */
 import type { OutgoingHttpHeaders } from "node:http";
 import type { Feed } from "@shardfeed/coordinator";
+import { EVENT_STREAM_HEADERS, UNBUFFERED_HEADERS } from "../server/reply.js";
 
 /** The members of a feed's last line. Those that are undefined are left out. */
-export interface Ending {
+interface Trailer {
   readonly last_seq: string;
   readonly pending: number;
   readonly rollback: Feed["rollback"];
@@ -11,43 +12,40 @@ export interface Ending {
   readonly reason: string | undefined;
 }
 
-/** Keeps no state, so that all the feeds of a kind share one. */
-export interface Layout {
+/** A format keeps no state, so all the feeds of one kind share it. */
+export interface FeedFormat {
   readonly headers: OutgoingHttpHeaders;
-  /** `fromNow`: the request names no position, so repeating it would skip whatever was written meanwhile. */
+  /** With `fromNow`, the request names no position, so a client that repeated it would skip the writes in between. */
   opening(feed: Feed, fromNow: boolean): string;
   row(seq: string | null, row: string, first: boolean, feed: Feed): string;
   readonly heartbeat: string;
-  closing(ending: Ending): string;
+  closing(trailer: Trailer): string;
 }
 
-/** Keeps nginx from holding text back, and other proxies from compressing it. */
-const UNBUFFERED = { "X-Accel-Buffering": "no", "Cache-Control": "no-cache, no-transform" };
-
-/** One JSON object in CouchDB's lines, which some clients read instead of the JSON. */
-export const PAGE: Layout = {
+/** One JSON object, with the same line breaks as CouchDB's, because some clients read it line by line. */
+export const PAGE: FeedFormat = {
   headers: {},
   opening: () => '{"results":[\n',
   row: (_seq, row, first) => (first ? row : `,\n${row}`),
   heartbeat: "\n",
-  closing: (ending) => `\n],\n${JSON.stringify(ending).slice(1)}\n`,
+  closing: (trailer) => `\n],\n${JSON.stringify(trailer).slice(1)}\n`,
 };
 
-export const LIVE_PAGE: Layout = { ...PAGE, headers: UNBUFFERED };
+export const LIVE_PAGE: FeedFormat = { ...PAGE, headers: UNBUFFERED_HEADERS };
 
-export const LINES: Layout = {
-  headers: UNBUFFERED,
+export const LINES: FeedFormat = {
+  headers: UNBUFFERED_HEADERS,
   opening: () => "",
-  // Clients take any line without `last_seq` for a row, so a rollback has no line of its own.
+  // Clients take any line without `last_seq` for a row, so a rollback is added to the first row instead.
   row: (_seq, row, first, { rollback }) =>
     first && rollback ? `${row.slice(0, -1)},"rollback":${JSON.stringify(rollback)}}\n` : `${row}\n`,
   heartbeat: "\n",
-  closing: (ending) => `${JSON.stringify(ending)}\n`,
+  closing: (trailer) => `${JSON.stringify(trailer)}\n`,
 };
 
-/** Only rows are `message` events. */
-export const EVENTS: Layout = {
-  headers: { ...UNBUFFERED, "Content-Type": "text/event-stream" },
+/** Server-sent events. Only rows are `message` events, and everything else has a name of its own. */
+export const EVENTS: FeedFormat = {
+  headers: EVENT_STREAM_HEADERS,
   opening(feed, fromNow) {
     const { rollback } = feed;
     if (rollback) return namedEvent("rollback", { last_seq: feed.lastSeq(), rollback });
@@ -55,9 +53,9 @@ export const EVENTS: Layout = {
   },
   row: (seq, row) => (seq === null ? `data: ${row}\n\n` : `data: ${row}\nid: ${seq}\n\n`),
   heartbeat: "event: heartbeat\ndata: \n\n",
-  closing: (ending) => namedEvent(ending.error ? "aborted" : "end", ending),
+  closing: (trailer) => namedEvent(trailer.error ? "aborted" : "end", trailer),
 };
 
-function namedEvent(name: string, data: Partial<Ending>): string {
+function namedEvent(name: string, data: Partial<Trailer>): string {
   return `event: ${name}\ndata: ${JSON.stringify(data)}\nid: ${data.last_seq}\n\n`;
 }

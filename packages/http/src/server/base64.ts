@@ -1,9 +1,9 @@
-/** Base64 for data that arrives in chunks. */
+/** Encodes attachment data as base64 while it arrives in chunks. */
 
 /** A multiple of three, and short, so that a client that stops reading leaves little text waiting. */
 const PIECE_BYTES = 96 * 1024;
 
-export async function* base64Of(chunks: AsyncIterable<Uint8Array>): AsyncIterable<string> {
+export async function* encodeBase64(chunks: AsyncIterable<Uint8Array>): AsyncIterable<string> {
   // Base64 takes three bytes at a time, so a chunk's last ones may have to wait for the next.
   let rest = Buffer.alloc(0);
   for await (const chunk of chunks) {

@@ -1,28 +1,14 @@
-/** What a replicator asks about many documents at once. */
-
+/** `_revs_diff` and `_missing_revs`, by which a replicator learns which revisions this database lacks. */
 import { checkUnicode, excerpt, generationOf, idProblem, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
 import { readPosted } from "../server/body.js";
-import { ownTurn } from "../server/intake.js";
-import { membersInTurns } from "../server/long-json.js";
-import { accountOf } from "../server/read-account.js";
+import { type Call, databaseOf } from "../server/call.js";
+import { responseAccount, waitForTurn } from "../server/intake.js";
+import { membersInTurns } from "../server/json.js";
 import { ReplyStream } from "../server/reply.js";
-import { type Call, databaseOf, type Route } from "../server/route.js";
-import { checkDocumentCount, readRevs } from "./asked-revisions.js";
-import { bulkGet } from "./bulk-get.js";
+import { checkDocumentCount, readRevs } from "./revision-lists.js";
 
-export const REPLICATION_ROUTES: readonly Route[] = [
-  {
-    path: "/:db/_revs_diff",
-    audience: "member",
-    methods: { POST: (call) => sendMissing(call, "{", "}", describeGap) },
-  },
-  {
-    path: "/:db/_missing_revs",
-    audience: "member",
-    methods: { POST: (call) => sendMissing(call, '{"missing_revs":{', "}}", (missing) => missing) },
-  },
-  { path: "/:db/_bulk_get", audience: "member", methods: { POST: bulkGet } },
-];
+export const revsDiff = (call: Call): Promise<void> => sendMissing(call, "{", "}", withPossibleAncestors);
+export const missingRevs = (call: Call): Promise<void> => sendMissing(call, '{"missing_revs":{', "}}", (revs) => revs);
 
 async function sendMissing(
   call: Call,
@@ -30,22 +16,22 @@ async function sendMissing(
   closing: string,
   describe: (missing: string[], leaves: readonly Leaf[]) => object,
 ): Promise<void> {
-  const { site, req, res } = call;
+  const { server, req, res } = call;
   const db = await databaseOf(call);
   const asked = new Map<string, string[]>();
   const ids = new Set<string>();
-  const reader = new JsonReader(await readPosted(req), "The body");
-  await ownTurn(req);
-  await membersInTurns(site.env, reader, "The body", (id) => {
+  const reader = new JsonReader(await readPosted(call), "The body");
+  await waitForTurn(req);
+  await membersInTurns(server.env, reader, "The body", (id) => {
     checkDocumentCount(asked.size);
     checkUnicode(id);
     asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
-    // An id that cannot be stored is missing, so that its write is tried and says why it fails.
+    // An invalid id is reported as missing, so that the replicator tries to write it and is told why that fails.
     if (!idProblem(id)) ids.add(id);
   });
   reader.end();
-  const trees = site.service.documents.readEach(db, [...ids], accountOf(call, db))[Symbol.asyncIterator]();
-  const stream = new ReplyStream(res, site.env).compressible();
+  const trees = server.service.documents.readEach(db, [...ids], responseAccount(call, db))[Symbol.asyncIterator]();
+  const stream = new ReplyStream(res, server.env).compressible();
   await stream.add(opening);
   let separator = "";
   for (const [id, revs] of asked) {
@@ -59,7 +45,7 @@ async function sendMissing(
   stream.end(`${closing}\n`);
 }
 
-function describeGap(missing: string[], leaves: readonly Leaf[]): object {
+function withPossibleAncestors(missing: string[], leaves: readonly Leaf[]): object {
   const newest = Math.max(...missing.map(generationOf));
   const earlier = leaves.map(({ rev }) => rev).filter((rev) => generationOf(rev) < newest);
   return { missing, possible_ancestors: earlier.length > 0 ? earlier : undefined };

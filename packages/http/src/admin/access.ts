@@ -1,0 +1,54 @@
+/** The routes for signing in and out, and for a database's `_security` object. */
+import { ApiError, LIMITS, parseObject, parseSecurity, USERS_DATABASE } from "@shardfeed/core";
+import { securityTextOf } from "../auth/permissions.js";
+import { configureAuthorized } from "../server/authorize.js";
+import { mediaTypeOf, readText } from "../server/body.js";
+import { type Call, databaseOf } from "../server/call.js";
+import { NO_STORE, sendJson, sendJsonText } from "../server/reply.js";
+
+export async function session({ server, req, res }: Call): Promise<void> {
+  const userCtx = await server.auth.authenticate(req, res);
+  const handler = /^basic /i.test(req.headers.authorization ?? "") ? "default" : "cookie";
+  const info = {
+    authentication_db: USERS_DATABASE,
+    authentication_handlers: ["cookie", "default"],
+    authenticated: userCtx.name === null ? undefined : handler,
+  };
+  sendJson(res, 200, { ok: true, userCtx, info }, NO_STORE);
+}
+
+export async function signIn(call: Call): Promise<void> {
+  const { username, name = username, password } = await readSignInFields(call);
+  if (typeof name !== "string" || typeof password !== "string") {
+    throw new ApiError("bad_request", "The body must give `name` and `password`, as strings.");
+  }
+  const user = await call.server.auth.signIn(call.req, call.res, name, password);
+  sendJson(call.res, 200, { ok: true, ...user }, NO_STORE);
+}
+
+async function readSignInFields(call: Call): Promise<Record<string, unknown>> {
+  const type = mediaTypeOf(call.req);
+  if (type !== "application/json" && type !== "application/x-www-form-urlencoded") {
+    const types = "application/json or application/x-www-form-urlencoded";
+    throw new ApiError("bad_content_type", `Content-Type must be ${types}`);
+  }
+  const text = await readText(call, LIMITS.signInBytesMax);
+  return type === "application/json" ? parseObject(text, "The body") : Object.fromEntries(new URLSearchParams(text));
+}
+
+export function signOut({ server, res }: Call): void {
+  server.auth.cookies.clear(res);
+  sendJson(res, 200, { ok: true }, NO_STORE);
+}
+
+export async function getSecurity(call: Call): Promise<void> {
+  sendJsonText(call.res, 200, securityTextOf(await databaseOf(call)));
+}
+
+export async function putSecurity(call: Call): Promise<void> {
+  const db = await databaseOf(call);
+  const security = (await readText(call, LIMITS.securityBytesMax)).trim();
+  parseSecurity(security);
+  await configureAuthorized(call, db, { security });
+  sendJson(call.res, 200, { ok: true });
+}

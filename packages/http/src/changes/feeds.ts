@@ -1,0 +1,40 @@
+/** The handlers of `_changes` and `_db_updates`. Each parses its request, opens a feed and hands it to a response. */
+import { type Gap, parseNoteId } from "@shardfeed/core";
+import { type Call, databaseOf } from "../server/call.js";
+import { holdOf, responseAccount, waitForTurn } from "../server/intake.js";
+import { readFilter } from "./feed-filter.js";
+import type { FeedFormat } from "./feed-formats.js";
+import { parseFeedRequest, parseRowOptions } from "./feed-request.js";
+import { FeedResponse } from "./feed-response.js";
+import { parseRanges } from "./feed-slice.js";
+
+export async function changes(call: Call): Promise<void> {
+  const { documents, feeds } = call.server.service;
+  const db = await databaseOf(call);
+  const filter = await readFilter(call, db);
+  const { feedOptions: common, delivery } = parseFeedRequest(call);
+  await waitForTurn(call.req);
+  const account = responseAccount(call, db);
+  const rows = parseRowOptions(call.options);
+  const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(call.options, db.q), account };
+  const readGap = (gap: Gap): AsyncIterable<Uint8Array> =>
+    documents.readAttachment(db, gap.id, gap, 0, gap.length, account);
+
+  const feed = await feeds.open(db, feedOptions);
+  // A live feed may last for days, and its request body must not count against the writers' memory all that time.
+  if (feedOptions.live) holdOf(call.req).release();
+  await new FeedResponse(call, feed, feedOptions.attachments ? { ...delivery, readGap } : delivery).send();
+}
+
+/** `_db_updates` is the feed of a hidden database, whose document ids each name a database and a type of update. */
+export async function databaseUpdates(call: Call): Promise<void> {
+  const { updates, feeds } = call.server.service;
+  const { feedOptions, delivery } = parseFeedRequest(call);
+  const db = await updates.notes();
+  const feed = await feeds.open(db, { ...feedOptions, account: responseAccount(call, db) });
+  const row: FeedFormat["row"] = (seq, change, isFirst) => {
+    const { name, type } = parseNoteId((JSON.parse(change) as { id: string }).id);
+    return delivery.format.row(seq, JSON.stringify({ db_name: name, type, seq }), isFirst, feed);
+  };
+  await new FeedResponse(call, feed, { ...delivery, format: { ...delivery.format, row } }).send();
+}
