@@ -1,23 +1,22 @@
+/** Assembles a coordinator, which routes requests to the nodes and merges their answers. It stores no documents. */
 import { Sandbox } from "@shardfeed/sandbox";
 import { ClusterInspector } from "./admin/inspector.js";
 import { Maintenance } from "./admin/maintenance.js";
 import { collectMetrics } from "./admin/metrics.js";
 import { Retention } from "./admin/retention.js";
 import { Cluster, type ClusterOptions } from "./cluster/cluster.js";
-import { ClusterTime } from "./cluster/cluster-time.js";
 import { Databases } from "./cluster/databases.js";
 import { Members } from "./cluster/members.js";
 import { Mover } from "./cluster/mover.js";
 import { Documents } from "./documents/documents.js";
+import { RangeWriter } from "./documents/range-writer.js";
 import { Validation } from "./documents/validation.js";
-import { Writes } from "./documents/writes.js";
-import { Updates } from "./feed/db-updates.js";
+import { DbUpdates } from "./feed/db-updates.js";
 import { Feeds } from "./feed/feeds.js";
 import { ReadQueue } from "./routing/read-queue.js";
 import { Router } from "./routing/router.js";
 import type { Service } from "./service.js";
 
-/** Routes requests to the nodes and merges their answers. Holds no documents. */
 export class Coordinator implements Service {
   readonly databases: Databases;
   readonly documents: Documents;
@@ -25,48 +24,39 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
-  readonly updates: Updates;
+  readonly updates: DbUpdates;
   readonly validation: Validation;
   readonly collectMetrics: Service["collectMetrics"];
-  readonly #cluster: Cluster;
-  readonly #mover: Mover;
-  readonly #retention: Retention;
-  readonly #sandbox: Sandbox;
+  /** In the order in which they are closed. */
+  readonly #closables: readonly { close(): void }[];
 
   private constructor(options: ClusterOptions) {
     const { catalog, env } = options;
-    this.#cluster = new Cluster(options);
-    const time = new ClusterTime(this.#cluster, env);
-    const router = new Router(this.#cluster, catalog, env);
-    this.databases = new Databases(catalog, this.#cluster, env);
-    const writes = new Writes(router, env, (db, certain) => this.updates.written(db, certain));
-    const reads = new ReadQueue(router, env, () => writes.active);
-    this.documents = new Documents(router, reads, writes, env);
+    const cluster = new Cluster(options);
+    const router = new Router(cluster, catalog, env);
+    this.databases = new Databases(catalog, cluster, env);
+    const writer = new RangeWriter(router, env, (db, certain) => this.updates.written(db, certain));
+    const reads = new ReadQueue(router, env, () => writer.active);
+    this.documents = new Documents(router, reads, writer, env);
     this.feeds = new Feeds(router, reads, catalog, env);
-    this.collectMetrics = (scrape) =>
-      collectMetrics({ cluster: this.#cluster, router, feeds: this.feeds, time }, scrape);
-    this.inspector = new ClusterInspector(this.#cluster, router);
-    this.maintenance = new Maintenance(this.#cluster, router, time);
-    this.#mover = new Mover(catalog, this.#cluster, env);
-    this.members = new Members(catalog, this.#cluster, this.#mover, time);
-    this.#retention = new Retention(catalog, this.maintenance, env);
-    const { databases, documents, inspector } = this;
-    this.updates = new Updates({ catalog, databases, documents, inspector, env });
-    this.#sandbox = new Sandbox(env);
-    this.validation = new Validation({ catalog, databases, documents, sandbox: this.#sandbox });
+    this.collectMetrics = (scrape) => collectMetrics(cluster, router, this.feeds, scrape);
+    this.inspector = new ClusterInspector(cluster, router);
+    this.maintenance = new Maintenance(cluster, router);
+    const mover = new Mover({ catalog, cluster, env });
+    this.members = new Members(catalog, cluster, mover);
+    const retention = new Retention(catalog, this.maintenance, env);
+    this.updates = new DbUpdates(catalog, this.databases, this.documents, this.inspector, env);
+    const sandbox = new Sandbox(env);
+    this.validation = new Validation(catalog, this.databases, this.documents, sandbox);
+    this.#closables = [mover, retention, this.feeds, this.updates, sandbox, cluster];
   }
 
-  /** Does not wait for the nodes: processes start in any order. */
+  /** Does not wait for the nodes, so that processes can start in any order. */
   static async start(options: ClusterOptions): Promise<Coordinator> {
     return new Coordinator(options);
   }
 
   async stop(): Promise<void> {
-    this.#mover.close();
-    this.#retention.close();
-    this.feeds.close();
-    this.updates.close();
-    this.#sandbox.close();
-    this.#cluster.close();
+    for (const part of this.#closables) part.close();
   }
 }

@@ -10,7 +10,7 @@ import type {
   Rejection,
   Since,
 } from "@shardfeed/core";
-import type { Filter, Scrape } from "@shardfeed/wire";
+import type { Scrape, View } from "@shardfeed/wire";
 import type { ReadAccount } from "./routing/read-budget.js";
 
 export interface Service {
@@ -26,23 +26,23 @@ export interface Service {
 }
 
 export interface DatabaseService {
-  /** Stable for the life of the cluster's data: replicators key their checkpoints on it. */
+  /** The uuid never changes for the life of the cluster's data, because replicators key their checkpoints on it. */
   serverUuid(): Promise<string>;
   /** Whether the catalog is usable and most nodes are connected. */
   ready(): boolean;
-  /** `members` are expected to answer. Those that are `gone` are not, and have yet to be removed. */
+  /** `members` are the nodes that are expected to answer. `gone` are those given up for lost but not yet removed. */
   membership(): { readonly members: string[]; readonly live: string[]; readonly gone: string[] };
-  /** In byte order. */
+  /** The names of all databases, in byte order. */
   names(): Promise<string[]>;
-  /** Fails with `not_found`. */
+  /** Fails with `not_found` if there is no such database. */
   get(name: string): Promise<DatabaseRecord>;
   /** Checks the name and the limit on `q`. `n` is lowered to the number of nodes. */
   create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
-  /** Looks the name up once, and deletes by uuid. Fails with `not_found` if another took the name meanwhile. */
+  /** Looks the name up once and deletes by uuid. Fails with `not_found` if a new database took the name meanwhile. */
   drop(name: string): Promise<void>;
   /**
-   * Fails with `not_found` once `db` is deleted, also if another has its name. `check` is given the record that the
-   * compare-and-swap replaces, and throws to refuse the change.
+   * Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name. `check` is
+   * given the record that the compare-and-swap replaces, and throws to refuse the change.
    */
   configure(
     db: DatabaseRecord,
@@ -55,7 +55,7 @@ export interface DatabaseService {
 
 export interface WriteOptions {
   readonly newEdits: boolean;
-  /** How many copies to wait for. A majority by default; more than `n` means `n`. */
+  /** How many copies to wait for. The default is a majority, and more than `n` means `n`. */
   readonly w?: number | undefined;
   /** The bytes of each attachment in the edits that is not a stub, by its `blob`. */
   readonly blobs?: ReadonlyMap<string, Uint8Array> | undefined;
@@ -64,7 +64,7 @@ export interface WriteOptions {
 export interface WriteOutcome {
   /** For each edit in order, its revision or why it was refused. */
   readonly results: readonly (string | Rejection)[];
-  /** Whether everything that was taken is synced on `w` copies: 201 rather than 202. */
+  /** Whether every accepted edit is synced on `w` copies, which makes the status 201 rather than 202. */
   readonly quorum: boolean;
 }
 
@@ -78,16 +78,16 @@ export interface ListOptions {
   readonly limit: number;
   readonly includeDocs: boolean;
   readonly conflicts: boolean;
-  /** Lists `_local` documents instead. */
+  /** Lists `_local` documents instead of ordinary ones. */
   readonly local: boolean;
-  /** Saves the work of finding the `offset`. */
+  /** Skips the work of finding the listing's `offset`. */
   readonly uncounted?: boolean;
 }
 
 export interface ListedDocument {
   readonly id: string;
   readonly rev: string;
-  /** JSON, with `includeDocs`. */
+  /** The document as JSON text, if `includeDocs` was set. */
   readonly doc: string | undefined;
 }
 
@@ -99,15 +99,15 @@ export interface Listing {
 }
 
 export interface DocumentService {
-  /** Fails with `too_many_requests` if a bulk write would now, which spares reading it. */
+  /** Fails with `too_many_requests` if a bulk write would be refused now, so that its body need not be read. */
   checkRoom(): void;
   /** Edits of `_local/` ids may be mixed in. Edits of one id apply in order. */
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome>;
-  /** Each document's leaves, winner first, in the order asked; none if it never existed. Holds all in memory. */
+  /** Each document's leaves, winner first, or none if it never existed. The whole result is held in memory. */
   read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]>;
-  /** As `read`, one document at a time. Holds only what `account` has room for, and may wait for that. */
+  /** Like `read`, but yields one document at a time. It holds only what `account` has room for, and may wait. */
   readEach(db: DatabaseRecord, ids: readonly string[], account: ReadAccount): AsyncIterable<readonly Leaf[]>;
-  /** A revision that was replaced in the last five minutes. */
+  /** Reads a revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
   /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */
   readAttachment(
@@ -118,11 +118,11 @@ export interface DocumentService {
     end?: number,
     account?: ReadAccount,
   ): AsyncIterable<Uint8Array>;
-  /** Without an account it waits in no queue, which is for the coordinator's own short listings. */
+  /** Without an account the listing bypasses the read queue. That is meant for the coordinator's own short listings. */
   list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing>;
 }
 
-/** Who writes, and how, in the forms that `validate_doc_update` takes. */
+/** Who is writing, and how, in the forms that `validate_doc_update` takes. */
 export interface Writer {
   readonly newEdits: boolean;
   readonly userCtx: object;
@@ -130,46 +130,35 @@ export interface Writer {
 }
 
 export interface ValidationService {
-  /** If not, `screen` would pass every edit. */
+  /** Whether these edits need validating. When it is false, `screen` would accept every one of them. */
   concerns(db: DatabaseRecord, edits: readonly Edit[]): boolean;
-  /** Each edit in order, or why it is refused. Must come before the edits are written. */
+  /** Validates edits before they are written. Returns, in order, each edit or the reason why it is refused. */
   screen(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
 }
 
-export interface FeedOptions {
+/** The members that come from `View` are passed on to the nodes, and are described there. */
+export interface FeedOptions extends Readonly<Omit<View, "gaps" | "paging" | "activeOnly" | "acceptGap">> {
   readonly since: Since;
-  /** `Infinity` for none. */
+  /** `Infinity` for no limit. */
   readonly limit: number;
-  readonly descending: boolean;
-  readonly includeDocs: boolean;
-  /** With `includeDocs`, the data of attachments in place of stubs. */
-  readonly attachments: boolean;
-  readonly conflicts: boolean;
-  /** `style=all_docs`. */
-  readonly allLeaves: boolean;
-  /** One row in this many gets a token, the others null. */
+  /** One row in this many gets a token, and the others get null. */
   readonly seqInterval: number;
-  /** Shows nothing that is only on a minority. */
-  readonly durableOnly: boolean;
-  /** Only the rows of these channels. */
-  readonly channels?: readonly string[] | undefined;
-  /** Only these ranges, by index. */
+  /** Reads only the ranges with these indexes. */
   readonly ranges?: readonly number[] | undefined;
-  /** Leaves out the deletions and removals made before the reader began at zero. */
+  /** Leaves out the deletions and removals that were made before the reader began at zero. */
   readonly activeOnly?: boolean;
-  /** Goes on although deletions that the reader has not had were trimmed. */
+  /** Continues even if deletions that the reader has not seen were trimmed. */
   readonly acceptGap?: boolean;
-  readonly filter?: Filter | undefined;
   /** Whether `wait` will be called. */
   readonly live: boolean;
-  /** Pays for the rows that the feed holds. With it, long attachments come as gaps to be filled: see `DATA_GAP`. */
+  /** Is charged for the rows that the feed holds. With an account, long attachments come as gaps: see `DATA_GAP`. */
   readonly account?: ReadAccount;
 }
 
-/** Takes a row: its token or null, and its JSON text, which is on one line. */
+/** Receives a row's token, or null, and the row's JSON text, which is on one line. */
 export type RowSink = (seq: string | null, row: string) => void;
 
-/** Why a feed cannot go on. After a rollback, the next request is the one that is told. */
+/** Why a feed cannot continue. After "rollback", the details are reported to the client's next request. */
 export type FeedEnd = "limit" | "rollback" | "trimmed" | "deleted" | "closed";
 
 export interface Feed {
@@ -177,23 +166,23 @@ export interface Feed {
   readonly rollback: Readonly<Record<string, number>> | undefined;
   readonly ended: FeedEnd | undefined;
   /**
-   * Gives a bounded number of rows, perhaps none, to `sink`. Resolves false once the feed has caught up or ended.
-   * Reads ahead by a bounded amount, so a caller that waits for its socket has backpressure.
+   * Passes a bounded number of rows, perhaps none, to `sink`. Resolves to false once the feed has caught up or ended.
+   * The feed reads ahead by a bounded amount, so a caller that waits for its socket gets backpressure.
    */
   read(sink: RowSink): Promise<boolean>;
   /** Resolves when there may be more to read, or when the feed has ended. */
   wait(): Promise<void>;
   /**
-   * Has the next `read` pass what was written to other channels, which wakes nobody, so that `lastSeq` is fresh.
-   * Tells whether there was any.
+   * Writes to other channels do not wake the feed. This makes the next `read` move past them, so that `lastSeq` is up
+   * to date. Returns whether there is anything to read.
    */
   refresh(): boolean;
   /** Whether the reader is at a snapshot boundary in every range. */
   readonly consistent: boolean;
-  /** The token after the last row given. */
+  /** The token that follows the last row that was read. */
   lastSeq(): string;
   pending(): number;
-  /** Releases everything, and ends a `read` or a `wait`. Must be called, and may be at any time. */
+  /** Releases everything, and ends a pending `read` or `wait`. It must be called, and may be called at any time. */
   close(): void;
 }
 
@@ -235,11 +224,11 @@ export interface Inspector {
 }
 
 export interface MaintenanceService {
-  /** Rule 9. Resolves once every copy of every range has dropped the tombstones that `through` has passed. */
+  /** Rule 9. Resolves once every copy of every range has deleted the tombstones up to `through`. */
   trim(db: DatabaseRecord, through: Since): Promise<void>;
   /**
-   * Has the live copies drop replaced revisions and free their space, in the background. Unless `always`, only those
-   * with much to gain.
+   * Makes the live copies delete replaced revisions and free their space, in the background. If `always` is false, only
+   * copies with much to gain do so.
    */
   compact(db: DatabaseRecord, always?: boolean): void;
   isCompacting(db: DatabaseRecord): boolean;
@@ -248,55 +237,53 @@ export interface MaintenanceService {
 export interface NodeStatus extends MemberRecord {
   readonly live: boolean;
   readonly copies: number;
-  /** Its disk has fallen behind the others', so it leaves its ranges to them. */
+  /** The node's disk is much slower than the others, so the node leaves its ranges to other copies. */
   readonly stalled: boolean;
-  /** How far its clock is ahead of the cluster's, or 0 if it agrees. */
+  /** How far the node's clock is ahead of the cluster's, or 0 if they agree. */
   readonly clock_skew_ms: number;
 }
 
 export interface ClusterStatus {
   readonly nodes: readonly NodeStatus[];
-  /** The same of this coordinator's clock. */
+  /** How far this coordinator's clock is ahead of the cluster's, or 0 if they agree. */
   readonly skewMs: number;
   readonly rebalancing: boolean;
   /** Whether copies are being moved, or are still to be. */
   readonly busy: boolean;
-  /** The oldest move under way. The new copy has got to `seq` of the range's `of`. */
-  readonly move:
-    | {
-        readonly database: string;
-        readonly range: string;
-        readonly from: string;
-        readonly to: string;
-        readonly phase: "copying" | "handing over";
-        readonly seq: number;
-        readonly of: number;
-      }
-    | undefined;
+  /** The oldest move under way. */
+  readonly move: MoveStatus | undefined;
   readonly waitingFor: string | undefined;
   /** Every move under way, oldest first. */
-  readonly moves: readonly {
-    readonly move: NonNullable<ClusterStatus["move"]>;
-    readonly waitingFor: string | undefined;
-  }[];
+  readonly moves: readonly { readonly move: MoveStatus; readonly waitingFor: string | undefined }[];
+}
+
+/** The new copy has reached `seq`, and the range's highest seq is `of`. */
+export interface MoveStatus {
+  readonly database: string;
+  readonly range: string;
+  readonly from: string;
+  readonly to: string;
+  readonly phase: "copying" | "handing over";
+  readonly seq: number;
+  readonly of: number;
 }
 
 export interface ReplaceOptions {
-  /** Added first, so that it can take the copies. */
+  /** A node that is added first, so that it can take the lost node's copies. */
   readonly successor?: Member | undefined;
-  /** Goes on although some range has no other copy, and so starts again empty. */
+  /** Proceeds even if some range has no other copy. Such a range starts again empty. */
   readonly acceptLoss?: boolean;
 }
 
 /** Each change resolves once it is recorded. `status` tells when the copies have moved. */
 export interface MemberService {
   status(): Promise<ClusterStatus>;
-  /** Adds a node, gives one a new address, or makes a draining one active again. It gets old copies only by a move. */
+  /** Adds a node, changes its address, or makes a draining node active again. Only a move gives it existing ranges. */
   add(member: Member): Promise<void>;
   /** See `MEMBER_STATES`. Fails with `conflict` if too few active nodes would be left. */
   retire(name: string, state: "draining" | "leaving"): Promise<void>;
-  /** Gives up a node that will never answer again. Fails as `retire` does, and if it is connected. */
+  /** Gives up a node that will never answer again. Fails as `retire` does, and also if the node is connected. */
   replace(name: string, options: ReplaceOptions): Promise<void>;
-  /** With false, no further move is begun for the sake of balance. */
+  /** Starts rebalancing. With false it stops, and no further move is begun for the sake of balance. */
   rebalance(on?: boolean): Promise<void>;
 }

@@ -1,4 +1,4 @@
-// Changes to the catalog that wait, while the nodes or the database change under them.
+// Creating, configuring and dropping a database, while the nodes or the database change at the same time.
 import { Catalog, LocalStore } from "@shardfeed/catalog";
 import { Condition } from "@shardfeed/core";
 import { afterEach, expect, test, vi } from "vitest";
@@ -18,6 +18,7 @@ async function arrange(live = NODES) {
     members: NODES.map((name) => ({ name, state: "active" })),
     changes: new Condition(env),
     connection: (name) => cluster.live.includes(name),
+    date: () => env.date(),
     untilAdopted: done,
     broadcast: done,
   };

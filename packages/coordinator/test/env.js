@@ -1,4 +1,4 @@
-/** Real time, and no log. */
+/** An `Env` for tests, with real time and no log. */
 export const env = {
   now: () => performance.now(),
   after(delayMs, action) {

@@ -28,33 +28,33 @@ function fill(budget, group, bytes, need = "next") {
   }
 }
 
-/** The order in which claims, each `[group, owner]`, get through a lane that was full when they came. */
-async function orderOf(claims) {
-  const lane = new FairQueue(env, 1);
-  const leave = await lane.enter({ group: "first", owner: {}, cost: () => 1 });
+/** The order in which claims, each `[group, client]`, get through a queue that was full when they came. */
+async function admissionOrder(claims) {
+  const queue = new FairQueue(env, 1);
+  const release = await queue.enter({ group: "first", client: {}, cost: () => 1 });
   const order = [];
-  const served = claims.map(async ([group, owner]) => {
-    const done = await lane.enter({ group, owner, cost: () => 1 });
-    order.push(owner);
+  const served = claims.map(async ([group, client]) => {
+    const done = await queue.enter({ group, client, cost: () => 1 });
+    order.push(client);
     done();
   });
-  leave();
+  release();
   await Promise.all(served);
   return order;
 }
 
-test("a lane serves a newcomer early, whether the burst before it is of its own group or not", async () => {
+test("a queue serves a newcomer early, whether the burst before it is of its own group or not", async () => {
   const burst = Array.from({ length: 100 }, (_, index) => ["heavy", `reader${index}`]);
-  const order = await orderOf([...burst, ["other", "stranger"], ["heavy", "neighbour"]]);
-  expect(order.slice(0, 3)).toEqual(["reader0", "stranger", "neighbour"]);
+  const order = await admissionOrder([...burst, ["other", "outsider"], ["heavy", "neighbour"]]);
+  expect(order.slice(0, 3)).toEqual(["reader0", "outsider", "neighbour"]);
   expect(new Set(order).size).toBe(102);
 });
 
-test("work that hangs loses its place in a lane, and cannot give it back twice", async () => {
-  const lane = new FairQueue(env, 1);
+test("work that hangs loses its place in a queue, and cannot give it back twice", async () => {
+  const queue = new FairQueue(env, 1);
   const admitted = [];
   for (let index = 0; index < 3; index++)
-    void lane.enter({ group: "a", owner: {}, cost: () => 1 }).then((leave) => admitted.push(leave));
+    void queue.enter({ group: "a", client: {}, cost: () => 1 }).then((release) => admitted.push(release));
   await pass(LEASE_MS - 1);
   expect(admitted).toHaveLength(1);
   await pass(1);
@@ -141,7 +141,7 @@ test("responses that hold rows can always finish them, however many there are", 
   expect(first.tryTake(MIB / 2, "finish")).toBe(true);
 });
 
-test("a paused client is not cut off for another group's sake while it holds little, nor a slow one at once", async () => {
+test("a paused client that holds little is not cut off for another group, nor a slow one at once", async () => {
   const budget = new ReadBudget(env);
   const paused = budget.open("other", recipient(true));
   paused.tryTake(1024, "next");

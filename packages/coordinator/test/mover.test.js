@@ -54,7 +54,7 @@ function drain(answer, { requireProtocol = async () => {} } = {}) {
     },
     log: { info() {}, error: ({ err }) => seen.errors.push(err) },
   };
-  const mover = new Mover(catalog, cluster, env);
+  const mover = new Mover({ catalog, cluster, env });
   onTestFinished(() => {
     mover.close();
     vi.useRealTimers();
@@ -84,14 +84,14 @@ test.each([
   ...FAULTS.map((fault) => ["before", ...fault]),
   ...[...FAULTS, CUT_OFF].map((fault) => ["after", ...fault]),
 ])("the other range moves while, %s the swap, a holder %s", async (when, _name, fault, reason) => {
-  let mended = false;
-  const isStruck = ({ move }) => !mended && move && (when === "before" || move.swapped);
-  const { mover, placement } = drain((node, record) => node === "b" && isStruck(record) && fault());
+  let recovered = false;
+  const isFaulty = ({ move }) => !recovered && move && (when === "before" || move.swapped);
+  const { mover, placement } = drain((node, record) => node === "b" && isFaulty(record) && fault());
   await pass(5);
   expect(placement()).toEqual([when === "before" ? "ab" : "xb", "yc"]);
   await pass(60);
   expect(mover.moves.map(({ waitingFor }) => waitingFor)).toEqual([expect.stringContaining(reason)]);
-  mended = true;
+  recovered = true;
   await pass(1);
   // A real call that is never answered times out, which this one does not.
   expect(mover.busy).toBe(reason === "b to answer");
@@ -101,11 +101,11 @@ test.each([
   ["a process is too old", () => Promise.reject(new ApiError("conflict", "b is too old."))],
   ["the protocol cannot be checked", () => new Promise(() => {})],
 ])("while %s, the stalled move is called off for the other range, and made afterwards", async (_, requireProtocol) => {
-  let mended = false;
-  const { mover, seen, placement } = drain((node) => node === "b" && !mended && { version: 0 }, { requireProtocol });
+  let recovered = false;
+  const { mover, seen, placement } = drain((node) => node === "b" && !recovered && { version: 0 }, { requireProtocol });
   await pass(13);
   expect(placement()).toEqual(["ab", "xc"]);
-  mended = true;
+  recovered = true;
   await pass(3);
   expect([placement(), seen.most, mover.busy]).toEqual([["yb", "xc"], 1, false]);
 });

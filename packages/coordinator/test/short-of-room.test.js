@@ -1,4 +1,4 @@
-// Listings and reads by id over a scripted cluster, with so little room that answers are dropped and fetched again.
+// Listings and reads by id over a scripted cluster, with so little room that answers are discarded and fetched again.
 import { LIMITS, rangeOf } from "@shardfeed/core";
 import { expect, test } from "vitest";
 import { EntryReader } from "../dist/documents/entry-reader.js";

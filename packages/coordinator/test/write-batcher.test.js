@@ -1,9 +1,10 @@
+// Single writes that arrive while others are in flight are sent together.
 import { expect, test } from "vitest";
 import { isBatchable, LINGER_MS, WriteBatcher } from "../dist/documents/write-batcher.js";
 
 const settled = () => new Promise(setImmediate);
 
-function gatherer() {
+function arrange() {
   const sent = [];
   const timers = new Set();
   const env = {
@@ -27,7 +28,7 @@ function gatherer() {
 }
 
 test("a lone write goes at once, and those behind it go together when it is answered", async () => {
-  const { write, sent, timers, messages } = gatherer();
+  const { write, sent, timers, messages } = arrange();
   const [a, b, c] = [write("a"), write("b"), write("c")];
   expect(messages()).toEqual(["a"]);
   sent[0].answer();
@@ -42,7 +43,7 @@ test("a lone write goes at once, and those behind it go together when it is answ
 });
 
 test("writes share a message only with those of the same copy, `w` and `new_edits`", async () => {
-  const { write, sent, messages } = gatherer();
+  const { write, sent, messages } = arrange();
   void write("first");
   const kinds = [{}, { uuid: "v" }, { range: 1 }, { local: true }, { w: 3 }, { newEdits: false }];
   for (const [index, kind] of [...kinds.entries(), ...kinds.entries()]) void write(String(index), kind);
@@ -52,7 +53,7 @@ test("writes share a message only with those of the same copy, `w` and `new_edit
 });
 
 test("a stuck write holds others up once, and a failure reaches only its own group", async () => {
-  const { write, sent, timers, messages } = gatherer();
+  const { write, sent, timers, messages } = arrange();
   const [stuck, b] = [write("stuck"), write("b", { uuid: "v" })];
   for (const fire of [...timers]) fire();
   sent[1].answer();

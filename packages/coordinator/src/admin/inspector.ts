@@ -1,3 +1,4 @@
+/** Describes databases, their ranges, channels and tokens, for the routes that report on them. */
 import {
   ApiError,
   type Clock,
@@ -17,7 +18,7 @@ import {
   ZERO,
 } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
-import { allOf } from "../all-of.js";
+import { allRanges } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
 import { belongsTo } from "../feed/tokens.js";
 import type { Router } from "../routing/router.js";
@@ -25,19 +26,15 @@ import type { DatabaseInfo, Inspector } from "../service.js";
 
 type Summary = Result<"summary"> & RangeToken;
 
-function positionsOf(clock: Clock): object[] {
+function listPositions(clock: Clock): object[] {
   return Object.entries(clock).map(([branch, seq]) => ({ branch, seq }));
 }
 
-/** Describes databases, their ranges and their tokens. */
 export class ClusterInspector implements Inspector {
-  readonly #cluster: Cluster;
-  readonly #router: Router;
-
-  constructor(cluster: Cluster, router: Router) {
-    this.#cluster = cluster;
-    this.#router = router;
-  }
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly router: Router,
+  ) {}
 
   async info(db: DatabaseRecord): Promise<DatabaseInfo> {
     const summaries = await this.#summaries(db);
@@ -52,38 +49,38 @@ export class ClusterInspector implements Inspector {
   }
 
   async ranges(db: DatabaseRecord): Promise<object> {
-    const described = db.placement.map(async (_, range) => [rangeName(range, db.q), await this.#range(db, range)]);
+    const described = db.placement.map(async (_, range) => [
+      rangeName(range, db.q),
+      await this.#describeRange(db, range),
+    ]);
     return { ranges: Object.fromEntries(await Promise.all(described)) };
   }
 
   async channel(db: DatabaseRecord, channel: string): Promise<object> {
-    const describe = async (_: unknown, range: number): Promise<[string, object]> => {
-      const { clock, trimmed } = await this.#router.send({ db, range }, (node, to) =>
-        node.call("channel", { ...to, channel }),
-      );
-      return [
-        rangeName(range, db.q),
-        { seq: highestSeq(clock), positions: positionsOf(clock), trimmed: highestSeq(trimmed) },
-      ];
+    const describe = async (range: number): Promise<[string, object]> => {
+      const answer = await this.router.send({ db, range }, (node, to) => node.call("channel", { ...to, channel }));
+      const { clock, trimmed } = answer;
+      const description = { seq: highestSeq(clock), positions: listPositions(clock), trimmed: highestSeq(trimmed) };
+      return [rangeName(range, db.q), description];
     };
-    return { channel, ranges: Object.fromEntries(await allOf(db.placement.map(describe))) };
+    return { channel, ranges: Object.fromEntries(await allRanges(db, describe)) };
   }
 
   async describe(db: DatabaseRecord, since: Since): Promise<object> {
-    const ranges = await this.#rangesOf(db, since);
+    const ranges = await this.#tokenRanges(db, since);
     return {
       consistent: ranges.every(({ place }) => isZero(place.end)),
       ranges: ranges.map(({ node, place }, range) => ({
         node: db.nodes[node] ?? null,
         range: rangeName(range, db.q),
         seq: highestSeq(place.clock),
-        positions: positionsOf(place.clock),
+        positions: listPositions(place.clock),
         ...(!isZero(place.end) && { end: highestSeq(place.end) }),
       })),
     };
   }
 
-  async #rangesOf(db: DatabaseRecord, since: Since): Promise<Token["ranges"]> {
+  async #tokenRanges(db: DatabaseRecord, since: Since): Promise<Token["ranges"]> {
     if (since === "now") return this.#summaries(db);
     if (since === "zero" || typeof since === "number")
       throw new ApiError("bad_request", "That is no token, and names no node.");
@@ -92,52 +89,43 @@ export class ClusterInspector implements Inspector {
   }
 
   #summaries(db: DatabaseRecord): Promise<Summary[]> {
-    const summarise = (_: unknown, range: number): Promise<Summary> =>
-      this.#router.send({ db, range }, async (node, to) => ({
+    return allRanges(db, (range) =>
+      this.router.send({ db, range }, async (node, to) => ({
         ...(await node.call("summary", to)),
-        node: this.#router.indexOf(db, node.peer),
-      }));
-    return allOf(db.placement.map(summarise));
+        node: this.router.indexOf(db, node.peer),
+      })),
+    );
   }
 
-  async #range(db: DatabaseRecord, range: number): Promise<object> {
+  async #describeRange(db: DatabaseRecord, range: number): Promise<object> {
     const nodes = holdersOf(db, range);
     const isVoter = (node: string): boolean => db.placement[range]?.includes(node) === true;
     const copy = copyName(db.uuid, range, false);
-    const ask = (node: string): Promise<Result<"inspect"> | undefined> | undefined =>
-      this.#cluster
-        .connection(node)
-        ?.call("inspect", { copy })
-        .catch(() => undefined);
-    const answers = await Promise.all(nodes.map(ask));
+    const inspections = nodes.map((node) => this.cluster.connection(node)?.call("inspect", { copy }));
+    const answers = await Promise.all(inspections.map((answer) => answer?.catch(() => undefined)));
     const live = nodes.flatMap((node, index) => (answers[index] ? [{ node, ...answers[index] }] : []));
     const highest = (clocks: Clock[]): number => highestSeq(clocks.reduce(join, ZERO));
 
     const usable = live.filter(({ node, rebuilding }) => isVoter(node) && !rebuilding);
-    const isStalled = (node: string): boolean => this.#cluster.connection(node)?.stalled === true;
+    const isStalled = (node: string): boolean => this.cluster.connection(node)?.stalled === true;
     const owner =
       usable.find(({ node, current }) => current && !isStalled(node)) ??
       usable.find(({ current }) => current) ??
       usable.toSorted((a, b) => highestSeq(b.clock) - highestSeq(a.clock))[0];
     const branches = new Map(live.flatMap(({ branches }) => branches.map((branch) => [branch.uuid, branch] as const)));
+    const describeCopy = (node: string, answer: Result<"inspect"> | undefined): object => {
+      if (!answer) {
+        // For a copy that is down, its peers remember what it last reported.
+        const reported = live.flatMap(({ peers }) => peers.flatMap(([peer, clock]) => (peer === node ? [clock] : [])));
+        return { live: false, low: null, high: reported.length > 0 ? highest(reported) + 1 : null };
+      }
+      const seqs = { low: highestSeq(answer.trimmed) + 1, high: highestSeq(answer.clock) + 1 };
+      const current = answer.current && !answer.rebuilding;
+      return { live: true, ...seqs, current, ...(isStalled(node) && { stalled: true }) };
+    };
     const copies = nodes.map((node, index) => {
-      const answer = answers[index];
       const moving = !isVoter(node) && { moving: moveOf(db, range)?.swapped ? "leaving" : "joining" };
-      const lastHeld = live.flatMap(({ peers }) => peers.flatMap(([peer, clock]) => (peer === node ? [clock] : [])));
-      if (!answer)
-        return [node, { live: false, low: null, high: lastHeld.length > 0 ? highest(lastHeld) + 1 : null, ...moving }];
-      const { trimmed, clock, current, rebuilding } = answer;
-      return [
-        node,
-        {
-          live: true,
-          low: highestSeq(trimmed) + 1,
-          high: highestSeq(clock) + 1,
-          current: current && !rebuilding,
-          ...(isStalled(node) && { stalled: true }),
-          ...moving,
-        },
-      ];
+      return [node, { ...describeCopy(node, answers[index]), ...moving }];
     });
     return {
       owner: owner?.node ?? null,

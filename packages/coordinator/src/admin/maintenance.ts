@@ -1,8 +1,8 @@
+/** Compacts and trims whole databases. */
 import { ApiError, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
-import { allOf } from "../all-of.js";
+import { allRanges } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
-import type { ClusterTime } from "../cluster/cluster-time.js";
 import { belongsTo } from "../feed/tokens.js";
 import type { Router } from "../routing/router.js";
 import type { MaintenanceService } from "../service.js";
@@ -10,19 +10,14 @@ import type { MaintenanceService } from "../service.js";
 const TRIM_TIMEOUT_MS = 60_000;
 const COMPACT_TIMEOUT_MS = 60 * 60_000;
 
-/** Work that an operator asks for on a whole database. */
 export class Maintenance implements MaintenanceService {
-  readonly #cluster: Cluster;
-  /** By uuid, what has been asked for since the running compaction began, which may have been too early for it. */
+  /** The running compactions by uuid. The value is a request made meanwhile, for which another compaction follows. */
   readonly #compacting = new Map<string, { always: boolean } | undefined>();
-  readonly #router: Router;
-  readonly #time: ClusterTime;
 
-  constructor(cluster: Cluster, router: Router, time: ClusterTime) {
-    this.#time = time;
-    this.#cluster = cluster;
-    this.#router = router;
-  }
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly router: Router,
+  ) {}
 
   compact(db: DatabaseRecord, always = true): void {
     if (this.isCompacting(db)) {
@@ -34,7 +29,7 @@ export class Maintenance implements MaintenanceService {
       [false, true].flatMap((local) => {
         const copy = copyName(db.uuid, range, local);
         return nodes.map((node) =>
-          this.#cluster.connection(node)?.call("compact", { copy, always }, COMPACT_TIMEOUT_MS),
+          this.cluster.connection(node)?.call("compact", { copy, always }, COMPACT_TIMEOUT_MS),
         );
       }),
     );
@@ -59,16 +54,16 @@ export class Maintenance implements MaintenanceService {
     );
   }
 
-  /** Trims what is older than `keepMs`. The time is taken once a node is connected, and so has a say in it. */
+  /** Trims what is older than `keepMs`. The cutoff is computed once a node is connected, so that its clock counts. */
   trimOlderThan(db: DatabaseRecord, keepMs: number): Promise<void> {
-    return this.#trim(db, () => Math.floor(this.#time.date() - keepMs));
+    return this.#trim(db, () => Math.floor(this.cluster.date() - keepMs));
   }
 
-  async #trim(db: DatabaseRecord, throughOf: (range: number) => Params<"trim">["through"]): Promise<void> {
-    const trimRange = (_: unknown, range: number): Promise<unknown> =>
-      this.#router.send({ db, range, changes: true }, (node, to) =>
-        node.call("trim", { ...to, through: throughOf(range) }, TRIM_TIMEOUT_MS),
-      );
-    await allOf(db.placement.map(trimRange));
+  async #trim(db: DatabaseRecord, getThrough: (range: number) => Params<"trim">["through"]): Promise<void> {
+    await allRanges(db, (range) =>
+      this.router.send({ db, range, intent: { kind: "write" } }, (node, to) =>
+        node.call("trim", { ...to, through: getThrough(range) }, TRIM_TIMEOUT_MS),
+      ),
+    );
   }
 }

@@ -1,26 +1,18 @@
-/** A coordinator's metrics, apart from those of HTTP. */
+/** Reports a coordinator's metrics, except those that the HTTP layer keeps. */
 import type { Sample, Scrape } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
-import type { ClusterTime } from "../cluster/cluster-time.js";
 import type { Feeds } from "../feed/feeds.js";
 import type { Router } from "../routing/router.js";
 
-interface Sources {
-  readonly cluster: Cluster;
-  readonly router: Router;
-  readonly feeds: Feeds;
-  readonly time: ClusterTime;
-}
-
 const LAGS_TIMEOUT_MS = 1000;
 
-export async function collectMetrics({ cluster, router, feeds, time }: Sources, scrape: Scrape): Promise<void> {
+export async function collectMetrics(cluster: Cluster, router: Router, feeds: Feeds, scrape: Scrape): Promise<void> {
   const { open, listeners, ranges } = feeds.counts();
   const byNode = (measure: (node: string) => number | boolean): Sample[] =>
     cluster.members.map(({ name }) => [{ node: name }, Number(measure(name))]);
   const connected = byNode((node) => !!cluster.connection(node));
   const stalled = byNode((node) => !!cluster.connection(node)?.stalled);
-  const skews = byNode((node) => time.skewMs(node) / 1000);
+  const skews = byNode((node) => cluster.skewMs(node) / 1000);
   scrape.gauge("feeds_open", "Feeds of any kind that are being served.", open);
   scrape.gauge("feed_listeners", "One for each range of each live feed.", listeners);
   scrape.gauge("ranges_followed", "Ranges that have a listener.", ranges);
@@ -30,13 +22,13 @@ export async function collectMetrics({ cluster, router, feeds, time }: Sources, 
   scrape.gauge("nodes", "Nodes that are expected to answer.", connected.length);
   scrape.gauge("nodes_connected", "Nodes that are connected.", cluster.live.length);
   scrape.gauge("nodes_stalled", "Nodes whose disks are stalled.", stalled.filter(([, value]) => value).length);
-  scrape.clockSkew(time.skewMs());
-  // A caller without credentials learns no names, and makes no work for the nodes.
+  scrape.clockSkew(cluster.skewMs());
+  // A caller without credentials must not learn the nodes' names, or cause work on the nodes.
   if (!scrape.trusted) return;
   scrape.gauge("node_connected", "Whether a node is connected.", connected);
   scrape.gauge("node_disk_stalled", "Whether a node has stepped aside because its syncs are overdue.", stalled);
   scrape.gauge("node_clock_skew_seconds", "How far a node's clock is ahead of the cluster's.", skews);
-  const asked = cluster.live.map((node) => cluster.connection(node)?.call("lags", {}, LAGS_TIMEOUT_MS));
+  const asked = cluster.connections.map((connection) => connection.call("lags", {}, LAGS_TIMEOUT_MS));
   const answers = await Promise.allSettled(asked);
-  scrape.lags(answers.flatMap((answer) => (answer.status === "fulfilled" ? (answer.value?.lags ?? []) : [])));
+  scrape.lags(answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value.lags : [])));
 }

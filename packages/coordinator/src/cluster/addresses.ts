@@ -1,9 +1,9 @@
 /**
- * Which of the members' addresses a coordinator may call, and pass on to the nodes.
+ * Decides which of the members' addresses a coordinator may dial, and pass on to the nodes.
  *
- * A cluster that is started from copied directories knows the addresses of the original, and shares its secret. So an
+ * A cluster that is started from copied directories knows the original's addresses, and shares its secret. So an
  * address is *unverified* if it comes from a node that is not where its own record says, or from a catalog that may be
- * a copy and that the `--node` flags contradict. A flag, `nodes add`, or a node that has stayed in place verifies it.
+ * a copy and that the `--node` flags contradict. A flag, `nodes add`, or a node that has not moved verifies it.
  */
 import type { Catalog } from "@shardfeed/catalog";
 import {
@@ -17,7 +17,7 @@ import {
 } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
 
-/** The members, with those that this coordinator was started with added, or moved to the address that it was given. */
+/** Applies the `--node` flags: a known member takes the given address, and an unknown one is added. */
 export function withGiven(members: readonly MemberRecord[], given: readonly Member[]): MemberRecord[] {
   const added = given.filter(({ name }) => !memberNamed(members, name));
   return [
@@ -29,53 +29,51 @@ export function withGiven(members: readonly MemberRecord[], given: readonly Memb
   ];
 }
 
-function keyOf({ name, address }: Member): string {
+function addressKey({ name, address }: Member): string {
   return `${name}=${address}`;
 }
 
 export class Addresses {
-  readonly #catalog: Catalog;
-  readonly #given: readonly Member[];
-  /** Addresses that have answered this coordinator, or that a node which has stayed in place calls. */
+  /** Addresses that have answered this coordinator, or that are dialled by a node that has not moved. */
   readonly #verified = new Set<string>();
-  /** Addresses that the catalog came with, and has yet to mark as unverified. Unset until it has members. */
-  #doubted: Set<string> | undefined;
+  /** Addresses from a possibly copied catalog that it has yet to store as unverified. Unset until it has members. */
+  #suspect: Set<string> | undefined;
 
-  constructor(catalog: Catalog, given: readonly Member[]) {
-    this.#catalog = catalog;
-    this.#given = given;
-  }
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly given: readonly Member[],
+  ) {}
 
-  /** The members as this coordinator calls them, and tells the nodes to. */
+  /** The members with the addresses that this coordinator dials, and tells the nodes to dial. */
   get members(): MemberRecord[] {
-    return withGiven(this.marked(), this.#given);
+    return withGiven(this.annotated(), this.given);
   }
 
-  /** The catalog's members, with the marks that it ought to have. */
-  marked(): MemberRecord[] {
-    const { members } = this.#catalog.membership;
-    if (members.length > 0) this.#doubted ??= new Set(this.#mayBeCopied(members) ? members.map(keyOf) : []);
+  /** The catalog's members, each with the `unverified` flag that it ought to have. */
+  annotated(): MemberRecord[] {
+    const { members } = this.catalog.membership;
+    if (members.length > 0) this.#suspect ??= new Set(this.#mayBeCopied(members) ? members.map(addressKey) : []);
     return members.map((member) => {
-      const key = keyOf(member);
-      return withVerified(member, this.#verified.has(key) || !(member.unverified || this.#doubted?.has(key)));
+      const key = addressKey(member);
+      return withVerified(member, this.#verified.has(key) || !(member.unverified || this.#suspect?.has(key)));
     });
   }
 
-  /** Call once the catalog holds what `marked` gave. From then on it speaks for itself, also after a restart. */
-  saved(): void {
-    if (!this.#doubted) return;
-    this.#doubted.clear();
-    this.#catalog.location?.record();
+  /** Call once the catalog has stored the result of `annotated`. Its flags are then trusted, also after a restart. */
+  markSaved(): void {
+    if (!this.#suspect) return;
+    this.#suspect.clear();
+    this.catalog.location?.record();
   }
 
-  /** Takes note of a node that has answered at `node.address`. Returns its membership, as far as that can be trusted. */
-  heard(node: Member, { membership, displaced }: Result<"inventory">): Membership {
-    this.#verified.add(keyOf(node));
+  /** Records that a node has answered at `node.address`. Returns its membership, with untrusted addresses flagged. */
+  recordAnswer(node: Member, { membership, displaced }: Result<"inventory">): Membership {
+    this.#verified.add(addressKey(node));
     if (!displaced || memberNamed(membership.members, node.name)?.address === node.address) {
-      for (const member of membership.members.filter(isCallable)) this.#verified.add(keyOf(member));
+      for (const member of membership.members.filter(isCallable)) this.#verified.add(addressKey(member));
       return membership;
     }
-    const known = this.marked();
+    const known = this.annotated();
     const members = membership.members.map((member) => {
       const own = memberNamed(known, member.name);
       return withVerified({ ...member, address: own?.address ?? member.address }, !!own && !own.unverified);
@@ -85,7 +83,7 @@ export class Addresses {
 
   #mayBeCopied(members: readonly MemberRecord[]): boolean {
     const isContradicted = (member: MemberRecord): boolean =>
-      !isLost(member) && (memberNamed(this.#given, member.name) ?? member).address !== member.address;
-    return !this.#catalog.location?.isRecorded && members.some(isContradicted);
+      !isLost(member) && (memberNamed(this.given, member.name) ?? member).address !== member.address;
+    return !this.catalog.location?.isRecorded && members.some(isContradicted);
   }
 }

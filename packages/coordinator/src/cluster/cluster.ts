@@ -1,3 +1,7 @@
+/**
+ * The coordinator's connections to the nodes. When a node connects, the catalog adopts whatever only the node knows,
+ * and the node is sent the catalog. Only then is the node *live*. Later changes are broadcast.
+ */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
@@ -10,14 +14,15 @@ import {
   type MemberRecord,
   majorityOf,
   memberNamed,
+  SKEW_MS_MAX,
 } from "@shardfeed/core";
-import { type Connection, type Network, Peers, Unanswered } from "@shardfeed/wire";
+import { type Connection, clusterDate, type Network, Peers, Unanswered } from "@shardfeed/wire";
 import { Addresses } from "./addresses.js";
 import { Adoption, type NodeUpdate } from "./adoption.js";
 
 export interface ClusterOptions {
   readonly catalog: Catalog;
-  /** Added to the catalog's members, unless they have been removed. */
+  /** The nodes of the `--node` flags. They are added to the catalog's members, unless they have been removed. */
   readonly members: readonly Member[];
   readonly network: Network;
   readonly secret: string;
@@ -29,21 +34,22 @@ const ADOPTION_GRACE_MS = 1000;
 const ADOPTION_RETRY_MS = 2000;
 const ADOPTION_TIMEOUT_MS = 4000;
 const INVENTORY_TIMEOUT_MS = 3000;
-const REMINDER_MS = 500;
-/** Among the timers, which are otherwise named after nodes. */
-const REMINDER = " reminder";
+const REBROADCAST_MS = 500;
+/** Timers are keyed by the names of nodes. These keys begin with a space, so that they cannot collide with one. */
+const REBROADCAST = " rebroadcast";
+const ADOPTION_GRACE = " adoption";
 const UNVERIFIED_WARNING = " unverified";
-/** Long enough for the nodes that are up to have verified what they can. */
+/** The warning waits until the nodes that are up have had time to verify what addresses they can. */
 const UNVERIFIED_WARNING_MS = 1000;
 
-/** The coordinator's connections to the nodes. Keeps each node and the catalog abreast of the other. */
 export class Cluster {
   /** The nodes that are expected to answer. */
   members: readonly MemberRecord[] = [];
   /** Notified when a node becomes live or the catalog becomes usable. */
   readonly changes: Condition;
+  /** The nodes that this coordinator was started with. It uses their addresses whatever the catalog says. */
+  readonly given: readonly Member[];
   readonly #catalog: Catalog;
-  readonly #given: readonly Member[];
   readonly #env: Env;
   readonly #peers: Peers;
   readonly #addresses: Addresses;
@@ -51,18 +57,18 @@ export class Cluster {
   readonly #live = new Map<string, Connection>();
   /** The nodes whose inventory is in the catalog. */
   readonly #adopted = new Set<string>();
-  readonly #changed = new Set<string>();
-  /** The uuids of the databases that have left the catalog since the last reminder. */
-  readonly #gone = new Set<string>();
+  readonly #changedNames = new Set<string>();
+  /** The uuids of the databases that have left the catalog since the last rebroadcast. */
+  readonly #removedUuids = new Set<string>();
   readonly #timers = new Map<string, () => void>();
 
   constructor({ catalog, members, network, secret, env }: ClusterOptions) {
     this.changes = new Condition(env);
     this.#catalog = catalog;
-    this.#given = members;
+    this.given = members;
     this.#env = env;
     this.#addresses = new Addresses(catalog, members);
-    this.#adoption = new Adoption(catalog, env, members, (orders) => this.broadcast(orders));
+    this.#adoption = new Adoption(catalog, env, members, (update) => this.broadcast(update));
     this.#peers = new Peers({
       self: { name: "", secret },
       network,
@@ -70,34 +76,50 @@ export class Cluster {
       handlers: { requests: {}, notices: {} },
       changed: (node, connection) => {
         this.#live.delete(node);
-        if (connection) this.#greet(connection).catch((err) => this.#giveUp(connection, err));
+        if (connection) this.#exchangeState(connection).catch((err) => this.#disconnect(connection, err));
       },
     });
     catalog.onDatabase((before, after) => {
-      if (before && before.uuid !== after?.uuid) this.#gone.add(before.uuid);
-      this.#remind((after ?? before)?.name ?? "");
+      if (before && before.uuid !== after?.uuid) this.#removedUuids.add(before.uuid);
+      this.#scheduleRebroadcast((after ?? before)?.name ?? "");
     });
     catalog.onMembership(() => {
       this.#dial();
       void this.broadcast({});
-      // If the catalog cannot be changed now, the next change or greeting tries again.
+      // If the catalog cannot be changed now, the next change of membership or new connection tries again.
       this.#annotate().catch((err) => env.log.debug({ err }, "could not annotate the members"));
     });
-    // The nodes may know what the store has lost, and may have missed what it has gained.
+    // After a reload, the nodes may know what the store has lost, and may have missed what it has gained.
     catalog.sharing?.onReload(() => {
-      for (const [node, connection] of this.#live) this.#later(node, 0, connection, () => this.#greet(connection));
+      for (const connection of this.#live.values()) this.#exchangeStateLater(connection, 0);
       this.changes.notify();
     });
     this.#dial();
   }
 
-  /** The connection to a node that is live and knows the catalog. */
+  /** The connection to a node, if the node is live. */
   connection(node: string): Connection | undefined {
     return this.#live.get(node);
   }
 
   get live(): string[] {
     return this.members.map(({ name }) => name).filter((name) => this.#live.has(name));
+  }
+
+  get connections(): Connection[] {
+    return this.members.flatMap(({ name }) => this.#live.get(name) ?? []);
+  }
+
+  /** The cluster's time, which is the median of the wall clocks of this coordinator and the live nodes. */
+  date(): number {
+    return clusterDate(this.#env, this.connections);
+  }
+
+  /** How far the clock of `node`, or else of this coordinator, is ahead of the cluster's. 0 if close or unknown. */
+  skewMs(node?: string): number {
+    const date = node === undefined ? this.#env.date() : this.connection(node)?.peerDate;
+    const aheadMs = date === undefined ? 0 : Math.round(date - this.date());
+    return Math.abs(aheadMs) < SKEW_MS_MAX ? 0 : aheadMs;
   }
 
   /** Resolves with the server's uuid, once the catalog knows what the nodes hold. */
@@ -112,7 +134,7 @@ export class Cluster {
 
   /**
    * Raises the cluster's floor to the protocol level that `feature` needs, which shuts out earlier releases for good.
-   * Fails with `conflict`, naming what to upgrade, while a member or a connected coordinator speaks less.
+   * Fails with `conflict`, naming what to upgrade, while a member or a connected coordinator speaks a lower level.
    */
   async requireProtocol(protocol: number, feature: string): Promise<void> {
     const catalog = this.#catalog;
@@ -133,28 +155,18 @@ export class Cluster {
     await this.broadcast({});
   }
 
-  /** The address that this coordinator was started with for a node, which it uses whatever the catalog says. */
-  givenAddress(node: string): string | undefined {
-    return this.#given.find(({ name }) => name === node)?.address;
-  }
-
   /** Tells the connected nodes of a change. The others hear of it when they connect. */
-  async broadcast(orders: NodeUpdate): Promise<void> {
+  async broadcast(update: NodeUpdate): Promise<void> {
     const connections = this.members.flatMap(({ name }) => this.#peers.get(name) ?? []);
-    await Promise.all(connections.map((to) => this.configure(to, orders).catch((err) => this.#giveUp(to, err))));
+    await Promise.all(connections.map((to) => this.configure(to, update).catch((err) => this.#disconnect(to, err))));
   }
 
   async configure(connection: Connection, { databases = [], created = [], dropped = [] }: NodeUpdate): Promise<void> {
     const catalog = this.#catalog;
     const membership = { ...catalog.membership, members: this.#addresses.members };
-    await connection.call("configure", {
-      serverUuid: catalog.serverUuid ?? "",
-      membership,
-      databases,
-      created,
-      dropped,
-    });
-    // An order that stays is only given again.
+    const serverUuid = catalog.serverUuid ?? "";
+    await connection.call("configure", { serverUuid, membership, databases, created, dropped });
+    // If the confirmation cannot be stored, the drop record is merely sent to the node again.
     for (const uuid of dropped) await catalog.confirmDrop(uuid, connection.peer).catch(() => undefined);
   }
 
@@ -164,22 +176,22 @@ export class Cluster {
     this.#peers.close();
   }
 
-  /** The coordinator that changed a database may die before it has told the nodes, so each tells them again soon after. */
-  #remind(name: string): void {
+  /** The coordinator that changed a database may die before it tells the nodes, so every coordinator repeats it. */
+  #scheduleRebroadcast(name: string): void {
     const catalog = this.#catalog;
-    if (this.#changed.size === 0) {
-      const remind = (): void => {
-        const databases = [...this.#changed].flatMap((each) => catalog.databases.get(each) ?? []);
-        // Until it heard of a deletion, this coordinator may have given the database to a node that had confirmed the
-        // order and then lost its disk.
-        const gone = [...this.#gone].filter((uuid) => catalog.wasDropped(uuid));
-        this.#changed.clear();
-        this.#gone.clear();
+    if (this.#changedNames.size === 0) {
+      const rebroadcast = (): void => {
+        const databases = [...this.#changedNames].flatMap((each) => catalog.databases.get(each) ?? []);
+        // Before it heard of a deletion, this coordinator may have sent the database to a node that had confirmed the
+        // drop and then lost its disk.
+        const gone = [...this.#removedUuids].filter((uuid) => catalog.wasDropped(uuid));
+        this.#changedNames.clear();
+        this.#removedUuids.clear();
         void this.broadcast({ databases, dropped: [...new Set([...catalog.drops, ...gone])] });
       };
-      this.#timers.set(REMINDER, this.#env.after(REMINDER_MS, remind));
+      this.#timers.set(REBROADCAST, this.#env.after(REBROADCAST_MS, rebroadcast));
     }
-    this.#changed.add(name);
+    this.#changedNames.add(name);
   }
 
   #dial(): void {
@@ -198,10 +210,10 @@ export class Cluster {
     this.#timers.set(UNVERIFIED_WARNING, this.#env.after(UNVERIFIED_WARNING_MS, warn));
   }
 
-  /** Records which addresses are unverified, and puts back the protocol level of a member whose record was rewritten. */
+  /** Records which addresses are unverified, and restores the protocol level of a member whose record was rewritten. */
   async #annotate(): Promise<void> {
     await this.#catalog.updateMembership(({ members, rebalancing }) => {
-      const after = this.#addresses.marked().map((member) => ({
+      const after = this.#addresses.annotated().map((member) => ({
         ...member,
         protocol: member.protocol ?? this.#live.get(member.name)?.remote.protocol,
       }));
@@ -210,18 +222,18 @@ export class Cluster {
       );
       return same ? undefined : { members: after, rebalancing };
     });
-    this.#addresses.saved();
+    this.#addresses.markSaved();
   }
 
-  /** A member that is away counts with the level that it last spoke. One that was never seen may be of any release. */
+  /** A disconnected member counts with the level that it last spoke. One never seen may be of any release. */
   #checkMembersSpeak(protocol: number, feature: string): void {
-    const levelOf = (member: MemberRecord): number =>
+    const spokenLevel = (member: MemberRecord): number =>
       this.#peers.get(member.name)?.remote.protocol ?? member.protocol ?? FIRST_PROTOCOL;
-    const old = this.members.filter((member) => levelOf(member) < protocol).map(({ name }) => name);
+    const old = this.members.filter((member) => spokenLevel(member) < protocol).map(({ name }) => name);
     if (old.length > 0) throw new ApiError("conflict", `${feature} needs a later release on ${old.join(", ")}.`);
   }
 
-  /** Coordinators do not talk to each other, so only the nodes know which there are. */
+  /** Coordinators do not talk to each other, so only the nodes know which coordinators exist. */
   async #checkCoordinatorsSpeak(protocol: number, feature: string): Promise<void> {
     const asked = [...this.#live].map(async ([node, connection]) => {
       const inventory = await connection.call("inventory", {}, INVENTORY_TIMEOUT_MS).catch(() => undefined);
@@ -235,15 +247,15 @@ export class Cluster {
     throw new ApiError("conflict", `${feature} needs a later release on a coordinator that is connected to ${where}.`);
   }
 
-  async #greet(connection: Connection): Promise<void> {
+  async #exchangeState(connection: Connection): Promise<void> {
     const catalog = this.#catalog;
     const node = connection.peer;
     const address = memberNamed(this.members, node)?.address ?? "";
     const reached = { name: node, address, protocol: connection.remote.protocol };
-    await this.#orLater(node, connection, async () => {
+    await this.#retryIfUnavailable(connection, async () => {
       const inventory = await connection.call("inventory", {});
-      const membership = this.#addresses.heard(reached, inventory);
-      // What it has verified can be called at once, whether or not the catalog can be changed.
+      const membership = this.#addresses.recordAnswer(reached, inventory);
+      // The addresses that the node has verified can be dialled at once, even if the catalog cannot be changed.
       this.#dial();
       await this.#adoption.adopt(reached, { ...inventory, membership });
       await this.#annotate();
@@ -255,34 +267,38 @@ export class Cluster {
     this.changes.notify();
     if (catalog.serverUuid) return;
 
-    // A member that is not called cannot be waited for.
+    // A member that is not dialled will never answer, so adoption does not wait for it.
     const called = this.members.filter(isCallable);
     const adopted = called.filter(({ name }) => this.#adopted.has(name)).length;
-    const finish = (): Promise<void> => this.#orLater(node, connection, () => this.#finishAdoption());
+    const finish = (): Promise<void> => this.#retryIfUnavailable(connection, () => this.#finishAdoption());
     if (adopted === called.length) await finish();
-    else if (adopted >= majorityOf(called.length)) this.#later("", ADOPTION_GRACE_MS, connection, finish);
+    else if (adopted >= majorityOf(called.length))
+      this.#setTimer(ADOPTION_GRACE, ADOPTION_GRACE_MS, connection, finish);
   }
 
-  /** Data must flow while the catalog cannot be changed, so the node is used now and greeted again later. */
-  async #orLater(node: string, connection: Connection, change: () => Promise<void>): Promise<void> {
+  /** Data must flow even while the catalog cannot be changed, so the node is used now and the exchange is repeated. */
+  async #retryIfUnavailable(connection: Connection, change: () => Promise<void>): Promise<void> {
     try {
       await change();
     } catch (error) {
       if (!(error instanceof ApiError && error.code === "service_unavailable")) throw error;
-      this.#later(node, ADOPTION_RETRY_MS, connection, () => this.#greet(connection));
+      this.#exchangeStateLater(connection, ADOPTION_RETRY_MS);
     }
   }
 
-  #later(name: string, delayMs: number, connection: Connection, work: () => Promise<void>): void {
-    this.#timers.get(name)?.();
-    this.#timers.set(
-      name,
-      this.#env.after(delayMs, () => void work().catch((err) => this.#giveUp(connection, err))),
-    );
+  #exchangeStateLater(connection: Connection, delayMs: number): void {
+    this.#setTimer(connection.peer, delayMs, connection, () => this.#exchangeState(connection));
   }
 
-  /** Reconnecting starts the exchange afresh, so nothing that the node missed stays missed. */
-  #giveUp(connection: Connection, err: unknown): void {
+  /** Replaces the timer that has this key. If `work` fails, the connection is closed. */
+  #setTimer(key: string, delayMs: number, connection: Connection, work: () => Promise<void>): void {
+    const run = (): void => void work().catch((err) => this.#disconnect(connection, err));
+    this.#timers.get(key)?.();
+    this.#timers.set(key, this.#env.after(delayMs, run));
+  }
+
+  /** Reconnecting repeats the whole exchange of state, so the node gets whatever it has missed. */
+  #disconnect(connection: Connection, err: unknown): void {
     if (!(err instanceof Unanswered)) this.#env.log.error({ node: connection.peer, err }, "could not configure a node");
     connection.close("it could not be configured");
   }

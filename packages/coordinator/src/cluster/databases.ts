@@ -1,3 +1,4 @@
+/** Creates, looks up, configures and drops databases. Each change is made in the catalog and then sent to the nodes. */
 import type { Catalog, DatabaseListener } from "@shardfeed/catalog";
 import {
   ApiError,
@@ -5,66 +6,61 @@ import {
   compareUtf8,
   type DatabaseRecord,
   type DatabaseSettings,
+  DB_UPDATES_DATABASE,
   DEFAULT_N,
   DEFAULT_Q,
   DEFAULT_SETTINGS,
   type Env,
   LIMITS,
   majorityOf,
-  NOTES_DATABASE,
   placeRanges,
 } from "@shardfeed/core";
 import type { DatabaseService } from "../service.js";
 import type { Cluster } from "./cluster.js";
-import { ClusterTime } from "./cluster-time.js";
 
 const CONNECT_STEP_MS = 300;
 const CONNECT_STEPS_MAX = 13;
-/** How many steps without news end the wait, after a moment at which no node was connected. */
+/** If no node was connected at some point, the wait ends only after this many steps without a change. */
 const RECONNECT_QUIET_STEPS = 4;
-const NOTE_REVS = 10;
+const DB_UPDATES_REVS_LIMIT = 10;
 
 export function missingDatabase(): ApiError {
   return new ApiError("not_found", "Database does not exist.");
 }
 
 export class Databases implements DatabaseService {
-  readonly #catalog: Catalog;
-  readonly #cluster: Cluster;
-  readonly #env: Env;
-
-  constructor(catalog: Catalog, cluster: Cluster, env: Env) {
-    this.#catalog = catalog;
-    this.#cluster = cluster;
-    this.#env = env;
-  }
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly cluster: Cluster,
+    private readonly env: Env,
+  ) {}
 
   serverUuid(): Promise<string> {
-    return this.#cluster.untilAdopted();
+    return this.cluster.untilAdopted();
   }
 
   ready(): boolean {
-    const { live, members } = this.#cluster;
-    return this.#catalog.serverUuid !== undefined && live.length >= majorityOf(members.length);
+    const { live, members } = this.cluster;
+    return this.catalog.serverUuid !== undefined && live.length >= majorityOf(members.length);
   }
 
   membership(): { members: string[]; live: string[]; gone: string[] } {
-    const gone = this.#catalog.membership.members.flatMap(({ name, state }) => (state === "gone" ? [name] : []));
-    return { members: this.#cluster.members.map(({ name }) => name), live: this.#cluster.live, gone };
+    const gone = this.catalog.membership.members.flatMap(({ name, state }) => (state === "gone" ? [name] : []));
+    return { members: this.cluster.members.map(({ name }) => name), live: this.cluster.live, gone };
   }
 
   async names(): Promise<string[]> {
-    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
-    return [...this.#catalog.databases.keys()].filter((name) => name !== NOTES_DATABASE).sort(compareUtf8);
+    await Promise.all([this.serverUuid(), this.catalog.refresh()]);
+    return [...this.catalog.databases.keys()].filter((name) => name !== DB_UPDATES_DATABASE).sort(compareUtf8);
   }
 
   async get(name: string): Promise<DatabaseRecord> {
-    const { databases, sharing } = this.#catalog;
-    // Only a catalog that has adopted the nodes' databases can say that there is no such one.
-    if (!databases.has(name)) await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
+    const { databases, sharing } = this.catalog;
+    // Only a catalog that has adopted the nodes' databases can say that a database does not exist.
+    if (!databases.has(name)) await Promise.all([this.serverUuid(), this.catalog.refresh()]);
     else if (sharing) await sharing.catchUp();
     const database = databases.get(name);
-    if (!database || name === NOTES_DATABASE) throw missingDatabase();
+    if (!database || name === DB_UPDATES_DATABASE) throw missingDatabase();
     return database;
   }
 
@@ -74,47 +70,48 @@ export class Databases implements DatabaseService {
     await this.#create(name, q, n, DEFAULT_SETTINGS);
   }
 
-  /** Makes the hidden database behind `_db_updates`, unless it exists. Nobody reads the history of a note. */
-  async createNotes(): Promise<void> {
-    await this.#create(NOTES_DATABASE, 1, DEFAULT_N, { ...DEFAULT_SETTINGS, revsLimit: NOTE_REVS }).catch((error) => {
-      if (!this.#catalog.databases.has(NOTES_DATABASE)) throw error;
+  /** Creates the hidden database behind `_db_updates`, unless it exists. Nobody reads its old revisions. */
+  async createDbUpdates(): Promise<void> {
+    const settings = { ...DEFAULT_SETTINGS, revsLimit: DB_UPDATES_REVS_LIMIT };
+    await this.#create(DB_UPDATES_DATABASE, 1, DEFAULT_N, settings).catch((error) => {
+      if (!this.catalog.databases.has(DB_UPDATES_DATABASE)) throw error;
     });
   }
 
   async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<void> {
-    await Promise.all([this.serverUuid(), this.#catalog.refresh()]);
-    const cluster = this.#cluster;
+    await Promise.all([this.serverUuid(), this.catalog.refresh()]);
+    const cluster = this.cluster;
     const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
-    if (this.#catalog.databases.has(name)) throw exists;
+    if (this.catalog.databases.has(name)) throw exists;
     await this.#untilConnected();
     const members = cluster.members.filter(({ state }) => state === "active");
     const live = members.filter(({ name }) => cluster.connection(name));
     if (live.length === 0) throw new ApiError("service_unavailable", "No node is connected.");
 
     const copies = Math.min(n, members.length);
-    const placement = placeRanges(live.length >= copies ? live : members, q, copies, this.#catalog.databases.size);
+    const placement = placeRanges(live.length >= copies ? live : members, q, copies, this.catalog.databases.size);
     const database: DatabaseRecord = {
       name,
-      uuid: this.#env.randomHex(16),
+      uuid: this.env.randomHex(16),
       version: 1,
-      createdAt: Math.floor(new ClusterTime(cluster, this.#env).date()),
+      createdAt: Math.floor(cluster.date()),
       q,
       n: copies,
       nodes: [...new Set(placement.flat())],
       placement,
       settings,
     };
-    if (!(await this.#catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
+    if (!(await this.catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
     await cluster.broadcast({ databases: [database], created: [database.uuid] });
   }
 
   /**
-   * Waits while nodes are still connecting, as they are after a start or a pause of this process. Those that miss the
+   * Waits while nodes are still connecting, as they are after this process starts or pauses. A node that misses the
    * creation would get no copies, or copies that need rebuilding. A node that stays down costs one step. The wait is
-   * counted in steps, so that a pause in the middle of it does not use it up.
+   * counted in steps rather than time, so that a pause in the middle does not use it up.
    */
   async #untilConnected(): Promise<void> {
-    const cluster = this.#cluster;
+    const cluster = this.cluster;
     let quietStepsMax = 1;
     for (let step = 0, quietSteps = 0; step < CONNECT_STEPS_MAX && quietSteps < quietStepsMax; step++) {
       const before = cluster.live.length;
@@ -126,12 +123,12 @@ export class Databases implements DatabaseService {
 
   async drop(name: string): Promise<void> {
     const database = await this.get(name);
-    if (!(await this.#catalog.drop(database))) throw missingDatabase();
-    await Promise.all([this.#cluster.broadcast({ dropped: [database.uuid] }), this.#catalog.sharing?.spread()]);
+    if (!(await this.catalog.drop(database))) throw missingDatabase();
+    await Promise.all([this.cluster.broadcast({ dropped: [database.uuid] }), this.catalog.sharing?.spread()]);
   }
 
   onChange(listener: DatabaseListener): void {
-    this.#catalog.onDatabase(listener);
+    this.catalog.onDatabase(listener);
   }
 
   async configure(
@@ -140,13 +137,13 @@ export class Databases implements DatabaseService {
     check?: (current: DatabaseRecord) => void,
   ): Promise<void> {
     await this.serverUuid();
-    await this.#catalog.update(name, (known) => {
+    await this.catalog.update(name, (known) => {
       if (known?.uuid !== uuid) throw missingDatabase();
       check?.(known);
       return { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } };
     });
     const changed = await this.get(name);
     if (changed.uuid !== uuid) throw missingDatabase();
-    await Promise.all([this.#cluster.broadcast({ databases: [changed] }), this.#catalog.sharing?.spread()]);
+    await Promise.all([this.cluster.broadcast({ databases: [changed] }), this.catalog.sharing?.spread()]);
   }
 }

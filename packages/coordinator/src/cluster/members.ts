@@ -1,3 +1,4 @@
+/** Checks and records an operator's changes to the set of nodes. The mover then moves the copies to match. */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
@@ -7,48 +8,38 @@ import {
   type Member,
   type MemberRecord,
   type MemberState,
+  memberNamed,
 } from "@shardfeed/core";
-import type { ClusterStatus, MemberService, ReplaceOptions } from "../service.js";
+import type { ClusterStatus, MemberService, NodeStatus, ReplaceOptions } from "../service.js";
 import type { Cluster } from "./cluster.js";
-import type { ClusterTime } from "./cluster-time.js";
 import type { Mover } from "./mover.js";
 
 const CONNECT_TIMEOUT_MS = 3000;
 
 type Records = readonly MemberRecord[];
 
-/** An operator's changes to the set of nodes. They are recorded at once, and the mover then carries them out. */
 export class Members implements MemberService {
-  readonly #catalog: Catalog;
-  readonly #cluster: Cluster;
-  readonly #mover: Mover;
-  readonly #time: ClusterTime;
-
-  constructor(catalog: Catalog, cluster: Cluster, mover: Mover, time: ClusterTime) {
-    this.#catalog = catalog;
-    this.#cluster = cluster;
-    this.#mover = mover;
-    this.#time = time;
-  }
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly cluster: Cluster,
+    private readonly mover: Mover,
+  ) {}
 
   async status(): Promise<ClusterStatus> {
-    await this.#catalog.refresh();
-    const { members, rebalancing } = this.#catalog.membership;
-    const { busy, moves, waitingFor } = this.#mover;
-    const copies = countCopies(this.#catalog.databases.values());
-    const nodes = members
-      .filter(({ state }) => state !== "removed")
-      .map((member) => ({
-        ...member,
-        protocol: this.#cluster.connection(member.name)?.remote.protocol ?? member.protocol,
-        live: !!this.#cluster.connection(member.name),
-        copies: copies.get(member.name) ?? 0,
-        stalled: this.#cluster.connection(member.name)?.stalled ?? false,
-        clock_skew_ms: this.#time.skewMs(member.name),
-      }));
+    await this.catalog.refresh();
+    const { members, rebalancing } = this.catalog.membership;
+    const { busy, moves, waitingFor } = this.mover;
+    const copies = countCopies(this.catalog.databases.values());
+    const describe = (member: MemberRecord): NodeStatus => {
+      const connection = this.cluster.connection(member.name);
+      const protocol = connection?.remote.protocol ?? member.protocol;
+      const health = { stalled: connection?.stalled ?? false, clock_skew_ms: this.cluster.skewMs(member.name) };
+      return { ...member, protocol, live: !!connection, copies: copies.get(member.name) ?? 0, ...health };
+    };
+    const nodes = members.filter(({ state }) => state !== "removed").map(describe);
     const reports = moves.map((runner) => ({ move: runner.describe(), waitingFor: runner.waitingFor }));
     const [oldest] = reports;
-    const status = { nodes, skewMs: this.#time.skewMs(), rebalancing, busy, moves: reports, move: oldest?.move };
+    const status = { nodes, skewMs: this.cluster.skewMs(), rebalancing, busy, moves: reports, move: oldest?.move };
     return { ...status, waitingFor: busy ? (waitingFor ?? oldest?.waitingFor) : undefined };
   }
 
@@ -59,14 +50,14 @@ export class Members implements MemberService {
 
   async retire(name: string, state: "draining" | "leaving"): Promise<void> {
     // Until it has adopted the databases, the catalog cannot tell whether enough nodes would be left.
-    await this.#cluster.untilAdopted();
+    await this.cluster.untilAdopted();
     await this.#change((members) => this.#withRetired(members, name, state));
   }
 
   async replace(name: string, { successor, acceptLoss = false }: ReplaceOptions): Promise<void> {
-    await this.#cluster.untilAdopted();
-    const giveUp = (members: Records): Records => {
-      if (this.#cluster.connection(name))
+    await this.cluster.untilAdopted();
+    const withGone = (members: Records): Records => {
+      if (this.cluster.connection(name))
         throw new ApiError("conflict", `${name} is connected. Remove it instead, so that it hands its copies over.`);
       const after = this.#withRetired(members, name, "gone");
       if (!acceptLoss) this.#checkSurvivors(after, name);
@@ -77,31 +68,32 @@ export class Members implements MemberService {
       throw new ApiError("bad_request", `The successor needs another name. ${advice}`);
     }
     if (successor) {
-      // The successor connects before the moves begin, or they would go to other nodes. It is added only if they will.
+      // The successor must connect before the moves begin, or they would go to other nodes. It is added only if the
+      // replacement will be allowed.
       await this.#change((members) => {
         const after = this.#withAdded(members, successor, name);
-        giveUp(after);
+        withGone(after);
         return after;
       });
       await this.#untilConnected(successor.name);
     }
-    await this.#change(giveUp);
+    await this.#change(withGone);
   }
 
   async rebalance(on = true): Promise<void> {
-    await this.#catalog.updateMembership(({ members }) => ({ members, rebalancing: on }));
+    await this.catalog.updateMembership(({ members }) => ({ members, rebalancing: on }));
   }
 
-  /** The node may have the address of the one that it is `replacing`. */
+  /** The new node may reuse the address of the node that it is `replacing`. */
   #withAdded(members: Records, { name, address }: Member, replacing?: string): Records {
-    const known = members.find((member) => member.name === name);
-    const neighbour = members.find(
+    const known = memberNamed(members, name);
+    const clash = members.find(
       (member) => member.address === address && member !== known && member.name !== replacing && !isLost(member),
     );
-    if (neighbour) throw new ApiError("conflict", `${neighbour.name} already has the address ${address}.`);
+    if (clash) throw new ApiError("conflict", `${clash.name} already has the address ${address}.`);
     if (known?.state === "gone")
       throw new ApiError("conflict", `${name} is being replaced. Add it again when that is done.`);
-    const given = this.#cluster.givenAddress(name) ?? address;
+    const given = memberNamed(this.cluster.given, name)?.address ?? address;
     if (given !== address) {
       const advice = "Restart it without that flag, or with the new address.";
       throw new ApiError("conflict", `The coordinator was started with --node ${name}=${given}. ${advice}`);
@@ -118,12 +110,12 @@ export class Members implements MemberService {
     const known = members.find((member) => member.name === name && member.state !== "removed");
     if (!known) throw new ApiError("not_found", `There is no node ${name}.`);
     if (known.state === "gone" && state !== "gone") throw new ApiError("conflict", `${name} is being replaced.`);
-    this.#checkRoom(members.filter((member) => member !== known && member.state === "active").length);
+    this.#checkEnoughNodes(members.filter((member) => member !== known && member.state === "active").length);
     return members.map((member) => (member === known ? { ...member, state } : member));
   }
 
-  #checkRoom(activeNodes: number): void {
-    const tooWide = [...this.#catalog.databases.values()].find(({ n }) => n > activeNodes);
+  #checkEnoughNodes(activeNodes: number): void {
+    const tooWide = [...this.catalog.databases.values()].find(({ n }) => n > activeNodes);
     if (!tooWide && activeNodes > 0) return;
     const need = tooWide ? `${tooWide.name} keeps ${tooWide.n} copies` : "a cluster needs one";
     throw new ApiError("conflict", `That would leave ${activeNodes} active nodes, and ${need}. Add a node first.`);
@@ -131,19 +123,20 @@ export class Members implements MemberService {
 
   #checkSurvivors(members: Records, name: string): void {
     const lost = new Set(members.filter(isLost).map((member) => member.name));
-    const dies = (nodes: readonly string[]): boolean => nodes.includes(name) && nodes.every((node) => lost.has(node));
-    const hit = [...this.#catalog.databases.values()].find(({ placement }) => placement.some(dies));
-    if (!hit) return;
+    const losesAllCopies = (nodes: readonly string[]): boolean =>
+      nodes.includes(name) && nodes.every((node) => lost.has(node));
+    const affected = [...this.catalog.databases.values()].find(({ placement }) => placement.some(losesAllCopies));
+    if (!affected) return;
     const advice = "Restore it from a backup, or go on with accept_loss (--accept-loss).";
-    throw new ApiError("conflict", `${name} has the last copy of a range of ${hit.name}. ${advice}`);
+    throw new ApiError("conflict", `${name} has the last copy of a range of ${affected.name}. ${advice}`);
   }
 
   async #untilConnected(name: string): Promise<void> {
-    await this.#cluster.changes.until(() => !!this.#cluster.connection(name), CONNECT_TIMEOUT_MS);
+    await this.cluster.changes.until(() => !!this.cluster.connection(name), CONNECT_TIMEOUT_MS);
   }
 
   async #change(change: (members: Records) => Records): Promise<void> {
-    await this.#catalog.refresh();
-    await this.#catalog.updateMembership(({ members, rebalancing }) => ({ members: change(members), rebalancing }));
+    await this.catalog.refresh();
+    await this.catalog.updateMembership(({ members, rebalancing }) => ({ members: change(members), rebalancing }));
   }
 }

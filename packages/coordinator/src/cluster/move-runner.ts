@@ -1,4 +1,7 @@
-/** Takes one move through its steps, and tells whether it is making progress and what holds it up. */
+/**
+ * Takes one move through its steps, and reports its progress. Each move has its own runner, so a slow node delays only
+ * the moves that need it.
+ */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
@@ -23,7 +26,7 @@ import {
   ZERO,
 } from "@shardfeed/core";
 import { Refusal, type Result, Unanswered } from "@shardfeed/wire";
-import type { ClusterStatus } from "../service.js";
+import type { MoveStatus } from "../service.js";
 import type { Cluster } from "./cluster.js";
 
 const POLL_MS = 50;
@@ -32,7 +35,7 @@ const SLOW_POLL_MS = 500;
 const SLOW_STEP_MS = 3000;
 /** A move that has made no progress for this long is stalled. */
 const STALL_MS = 3000;
-/** A node that has owed an answer for this long is named as the cause of a stall. */
+/** A node that has not answered for this long is named as the cause of a stall. */
 const LATE_ANSWER_MS = 1000;
 
 export interface MoveContext {
@@ -41,40 +44,33 @@ export interface MoveContext {
   readonly env: Env;
 }
 
-/** A node's copies of a range's two logs: that of the documents, and that of the `_local` ones. */
+/** A node's answers about a range's two logs: the documents at index 0, and the `_local` documents at index 1. */
 type Logs = readonly Result<"inspect">[];
 
-/** What the copies of the two logs held at some moment of a move, and so what the placement must come to hold. */
+/** Everything that any copy held in each log when a step began. The step ends when the remaining copies hold it. */
 interface Goal {
   readonly recordVersion: number;
   readonly clocks: readonly Clock[];
 }
 
-/** Replaces a record unless it has changed meanwhile, and tells the nodes. */
-export async function takeStep(
-  { catalog, cluster }: MoveContext,
-  from: DatabaseRecord,
-  to: DatabaseRecord,
-): Promise<void> {
+/** Replaces a database's record unless it has changed meanwhile, and tells the nodes. */
+export async function commitStep(context: MoveContext, from: DatabaseRecord, to: DatabaseRecord): Promise<void> {
+  const { catalog, cluster } = context;
   const unchanged = (now: DatabaseRecord | undefined): boolean =>
     now?.uuid === from.uuid && now.version === from.version;
-  // Any node's disk may hang, so the broadcast is not awaited. The next step asks the nodes that it needs to confirm.
+  // The broadcast is not awaited, as any node's disk may hang. The next step checks the nodes that it depends on.
   if (await catalog.update(from.name, (now) => (unchanged(now) ? to : undefined)))
     void cluster.broadcast({ databases: [to] });
 }
 
-/** Puts a failure into words that complete "Waiting for", and logs it if it is not one that a cluster must expect. */
+/** Describes an error in words that complete "Waiting for". Logs it unless it is a normal failure of a cluster. */
 export function explainRetry({ log }: Env, err: unknown): string {
   if (!(err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered))
     log.error({ err }, "could not move a copy");
   return `a retry (${messageOf(err)})`;
 }
 
-/** Each move has its own runner, so a node that is slow to answer delays only the moves that need it. */
 export class MoveRunner {
-  database: DatabaseRecord;
-  move: Move;
-  readonly #context: MoveContext;
   /** Each node's latest answer. */
   readonly #answers = new Map<string, Logs>();
   /** When each node that has yet to answer was asked. */
@@ -89,23 +85,24 @@ export class MoveRunner {
   #progressedAt: number;
   #stopped = false;
 
-  constructor(context: MoveContext, database: DatabaseRecord, move: Move) {
-    this.#context = context;
-    this.database = database;
-    this.move = move;
+  constructor(
+    private readonly context: MoveContext,
+    public database: DatabaseRecord,
+    public move: Move,
+  ) {
     this.#stepBeganAt = this.#progressedAt = context.env.now();
     context.env.after(0, () => void this.#run());
   }
 
   /** How long the move has made no progress. */
   get idleMs(): number {
-    return this.#context.env.now() - this.#progressedAt;
+    return this.context.env.now() - this.#progressedAt;
   }
 
   /** Empty unless the move is stalled. */
   get obstacles(): readonly Obstacle[] {
     if (this.idleMs < STALL_MS) return [];
-    const silent = [...this.#failures.keys(), ...this.#late()];
+    const silent = [...this.#failures.keys(), ...this.#lateNodes()];
     if (silent.length > 0) return silent.map((node) => [node]);
     return obstaclesOf(this.#behind.flatMap((node) => this.#sourcesFor(node).map((source) => [node, source] as const)));
   }
@@ -113,14 +110,14 @@ export class MoveRunner {
   /** Why the next step cannot be taken, for an operator. */
   get waitingFor(): string | undefined {
     const [failure = this.#stepFailure] = this.#failures.values();
-    if (failure || this.#context.env.now() - this.#stepBeganAt < SLOW_STEP_MS) return failure;
-    const late = this.#late();
+    if (failure || this.context.env.now() - this.#stepBeganAt < SLOW_STEP_MS) return failure;
+    const late = this.#lateNodes();
     if (late.length > 0) return `${late.join(", ")} to answer`;
     return this.#behind.length > 0 ? `${this.#behind.join(", ")} to catch up` : undefined;
   }
 
   /** Uses the latest answers, so that no status request waits for a node. */
-  describe(): NonNullable<ClusterStatus["move"]> {
+  describe(): MoveStatus {
     const { name, q } = this.database;
     const { range, from, to, swapped } = this.move;
     const seqOn = (node: string): number => highestSeq(this.#answers.get(node)?.[0]?.clock ?? ZERO);
@@ -129,9 +126,9 @@ export class MoveRunner {
     return { database: name, range: rangeName(range, q), from, to, phase, seq: seqOn(to), of };
   }
 
-  /** Takes a newer record that still has this move. */
+  /** Switches to a newer record of the database that still contains this move. */
   update(database: DatabaseRecord, move: Move): void {
-    if (move.swapped !== this.move.swapped) this.#stepBeganAt = this.#progressedAt = this.#context.env.now();
+    if (move.swapped !== this.move.swapped) this.#stepBeganAt = this.#progressedAt = this.context.env.now();
     this.database = database;
     this.move = move;
   }
@@ -141,12 +138,12 @@ export class MoveRunner {
   }
 
   async #run(): Promise<void> {
-    const { env } = this.#context;
+    const { env } = this.context;
     while (!this.#stopped) {
       const { database, move } = this;
       try {
         const next = await this.#nextRecord(database, move);
-        if (next && !this.#stopped) await takeStep(this.#context, database, next);
+        if (next && !this.#stopped) await commitStep(this.context, database, next);
         this.#stepFailure = undefined;
       } catch (err) {
         this.#stepFailure = explainRetry(env, err);
@@ -157,8 +154,8 @@ export class MoveRunner {
 
   /** Asks every copy, and returns the record after the next step if that step may be taken. */
   async #nextRecord(database: DatabaseRecord, move: Move): Promise<DatabaseRecord | undefined> {
-    const { catalog, env } = this.#context;
-    // A catalog that is still adopting may have a record that the nodes have long left behind.
+    const { catalog, env } = this.context;
+    // A catalog that is still adopting may hold a record that is much older than the nodes' record.
     if (!catalog.serverUuid) return undefined;
     const holders = holdersOf(database, move.range);
     const lost = catalog.membership.members.filter(isLost).map(({ name }) => name);
@@ -172,30 +169,31 @@ export class MoveRunner {
     if (!this.#goal || hadFailures || this.#behind.some((node) => this.#hasGained(node, before.get(node))))
       this.#progressedAt = env.now();
 
-    // Every copy now knows this record, so after the swap nothing more is acknowledged on the old copy's word.
-    const held = [0, 1].map((log) => nodes.reduce((all, node) => join(all, this.#clockOf(node, log)), ZERO));
-    // What has since been lost with a disk can no longer be waited for.
+    // Every copy now knows this record, so after the swap the old copy counts towards no further write's quorum.
+    const held = [0, 1].map((log) => nodes.reduce((all, node) => join(all, this.#heldClock(node, log)), ZERO));
+    // The goal is set again if part of it has been lost with a disk, since waiting for that part would never end.
     if (
       this.#goal?.recordVersion !== database.version ||
-      !held.every((clock, log) => includes(clock, this.#goalOf(log)))
+      !held.every((clock, log) => includes(clock, this.#goalClock(log)))
     )
       this.#goal = { recordVersion: database.version, clocks: held };
 
-    const keepers = move.swapped ? nodes.filter((node) => node !== move.from) : [move.to];
+    const remaining = move.swapped ? nodes.filter((node) => node !== move.from) : [move.to];
     const holdsAll = (copy: Result<"inspect">, log: number): boolean =>
-      includes(copy.clock, this.#goalOf(log)) && ((copy.current && !copy.rebuilding) || nodes.length < holders.length);
-    this.#behind = keepers.filter((node) => !this.#answers.get(node)?.every(holdsAll));
+      includes(copy.clock, this.#goalClock(log)) &&
+      ((copy.current && !copy.rebuilding) || nodes.length < holders.length);
+    this.#behind = remaining.filter((node) => !this.#answers.get(node)?.every(holdsAll));
     if (this.#behind.length > 0) return undefined;
-    // The only other copy is the one that was moved to, and it is gone too.
-    if (keepers.length === 0) return endMove(swapMove(database, { ...move, from: move.to, to: move.from }), move);
+    // The only other copy is the move's target, and that is lost too, so the swap is undone.
+    if (remaining.length === 0) return endMove(swapMove(database, { ...move, from: move.to, to: move.from }), move);
     if (move.swapped) return endMove(database, move);
     const isActive = catalog.membership.members.some(({ name, state }) => name === move.to && state === "active");
     return isActive ? swapMove(database, move) : undefined;
   }
 
-  /** Leaves either a fresh answer or a failure for the node. */
+  /** Records either a fresh answer or a failure for the node. */
   async #ask(node: string, database: DatabaseRecord, range: number): Promise<void> {
-    const { cluster, env } = this.#context;
+    const { cluster, env } = this.context;
     const connection = cluster.connection(node);
     if (!connection) return void this.#failures.set(node, `${node} to connect`);
     this.#askedAt.set(node, env.now());
@@ -217,32 +215,34 @@ export class MoveRunner {
     }
   }
 
-  /** Only entries of the goal count, since a copy that is cut off may still take writes. One that is rebuilding takes none. */
+  /** Only entries of the goal count, as a cut-off copy may still take writes. A rebuilding copy takes no writes. */
   #hasGained(node: string, before: Logs | undefined): boolean {
     return (this.#answers.get(node) ?? []).some((now, log) => {
-      const gained = now.rebuilding ? now.clock : meet(now.clock, this.#goalOf(log));
+      const gained = now.rebuilding ? now.clock : meet(now.clock, this.#goalClock(log));
       return !includes(before?.[log]?.clock ?? ZERO, gained);
     });
   }
 
-  /** The nodes that hold some of the goal that `node` lacks. If none does, it has yet to hear from any of them. */
+  /** The nodes that hold a part of the goal that `node` lacks. If none does, it has yet to hear from any other. */
   #sourcesFor(node: string): string[] {
     const others = [...this.#answers.keys()].filter((other) => other !== node);
     const isAhead = (other: string): boolean =>
-      [0, 1].some((log) => !includes(this.#clockOf(node, log), meet(this.#clockOf(other, log), this.#goalOf(log))));
+      [0, 1].some(
+        (log) => !includes(this.#heldClock(node, log), meet(this.#heldClock(other, log), this.#goalClock(log))),
+      );
     return others.some(isAhead) ? others.filter(isAhead) : others;
   }
 
-  #late(): string[] {
-    const now = this.#context.env.now();
+  #lateNodes(): string[] {
+    const now = this.context.env.now();
     return [...this.#askedAt].flatMap(([node, askedAt]) => (now - askedAt >= LATE_ANSWER_MS ? [node] : []));
   }
 
-  #clockOf(node: string, log: number): Clock {
+  #heldClock(node: string, log: number): Clock {
     return this.#answers.get(node)?.[log]?.clock ?? ZERO;
   }
 
-  #goalOf(log: number): Clock {
+  #goalClock(log: number): Clock {
     return this.#goal?.clocks[log] ?? ZERO;
   }
 }

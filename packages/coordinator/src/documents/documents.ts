@@ -1,79 +1,109 @@
-import { type Attachment, type DatabaseRecord, decodeLeaves, type Edit, type Env, type Leaf } from "@shardfeed/core";
+/** Reads and writes documents. A request is divided among the ranges, and the results are put back in its order. */
+import {
+  type Attachment,
+  type DatabaseRecord,
+  decodeLeaves,
+  type Edit,
+  type Env,
+  type Leaf,
+  type Rejection,
+} from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
-import { ownAccount, type ReadAccount } from "../routing/read-budget.js";
+import { documentTarget, groupByRange, type RangeGroup } from "../routing/by-range.js";
+import { internalAccount, type ReadAccount } from "../routing/read-budget.js";
 import { type ReadQueue, unqueued } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
-import { type Share, shareOut, targetOf } from "../routing/shares.js";
 import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "../service.js";
 import { EntryReader, SMALL_DOCUMENT_BYTES_MAX } from "./entry-reader.js";
 import { listDocuments } from "./listing.js";
-import type { Writes } from "./writes.js";
+import type { RangeWriter } from "./range-writer.js";
+import { isBatchable, WriteBatcher } from "./write-batcher.js";
+import { WriteWindow } from "./write-window.js";
 
 const CHUNK_IDS_MAX = 1000;
+/** A write of this few edits bypasses the window, so it is never queued behind bulk writes or refused for them. */
+const SMALL_EDITS_MAX = 10;
 
-const leavesOf = (entry: string | undefined): readonly Leaf[] => (entry ? decodeLeaves(entry) : []);
+const toLeaves = (entry: string | undefined): readonly Leaf[] => (entry ? decodeLeaves(entry) : []);
 
 export class Documents implements DocumentService {
-  readonly #router: Router;
-  readonly #writes: Writes;
-  readonly #reads: ReadQueue;
-  readonly #env: Env;
+  readonly #window = new WriteWindow();
+  readonly #batcher: WriteBatcher;
 
-  constructor(router: Router, reads: ReadQueue, writes: Writes, env: Env) {
-    this.#reads = reads;
-    this.#env = env;
-    this.#router = router;
-    this.#writes = writes;
+  constructor(
+    private readonly router: Router,
+    private readonly reads: ReadQueue,
+    private readonly writer: Pick<RangeWriter, "write">,
+    private readonly env: Env,
+  ) {
+    this.#batcher = new WriteBatcher(env, (target, edits, options) => writer.write(target, edits, options));
   }
 
   checkRoom(): void {
-    this.#writes.checkRoom();
+    this.#window.checkRoom();
   }
 
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
-    return this.#writes.write(db, edits, options);
+    const only = edits.length === 1 ? edits[0] : undefined;
+    if (only && isBatchable(only)) return this.#batcher.write(documentTarget(db, only.id), only, options);
+    return this.#writeByRange(db, edits, options);
   }
 
-  /** Writes and sign-ins wait for this, so it is never queued. */
+  async #writeByRange(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
+    const window = edits.length > SMALL_EDITS_MAX ? this.#window : undefined;
+    window?.checkRoom();
+    const results = new Array<string | Rejection>(edits.length);
+    const writeRange = async ({ target, indexes }: RangeGroup): Promise<boolean> => {
+      const rangeEdits = indexes.map((index) => edits[index] as Edit);
+      const outcome = await this.writer.write(target, rangeEdits, options, window);
+      for (const [at, result] of outcome.results.entries()) results[indexes[at] as number] = result;
+      return outcome.quorum;
+    };
+    const ids = edits.map(({ id }) => id);
+    const quorums = await allOf(groupByRange(db, ids).map(writeRange));
+    return { results, quorum: !quorums.includes(false) };
+  }
+
+  /** Writes and sign-ins wait for this read, so it bypasses the read queue. */
   async read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
     const trees = new Array<readonly Leaf[]>(ids.length);
-    const readShare = async ({ target, indexes }: Share): Promise<void> => {
-      // A node answers for as many ids as fit in a message.
+    const readRange = async ({ target, indexes }: RangeGroup): Promise<void> => {
+      // A node answers for only as many ids as fit in one message, so the rest are asked for again.
       while (indexes.length > 0) {
         const wanted = indexes.slice(0, CHUNK_IDS_MAX).map((index) => ids[index] as string);
-        const { entries } = await this.#router.send(target, (node, to) => node.call("read", { ...to, ids: wanted }));
-        for (const [at, index] of indexes.splice(0, entries.length).entries()) trees[index] = leavesOf(entries[at]);
+        const { entries } = await this.router.send(target, (node, to) => node.call("read", { ...to, ids: wanted }));
+        for (const [at, index] of indexes.splice(0, entries.length).entries()) trees[index] = toLeaves(entries[at]);
       }
     };
-    await allOf(shareOut(db, ids).map(readShare));
+    await allOf(groupByRange(db, ids).map(readRange));
     return trees;
   }
 
   async *readEach(db: DatabaseRecord, ids: readonly string[], account: ReadAccount): AsyncIterable<readonly Leaf[]> {
     const only = ids.length === 1 ? await this.#readIfSmall(db, ids) : undefined;
     if (only !== undefined && account.tryTake(only.length, "next")) {
-      yield leavesOf(only);
+      yield toLeaves(only);
       account.give(only.length);
       return;
     }
     if (ids.length === 1) account.oversize ||= SMALL_DOCUMENT_BYTES_MAX;
     for (let from = 0; from < ids.length; from += CHUNK_IDS_MAX) {
-      const reader = new EntryReader(this.#reads, account, db, ids.slice(from, from + CHUNK_IDS_MAX));
-      for await (const entry of reader.read()) yield leavesOf(entry);
+      const reader = new EntryReader(this.reads, account, db, ids.slice(from, from + CHUNK_IDS_MAX));
+      for await (const entry of reader.read()) yield toLeaves(entry);
     }
   }
 
-  /** The commonest read waits in no queue. */
+  /** Reading one small document is the most common request, so it bypasses the read queue. */
   async #readIfSmall(db: DatabaseRecord, ids: readonly string[]): Promise<string | undefined> {
-    const { entries } = await this.#router.send(targetOf(db, ids[0] as string), (node, to) =>
+    const { entries } = await this.router.send(documentTarget(db, ids[0] as string), (node, to) =>
       node.call("read", { ...to, ids, sizeMax: SMALL_DOCUMENT_BYTES_MAX }),
     );
     return entries[0];
   }
 
   async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {
-    const { entry } = await this.#router.send(targetOf(db, id), (node, to) =>
+    const { entry } = await this.router.send(documentTarget(db, id), (node, to) =>
       node.call("readReplaced", { ...to, id, rev }),
     );
     return entry ? decodeLeaves(entry)[0] : undefined;
@@ -85,16 +115,16 @@ export class Documents implements DocumentService {
     { blob, length }: Pick<Attachment, "blob" | "length">,
     start = 0,
     end = length,
-    account = ownAccount(this.#env),
+    account = internalAccount(this.env),
   ): AsyncIterable<Uint8Array> {
-    const target = targetOf(db, id);
+    const target = documentTarget(db, id);
     for (let offset = start; offset < end; ) {
       const index = Math.floor(offset / BLOB_CHUNK_BYTES);
       const size = Math.min(BLOB_CHUNK_BYTES, length - index * BLOB_CHUNK_BYTES);
       await account.take(size, "finish");
-      const { bytes } = await this.#reads.send({
+      const { bytes } = await this.reads.send({
         account,
-        target: { ...target, anyCopy: true },
+        target: { ...target, intent: { kind: "anyCopy" } },
         bytes: size,
         unbounded: false,
         lengthOf: () => size,
@@ -107,6 +137,11 @@ export class Documents implements DocumentService {
   }
 
   list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing> {
-    return listDocuments(account ? this.#reads : unqueued(this.#router), account ?? ownAccount(this.#env), db, options);
+    return listDocuments(
+      account ? this.reads : unqueued(this.router),
+      account ?? internalAccount(this.env),
+      db,
+      options,
+    );
   }
 }

@@ -1,7 +1,7 @@
-/** `_all_docs`: the ranges' listings, merged in the order of their ids. */
+/** Serves `_all_docs` by merging the listings of the ranges in the order of their ids. */
 import { compareUtf8, type DatabaseRecord } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
-import { allOf } from "../all-of.js";
+import { allOf, allRanges } from "../all-of.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type Reads } from "../routing/read-queue.js";
 import type { ListedDocument, Listing, ListOptions } from "../service.js";
@@ -13,22 +13,22 @@ const PAGE_BYTES_MIN = 1024;
 
 type Page = Result<"list">;
 
-interface Source {
+interface RangeCursor {
   readonly range: number;
   readonly node: string;
   page: Page;
   index: number;
-  /** What the page counts for in the account. */
+  /** The bytes that the account is charged for the page. */
   held: number;
-  /** Set if there was no room for the page, of which only the next id is then known: about how long it is. */
-  missing: number | undefined;
+  /** Set to the page's approximate length if it was discarded for lack of room. Only its next id is then kept. */
+  discardedBytes: number | undefined;
 }
 
-function lengthOf({ ids, revs, docs }: Page): number {
+function pageLength({ ids, revs, docs }: Page): number {
   return [ids, revs, docs].reduce((sum, texts) => texts.reduce((more, text) => more + text.length, sum), 0);
 }
 
-const idOf = ({ page, index }: Source): string => page.ids[index] as string;
+const nextId = ({ page, index }: RangeCursor): string => page.ids[index] as string;
 
 export async function listDocuments(
   reads: Reads,
@@ -37,140 +37,137 @@ export async function listDocuments(
   options: ListOptions,
 ): Promise<Listing> {
   const { startKey } = options;
-  const merge = new Merge(reads, account, db, options);
+  const merge = new ListingMerge(reads, account, db, options);
   const start = startKey === undefined ? undefined : { id: startKey, inclusive: true };
-  const firsts = await allOf(db.placement.map((_, range) => merge.fetch(range, start)));
+  const firsts = await allRanges(db, (range) => merge.fetch(range, start));
   const total = firsts.reduce((sum, { page }) => sum + page.total, 0);
   const before = firsts.reduce((sum, { page }) => sum + (page.before ?? Number.NaN), 0);
   const offset = Number.isNaN(before) ? null : Math.min(total, before + options.skip);
   return { total, offset, pages: merge.pages(firsts) };
 }
 
-interface Fetching {
+interface FetchOptions {
   readonly prefer?: string;
   readonly rowsMin?: number;
-  /** What has been taken from the account for a page whose first row is the next to be given. */
+  /** The bytes already taken from the account, when the merge needs this page's first row next. */
   readonly taken?: number;
 }
 
-class Merge {
-  readonly #reads: Reads;
-  readonly #account: ReadAccount;
-  readonly #db: DatabaseRecord;
-  readonly #options: ListOptions;
-  /** The sources that have a row to give, the one whose row comes next at the end. */
-  readonly #queue: Source[] = [];
+class ListingMerge {
+  /** The cursors that have a row left, sorted so that the one with the next row is at the end. */
+  readonly #queue: RangeCursor[] = [];
   #skip: number;
   #limit: number;
 
-  constructor(reads: Reads, account: ReadAccount, db: DatabaseRecord, options: ListOptions) {
-    this.#reads = reads;
-    this.#account = account;
-    this.#db = db;
-    this.#options = options;
+  constructor(
+    private readonly reads: Reads,
+    private readonly account: ReadAccount,
+    private readonly db: DatabaseRecord,
+    private readonly options: ListOptions,
+  ) {
     this.#skip = options.skip;
     this.#limit = options.limit;
   }
 
-  async *pages(firsts: Source[]): AsyncIterable<ListedDocument[]> {
-    if (this.#limit > 0) await allOf(firsts.splice(0).map((source) => this.#refill(source)));
+  async *pages(firsts: RangeCursor[]): AsyncIterable<ListedDocument[]> {
+    if (this.#limit > 0) await allOf(firsts.splice(0).map((cursor) => this.#refill(cursor)));
     let rows: ListedDocument[] = [];
-    for (let source = this.#queue.pop(); source && this.#limit > 0; source = this.#queue.pop()) {
-      const { page, index, missing } = source;
-      if (missing === undefined) {
+    for (let cursor = this.#queue.pop(); cursor && this.#limit > 0; cursor = this.#queue.pop()) {
+      const { page, index, discardedBytes } = cursor;
+      if (discardedBytes === undefined) {
         if (this.#skip > 0) this.#skip--;
         else {
-          rows.push({ id: idOf(source), rev: page.revs[index] as string, doc: page.docs[index] });
+          rows.push({ id: nextId(cursor), rev: page.revs[index] as string, doc: page.docs[index] });
           this.#limit--;
         }
-        if (++source.index < page.ids.length) this.#enqueue(source);
-        if (source.index < page.ids.length || this.#limit === 0) continue;
+        if (++cursor.index < page.ids.length) this.#enqueue(cursor);
+        if (cursor.index < page.ids.length || this.#limit === 0) continue;
       }
       yield rows;
       rows = [];
-      await this.#refill(missing === undefined ? source : await this.#fetchMissing(source, missing));
+      await this.#refill(discardedBytes === undefined ? cursor : await this.#refetch(cursor, discardedBytes));
     }
     yield rows;
   }
 
-  async fetch(range: number, from: Params<"list">["from"], fetching: Fetching = {}): Promise<Source> {
-    const { prefer, rowsMin = PAGE_ROWS_MIN, taken } = fetching;
-    const { endKey, inclusiveEnd, descending, includeDocs, conflicts, local, uncounted } = this.#options;
-    const account = this.#account;
+  async fetch(range: number, from: Params<"list">["from"], fetchOptions: FetchOptions = {}): Promise<RangeCursor> {
+    const { prefer, rowsMin = PAGE_ROWS_MIN, taken } = fetchOptions;
+    const { endKey, inclusiveEnd, descending, includeDocs, conflicts, local, uncounted } = this.options;
+    const { account, reads, db } = this;
     const bytesMax = this.#pageBytes;
-    // Documents are not fetched in vain: in a crowd before their size is known, or when they are known not to fit.
-    const isBare = (): boolean =>
+    // Skip documents that may be discarded: in a crowd, as their size is unknown, or when they are known not to fit.
+    const skipDocs = (): boolean =>
       includeDocs &&
       taken === undefined &&
-      ((prefer === undefined && this.#reads.crowded) || !account.hasRoom(account.oversize || bytesMax, "ahead"));
-    const { node, page, bare } = await this.#reads.send<{ node: string; page: Page; bare: boolean }>({
+      ((prefer === undefined && reads.crowded) || !account.hasRoom(account.oversize || bytesMax, "ahead"));
+    const { node, page, idsOnly } = await reads.send<{ node: string; page: Page; idsOnly: boolean }>({
       account,
-      target: { db: this.#db, range, local, prefer, continuing: true },
+      target: { db, range, local, intent: { kind: "continue", node: prefer } },
       bytes: bytesMax,
       unbounded: includeDocs,
-      lengthOf: (answer) => (answer.bare ? 0 : lengthOf(answer.page)),
+      lengthOf: (answer) => (answer.idsOnly ? 0 : pageLength(answer.page)),
       attempt: async (connection, to) => {
-        const bare = isBare();
+        const idsOnly = skipDocs();
         const page = await connection.call("list", {
           ...to,
           from,
           to: endKey === undefined ? undefined : { id: endKey, inclusive: inclusiveEnd },
-          limit: Math.min(PAGE_ROWS_MAX, Math.max(rowsMin, bare ? 0 : this.#skip + this.#limit)),
+          limit: Math.min(PAGE_ROWS_MAX, Math.max(rowsMin, idsOnly ? 0 : this.#skip + this.#limit)),
           bytesMax,
           descending,
-          includeDocs: includeDocs && !bare,
+          includeDocs: includeDocs && !idsOnly,
           conflicts,
           uncounted,
         });
-        return { node: connection.peer, page, bare };
+        return { node: connection.peer, page, idsOnly };
       },
     });
-    const length = lengthOf(page);
-    const source: Source = { range, node, page, index: 0, held: 0, missing: undefined };
-    if (!bare && account.settle(taken ?? 0, length, taken === undefined ? "ahead" : "next")) source.held = length;
-    else if (page.ids.length > 0) this.#strip(source, bare ? account.oversize : length);
-    return source;
+    const length = pageLength(page);
+    const cursor: RangeCursor = { range, node, page, index: 0, held: 0, discardedBytes: undefined };
+    if (!idsOnly && account.exchange(taken ?? 0, length, taken === undefined ? "ahead" : "next")) cursor.held = length;
+    else if (page.ids.length > 0) this.#discardPage(cursor, idsOnly ? account.oversize : length);
+    return cursor;
   }
 
   get #pageBytes(): number {
-    const share = Math.floor(Math.min(BUFFER_BYTES, this.#account.allowance) / this.#db.q);
-    return Math.max(PAGE_BYTES_MIN, this.#reads.crowded ? Math.min(share, CROWDED_BYTES) : share);
+    const share = Math.floor(Math.min(BUFFER_BYTES, this.account.allowance) / this.db.q);
+    return Math.max(PAGE_BYTES_MIN, this.reads.crowded ? Math.min(share, CROWDED_BYTES) : share);
   }
 
-  #enqueue(source: Source): void {
+  #enqueue(cursor: RangeCursor): void {
     const queue = this.#queue;
-    const { descending } = this.#options;
-    const after = queue.findIndex((other) => compareUtf8(idOf(other), idOf(source)) < 0 !== descending);
-    queue.splice(after < 0 ? queue.length : after, 0, source);
+    const { descending } = this.options;
+    const after = queue.findIndex((other) => compareUtf8(nextId(other), nextId(cursor)) < 0 !== descending);
+    queue.splice(after < 0 ? queue.length : after, 0, cursor);
   }
 
-  async #refill(spent: Source): Promise<void> {
-    let source = spent;
-    while (source.index === source.page.ids.length) {
-      const { range, node, page } = source;
-      this.#strip(source, 0);
+  async #refill(exhausted: RangeCursor): Promise<void> {
+    let cursor = exhausted;
+    while (cursor.index === cursor.page.ids.length) {
+      const { range, node, page } = cursor;
+      this.#discardPage(cursor, 0);
       if (page.next === undefined) return;
-      // A page of nothing but tombstones may be the first of many.
+      // A page that held only tombstones may be the first of many, so the next request asks for a full page.
       const rowsMin = page.ids.length > 0 ? PAGE_ROWS_MIN : PAGE_ROWS_MAX;
-      source = await this.fetch(range, { id: page.next, inclusive: false }, { prefer: node, rowsMin });
+      cursor = await this.fetch(range, { id: page.next, inclusive: false }, { prefer: node, rowsMin });
     }
-    this.#enqueue(source);
+    this.#enqueue(cursor);
   }
 
-  async #fetchMissing(source: Source, length: number): Promise<Source> {
+  async #refetch(cursor: RangeCursor, length: number): Promise<RangeCursor> {
     const taken = Math.max(length, this.#pageBytes);
-    if (!this.#account.tryTake(taken, "next")) {
-      for (const other of this.#queue) this.#strip(other, other.missing ?? other.held);
-      await this.#account.take(taken, "next");
+    if (!this.account.tryTake(taken, "next")) {
+      for (const other of this.#queue) this.#discardPage(other, other.discardedBytes ?? other.held);
+      await this.account.take(taken, "next");
     }
-    return this.fetch(source.range, { id: idOf(source), inclusive: true }, { prefer: source.node, taken });
+    return this.fetch(cursor.range, { id: nextId(cursor), inclusive: true }, { prefer: cursor.node, taken });
   }
 
-  /** Gives up a page but for its next id, which keeps the range's place in the merge. */
-  #strip(source: Source, length: number): void {
-    const { page, index, held } = source;
-    this.#account.give(held);
+  /** Discards a page except for its next id, which keeps the range's place in the merge. */
+  #discardPage(cursor: RangeCursor, length: number): void {
+    const { page, index, held } = cursor;
+    this.account.give(held);
     const rest = { ...page, ids: page.ids.slice(index, index + 1), revs: [], docs: [] };
-    Object.assign(source, { page: rest, index: 0, held: 0, missing: length });
+    Object.assign(cursor, { page: rest, index: 0, held: 0, discardedBytes: length });
   }
 }

@@ -1,45 +1,44 @@
-/** Paces the writes that cost every copy a long turn, as a document in hundreds of channels does. */
+/** Paces *wide* writes, which occupy every copy for long because their documents are in hundreds of channels. */
 import type { DatabaseRecord, Env } from "@shardfeed/core";
 import { FairQueue } from "../routing/fair-queue.js";
 
-/** After a wide write the nodes are left alone for this many times as long as it took, which also covers its sweep. */
-const REST_FACTOR = 1.25;
-/** A write that takes longer is waiting for a copy, and holds up the others no further. */
+/** The pause after a wide write, as a multiple of its duration. It also leaves time for the sweep that follows. */
+const PAUSE_FACTOR = 1.25;
+/** A write that takes longer is waiting for a copy, and stops holding up the other wide writes. */
 const LEASE_MS = 1000;
-/** Beyond this, a write was waiting rather than working, which earns the nodes no rest. */
+/** Time beyond this was spent waiting rather than working, and does not lengthen the pause. */
 const WORK_MS_MAX = 200;
 
 export class WideWrites {
-  readonly #env: Env;
-  readonly #hasOthers: () => boolean;
-  readonly #lane: FairQueue;
-  #rests = 0;
+  readonly #queue: FairQueue;
+  #pauses = 0;
 
-  /** They rest only while there are other writes to make way for. */
-  constructor(env: Env, hasOthers: () => boolean) {
-    this.#env = env;
-    this.#hasOthers = hasOthers;
-    this.#lane = new FairQueue(env, 1, () => this.#rests > 0);
+  /** Wide writes pause only while `hasOtherWrites` says that there are ordinary writes to make way for. */
+  constructor(
+    private readonly env: Env,
+    private readonly hasOtherWrites: () => boolean,
+  ) {
+    this.#queue = new FairQueue(env, 1, () => this.#pauses > 0);
   }
 
-  /** One at a time, the databases in turn. */
+  /** Runs one write at a time, taking the databases round-robin. */
   async send<T>(db: DatabaseRecord, request: object, write: () => Promise<T>): Promise<T> {
-    const leave = await this.#lane.enter({ group: db.uuid, owner: request, cost: () => 1, leaseMs: LEASE_MS });
-    const began = this.#env.now();
+    const release = await this.#queue.enter({ group: db.uuid, client: request, cost: () => 1, leaseMs: LEASE_MS });
+    const began = this.env.now();
     try {
       const outcome = await write();
-      if (this.#hasOthers()) this.#rest(REST_FACTOR * Math.min(this.#env.now() - began, WORK_MS_MAX));
+      if (this.hasOtherWrites()) this.#pause(PAUSE_FACTOR * Math.min(this.env.now() - began, WORK_MS_MAX));
       return outcome;
     } finally {
-      leave();
+      release();
     }
   }
 
-  #rest(restMs: number): void {
-    this.#rests++;
-    this.#env.after(restMs, () => {
-      this.#rests--;
-      this.#lane.advance();
+  #pause(pauseMs: number): void {
+    this.#pauses++;
+    this.env.after(pauseMs, () => {
+      this.#pauses--;
+      this.#queue.advance();
     });
   }
 }

@@ -1,3 +1,7 @@
+/**
+ * Holds single writes back while earlier ones are in flight, and then sends them together, so that they share messages
+ * and commits. A write that finds none in flight is sent at once.
+ */
 import { type Edit, type Env, guessChannelCount, NARROW_CHANNELS_MAX } from "@shardfeed/core";
 import type { Target } from "../routing/router.js";
 import type { WriteOptions, WriteOutcome } from "../service.js";
@@ -11,31 +15,25 @@ interface Group {
   readonly callers: { resolve(outcome: WriteOutcome): void; reject(error: unknown): void }[];
 }
 
-/** The most that a write waits for others, however slow those are. */
+/** The longest that a write waits for earlier ones, however slow they are. */
 export const LINGER_MS = 10;
 const BODY_LENGTH_MAX = 16 * 1024;
 
-/** Whether the edit is too small to hold up others that travel with it. */
+/** Whether the edit is small enough not to delay others in the same message. */
 export function isBatchable({ body, attachments }: Edit): boolean {
   return body.length <= BODY_LENGTH_MAX && attachments.length === 0 && guessChannelCount(body) <= NARROW_CHANNELS_MAX;
 }
 
-/**
- * Holds single writes back while earlier ones are on their way, and then sends them together, so that they share
- * messages and commits. A write that finds none before it goes at once.
- */
 export class WriteBatcher {
-  readonly #env: Env;
-  readonly #send: Send;
   #groups = new Map<string, Group>();
-  /** The groups that were sent last and are not answered yet. A stuck one is forgotten with the next sending. */
-  #awaited = new Set<Group>();
+  /** The unanswered groups of the last send. The next send forgets them, so a stuck group delays others only once. */
+  #inFlight = new Set<Group>();
   #cancelLinger: (() => void) | undefined;
 
-  constructor(env: Env, send: Send) {
-    this.#env = env;
-    this.#send = send;
-  }
+  constructor(
+    private readonly env: Env,
+    private readonly send: Send,
+  ) {}
 
   write(target: Target, edit: Edit, options: WriteOptions): Promise<WriteOutcome> {
     return new Promise((resolve, reject) => {
@@ -44,28 +42,28 @@ export class WriteBatcher {
       this.#groups.set(key, group);
       group.edits.push(edit);
       group.callers.push({ resolve, reject });
-      if (this.#awaited.size === 0) this.#sendAll();
-      else this.#cancelLinger ??= this.#env.after(LINGER_MS, () => this.#sendAll());
+      if (this.#inFlight.size === 0) this.#sendAll();
+      else this.#cancelLinger ??= this.env.after(LINGER_MS, () => this.#sendAll());
     });
   }
 
   #sendAll(): void {
     this.#cancelLinger?.();
     this.#cancelLinger = undefined;
-    this.#awaited = new Set(this.#groups.values());
+    this.#inFlight = new Set(this.#groups.values());
     this.#groups = new Map();
-    for (const group of this.#awaited) void this.#sendOne(group);
+    for (const group of this.#inFlight) void this.#sendOne(group);
   }
 
   async #sendOne(group: Group): Promise<void> {
     const { target, edits, options, callers } = group;
     try {
-      const { results, quorum } = await this.#send(target, edits, options);
+      const { results, quorum } = await this.send(target, edits, options);
       for (const [index, caller] of callers.entries())
         caller.resolve({ results: results.slice(index, index + 1), quorum });
     } catch (error) {
       for (const caller of callers) caller.reject(error);
     }
-    if (this.#awaited.delete(group) && this.#awaited.size === 0) this.#sendAll();
+    if (this.#inFlight.delete(group) && this.#inFlight.size === 0) this.#sendAll();
   }
 }

@@ -1,25 +1,25 @@
+/** Cuts a range's edits into messages, each small enough that applying it never makes a node miss a heartbeat. */
 import { type Edit, guessChannelCount, NARROW_CHANNELS_MAX } from "@shardfeed/core";
 import type { WriteOptions } from "../service.js";
 
-/** One message to a node. Small enough that applying it never makes the node miss a heartbeat. */
 export interface Chunk {
   readonly edits: readonly Edit[];
   readonly blobs: readonly [string, Uint8Array][];
-  /** As many plain documents would cost a node as much. */
+  /** What the chunk costs a node, as a number of plain documents. */
   readonly weight: number;
-  /** Whether its edits are in so many channels that it has to be paced. */
+  /** Whether the edits are in so many channels that the chunk has to be paced by `WideWrites`. */
   readonly isWide: boolean;
 }
 
 export const EDITS_MAX = 1000;
-/** A document in one channel is plain, and each further one adds this much. */
+/** A document in one channel weighs 1, and each further channel adds this much. */
 const CHANNEL_WEIGHT = 0.5;
 const PACED_CHANNELS_MIN = 250;
 const LENGTH_MAX = 1024 * 1024;
-/** An edit costs a node as much as all the leaves of its document, and a replicator may add hundreds to one. */
+/** Limits repeated ids, as an edit costs as much as all its document's leaves, and a replicator may add hundreds. */
 const REPEATS_MAX = 32;
 
-/** As many edits from `offset` on as belong in one message, and at least one. */
+/** Takes as many edits from `offset` on as fit in one message, and at least one. */
 export function chunkAt(all: readonly Edit[], offset: number, options: WriteOptions, editsMax = EDITS_MAX): Chunk {
   const edits: Edit[] = [];
   const blobs = new Map<string, Uint8Array>();

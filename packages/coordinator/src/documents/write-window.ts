@@ -1,50 +1,50 @@
+/** Keeps bulk writes waiting in the coordinator, in order, so that they do not pile up in the nodes. */
 import { ApiError } from "@shardfeed/core";
 
-/** About a tenth of a second of a node's work. With much more at once it misses heartbeats, and all of it is retried. */
+/** About 0.1 s of a node's work. With much more in flight the node misses heartbeats, and everything is retried. */
 const SENT_EDITS_MAX = 2000;
 /** A few seconds of the cluster's work. */
 export const WAITING_EDITS_MAX = 30_000;
 
-interface Lane {
+interface NodeQueue {
   sent: number;
-  readonly waiting: { readonly edits: number; readonly weight: number; readonly go: () => void }[];
+  readonly waiting: { readonly edits: number; readonly weight: number; readonly admit: () => void }[];
 }
 
-/** Keeps bulk writes waiting in the coordinator, in order, rather than piling up in the nodes. */
 export class WriteWindow {
-  readonly #lanes = new Map<string, Lane>();
+  readonly #queues = new Map<string, NodeQueue>();
   #waiting = 0;
 
-  /** Call before any part of a request is sent, so that a refused one has had no effect. */
+  /** Call this before any part of a request is sent, so that a refused request has had no effect. */
   checkRoom(): void {
     if (this.#waiting < WAITING_EDITS_MAX) return;
     throw new ApiError("too_many_requests", `More than ${WAITING_EDITS_MAX} documents are waiting to be written.`);
   }
 
-  /** `weight` is what the edits count for once they are sent. */
+  /** While they wait, the edits count by their number. Once they are in flight, they count by `weight`. */
   async send<T>(node: string, edits: number, call: () => Promise<T>, weight = edits): Promise<T> {
-    const lane = this.#lanes.get(node) ?? { sent: 0, waiting: [] };
-    this.#lanes.set(node, lane);
+    const queue = this.#queues.get(node) ?? { sent: 0, waiting: [] };
+    this.#queues.set(node, queue);
     this.#waiting += edits;
-    await new Promise<void>((go) => {
-      lane.waiting.push({ edits, weight, go });
-      this.#release(lane);
+    await new Promise<void>((admit) => {
+      queue.waiting.push({ edits, weight, admit });
+      this.#advance(queue);
     });
     try {
       return await call();
     } finally {
-      lane.sent -= weight;
-      this.#release(lane);
+      queue.sent -= weight;
+      this.#advance(queue);
     }
   }
 
-  #release(lane: Lane): void {
-    while (lane.sent < SENT_EDITS_MAX) {
-      const next = lane.waiting.shift();
+  #advance(queue: NodeQueue): void {
+    while (queue.sent < SENT_EDITS_MAX) {
+      const next = queue.waiting.shift();
       if (!next) return;
       this.#waiting -= next.edits;
-      lane.sent += next.weight;
-      next.go();
+      queue.sent += next.weight;
+      next.admit();
     }
   }
 }

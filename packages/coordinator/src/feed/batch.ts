@@ -1,19 +1,20 @@
+/** A batch is the rows that one scan of one range returned, together with where and when they were read. */
 import type { DatabaseRecord } from "@shardfeed/core";
 import type { Connection, Result } from "@shardfeed/wire";
 import type { Router } from "../routing/router.js";
 
-/** Never changed, because several feeds may be reading it. */
+/** A batch is never modified, because several feeds may be reading it. */
 export interface Batch extends Result<"scan"> {
   readonly nodeIndex: number;
   readonly connection: Connection;
-  /** When it was asked for. */
+  /** When the scan was requested. */
   readonly readAt: number;
   readonly count: number;
 }
 
-export function batchOf(
+export function toBatch(
   scanned: Result<"scan">,
-  router: Router,
+  router: Pick<Router, "indexOf">,
   db: DatabaseRecord,
   connection: Connection,
   readAt: number,
@@ -22,19 +23,16 @@ export function batchOf(
   return { ...scanned, connection, readAt, nodeIndex: router.indexOf(db, connection.peer), count };
 }
 
-/** The batch as if it had been cut off before its first row. */
+/** The batch as it would be if the scan had stopped before its first row. */
 export function withoutRows(batch: Batch): Batch {
   const { from, passedBefore, pending, count } = batch;
   return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
 }
 
-/** One batch of two that follow each other, from one copy. It is as old as the first. */
+/** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first. */
 export function joinBatches(first: Batch, second: Batch): Batch {
   const { reached, passed, pending } = second;
-  const rows = {
-    runs: [...first.runs, ...second.runs],
-    rows: first.rows + second.rows,
-    count: first.count + second.count,
-  };
-  return { ...first, ...rows, reached, passed, pending };
+  const runs = [...first.runs, ...second.runs];
+  const count = first.count + second.count;
+  return { ...first, runs, rows: first.rows + second.rows, count, reached, passed, pending };
 }

@@ -1,77 +1,73 @@
 /**
- * Keeps the notes behind `_db_updates`, from the first time that anyone asks for them.
- * Events only say which names to look at. What is written is the difference between a name's notes and its database,
- * so looking at every name after a start makes up for whatever a crash left unnoted.
+ * Writes the events behind `_db_updates`, from the first time that anyone asks for that feed. A write, creation or drop
+ * only says which name to check. What gets written is the difference between the name's recorded events and its
+ * database, so checking every name after a start makes up for anything that a crash left unrecorded.
  */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
   Condition,
   type DatabaseRecord,
+  DB_EVENT_TYPES,
+  DB_UPDATES_DATABASE,
+  type DbActivity,
+  type DbEvent,
+  type DbEventType,
+  dbEventId,
   type Env,
-  NOTE_TYPES,
-  NOTES_DATABASE,
-  type Note,
-  type NoteType,
-  noteId,
-  notesDue,
+  missingDbEvents,
   parseNoteId,
-  type Sighting,
 } from "@shardfeed/core";
 import type { Databases } from "../cluster/databases.js";
 import type { DocumentService, Inspector, UpdateService } from "../service.js";
 
-export interface UpdatesParts {
-  readonly catalog: Catalog;
-  readonly databases: Databases;
-  readonly documents: DocumentService;
-  readonly inspector: Inspector;
-  readonly env: Env;
-}
-
-/** A busy database costs one note in this time, not one for each write. */
+/** A busy database costs one event in this time, rather than one for each write. */
 const DEBOUNCE_MS = 100;
 const RETRY_MS = 1000;
 const NAMES_AT_ONCE_MAX = 32;
-const SURVEY_WAIT_MS = 10_000;
+const FIRST_CHECK_WAIT_MS = 10_000;
 
-export class Updates implements UpdateService {
-  readonly #parts: UpdatesParts;
-  /** The names to look at, longest waiting first. Each is here at most once. */
-  readonly #queue = new Map<string, Sighting>();
+export class DbUpdates implements UpdateService {
+  /** The names to check, longest waiting first. */
+  readonly #queue = new Map<string, DbActivity>();
   readonly #busy = new Set<string>();
-  /** The names that have not been looked at since the start. Unset until they are known. */
-  #unsurveyed: Set<string> | undefined;
-  readonly #surveyed: Condition;
+  /** The names that have not been checked since the start. Unset until they have been listed. */
+  #unchecked: Set<string> | undefined;
+  readonly #checked: Condition;
   readonly #timers = new Set<() => void>();
-  #notes: DatabaseRecord | undefined;
+  #eventsDb: DatabaseRecord | undefined;
   #scheduled = false;
   #closed = false;
 
-  constructor(parts: UpdatesParts) {
-    this.#parts = parts;
-    this.#surveyed = new Condition(parts.env);
-    const notes = parts.catalog.databases.get(NOTES_DATABASE);
-    if (notes) this.#begin(notes);
-    parts.catalog.onDatabase((before, after) => {
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly databases: Pick<Databases, "createDbUpdates" | "names" | "serverUuid">,
+    private readonly documents: Pick<DocumentService, "list" | "read" | "write">,
+    private readonly inspector: Pick<Inspector, "info">,
+    private readonly env: Env,
+  ) {
+    this.#checked = new Condition(env);
+    const eventsDb = catalog.databases.get(DB_UPDATES_DATABASE);
+    if (eventsDb) this.#begin(eventsDb);
+    catalog.onDatabase((before, after) => {
       if (before?.uuid === after?.uuid) return;
-      if (after?.name === NOTES_DATABASE) this.#begin(after);
+      if (after?.name === DB_UPDATES_DATABASE) this.#begin(after);
       else if (before) this.#enqueue(before.name, { dropped: before.uuid });
       else if (after) this.#enqueue(after.name, {});
     });
   }
 
   async notes(): Promise<DatabaseRecord> {
-    if (!this.#notes) await this.#parts.databases.createNotes();
-    // Otherwise a first reader with `since=now` would be told of old databases as if they were new.
-    await this.#surveyed.until(() => this.#unsurveyed?.size === 0, SURVEY_WAIT_MS);
-    if (this.#notes) return this.#notes;
+    if (!this.#eventsDb) await this.databases.createDbUpdates();
+    // Without this wait, a first reader with `since=now` would be told of old databases as if they were new.
+    await this.#checked.until(() => this.#unchecked?.size === 0, FIRST_CHECK_WAIT_MS);
+    if (this.#eventsDb) return this.#eventsDb;
     throw new ApiError("service_unavailable", "The record of database updates is not ready.");
   }
 
-  /** `certain` is false for a write that failed, but may have been stored. */
+  /** The `WriteListener` through which this coordinator's writes are reported. */
   written({ name, uuid }: DatabaseRecord, certain: boolean): void {
-    if (this.#notes) this.#enqueue(name, certain ? { written: uuid } : {});
+    if (this.#eventsDb) this.#enqueue(name, certain ? { written: uuid } : {});
   }
 
   close(): void {
@@ -79,28 +75,28 @@ export class Updates implements UpdateService {
     for (const cancel of this.#timers) cancel();
   }
 
-  #begin(notes: DatabaseRecord): void {
-    this.#notes = notes;
-    this.#unsurveyed = undefined;
-    this.#survey(notes).catch((err) => {
-      this.#complain(NOTES_DATABASE, err);
-      this.#later(RETRY_MS, () => this.#notes === notes && this.#begin(notes));
+  #begin(eventsDb: DatabaseRecord): void {
+    this.#eventsDb = eventsDb;
+    this.#unchecked = undefined;
+    this.#enqueueAll(eventsDb).catch((err) => {
+      this.#logFailure(DB_UPDATES_DATABASE, err);
+      this.#later(RETRY_MS, () => this.#eventsDb === eventsDb && this.#begin(eventsDb));
     });
   }
 
-  async #survey(notes: DatabaseRecord): Promise<void> {
-    const { databases, documents } = this.#parts;
-    const names = new Set(await databases.names());
+  async #enqueueAll(eventsDb: DatabaseRecord): Promise<void> {
+    const names = new Set(await this.databases.names());
     const all = { skip: 0, limit: Number.POSITIVE_INFINITY, inclusiveEnd: true, descending: false };
-    const { pages } = await documents.list(notes, { ...all, includeDocs: false, conflicts: false, local: false });
+    const idsOnly = { includeDocs: false, conflicts: false, local: false };
+    const { pages } = await this.documents.list(eventsDb, { ...all, ...idsOnly });
     for await (const page of pages) for (const { id } of page) names.add(parseNoteId(id).name);
-    this.#unsurveyed = names;
+    this.#unchecked = names;
     for (const name of names) this.#enqueue(name, {});
-    this.#surveyed.notify();
+    this.#checked.notify();
   }
 
-  #enqueue(name: string, seen: Sighting): void {
-    if (!this.#notes || name === NOTES_DATABASE) return;
+  #enqueue(name: string, seen: DbActivity): void {
+    if (!this.#eventsDb || name === DB_UPDATES_DATABASE) return;
     this.#queue.set(name, { ...this.#queue.get(name), ...seen });
     this.#schedule();
   }
@@ -124,57 +120,51 @@ export class Updates implements UpdateService {
       this.#busy.add(name);
       try {
         await this.#reconcile(name, seen);
-        // A write that did not wait for a majority may show in its feed only after its note.
+        // A write that did not wait for a majority may reach its feed only after this event, so check once more.
         if (seen.written) this.#enqueue(name, {});
       } catch (err) {
-        this.#complain(name, err);
+        this.#logFailure(name, err);
         await new Promise<void>((resolve) => this.#later(RETRY_MS, resolve));
         this.#queue.set(name, { ...seen, ...this.#queue.get(name) });
       }
       this.#busy.delete(name);
-      if (this.#unsurveyed?.delete(name)) this.#surveyed.notify();
+      if (this.#unchecked?.delete(name)) this.#checked.notify();
       this.#schedule();
     }
   }
 
-  async #reconcile(name: string, seen: Sighting): Promise<void> {
-    const { catalog, databases, documents, inspector } = this.#parts;
-    const notes = this.#notes as DatabaseRecord;
+  async #reconcile(name: string, seen: DbActivity): Promise<void> {
+    const eventsDb = this.#eventsDb as DatabaseRecord;
     // Until the catalog has adopted what the nodes hold, a missing database is not a deleted one.
-    await databases.serverUuid();
-    const db = catalog.databases.get(name);
-    const present = db && { uuid: db.uuid, writes: Number.parseInt((await inspector.info(db)).updateSeq, 10) };
-    const trees = await documents.read(
-      notes,
-      NOTE_TYPES.map((type) => noteId(type, name)),
-    );
-    const noted: Partial<Record<NoteType, Note>> = {};
-    const revs: Partial<Record<NoteType, string>> = {};
-    for (const [index, type] of NOTE_TYPES.entries()) {
+    await this.databases.serverUuid();
+    const db = this.catalog.databases.get(name);
+    const present = db && { uuid: db.uuid, writes: Number.parseInt((await this.inspector.info(db)).updateSeq, 10) };
+    const ids = DB_EVENT_TYPES.map((type) => dbEventId(type, name));
+    const trees = await this.documents.read(eventsDb, ids);
+    const recorded: Partial<Record<DbEventType, DbEvent>> = {};
+    for (const [index, type] of DB_EVENT_TYPES.entries()) {
       const winner = trees[index]?.[0];
-      if (!winner) continue;
-      noted[type] = JSON.parse(winner.body) as Note;
-      revs[type] = winner.rev;
+      if (winner) recorded[type] = JSON.parse(winner.body) as DbEvent;
     }
-    const edits = notesDue(noted, present, seen).map(([type, note]) => ({
-      id: noteId(type, name),
-      rev: revs[type] ?? "",
+    const edits = missingDbEvents(recorded, present, seen).map(([type, event]) => ({
+      id: dbEventId(type, name),
+      rev: trees[DB_EVENT_TYPES.indexOf(type)]?.[0]?.rev ?? "",
       ancestors: [],
       deleted: false,
-      body: JSON.stringify(note),
+      body: JSON.stringify(event),
       attachments: [],
     }));
-    const { results } = await documents.write(notes, edits, { newEdits: true });
+    const { results } = await this.documents.write(eventsDb, edits, { newEdits: true });
     for (const result of results) if (typeof result !== "string") throw new ApiError(result.error, result.reason);
   }
 
-  #complain(database: string, err: unknown): void {
-    this.#parts.env.log[err instanceof ApiError ? "debug" : "error"]({ database, err }, "could not note an update");
+  #logFailure(database: string, err: unknown): void {
+    this.env.log[err instanceof ApiError ? "debug" : "error"]({ database, err }, "could not note an update");
   }
 
   #later(delayMs: number, action: () => void): void {
     if (this.#closed) return;
-    const cancel = this.#parts.env.after(delayMs, () => {
+    const cancel = this.env.after(delayMs, () => {
       this.#timers.delete(cancel);
       action();
     });

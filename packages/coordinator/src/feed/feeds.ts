@@ -1,3 +1,4 @@
+/** Opens feeds: works out where each range starts, fetches the first batches, and tracks the feeds that are open. */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
@@ -8,11 +9,12 @@ import {
   isZero,
   LIMITS,
   rangeName,
+  rangeOf,
   type Token,
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
-import { ownAccount } from "../routing/read-budget.js";
+import { internalAccount } from "../routing/read-budget.js";
 import type { ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
@@ -20,28 +22,23 @@ import type { Batch } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
-import { rangeViews } from "./range-views.js";
 import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 import { belongsTo } from "./tokens.js";
 
-/** Opens feeds, and keeps track of those that are open. */
 export class Feeds implements FeedService {
   rollbacks = 0;
-  readonly #router: Router;
-  readonly #reads: ReadQueue;
-  readonly #catalog: Catalog;
-  readonly #env: Env;
   readonly #open = new Map<MergedFeed, DatabaseRecord>();
   readonly #tails = new Map<string, Tail>();
   readonly #readAhead: ReadAhead;
   #opening = 0;
 
-  constructor(router: Router, reads: ReadQueue, catalog: Catalog, env: Env) {
-    this.#reads = reads;
-    this.#router = router;
-    this.#catalog = catalog;
-    this.#env = env;
+  constructor(
+    private readonly router: Router,
+    private readonly reads: ReadQueue,
+    private readonly catalog: Catalog,
+    private readonly env: Env,
+  ) {
     this.#readAhead = new ReadAhead(router, env);
     catalog.onDatabase((before, after) => {
       if (!before || before.uuid === after?.uuid) return;
@@ -62,7 +59,7 @@ export class Feeds implements FeedService {
   }
 
   counts(): FeedCounts {
-    const sizes = [...this.#tails.values()].map(({ size }) => size).filter((size) => size > 0);
+    const sizes = [...this.#tails.values()].map((tail) => tail.listenerCount).filter((size) => size > 0);
     const listeners = sizes.reduce((sum, size) => sum + size, 0);
     return { open: this.#open.size + this.#opening, listeners, ranges: sizes.length };
   }
@@ -70,70 +67,48 @@ export class Feeds implements FeedService {
   async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
     const since = options.descending ? "zero" : options.since;
     const token = belongsTo(since, db) ? since : undefined;
-    const view = viewOf(options, token ? isPaging(token) : since !== "now");
+    const view = toView(options, token ? isPaging(token) : since !== "now");
     const views = rangeViews(view, db.q);
-    const foreign = !token && (since === "foreign" || typeof since === "object");
+    const isForeign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
 
     const paging = !!token && view.paging && Number.isFinite(options.limit);
+    const { router, reads, env } = this;
+    const { account = internalAccount(env) } = options;
 
-    const { account = ownAccount(this.#env) } = options;
     let feed: MergedFeed | undefined;
-    const leaving: (() => void)[] = [];
+    const unsubscribes: (() => void)[] = [];
     const readers = new Map<number, RangeReader>();
     for (const range of options.ranges ?? db.placement.keys()) {
-      const given = token?.ranges[range];
       // The feed listens before its first scan, so no write can fall between the two.
       const listener = (node: string): void => {
         readers.get(range)?.wake(node);
-        feed?.nudge();
+        feed?.notify();
       };
-      const followed = options.live && !view.descending ? this.#listen(db, range, listener, view) : undefined;
-      if (followed) leaving.push(followed.leave);
-      const source = {
-        router: this.#router,
-        reads: this.#reads,
-        account,
-        env: this.#env,
-        db,
-        range,
-        view: views[range] as View,
-        tail: followed?.tail,
-      };
+      const subscription = options.live && !view.descending ? this.#subscribe(db, range, listener, view) : undefined;
+      if (subscription) unsubscribes.push(subscription.cancel);
+      const source = { router, reads, account, env, db, range, view: views[range] as View, tail: subscription?.tail };
+      const given = token?.ranges[range];
       readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
     }
     const page = { view, limit: options.limit, readers };
     const release = (): void => {
-      for (const leave of leaving.splice(0)) leave();
+      for (const unsubscribe of unsubscribes.splice(0)) unsubscribe();
       if (feed && this.#open.delete(feed) && paging && feed.ended === "limit")
-        this.#readAhead.keep(position.token, page, position.leftovers());
+        this.#readAhead.keep(position.token, page, position.unsent());
     };
 
-    const rows = Math.ceil(options.limit / readers.size);
-    const fetches = paging
-      ? this.#readAhead.begin(encodeToken(token), page)
-      : [...readers].map(
-          async ([range, reader]) => [range, reader.keep(await reader.begin(rows), 0, "ahead")] as const,
-        );
+    const fetches = this.#readAhead.begin(paging ? encodeToken(token) : undefined, page);
     const batches = await allOf(fetches).catch((error) => {
       release();
       throw error;
     });
-    const rollback = rollbackOf(db, batches, foreign);
+    const rollback = describeRollback(db, batches, isForeign);
     if (rollback) this.rollbacks++;
-    const position = positionOf(db, token, batches, !!rollback, options.seqInterval);
-    feed = new MergedFeed({
-      env: this.#env,
-      reads: this.#reads,
-      account,
-      options,
-      readers,
-      position,
-      rollback,
-      release,
-    });
+    const position = initialPosition(db, token, batches, !!rollback, options.seqInterval);
+    feed = new MergedFeed({ env, reads, account, options, readers, position, rollback, release });
     this.#open.set(feed, db);
-    if (this.#catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
+    if (this.catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
     return feed;
   }
 
@@ -141,46 +116,44 @@ export class Feeds implements FeedService {
     for (const feed of this.#open.keys()) feed.close();
   }
 
-  #listen(db: DatabaseRecord, range: number, listener: TailListener, view: View): { tail: Tail; leave(): void } {
+  #subscribe(db: DatabaseRecord, range: number, listener: TailListener, view: View): { tail: Tail; cancel(): void } {
     const key = `${db.uuid}/${range}`;
-    const followed = this.#tails.get(key);
-    const tail = followed ?? new Tail(this.#env);
-    const leave = tail.listen(listener, view.channels);
-    if (!followed) {
+    const existing = this.#tails.get(key);
+    const tail = existing ?? new Tail(this.env);
+    const cancel = tail.listen(listener, view.channels);
+    if (!existing) {
       this.#tails.set(key, tail);
-      void tail.follow(this.#router, this.#env, db, range, () => this.#tails.delete(key));
+      void tail.follow(this.router, db, range, () => this.#tails.delete(key));
     }
-    return { tail, leave };
+    return { tail, cancel };
   }
 }
 
 type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
 
+/** Whether the token was given out in the middle of a snapshot, so that the reader has more pages to come. */
 function isPaging({ ranges }: Token): boolean {
   return ranges.some(({ place }) => !isZero(place.start) || !isZero(place.end));
 }
 
-function viewOf(options: FeedOptions, paging: boolean): View {
+function toView(options: FeedOptions, paging: boolean): View {
   const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, filter } = options;
   const { activeOnly = false, acceptGap = false } = options;
-  return {
-    descending,
-    includeDocs,
-    attachments,
-    gaps: attachments && options.account ? true : undefined,
-    conflicts,
-    allLeaves,
-    durableOnly,
-    channels,
-    filter,
-    activeOnly,
-    acceptGap,
-    paging,
-  };
+  const gaps = attachments && options.account ? true : undefined;
+  const rowFormat = { descending, includeDocs, attachments, gaps, conflicts, allLeaves };
+  return { ...rowFormat, durableOnly, channels, filter, activeOnly, acceptGap, paging };
 }
 
-/** The ranges that are not read stay where the token had them. */
-function positionOf(
+/** The view to ask each range for. A filter on ids is narrowed to the ids that the range can hold. */
+function rangeViews(view: View, q: number): View[] {
+  if (view.filter?.kind !== "ids") return new Array<View>(q).fill(view);
+  const idsByRange = Array.from({ length: q }, (): string[] => []);
+  for (const id of new Set(view.filter.ids)) idsByRange[rangeOf(id, q)]?.push(id);
+  return idsByRange.map((ids) => ({ ...view, filter: { kind: "ids", ids } }));
+}
+
+/** A range that the feed does not read keeps the place that it had in the token. */
+function initialPosition(
   db: DatabaseRecord,
   token: Token | undefined,
   batches: FirstBatches,
@@ -196,10 +169,10 @@ function positionOf(
   return position;
 }
 
-/** A token from another database is a rollback of every range to zero. */
-function rollbackOf(db: DatabaseRecord, batches: FirstBatches, foreign: boolean): Feed["rollback"] {
+/** Lists the ranges that were rolled back. A token from another database rolls every range back to zero. */
+function describeRollback(db: DatabaseRecord, batches: FirstBatches, isForeign: boolean): Feed["rollback"] {
   const seqs = batches.flatMap(([range, { rollback }]) =>
-    foreign || rollback !== undefined ? [[rangeName(range, db.q), rollback ?? 0]] : [],
+    isForeign || rollback !== undefined ? [[rangeName(range, db.q), rollback ?? 0]] : [],
   );
   return seqs.length > 0 ? Object.fromEntries(seqs) : undefined;
 }

@@ -1,3 +1,4 @@
+/** Merges the batches of a database's ranges into one feed, taking rows from the ranges round-robin. */
 import { ApiError, type Env, type ReadNeed } from "@shardfeed/core";
 import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
@@ -6,16 +7,14 @@ import type { Batch } from "./batch.js";
 import type { FeedPosition } from "./position.js";
 import type { RangeReader } from "./range-reader.js";
 
-interface Lane {
+interface RangeState {
   readonly range: number;
   readonly reader: RangeReader;
-  /** A batch that has been read ahead. */
-  next: Batch | undefined;
+  /** The batch after the current one, if it has been read ahead. */
+  next?: Batch | undefined;
   fetching: boolean;
-  /** Whether its last fetch failed. The other ranges then do not wait for it. */
+  /** Whether the last fetch failed. The other ranges then do not wait for this one. */
   failing: boolean;
-  /** Set while a live feed waits to try an unavailable range again. */
-  cancelRetry: (() => void) | undefined;
 }
 
 export interface FeedParts {
@@ -33,93 +32,82 @@ const READ_LENGTH_MAX = 256 * 1024;
 const RETRY_MS = 500;
 const RECHECK_MS = 1000;
 
-/** Merges the ranges' batches into one feed, taking from each in turn. */
 export class MergedFeed implements Feed {
   readonly rollback: Feed["rollback"];
   ended: FeedEnd | undefined;
-  readonly #parts: FeedParts;
-  readonly #lanes: Lane[];
+  readonly #ranges: RangeState[];
   #remaining: number;
-  #turn: number;
-  /** The batches that the last `read` finished. They count as held until the caller comes back for more. */
-  #givenBytes = 0;
-  #failure: unknown;
-  #resume: (() => void) | undefined;
-  #cancelRecheck: (() => void) | undefined;
+  #nextRange: number;
+  /** The length of the batches that the last `read` finished. They count as held until the next `read`. */
+  #emittedBytes = 0;
+  #error: unknown;
+  readonly #waiters: (() => void)[] = [];
+  /** A live feed has a timer for each unavailable range that it will retry, and one to recheck unknown positions. */
+  readonly #timers = new Map<RangeState | "recheck", () => void>();
 
-  constructor(parts: FeedParts) {
-    this.#parts = parts;
+  constructor(private readonly parts: FeedParts) {
     this.rollback = parts.rollback;
-    this.#lanes = [...parts.readers].map(([range, reader]) => ({
-      range,
-      reader,
-      next: undefined,
-      fetching: false,
-      failing: false,
-      cancelRetry: undefined,
-    }));
+    this.#ranges = [...parts.readers].map(([range, reader]) => ({ range, reader, fetching: false, failing: false }));
     this.#remaining = parts.options.limit;
     // Successive pages begin with different ranges, so that even `limit=1` starves none.
-    this.#turn = Number.parseInt(parts.position.token, 10) % this.#lanes.length;
+    this.#nextRange = Number.parseInt(parts.position.token, 10) % this.#ranges.length;
     if (this.#remaining === 0) this.ended = "limit";
   }
 
   async read(sink: RowSink): Promise<boolean> {
-    const { position, options, account, reads } = this.#parts;
-    account.give(this.#givenBytes);
-    this.#givenBytes = 0;
+    const { position, options, account, reads } = this.parts;
+    account.give(this.#emittedBytes);
+    this.#emittedBytes = 0;
     for (;;) {
       if (this.ended) return false;
-      if (this.#failure) throw this.#failure;
+      if (this.#error) throw this.#error;
       const active = this.#refill();
       if (active.length === 0) {
-        reads.forgive(account);
+        reads.markCaughtUp(account);
         return false;
       }
-      const ready = active.filter((lane) => position.left(lane.range) > 0).length;
-      // A cut-off page waits for every range, so that the quickest node does not fill it.
-      const fair = Number.isFinite(this.#remaining) && !options.live;
-      const isAwaited = ({ range, fetching, next }: Lane): boolean =>
+      const ready = active.filter((state) => position.left(state.range) > 0).length;
+      // A page with a limit waits for every range, so that the quickest node does not fill it alone.
+      const waitsForAll = Number.isFinite(this.#remaining) && !options.live;
+      const isAwaited = ({ range, fetching, next }: RangeState): boolean =>
         position.left(range) === 0 && (fetching || !!next);
-      if (ready > 0 && !(fair && active.some(isAwaited))) {
-        this.#takeTurns(Math.max(1, Math.floor(this.#remaining / active.length)), sink);
+      if (ready > 0 && !(waitsForAll && active.some(isAwaited))) {
+        this.#emitRows(Math.max(1, Math.floor(this.#remaining / active.length)), sink);
         return !this.ended;
       }
-      await this.#change();
+      await this.#untilNotified();
     }
   }
 
   async wait(): Promise<void> {
-    if (!this.ended && this.#lanes.some(({ reader }) => reader.adrift))
-      this.#cancelRecheck ??= this.#parts.env.after(RECHECK_MS, () => this.#recheck());
-    while (!this.ended && !this.#failure && !this.#lanes.some((lane) => this.#isActive(lane))) await this.#change();
+    if (this.#ranges.some(({ reader }) => reader.hasUnknownPositions)) this.#startTimer("recheck", RECHECK_MS);
+    while (!this.ended && !this.#error && !this.#ranges.some((state) => this.#isActive(state)))
+      await this.#untilNotified();
   }
 
-  /** A range may have more. */
-  nudge(): void {
-    const resume = this.#resume;
-    this.#resume = undefined;
-    resume?.();
+  /** Wakes a pending `read` or `wait`, because a range may have more rows. */
+  notify(): void {
+    while (this.#waiters.length > 0) this.#waiters.shift()?.();
   }
 
   refresh(): boolean {
-    for (const { reader } of this.#lanes) reader.refresh();
-    this.nudge();
-    return this.#lanes.some((lane) => this.#isActive(lane));
+    for (const { reader } of this.#ranges) reader.refresh();
+    this.notify();
+    return this.#ranges.some((state) => this.#isActive(state));
   }
 
   get consistent(): boolean {
-    return this.#lanes.every(({ range }) => this.#parts.position.isConsistent(range));
+    return this.#ranges.every(({ range }) => this.parts.position.isConsistent(range));
   }
 
   lastSeq(): string {
-    return this.#parts.position.token;
+    return this.parts.position.token;
   }
 
   pending(): number {
-    const unread = this.#lanes.filter((lane) => lane.cancelRetry || lane.next?.count).length;
+    const unread = this.#ranges.filter((state) => this.#timers.has(state) || state.next?.count).length;
     const cutShort = this.ended === "rollback" || this.ended === "trimmed";
-    return Math.max(this.#parts.position.pending, unread, Number(cutShort));
+    return Math.max(this.parts.position.pending, unread, Number(cutShort));
   }
 
   close(): void {
@@ -128,109 +116,107 @@ export class MergedFeed implements Feed {
 
   end(cause: FeedEnd): void {
     this.ended ??= cause;
-    for (const lane of this.#lanes) lane.cancelRetry?.();
-    this.#cancelRecheck?.();
-    this.#parts.release();
-    this.nudge();
+    for (const cancel of this.#timers.values()) cancel();
+    this.parts.release();
+    this.notify();
   }
 
-  #recheck(): void {
-    this.#cancelRecheck = undefined;
-    for (const { reader } of this.#lanes) reader.recheck();
-    this.nudge();
-  }
-
-  #change(): Promise<void> {
-    const earlier = this.#resume;
-    return new Promise((resolve) => {
-      this.#resume = () => {
-        earlier?.();
-        resolve();
-      };
+  #startTimer(key: RangeState | "recheck", delayMs: number): void {
+    if (this.ended || this.#timers.has(key)) return;
+    const cancel = this.parts.env.after(delayMs, () => {
+      this.#timers.delete(key);
+      if (key === "recheck") for (const { reader } of this.#ranges) reader.recheck();
+      this.notify();
     });
+    this.#timers.set(key, cancel);
   }
 
-  #isActive({ range, reader, next, fetching, cancelRetry }: Lane): boolean {
-    return this.#parts.position.left(range) > 0 || !!next || fetching || (reader.hasMore && !cancelRetry);
+  #untilNotified(): Promise<void> {
+    return new Promise((resolve) => this.#waiters.push(resolve));
   }
 
-  /** Moves spent lanes on to their next batch, fetches ahead, and returns the lanes that have or may get rows. */
-  #refill(): Lane[] {
-    const { position, account, reads } = this.#parts;
-    for (const lane of this.#lanes) {
-      if (!lane.next || position.left(lane.range) > 0) continue;
-      position.begin(lane.range, lane.next);
-      lane.next = undefined;
+  /** Whether the range has rows, or may get some without another change. */
+  #isActive(state: RangeState): boolean {
+    return this.parts.position.left(state.range) > 0 || !!state.next || state.fetching || this.#canFetch(state);
+  }
+
+  #canFetch(state: RangeState): boolean {
+    return state.reader.hasMore && !this.#timers.has(state);
+  }
+
+  /** Moves each range that has used up its batch to the next one, starts fetches, and returns the active ranges. */
+  #refill(): RangeState[] {
+    const { position, account, reads } = this.parts;
+    for (const state of this.#ranges) {
+      if (!state.next || position.left(state.range) > 0) continue;
+      position.begin(state.range, state.next);
+      state.next = undefined;
     }
-    const first = this.#turn;
-    const active = [...this.#lanes.slice(first), ...this.#lanes.slice(0, first)].filter((lane) => this.#isActive(lane));
+    const first = this.#nextRange;
+    const rotated = [...this.#ranges.slice(first), ...this.#ranges.slice(0, first)];
+    const active = rotated.filter((state) => this.#isActive(state));
     const share = Math.ceil(this.#remaining / active.length);
     let isIdle = !active.some(({ range, fetching, failing }) => (fetching && !failing) || position.left(range) > 0);
-    for (const lane of active) {
-      const wanted = share - position.left(lane.range);
-      if (wanted <= 0 || lane.next || lane.fetching || lane.cancelRetry || !lane.reader.hasMore) continue;
-      const bytes = lane.reader.expectedBytes;
-      // Only a feed that holds nothing waits for room, so no two wait for each other.
-      if (isIdle) void this.#fetch(lane, wanted, bytes, "next");
+    for (const state of active) {
+      const wanted = share - position.left(state.range);
+      if (wanted <= 0 || state.next || state.fetching || !this.#canFetch(state)) continue;
+      const bytes = state.reader.expectedBytes;
+      // Only a feed that holds nothing may wait for room, so that two feeds never wait for each other.
+      if (isIdle) void this.#fetch(state, wanted, bytes, "next");
       else if (bytes === 0 || (!reads.crowded && account.tryTake(bytes, "ahead")))
-        void this.#fetch(lane, wanted, bytes, "ahead");
-      isIdle &&= lane.failing;
+        void this.#fetch(state, wanted, bytes, "ahead");
+      isIdle &&= state.failing;
     }
     return active;
   }
 
-  /** For a batch that is read ahead, `bytes` have been taken from the account. */
-  async #fetch(lane: Lane, rows: number, bytes: number, need: ReadNeed): Promise<void> {
-    const { account } = this.#parts;
-    const { reader } = lane;
-    lane.fetching = true;
+  /** When `need` is "ahead", the caller has already taken `bytes` from the account. */
+  async #fetch(state: RangeState, rows: number, bytes: number, need: ReadNeed): Promise<void> {
+    const { account } = this.parts;
+    const { reader } = state;
+    state.fetching = true;
     try {
       if (need === "next" && !account.tryTake(bytes, need)) await account.take(bytes, need);
       const fetched = await reader.fetch(rows).catch((error) => {
         account.give(bytes);
         throw error;
       });
-      lane.failing = false;
+      state.failing = false;
       const batch = reader.keep(fetched, bytes, need);
-      if (batch.rollback === undefined) lane.next = batch;
+      if (batch.rollback === undefined) state.next = batch;
       else this.end("rollback");
     } catch (error) {
-      lane.failing = true;
-      this.#failed(lane, error);
+      state.failing = true;
+      this.#handleError(state, error);
     }
-    lane.fetching = false;
-    this.nudge();
+    state.fetching = false;
+    this.notify();
   }
 
-  #failed(lane: Lane, error: unknown): void {
-    const { env, options } = this.#parts;
+  #handleError(state: RangeState, error: unknown): void {
     const code = error instanceof ApiError ? error.code : undefined;
+    const isTemporary = code === "service_unavailable" || code === "too_many_requests";
     if (code === "since_trimmed") this.end("trimmed");
-    else if ((code !== "service_unavailable" && code !== "too_many_requests") || !options.live) this.#failure = error;
-    else if (!this.ended) {
-      lane.cancelRetry = env.after(RETRY_MS, () => {
-        lane.cancelRetry = undefined;
-        this.nudge();
-      });
-    }
+    else if (isTemporary && this.parts.options.live) this.#startTimer(state, RETRY_MS);
+    else this.#error = error;
   }
 
-  #takeTurns(share: number, sink: RowSink): void {
-    const { position, account, reads } = this.#parts;
+  #emitRows(share: number, sink: RowSink): void {
+    const { position, account, reads } = this.parts;
     const lengthMax = Math.min(reads.crowded ? CROWDED_BYTES : READ_LENGTH_MAX, account.allowance);
     let length = 0;
-    let next = this.#turn;
-    for (let turns = 0; turns < this.#lanes.length && length < lengthMax && this.#remaining > 0; turns++) {
-      const { range } = this.#lanes[next] as Lane;
-      next = (next + 1) % this.#lanes.length;
+    let next = this.#nextRange;
+    for (let visited = 0; visited < this.#ranges.length && length < lengthMax && this.#remaining > 0; visited++) {
+      const { range } = this.#ranges[next] as RangeState;
+      next = (next + 1) % this.#ranges.length;
       const left = position.left(range);
       if (left === 0) continue;
       const held = position.heldBytes(range);
       length += position.take(range, Math.min(share, left, this.#remaining), lengthMax, sink);
       this.#remaining -= left - position.left(range);
-      this.#givenBytes += held - position.heldBytes(range);
-      // The range after it is also the first to be fetched, when there is room for only one.
-      this.#turn = next;
+      this.#emittedBytes += held - position.heldBytes(range);
+      // The next range is also the first to be fetched when there is room for only one batch.
+      this.#nextRange = next;
     }
     if (this.#remaining === 0) this.end("limit");
   }

@@ -1,3 +1,7 @@
+/**
+ * Tracks a feed's position in every range, and turns batches into rows with tokens. The position moves only as rows are
+ * emitted, so a token never passes a row that was not sent.
+ */
 import {
   advancePlace,
   type DatabaseRecord,
@@ -11,29 +15,31 @@ import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
 
-/** How far into a range's current batch the feed has got. */
+/** How far the feed has got in a range's current batch. `run`, `index` and `offset` locate the next row. */
 interface Cursor {
   readonly batch: Batch;
   left: number;
   run: number;
   index: number;
   offset: number;
-  /** The writes passed in this range, as the batch's copy counts them. */
+  /** How many writes the reader has passed in this range, as counted by the copy that served the batch. */
   passed: number;
 }
 
-/** A feed's position. It moves only as rows are given out, so a token never passes a row that was not sent. */
 export class FeedPosition {
   readonly #writer: TokenWriter;
-  readonly #seqInterval: number;
   readonly #cursors: (Cursor | undefined)[] = [];
   #passed: number;
   #rows = 0;
 
-  constructor(db: DatabaseRecord, ranges: readonly RangeToken[], passed: number, seqInterval: number) {
+  constructor(
+    db: DatabaseRecord,
+    ranges: readonly RangeToken[],
+    passed: number,
+    private readonly seqInterval: number,
+  ) {
     this.#writer = new TokenWriter(identityOf(db.uuid), ranges);
     this.#passed = passed;
-    this.#seqInterval = seqInterval;
   }
 
   get token(): string {
@@ -44,12 +50,12 @@ export class FeedPosition {
     return this.#cursors.reduce((sum, cursor) => sum + (cursor ? cursor.left + cursor.batch.pending : 0), 0);
   }
 
-  /** The rows of the range's current batch that have not been given out. */
+  /** How many rows of the range's current batch have not been emitted. */
   left(range: number): number {
     return this.#cursors[range]?.left ?? 0;
   }
 
-  /** The length of the range's current batch, which stays in memory until its last row has been given out. */
+  /** The length of the range's current batch, which stays in memory until its last row has been emitted. */
   heldBytes(range: number): number {
     return this.#cursors[range]?.batch.rows.length ?? 0;
   }
@@ -67,14 +73,14 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** By range, the rows that have not been given out, as batches of their own. */
-  leftovers(): Map<number, Batch> {
-    const leftovers = new Map<number, Batch>();
-    for (const [range, cursor] of this.#cursors.entries()) if (cursor?.left) leftovers.set(range, restOf(cursor));
-    return leftovers;
+  /** The rows that have not been emitted, as one batch for each range that has any. */
+  unsent(): Map<number, Batch> {
+    const unsent = new Map<number, Batch>();
+    for (const [range, cursor] of this.#cursors.entries()) if (cursor?.left) unsent.set(range, unsentPart(cursor));
+    return unsent;
   }
 
-  /** Gives out the next `count` rows of a range, or fewer once past `lengthMax`, and returns the length of their text. */
+  /** Emits the next `count` rows of a range, stopping early once past `lengthMax`. Returns the length of their text. */
   take(range: number, count: number, lengthMax: number, sink: RowSink): number {
     const cursor = this.#cursors[range] as Cursor;
     const { rows, runs, reached, passed } = cursor.batch;
@@ -89,13 +95,13 @@ export class FeedPosition {
         cursor.index = 0;
       }
       const end = rows.indexOf("\n", cursor.offset);
-      const seq = ++this.#rows % this.#seqInterval === 0 ? this.token : null;
+      const seq = ++this.#rows % this.seqInterval === 0 ? this.token : null;
       const row = `{"seq":${seq === null ? "null" : `"${seq}"`},${rows.slice(cursor.offset, end)}`;
       cursor.offset = end + 1;
       length += row.length;
       sink(seq, row);
     }
-    // An idle feed must not keep its last batch alive.
+    // The text is released here, so that an idle feed does not keep its last batch in memory.
     if (cursor.left === 0) this.#cursors[range] = { ...cursor, batch: { ...cursor.batch, rows: "", runs: [] } };
     return length;
   }
@@ -113,7 +119,7 @@ export class FeedPosition {
   }
 }
 
-function restOf(cursor: Cursor): Batch {
+function unsentPart(cursor: Cursor): Batch {
   const { batch, run, index, offset, left, passed } = cursor;
   const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
   const seqs = current.seqs.slice(index);
@@ -122,13 +128,6 @@ function restOf(cursor: Cursor): Batch {
   const runs = [{ branch: current.branch, seqs, place, passed: current.passed + step }, ...later];
   const last = index > 0 ? current : batch.runs[run - 1];
   const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
-  return {
-    ...batch,
-    from,
-    passedBefore: passed,
-    rollback: undefined,
-    runs,
-    rows: batch.rows.slice(offset),
-    count: left,
-  };
+  const rows = batch.rows.slice(offset);
+  return { ...batch, from, passedBefore: passed, rollback: undefined, runs, rows, count: left };
 }

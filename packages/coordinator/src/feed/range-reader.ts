@@ -1,9 +1,10 @@
+/** Fetches one range of one feed, batch after batch, from whichever copy can serve it. */
 import type { DatabaseRecord, Env, ReadNeed } from "@shardfeed/core";
 import type { Params, ScanRequest, View } from "@shardfeed/wire";
-import { ownAccount, type ReadAccount } from "../routing/read-budget.js";
+import { internalAccount, type ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
-import { type Batch, batchOf, withoutRows } from "./batch.js";
+import { type Batch, toBatch, withoutRows } from "./batch.js";
 import type { Tail } from "./tail.js";
 
 export interface RangeSource {
@@ -19,9 +20,9 @@ export interface RangeSource {
 
 const BATCH_ROWS_MAX = 2000;
 const BATCH_BYTES_MIN = 1024;
-/** Looking a channel up costs a node about as much as sending this much. */
+/** Looking up one channel costs a node about as much as sending this many bytes. */
 const CHANNEL_EFFORT = 1024;
-/** A filter may read much and find nothing, and must not pass for a light reader for ever. */
+/** A filter may read much and return nothing. Each scan is charged this, so that it does not stay a light reader. */
 const FILTER_EFFORT = 16 * 1024;
 
 /** A feed holds at most two batches of each range, so they shrink as the ranges multiply: to 32 KiB at q=256. */
@@ -29,137 +30,119 @@ export function batchBytesMax({ q }: DatabaseRecord): number {
   return Math.floor((512 * 1024) / Math.sqrt(q));
 }
 
-/** Fetches one range of one feed, batch after batch, from whichever copy can serve it. */
 export class RangeReader {
-  readonly #source: RangeSource;
-  #from: Params<"scan">["from"];
-  #node: string | undefined;
-  #continuing = false;
-  #behind = true;
-  #woken = false;
-  #adrift = false;
-  /** The moves of the tail that the last fetch can have seen. */
-  #moves = 0;
-  /** The length of the last batch, if there was no room for it. */
-  #dropped = 0;
+  /** The reader's place has positions that the copy lacks. It may yet be rolled back, with no change to wake it. */
+  hasUnknownPositions = false;
+  #hasFetched = false;
+  #isBehind = true;
+  #isWoken = false;
+  /** The tail's count of changes when the last fetch began. */
+  #changesSeen = 0;
+  /** The length of the last batch if there was no room for it, and otherwise 0. */
+  #discardedBytes = 0;
 
-  constructor(source: RangeSource, from: Params<"scan">["from"], node: string | undefined) {
-    this.#source = source;
-    this.#from = from;
-    this.#node = node;
-  }
+  constructor(
+    readonly source: RangeSource,
+    private from: Params<"scan">["from"],
+    private node: string | undefined,
+  ) {}
 
-  get db(): DatabaseRecord {
-    return this.#source.db;
-  }
-
-  get range(): number {
-    return this.#source.range;
-  }
-
-  /** Another reader of the same rows, which begins where `batch` ends. */
+  /** A second reader of the same rows that begins where `batch` ends. No response is charged for what it reads. */
   after(batch: Batch): RangeReader {
-    const source = { ...this.#source, tail: undefined, account: ownAccount(this.#source.env) };
+    const source = { ...this.source, tail: undefined, account: internalAccount(this.source.env) };
     return new RangeReader(source, batch.reached, batch.connection.peer);
   }
 
-  get crowded(): boolean {
-    return this.#source.reads.crowded;
-  }
-
-  /** How long a batch to ask for now. */
+  /** How many bytes to ask for in the next batch. */
   get batchBytes(): number {
-    const { db, account } = this.#source;
-    return Math.min(batchBytesMax(db), this.crowded ? CROWDED_BYTES : account.allowance);
+    const { db, account, reads } = this.source;
+    return Math.min(batchBytesMax(db), reads.crowded ? CROWDED_BYTES : account.allowance);
   }
 
-  /** What the next batch will probably take. It is 0 for a reader that had caught up, whose next is mostly tiny. */
+  /** The room that the next batch will probably need. After catching up, batches are mostly tiny and count as 0. */
   get expectedBytes(): number {
-    return this.#behind ? Math.max(this.#dropped || this.#source.account.oversize, this.batchBytes) : 0;
+    return this.#isBehind ? Math.max(this.#discardedBytes || this.source.account.oversize, this.batchBytes) : 0;
   }
 
   /** Whether another fetch may find rows. */
   get hasMore(): boolean {
-    return this.#behind || this.#woken;
+    return this.#isBehind || this.#isWoken;
   }
 
-  /** Whether it may yet be rolled back, of which no change to the range would tell it. */
-  get adrift(): boolean {
-    return this.#adrift;
-  }
-
+  /** Makes a reader with unknown positions scan again, to learn whether they are lost. */
   recheck(): void {
-    this.#woken ||= this.#adrift;
+    this.#isWoken ||= this.hasUnknownPositions;
   }
 
-  /** Reads on from the copy that saw the change, because another may not know of it yet. */
+  /** Makes the next fetch go to the copy that saw a change, because another copy may not have the change yet. */
   wake(node: string): void {
-    this.#woken = true;
-    this.#node = node;
+    this.#isWoken = true;
+    this.node = node;
   }
 
-  /** Wakes itself if the range has moved without waking it. */
+  /** Wakes the reader if the range has had changes that did not wake it, such as those in other channels. */
   refresh(): void {
-    const { tail } = this.#source;
-    if (tail?.node && tail.moves !== this.#moves) this.wake(tail.node);
+    const { tail } = this.source;
+    if (tail?.node && tail.changes !== this.#changesSeen) this.wake(tail.node);
   }
 
-  /** The first batch, which every range must give before the feed opens. It may be short, or have no rows. */
+  /** Fetches the first batch, which every range must give before the feed opens. It may be short, or have no rows. */
   begin(rows: number): Promise<Batch> {
-    const { db, view, account } = this.#source;
-    const share = Math.max(BATCH_BYTES_MIN, Math.floor((this.crowded ? CROWDED_BYTES : account.allowance) / db.q));
+    const { db, view, account, reads } = this.source;
+    const share = Math.max(BATCH_BYTES_MIN, Math.floor((reads.crowded ? CROWDED_BYTES : account.allowance) / db.q));
     const bytesMax = Math.min(share, this.batchBytes);
-    // Documents are not fetched in vain: in a crowd before their size is known, or when they are known not to fit.
-    const isBare = (): boolean => view.includeDocs && (this.crowded || !account.hasRoom(account.oversize, "ahead"));
-    return this.fetch(rows, bytesMax, isBare);
+    // Skip documents that may be discarded: in a crowd, as their size is unknown, or when they are known not to fit.
+    const skipRows = (): boolean => view.includeDocs && (reads.crowded || !account.hasRoom(account.oversize, "ahead"));
+    return this.fetch(rows, bytesMax, skipRows);
   }
 
-  /** One at a time. `isBare` is asked when the scan's turn has come, and has it bring no rows. */
-  async fetch(rows: number, bytesMax = this.batchBytes, isBare?: () => boolean): Promise<Batch> {
-    const { view, tail } = this.#source;
-    const order = { limit: Math.min(rows, BATCH_ROWS_MAX), bytesMax, view };
-    const shared = this.#woken && this.#continuing && tail;
-    this.#woken = false;
-    this.#moves = tail?.moves ?? 0;
-    this.#behind = true;
-    const scan = (): Promise<Batch> => this.#scan(order, !!shared, isBare);
-    const batch = await (shared ? shared.scans.share(this.#from, order, scan) : scan());
-    this.#continuing = true;
+  /** Only one fetch may run at a time. `skipRows` is called as the scan is sent, and true makes it return no rows. */
+  async fetch(rows: number, bytesMax = this.batchBytes, skipRows?: () => boolean): Promise<Batch> {
+    const { view, tail } = this.source;
+    const request = { limit: Math.min(rows, BATCH_ROWS_MAX), bytesMax, view };
+    const shared = this.#isWoken && this.#hasFetched && tail;
+    this.#isWoken = false;
+    this.#changesSeen = tail?.changes ?? 0;
+    this.#isBehind = true;
+    const scan = (): Promise<Batch> => this.#scan(request, !!shared, skipRows);
+    const batch = await (shared ? shared.scans.share(this.from, request, scan) : scan());
+    this.#hasFetched = true;
     return this.resume(batch);
   }
 
-  /** Pays for the latest batch with what was `taken` for it. If it does not fit, its rows are left to be read again. */
+  /** Charges the account for the latest batch in place of `taken`. Rows that do not fit are left to be read again. */
   keep(batch: Batch, taken: number, need: ReadNeed): Batch {
-    const isKept = this.#source.account.settle(taken, batch.rows.length, need);
-    this.#dropped = isKept ? 0 : batch.rows.length;
+    const isKept = this.source.account.exchange(taken, batch.rows.length, need);
+    this.#discardedBytes = isKept ? 0 : batch.rows.length;
     return isKept ? batch : this.resume(withoutRows(batch));
   }
 
-  /** Goes on after a batch that begins where this reader is. */
+  /** Moves the reader to the end of a batch that begins at the reader's place. */
   resume(batch: Batch): Batch {
-    this.#from = batch.reached;
-    if (!this.#woken) this.#node = batch.connection.peer;
-    this.#behind = batch.pending > 0;
-    this.#adrift = batch.adrift === true;
+    this.from = batch.reached;
+    if (!this.#isWoken) this.node = batch.connection.peer;
+    this.#isBehind = batch.pending > 0;
+    // Release 0.1.0 fixed `adrift` as this member's name in a message.
+    this.hasUnknownPositions = batch.adrift === true;
     return batch;
   }
 
-  #scan(order: ScanRequest, shared: boolean, isBare?: () => boolean): Promise<Batch> {
-    const { router, reads, account, env, db, range, view } = this.#source;
-    const from = this.#from;
+  #scan(request: ScanRequest, shared: boolean, skipRows?: () => boolean): Promise<Batch> {
+    const { router, reads, account, env, db, range, view } = this.source;
+    const from = this.from;
     const readAt = env.now();
     return reads.send({
       account,
       shared,
-      target: { db, range, prefer: this.#node, continuing: this.#continuing },
-      bytes: order.bytesMax,
+      target: { db, range, intent: { kind: this.#hasFetched ? "continue" : "resume", node: this.node } },
+      bytes: request.bytesMax,
       unbounded: view.includeDocs,
       kind: view.filter ? "filter" : "scan",
       effort: (view.channels?.length ?? 0) * CHANNEL_EFFORT + (view.filter && !shared ? FILTER_EFFORT : 0),
       lengthOf: ({ rows }) => rows.length,
       attempt: async (connection, to): Promise<Batch> => {
-        const limit = isBare?.() ? 0 : order.limit;
-        return batchOf(await connection.call("scan", { ...to, from, ...order, limit }), router, db, connection, readAt);
+        const params = { ...to, from, ...request, limit: skipRows?.() ? 0 : request.limit };
+        return toBatch(await connection.call("scan", params), router, db, connection, readAt);
       },
     });
   }

@@ -1,39 +1,36 @@
+/** Lets the live feeds of a range share scans, since those that wake at the same place ask for the same rows. */
 import type { Env } from "@shardfeed/core";
 import type { Params, ScanRequest } from "@shardfeed/wire";
 import type { Batch } from "./batch.js";
 
 type From = Params<"scan">["from"];
 
-/** After a scan made in vain, as under steady writes, when readers are never quite where the watch was. */
+/** How long to stop predicting after an unused scan. Under steady writes, readers are rarely where the watch was. */
 const PAUSE_MS = 250;
 
-const keyOf = (from: From, { limit, view }: ScanRequest): string => JSON.stringify([from, limit, view]);
+const scanKey = (from: From, { limit, view }: ScanRequest): string => JSON.stringify([from, limit, view]);
 
-/** The scans of a range since it last moved. Listeners that were woken at the same place ask for the same thing. */
 export class SharedScans {
-  readonly #env: Env;
   #scans = new Map<string, Promise<Batch>>();
-  #lastOrder: ScanRequest | undefined;
-  /** The key of the scan that came with the last move, until a listener takes it. */
-  #unused: string | undefined;
+  #lastRequest: ScanRequest | undefined;
+  /** The key of the batch that came with the last watch, until a listener takes that batch. */
+  #unclaimedKey: string | undefined;
   #pausedUntil = Number.NEGATIVE_INFINITY;
 
-  constructor(env: Env) {
-    this.#env = env;
+  constructor(private readonly env: Env) {}
+
+  /** The scan that listeners will probably ask for after the next change. The watch carries it to the node. */
+  get predicted(): ScanRequest | undefined {
+    return this.env.now() < this.#pausedUntil ? undefined : this.#lastRequest;
   }
 
-  /** What the listeners will probably ask for after the next move. */
-  get foreseen(): ScanRequest | undefined {
-    return this.#env.now() < this.#pausedUntil ? undefined : this.#lastOrder;
-  }
-
-  share(from: From, order: ScanRequest, scan: () => Promise<Batch>): Promise<Batch> {
-    const { channels, filter, attachments } = order.view;
-    // Those could be slow, and every listener waits for the watch.
-    if (!channels && !filter && !attachments) this.#lastOrder = order;
+  share(from: From, request: ScanRequest, scan: () => Promise<Batch>): Promise<Batch> {
+    const { channels, filter, attachments } = request.view;
+    // Scans with these options could be slow, and would delay the watch that every listener waits for.
+    if (!channels && !filter && !attachments) this.#lastRequest = request;
     const scans = this.#scans;
-    const key = keyOf(from, order);
-    if (key === this.#unused) this.#unused = undefined;
+    const key = scanKey(from, request);
+    if (key === this.#unclaimedKey) this.#unclaimedKey = undefined;
     let batch = scans.get(key);
     if (!batch) {
       batch = scan().finally(() => scans.delete(key));
@@ -42,22 +39,22 @@ export class SharedScans {
     return batch;
   }
 
-  /** The range has moved, so no earlier scan will do. */
+  /** Call when the range has changed, because a scan that began earlier may miss the change. */
   reset(): void {
     this.#scans = new Map();
   }
 
-  /** Offers a batch to the listeners that are being woken now. */
-  offer(from: From, order: ScanRequest, batch: Batch): void {
+  /** Offers a batch that came with a watch to the listeners that are being woken now. */
+  offer(from: From, request: ScanRequest, batch: Batch): void {
     const scans = this.#scans;
-    const key = keyOf(from, order);
+    const key = scanKey(from, request);
     scans.set(key, Promise.resolve(batch));
-    this.#unused = key;
-    this.#env.soon(() => {
+    this.#unclaimedKey = key;
+    this.env.soon(() => {
       scans.delete(key);
-      if (this.#unused !== key) return;
-      this.#lastOrder = undefined;
-      this.#pausedUntil = this.#env.now() + PAUSE_MS;
+      if (this.#unclaimedKey !== key) return;
+      this.#lastRequest = undefined;
+      this.#pausedUntil = this.env.now() + PAUSE_MS;
     });
   }
 }

@@ -1,96 +1,93 @@
-/** A queue that lets a bounded amount of work run at once, and serves its groups in turn. */
+/** A queue that lets a bounded amount of work run at once, and serves its groups round-robin. */
 import type { Env } from "@shardfeed/core";
 
 export interface Claim {
-  /** Each group gets the same number of turns, however many owners it has. */
+  /** Each group is admitted equally often, however many clients it has. */
   readonly group: string;
-  /** Within a group, an owner with many claims gets one at a time. */
-  readonly owner: object;
-  /** How much of the lane's width the work takes. It is asked when its turn has come. */
+  /** Within a group, a client with many claims has only one admitted each time that it comes up. */
+  readonly client: object;
+  /** How much of the queue's capacity the work takes. It is called when the work is admitted. */
   cost(): number;
-  /** When its place is given to others although it has not ended. */
+  /** After this long, the capacity is given to others even if the work has not ended. */
   readonly leaseMs?: number | undefined;
 }
 
-/** Gives the place back. Further calls do nothing. */
-export type Leave = () => void;
+/** Gives the work's capacity back. Further calls do nothing. */
+export type Release = () => void;
 
 interface Waiter {
   readonly claim: Claim;
-  readonly admit: (leave: Leave) => void;
+  readonly admit: (release: Release) => void;
 }
 
 interface Group {
-  readonly owners: object[];
+  readonly clients: object[];
   readonly waiters: Map<object, Waiter[]>;
-  turns: number;
+  admitted: number;
 }
 
 /** Work that takes longer is waiting for something, such as a script or a hung node, and must not block the rest. */
 export const LEASE_MS = 250;
 
 export class FairQueue {
-  readonly #env: Env;
-  readonly #width: number;
-  readonly #isResting: (group: string) => boolean;
-  /** In the order of their turns. */
+  /** The group that is served next comes first. */
   readonly #groups = new Map<string, Group>();
   #used = 0;
 
-  /** A group is passed over while it `isResting`. Call `advance` when that ends. */
-  constructor(env: Env, width: number, isResting: (group: string) => boolean = () => false) {
-    this.#env = env;
-    this.#width = width;
-    this.#isResting = isResting;
-  }
+  /** A group is skipped while `isPaused` is true for it. Call `advance` when a pause ends. */
+  constructor(
+    private readonly env: Env,
+    private readonly capacity: number,
+    private readonly isPaused: (group: string) => boolean = () => false,
+  ) {}
 
-  enter(claim: Claim): Promise<Leave> {
-    const { group: name, owner } = claim;
+  enter(claim: Claim): Promise<Release> {
+    const { group: name, client } = claim;
     return new Promise((admit) => {
-      const group: Group = this.#groups.get(name) ?? { owners: [], waiters: new Map(), turns: 0 };
+      const group: Group = this.#groups.get(name) ?? { clients: [], waiters: new Map(), admitted: 0 };
       this.#groups.set(name, group);
-      const waiters = group.waiters.get(owner) ?? [];
-      if (waiters.push({ claim, admit }) === 1) group.owners.push(owner);
-      group.waiters.set(owner, waiters);
+      const waiters = group.waiters.get(client) ?? [];
+      if (waiters.push({ claim, admit }) === 1) group.clients.push(client);
+      group.waiters.set(client, waiters);
       this.advance();
     });
   }
 
   advance(): void {
-    // A group that goes to the back is met again by this same loop.
+    // A group that is moved to the back of the map is visited again by this same loop.
     for (const [name, group] of this.#groups) {
-      if (this.#used >= this.#width) return;
-      if (this.#isResting(name)) continue;
-      const waiter = nextOf(group);
+      if (this.#used >= this.capacity) return;
+      if (this.isPaused(name)) continue;
+      const waiter = takeNext(group);
       this.#groups.delete(name);
-      if (group.owners.length > 0) this.#groups.set(name, group);
+      if (group.clients.length > 0) this.#groups.set(name, group);
       this.#admit(waiter);
     }
   }
 
   #admit({ claim, admit }: Waiter): void {
     const cost = claim.cost();
-    let held = true;
-    const leave = (): void => {
-      if (!held) return;
-      held = false;
+    let isHeld = true;
+    const release = (): void => {
+      if (!isHeld) return;
+      isHeld = false;
       cancel();
       this.#used -= cost;
       this.advance();
     };
-    const cancel = this.#env.after(claim.leaseMs ?? LEASE_MS, leave);
+    const cancel = this.env.after(claim.leaseMs ?? LEASE_MS, release);
     this.#used += cost;
-    admit(leave);
+    admit(release);
   }
 }
 
-/** The oldest owner and the newest take turns, so that none starves and a newcomer need not sit out a whole burst. */
-function nextOf(group: Group): Waiter {
-  const { owners } = group;
-  const owner = (group.turns++ % 2 === 0 ? owners.shift() : owners.pop()) as object;
-  const waiters = group.waiters.get(owner) as Waiter[];
+/** Alternates between the oldest client and the newest, so that none starves and none waits out a whole burst. */
+function takeNext(group: Group): Waiter {
+  const { clients } = group;
+  const client = (group.admitted++ % 2 === 0 ? clients.shift() : clients.pop()) as object;
+  const waiters = group.waiters.get(client) as Waiter[];
   const waiter = waiters.shift() as Waiter;
-  if (waiters.length === 0) group.waiters.delete(owner);
-  else owners.splice(owners.length >> 1, 0, owner);
+  if (waiters.length === 0) group.waiters.delete(client);
+  else clients.splice(clients.length >> 1, 0, client);
   return waiter;
 }

@@ -1,12 +1,12 @@
 /**
- * Counts what open responses hold of the nodes' answers, so that no number of readers can fill the coordinator's memory.
- * An answer that does not fit is dropped, and asked for again once there is room.
+ * Counts the bytes of nodes' answers that open responses hold, so that no number of readers can fill the coordinator's
+ * memory. An answer that does not fit is discarded, and fetched again once there is room.
  */
 import { ApiError, type Env, hasReadRoom, LIMITS, type ReadNeed } from "@shardfeed/core";
 
-/** What the budget has to know of the response that an account pays for. */
+/** What the budget needs from the HTTP response that an account belongs to. */
 export interface Recipient {
-  /** Whether it is too late to answer with an error's status. */
+  /** Whether the headers have been sent, so that it is too late to answer with an error status. */
   hasBegun(): boolean;
   cut(): void;
 }
@@ -16,9 +16,9 @@ interface Group {
   readonly name: string;
   readonly accounts: Set<ReadAccount>;
   bytes: number;
-  /** The accounts that hold anything. An idle live feed does not. */
+  /** How many of the accounts hold any bytes. An idle live feed holds none. */
   holders: number;
-  /** How many of the budget's waiters are of this group. */
+  /** How many requests for room from this group are waiting. */
   waiting: number;
 }
 
@@ -32,7 +32,7 @@ interface Waiter {
 }
 
 const CHECK_MS = 1000;
-/** What the responses of a group share when they plan their reads. It is a little less than they may read ahead. */
+/** A group's responses divide this among them to size their reads. It is a little below their read-ahead limit. */
 const PLANNED_BYTES = LIMITS.readBytesMax / 6;
 /** A node stops after the entry that fills a batch, so most answers are a little longer than was asked. */
 const OVERSHOOT = 1.5;
@@ -40,17 +40,14 @@ const SLOW_CLIENT_BYTES_PER_MS = 32;
 
 export class ReadBudget {
   bytes = 0;
-  readonly #env: Env;
   readonly #groups = new Map<string, Group>();
   readonly #waiters = new Set<Waiter>();
-  #checking = false;
-  #waking = false;
+  #isCheckScheduled = false;
+  #isWakeScheduled = false;
 
-  constructor(env: Env) {
-    this.#env = env;
-  }
+  constructor(private readonly env: Env) {}
 
-  /** The account must be closed. */
+  /** Opens an account in the group `name`. The caller must close it. */
   open(name: string, recipient: Recipient): ReadAccount {
     const group: Group = this.#groups.get(name) ?? { name, accounts: new Set(), bytes: 0, holders: 0, waiting: 0 };
     const account = new ReadAccount(this, group, recipient);
@@ -68,19 +65,19 @@ export class ReadBudget {
 
   wait(account: ReadAccount, bytes: number, need: ReadNeed): Promise<void> {
     return new Promise((resolve, reject) => {
-      this.#waiters.add({ account, bytes, need, since: this.#env.now(), resolve, reject });
+      this.#waiters.add({ account, bytes, need, since: this.env.now(), resolve, reject });
       account.group.waiting++;
       this.wake();
       this.#checkLater();
     });
   }
 
-  /** Room has been freed. The waiters are looked at once in a turn, however often that happens. */
+  /** Call when room has been freed. The waiters are checked at most once in a turn of the event loop. */
   wake(): void {
-    if (this.#waking || this.#waiters.size === 0) return;
-    this.#waking = true;
-    this.#env.soon(() => {
-      this.#waking = false;
+    if (this.#isWakeScheduled || this.#waiters.size === 0) return;
+    this.#isWakeScheduled = true;
+    this.env.soon(() => {
+      this.#isWakeScheduled = false;
       for (const waiter of this.#waiters) {
         if (waiter.account.takeIfRoom(waiter.bytes, waiter.need)) this.#remove(waiter).resolve();
       }
@@ -94,109 +91,106 @@ export class ReadBudget {
   }
 
   #checkLater(): void {
-    if (this.#checking || this.#waiters.size === 0) return;
-    this.#checking = true;
-    this.#env.after(CHECK_MS, () => {
-      this.#checking = false;
-      if (this.#waiters.size > 0) this.#cutStalled();
+    if (this.#isCheckScheduled || this.#waiters.size === 0) return;
+    this.#isCheckScheduled = true;
+    this.env.after(CHECK_MS, () => {
+      this.#isCheckScheduled = false;
+      if (this.#waiters.size > 0) this.#disconnectStalled();
       this.#refuseOverdue();
       this.#checkLater();
     });
   }
 
-  #cutStalled(): void {
-    const before = this.#env.now() - LIMITS.readStallMsMax;
+  #disconnectStalled(): void {
+    const before = this.env.now() - LIMITS.readStallMsMax;
     for (const { accounts, waiting } of this.#groups.values()) {
       // A paused client that holds little is in nobody's way, unless its own group is short of room.
-      const harmless = waiting > 0 ? 0 : LIMITS.smallReadBytesMax;
+      const harmlessBytes = waiting > 0 ? 0 : LIMITS.smallReadBytesMax;
       for (const { stalledAt, bytes, recipient } of accounts)
-        if (bytes > harmless && stalledAt <= before) recipient.cut();
+        if (bytes > harmlessBytes && stalledAt <= before) recipient.cut();
     }
   }
 
   #refuseOverdue(): void {
     for (const waiter of this.#waiters) {
       const waitMsMax = waiter.account.recipient.hasBegun() ? LIMITS.readResumeMsMax : LIMITS.readWaitMsMax;
-      if (this.#env.now() - waiter.since < waitMsMax) continue;
+      if (this.env.now() - waiter.since < waitMsMax) continue;
       const reason = "Other responses hold all the memory that this one may use. Ask again shortly.";
       this.#remove(waiter).reject(new ApiError("too_many_requests", reason));
     }
   }
 }
 
-/** One response's share. Bytes stay in it until the client has taken them. */
+/** The bytes that one response holds. They stay in the account until the client has received them. */
 export class ReadAccount {
   bytes = 0;
-  /** The length of the last answer if that was far more than was asked, as with large documents, and otherwise 0. */
+  /** The length of the last answer if it was far longer than requested, as with large documents. Otherwise 0. */
   oversize = 0;
-  /** Since when the client has taken nothing of what waits for it. */
+  /** The time since which the client has read none of the output that is waiting for it. */
   stalledAt = Number.POSITIVE_INFINITY;
   closed = false;
-  readonly #budget: ReadBudget;
 
   constructor(
-    budget: ReadBudget,
+    private readonly budget: ReadBudget,
     readonly group: Group,
     readonly recipient: Recipient,
-  ) {
-    this.#budget = budget;
-  }
+  ) {}
 
-  /** How much the response should plan to hold at once. */
+  /** How many bytes the response should plan to hold at once. */
   get allowance(): number {
     return Math.max(LIMITS.smallReadBytesMax / 2, Math.floor(PLANNED_BYTES / Math.max(1, this.group.holders)));
   }
 
   hasRoom(bytes: number, need: ReadNeed): boolean {
     return (
-      bytes === 0 || hasReadRoom({ all: this.#budget.bytes, group: this.group.bytes, own: this.bytes }, bytes, need)
+      bytes === 0 || hasReadRoom({ all: this.budget.bytes, group: this.group.bytes, own: this.bytes }, bytes, need)
     );
   }
 
   /**
-   * A response that holds nothing does not overtake those of its group that are waiting. Otherwise steady readers would
-   * always get back the room that they had just given up, and a newcomer never any.
+   * Takes `bytes` if there is room. A response that holds nothing does not overtake waiters of its group. Otherwise
+   * steady readers would always get back the room that they had just released, and a newcomer would never get any.
    */
   tryTake(bytes: number, need: ReadNeed): boolean {
     const mustQueue = !this.closed && this.group.waiting > 0 && this.bytes === 0 && bytes > LIMITS.smallReadBytesMax;
     return !mustQueue && this.takeIfRoom(bytes, need);
   }
 
-  /** A closed account refuses nothing, so that whatever waits on it runs to its end. */
+  /** A closed account refuses nothing, so that any read that is waiting on it can run to its end. */
   takeIfRoom(bytes: number, need: ReadNeed): boolean {
     if (!this.closed && !this.hasRoom(bytes, need)) return false;
     this.#add(bytes);
     return true;
   }
 
-  /** Waits for room. Give back first whatever can be read again, or responses could wait for each other. */
+  /** Waits for room. First give back whatever can be read again, or two responses could wait for each other. */
   async take(bytes: number, need: ReadNeed): Promise<void> {
-    if (!this.tryTake(bytes, need)) await this.#budget.wait(this, bytes, need);
+    if (!this.tryTake(bytes, need)) await this.budget.wait(this, bytes, need);
   }
 
-  /** Exchanges what was taken for a read for the length of its answer. If that does not fit, holds neither. */
-  settle(taken: number, length: number, need: ReadNeed): boolean {
+  /** Replaces the bytes `taken` for a read with its answer's `length`. If that does not fit, holds neither. */
+  exchange(taken: number, length: number, need: ReadNeed): boolean {
     this.give(taken);
     if (length > taken * OVERSHOOT) return this.tryTake(length, need);
     this.#add(length);
     return true;
   }
 
-  /** The last `length` bytes have been handed to the socket, which tells nothing of a client's progress through them. */
+  /** Call when the last `length` bytes are in the socket. Progress is invisible then, so a slow client is assumed. */
   sentRest(length: number, now: number): void {
     this.stalledAt = now + length / SLOW_CLIENT_BYTES_PER_MS;
   }
 
   give(bytes: number): void {
     this.#add(-bytes);
-    if (bytes > 0) this.#budget.wake();
+    if (bytes > 0) this.budget.wake();
   }
 
   close(): void {
     if (this.closed) return;
     this.give(this.bytes);
     this.closed = true;
-    this.#budget.forget(this);
+    this.budget.forget(this);
   }
 
   #add(bytes: number): void {
@@ -204,11 +198,11 @@ export class ReadAccount {
     this.group.holders += Number(this.bytes + bytes > 0) - Number(this.bytes > 0);
     this.bytes += bytes;
     this.group.bytes += bytes;
-    this.#budget.bytes += bytes;
+    this.budget.bytes += bytes;
   }
 }
 
-/** For the coordinator's own reads, which no client's responses may hold up. It has a budget to itself. */
-export function ownAccount(env: Env): ReadAccount {
+/** An account for the coordinator's own reads. It has a separate budget, so that no client can hold them up. */
+export function internalAccount(env: Env): ReadAccount {
   return new ReadBudget(env).open("", { hasBegun: () => true, cut: () => undefined });
 }

@@ -1,162 +1,163 @@
 /**
  * Keeps scans, listings and other long reads waiting in the coordinator rather than in the nodes, so that a write never
- * finds more than a few milliseconds of them in its way.
+ * finds more than a few milliseconds of them in its way. Each node has separate queues for light and heavy readers.
+ * When many readers compete, the coordinator is *crowded*, and they all ask for short batches.
  */
 import { ApiError, type Env } from "@shardfeed/core";
-import { FairQueue, type Leave } from "./fair-queue.js";
+import { FairQueue, type Release } from "./fair-queue.js";
 import type { ReadAccount } from "./read-budget.js";
 import type { Attempt, Router, Target } from "./router.js";
 
 export interface Read<T> {
   readonly account: ReadAccount;
   readonly target: Target;
-  /** About how long the answer should be. */
+  /** The expected length of the answer. */
   readonly bytes: number;
-  /** Whether a single large document could make it far longer. */
+  /** Whether a single large document could make the answer far longer than `bytes`. */
   readonly unbounded: boolean;
-  /** What it costs the node besides, as a number of bytes that would cost as much. */
+  /** The node's work beyond sending the answer, as the number of bytes that would cost as much to send. */
   readonly effort?: number;
   /** Other responses wait for the answer too, so it is fetched even if this one has closed. */
   readonly shared?: boolean;
-  /** Kinds take turns. A filter may wait long for a script, so those get a lane apart from the rest. */
+  /** Each kind is served equally often. A filter may wait long for a script, so filters have queues of their own. */
   readonly kind?: "scan" | "filter";
   readonly attempt: Attempt<T>;
   lengthOf(answer: T): number;
 }
 
-/** What is on its way from one node, for light readers and again for heavy ones. */
+/** The capacity of each queue: how many bytes may be in flight from its node. */
 const WINDOW_BYTES = 1024 * 1024;
 const COST_MIN = WINDOW_BYTES / 64;
-/** Even a short read takes a node's turn, and a write should find few of those before it. */
+/** Even a short read occupies the node, so only a few at once are allowed in front of a write. */
 const BESIDE_WRITES_COST_MIN = WINDOW_BYTES / 8;
-/** Each could bring 8 MiB. */
+/** An unbounded read could bring 8 MiB. */
 const UNBOUNDED_COST_MIN = WINDOW_BYTES / 4;
 const UNBOUNDED_LEASE_MS = 1000;
-/** A reader that has had this much since it last caught up is heavy. */
+/** A reader that has received more than this since it last caught up is heavy. */
 const LIGHT_BYTES_MAX = 128 * 1024;
 export const CROWD_READERS = 32;
-/** While there are writes to make way for, this many heavy readers are a crowd. */
+/** While writes are being made, this many heavy readers are enough to make a crowd. */
 const CROWD_HEAVY_READERS = 3;
-/** The length of a batch in a crowd: under a millisecond's work for a node. */
+/** The length of a batch while the coordinator is crowded. It takes a node under a millisecond. */
 export const CROWDED_BYTES = 32 * 1024;
-/** An answer that cannot be made short takes a long turn, so a crowd gets them only at this rate while there are writes. */
+/** Large documents block a node for long, so a crowd gets them only at this rate while writes are being made. */
 const LONG_BYTES_PER_MS = 48 * 1024;
 const LONG_BYTES_MIN = 4 * CROWDED_BYTES;
-/** A scan of very many channels cannot be made short either. Beside writes it rests for half its time, up to half of this. */
-const EFFORT_REST_MS_MAX = 100;
+/** A scan of very many channels is slow too. Beside writes, it pauses for half its duration, counted up to this. */
+const EFFORT_PAUSE_MS_MAX = 100;
 
 export type Reads = Pick<ReadQueue, "crowded" | "send">;
 
-/** For the reads that a write waits for, which must neither queue behind scans nor count as a crowd. */
+/** For the reads that a write waits for. They must neither queue behind scans nor count towards a crowd. */
 export function unqueued(router: Router): Reads {
   return { crowded: false, send: ({ target, attempt }) => router.send(target, attempt) };
 }
 
 export class ReadQueue {
-  readonly #router: Router;
-  readonly #env: Env;
-  readonly #hasWrites: () => boolean;
-  readonly #lanes = new Map<string, FairQueue>();
-  readonly #spent = new WeakMap<ReadAccount, number>();
-  /** How many reads each account has waiting or on their way, as a light reader and as a heavy one. */
+  readonly #queues = new Map<string, FairQueue>();
+  readonly #bytesRead = new WeakMap<ReadAccount, number>();
+  /** How many reads each account has queued or in flight, as a light reader and as a heavy one. */
   readonly #light = new Map<ReadAccount, number>();
   readonly #heavy = new Map<ReadAccount, number>();
-  /** By group, until when it rests. */
-  readonly #rests = new Map<string, number>();
+  /** When the pause of each paused group ends. */
+  readonly #pausedUntil = new Map<string, number>();
 
-  constructor(router: Router, env: Env, hasWrites: () => boolean) {
-    this.#router = router;
-    this.#env = env;
-    this.#hasWrites = hasWrites;
-  }
+  constructor(
+    private readonly router: Router,
+    private readonly env: Env,
+    private readonly hasWrites: () => boolean,
+  ) {}
 
   /** Whether readers should ask for short batches, and for none ahead of need. */
   get crowded(): boolean {
     const heavy = this.#heavy.size;
-    return heavy + this.#light.size >= CROWD_READERS || (heavy >= CROWD_HEAVY_READERS && this.#hasWrites());
+    return heavy + this.#light.size >= CROWD_READERS || (heavy >= CROWD_HEAVY_READERS && this.hasWrites());
   }
 
-  /** The reader has caught up, and is light again. */
-  forgive(account: ReadAccount): void {
-    this.#spent.delete(account);
+  /** A reader that has caught up counts as light again. */
+  markCaughtUp(account: ReadAccount): void {
+    this.#bytesRead.delete(account);
   }
 
-  /** As `Router.send`, whose patience begins only when the read's turn has come. */
+  /** Like `Router.send`, but waits in a queue first. The wait does not count against the router's retry budget. */
   async send<T>(read: Read<T>): Promise<T> {
     const { account, bytes, unbounded, effort = 0 } = read;
-    const isHeavy = (this.#spent.get(account) ?? 0) + effort > LIGHT_BYTES_MAX;
+    const isHeavy = (this.#bytesRead.get(account) ?? 0) + effort > LIGHT_BYTES_MAX;
     const readers = isHeavy ? this.#heavy : this.#light;
     const group = `${account.group.name} ${read.kind} ${unbounded}`;
     const leaseMs = unbounded ? UNBOUNDED_LEASE_MS : undefined;
-    const claim = { group, owner: account, cost: () => this.#costOf(read, isHeavy), leaseMs };
-    count(readers, account, 1);
-    const leaveLane = await this.#laneOf(read, isHeavy).enter(claim);
-    let hasLeft = false;
-    // A read that is waiting for a range to come back costs the nodes nothing, and so is no part of a crowd.
-    const leave = (): void => {
-      if (!hasLeft) count(readers, account, -1);
-      hasLeft = true;
-      leaveLane();
+    const claim = { group, client: account, cost: () => this.#cost(read, isHeavy), leaseMs };
+    addReads(readers, account, 1);
+    const releaseQueue = await this.#queueFor(read, isHeavy).enter(claim);
+    let isReleased = false;
+    // A read that is waiting for a range to come back costs the nodes nothing, so it stops counting as a reader.
+    const release = (): void => {
+      if (!isReleased) addReads(readers, account, -1);
+      isReleased = true;
+      releaseQueue();
     };
     try {
       if (account.closed && !read.shared) throw new ApiError("service_unavailable", "The response has been closed.");
-      const began = this.#env.now();
-      const answer = await this.#route(read, leave);
+      const began = this.env.now();
+      const answer = await this.#route(read, release);
       const length = read.lengthOf(answer);
       const isLong = length > Math.max(2 * bytes, LONG_BYTES_MIN);
-      this.#spent.set(account, (this.#spent.get(account) ?? 0) + length + effort);
+      this.#bytesRead.set(account, (this.#bytesRead.get(account) ?? 0) + length + effort);
       if (unbounded && length > 0) account.oversize = isLong ? length : 0;
-      if (length > LONG_BYTES_MIN && this.crowded && this.#hasWrites()) this.#rest(group, length / LONG_BYTES_PER_MS);
-      else if (effort > LIGHT_BYTES_MAX && this.#hasWrites())
-        this.#rest(group, Math.min(this.#env.now() - began, EFFORT_REST_MS_MAX) / 2);
+      if (length > LONG_BYTES_MIN && this.crowded && this.hasWrites()) this.#pause(group, length / LONG_BYTES_PER_MS);
+      else if (effort > LIGHT_BYTES_MAX && this.hasWrites())
+        this.#pause(group, Math.min(this.env.now() - began, EFFORT_PAUSE_MS_MAX) / 2);
       return answer;
     } finally {
-      leave();
+      release();
     }
   }
 
-  #costOf<T>({ account, bytes, unbounded, shared, effort = 0 }: Read<T>, isHeavy: boolean): number {
+  /** How much of its queue's capacity a read takes. A higher cost lets fewer reads run at once. */
+  #cost<T>({ account, bytes, unbounded, shared, effort = 0 }: Read<T>, isHeavy: boolean): number {
     const mayBeLong = unbounded && (account.oversize > 0 || (this.crowded && !shared));
-    const makesWay = !shared && this.#hasWrites();
-    if (mayBeLong || (makesWay && this.crowded)) return isHeavy || mayBeLong ? WINDOW_BYTES : WINDOW_BYTES / 2;
-    return Math.max(bytes + effort, unbounded ? UNBOUNDED_COST_MIN : makesWay ? BESIDE_WRITES_COST_MIN : COST_MIN);
+    const yieldsToWrites = !shared && this.hasWrites();
+    if (mayBeLong || (yieldsToWrites && this.crowded)) return isHeavy || mayBeLong ? WINDOW_BYTES : WINDOW_BYTES / 2;
+    if (unbounded) return Math.max(bytes + effort, UNBOUNDED_COST_MIN);
+    return Math.max(bytes + effort, yieldsToWrites ? BESIDE_WRITES_COST_MIN : COST_MIN);
   }
 
-  /** A read that finds no copy to answer it leaves the lane, and waits for one outside. */
-  #route<T>({ target, attempt }: Read<T>, leave: Leave): Promise<T> {
+  /** A read that finds no copy to answer it releases its share of the queue while the router retries. */
+  #route<T>({ target, attempt }: Read<T>, release: Release): Promise<T> {
     let isSent = false;
-    const answer = this.#router.send(target, (connection, to) => {
+    const answer = this.router.send(target, (connection, to) => {
       isSent = true;
       return attempt(connection, to).catch((error) => {
-        leave();
+        release();
         throw error;
       });
     });
-    if (!isSent) this.#env.soon(() => isSent || leave());
+    if (!isSent) this.env.soon(() => isSent || release());
     return answer;
   }
 
-  /** The lane of the node that will probably answer. */
-  #laneOf<T>({ target: { db, range, prefer }, kind }: Read<T>, isHeavy: boolean): FairQueue {
-    const key = `${prefer ?? db.placement[range]?.[0]} ${isHeavy} ${kind === "filter"}`;
-    const lane = this.#lanes.get(key) ?? new FairQueue(this.#env, WINDOW_BYTES, (group) => this.#rests.has(group));
-    this.#lanes.set(key, lane);
-    return lane;
+  /** Picks among the queues of the node that will probably answer. */
+  #queueFor<T>({ target: { db, range, intent }, kind }: Read<T>, isHeavy: boolean): FairQueue {
+    const key = `${intent?.node ?? db.placement[range]?.[0]} ${isHeavy} ${kind === "filter"}`;
+    const isPaused = (group: string): boolean => this.#pausedUntil.has(group);
+    const queue = this.#queues.get(key) ?? new FairQueue(this.env, WINDOW_BYTES, isPaused);
+    this.#queues.set(key, queue);
+    return queue;
   }
 
-  #rest(group: string, restMs: number): void {
-    const now = this.#env.now();
-    const until = Math.max(now, this.#rests.get(group) ?? now) + restMs;
-    this.#rests.set(group, until);
-    this.#env.after(until - now, () => {
-      if (this.#rests.get(group) !== until) return;
-      this.#rests.delete(group);
-      for (const lane of this.#lanes.values()) lane.advance();
+  #pause(group: string, pauseMs: number): void {
+    const now = this.env.now();
+    const until = Math.max(now, this.#pausedUntil.get(group) ?? now) + pauseMs;
+    this.#pausedUntil.set(group, until);
+    this.env.after(until - now, () => {
+      if (this.#pausedUntil.get(group) !== until) return;
+      this.#pausedUntil.delete(group);
+      for (const queue of this.#queues.values()) queue.advance();
     });
   }
 }
 
-function count(readers: Map<ReadAccount, number>, account: ReadAccount, change: number): void {
+function addReads(readers: Map<ReadAccount, number>, account: ReadAccount, change: number): void {
   const reads = (readers.get(account) ?? 0) + change;
   if (reads > 0) readers.set(account, reads);
   else readers.delete(account);

@@ -1,66 +1,62 @@
+/**
+ * Chooses the copy of a range that a request goes to, and fails over to the next. This is the coordinator's half of
+ * rule 7 (substitute), and the choice of owner. The other half is the copy's, which refuses what it cannot serve.
+ *
+ * A request is sent in rounds until a copy answers or the retry budget is spent. A round tries the live copies in the
+ * order of `candidates`, each in the role that `chooseRole` gives it. When the owner dies, its call fails and it is no
+ * longer live. The next round therefore asks the first live copy of the placement as `newOwner`, which makes that copy
+ * take the range over. Once it has answered, it stays the owner until `#handBack` finds that an earlier copy is ready.
+ */
 import type { Catalog } from "@shardfeed/catalog";
 import { ApiError, copyName, type DatabaseRecord, type Env, rangeName, sleep } from "@shardfeed/core";
-import {
-  type Connection,
-  isOwnerRole,
-  Refusal,
-  type Route,
-  type RouteRole,
-  routeAs,
-  Unanswered,
-} from "@shardfeed/wire";
+import { type Connection, isOwnerRole, Refusal, type Route, routeAs, Unanswered } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
 import { missingDatabase } from "../cluster/databases.js";
+import { type Candidate, candidates, chooseRole, type Intent, type Round, shouldOwn } from "./round.js";
 
 export interface Target {
   readonly db: DatabaseRecord;
   readonly range: number;
+  /** Addresses the range's `_local` documents, which have copies and an owner of their own. */
   readonly local?: boolean;
-  /** The copy to try first, if not the owner. */
-  readonly prefer?: string | undefined;
-  /** The preferred copy has already answered this reader, so it need not prove again that it is up to date. */
-  readonly continuing?: boolean;
-  /** The request may change what the range's feed shows. */
-  readonly changes?: boolean;
-  /** The request takes no route, so the copy that answers has not become the owner. */
-  readonly anyCopy?: boolean;
+  /** The default is a read from the owner. */
+  readonly intent?: Intent;
 }
 
-/** Makes one attempt. It must be safe to repeat on another copy. */
+/** Sends the request to one copy. It must be safe to repeat on another copy. */
 export type Attempt<T> = (connection: Connection, to: { readonly copy: string; readonly route: Route }) => Promise<T>;
 
-/** Whom this coordinator holds to be a copy's owner. */
+/** What this coordinator believes about the owner of a range. The copies decide among themselves who really is. */
 interface Ownership {
   owner: string | undefined;
   /** Whether `owner` has answered since it was chosen. */
   confirmed: boolean;
+  /** The earliest time at which `#handBack` may ask again. */
   probeAfter: number;
-  /** When a request that changes the range last ended. */
+  /** When the last write or trim through this coordinator ended. */
   changedAt: number;
 }
 
-const PATIENCE_MS = 4000;
-/**
- * The most that one round of attempts takes from the patience. Otherwise one slow failure, or a pause of this process
- * after which it must connect again, would leave no time for another round.
- */
+type RoutedRound = Round & { readonly db: DatabaseRecord; readonly copy: string; readonly ownership: Ownership };
+type Answer<T> = { readonly value: T } | undefined;
+
+const RETRY_BUDGET_MS = 4000;
+/** A round is charged at most this, so that one slow failure or a pause of this process leaves time for another. */
 const ROUND_MS_MAX = 1000;
 const RETRY_MS = 25;
 const PROBE_INTERVAL_MS = 250;
-const NEW_MS_MAX = 1000;
+const NEW_DATABASE_MS_MAX = 1000;
 
-/** Rule 7, and the choice of owner: sends a request to the best live copy of a range, and on to the next. */
 export class Router {
+  /** How many reads were served by a copy other than the reader's own. */
   substitutions = 0;
-  readonly #cluster: Cluster;
-  readonly #catalog: Catalog;
-  readonly #env: Env;
   readonly #ownerships = new Map<string, Ownership>();
 
-  constructor(cluster: Cluster, catalog: Catalog, env: Env) {
-    this.#cluster = cluster;
-    this.#catalog = catalog;
-    this.#env = env;
+  constructor(
+    private readonly cluster: Pick<Cluster, "connection" | "configure">,
+    private readonly catalog: Catalog,
+    private readonly env: Env,
+  ) {
     catalog.onDatabase((before, after) => {
       if (!before || before.uuid === after?.uuid) return;
       for (let range = 0; range < before.q; range++) {
@@ -69,130 +65,121 @@ export class Router {
     });
   }
 
-  /** The index by which a token names a node, which may have joined since `db` was read. */
+  /** The index by which a token names a node. It uses the latest record, as the node may be newer than `db`. */
   indexOf(db: DatabaseRecord, node: string): number {
-    const now = this.#catalog.databases.get(db.name);
-    return Math.max(0, (now?.uuid === db.uuid ? now : db).nodes.indexOf(node));
-  }
-
-  async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
-    const env = this.#env;
-    const causes = new Set<string>();
-    for (let round = 1, spentMs = 0; spentMs <= PATIENCE_MS; round++) {
-      const began = env.now();
-      if (round > 1) await sleep(env, RETRY_MS * Math.min(round - 1, 4));
-      const answer = await this.#round(target, attempt, causes, round === 1);
-      if (answer) return answer.value;
-      spentMs += Math.min(env.now() - began, ROUND_MS_MAX);
-    }
-    const why = [...causes].join("; ") || "none of its nodes is connected";
-    throw new ApiError(
-      "service_unavailable",
-      `No copy of range ${rangeName(target.range, target.db.q)} can answer: ${why}.`,
-    );
+    const latest = this.catalog.databases.get(db.name);
+    return Math.max(0, (latest?.uuid === db.uuid ? latest : db).nodes.indexOf(node));
   }
 
   changedAt({ uuid }: DatabaseRecord, range: number): number {
     return this.#ownerships.get(copyName(uuid, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
   }
 
-  async #round<T>(
-    target: Target,
-    attempt: Attempt<T>,
-    causes: Set<string>,
-    first: boolean,
-  ): Promise<{ value: T } | undefined> {
-    const { range, prefer } = target;
-    const db = this.#catalog.databases.get(target.db.name);
-    if (db?.uuid !== target.db.uuid) throw missingDatabase();
-    const copy = copyName(db.uuid, range, target.local ?? false);
-    const live = (db.placement[range] ?? []).filter((node) => this.#cluster.connection(node));
-    const ownership = this.#ownership(copy);
-    const owner = live.find((node) => node === ownership.owner) ?? live[0];
-    if (owner === undefined) return undefined;
-    if (owner !== live[0])
-      this.#probe(copy, { version: db.version, live }, live.slice(0, live.indexOf(owner)), ownership);
+  async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
+    const causes = new Set<string>();
+    for (let retries = 0, spentMs = 0; spentMs <= RETRY_BUDGET_MS; retries++) {
+      const began = this.env.now();
+      if (retries > 0) await sleep(this.env, RETRY_MS * Math.min(retries, 4));
+      const answer = await this.#round(target, retries === 0, attempt, causes);
+      if (answer) return answer.value;
+      spentMs += Math.min(this.env.now() - began, ROUND_MS_MAX);
+    }
+    const range = rangeName(target.range, target.db.q);
+    const why = [...causes].join("; ") || "none of its nodes is connected";
+    throw new ApiError("service_unavailable", `No copy of range ${range} can answer: ${why}.`);
+  }
 
-    const preferred = prefer !== undefined && live.includes(prefer) ? prefer : owner;
-    const tries = [...new Set([preferred, owner, ...live])].map((node) => ({ node, force: false }));
-    const refusals: { node: string; held: number }[] = [];
-    /** An owner that declined only this reader. It keeps the range while another copy serves the reader. */
-    let keeper: string | undefined;
-    for (const { node, force } of tries) {
-      const connection = this.#cluster.connection(node);
+  /** Resolves with the first answer, or with undefined if another round is needed. Adds each failure to `causes`. */
+  async #round<T>(target: Target, isFirst: boolean, attempt: Attempt<T>, causes: Set<string>): Promise<Answer<T>> {
+    const round = this.#beginRound(target, isFirst);
+    if (!round) return undefined;
+    const { db, copy, live, intent, ownership } = round;
+    for (const candidate of candidates(round)) {
+      const { node } = candidate;
+      const connection = this.cluster.connection(node);
       if (!connection) return undefined;
-      const asOwner = !target.anyCopy && (keeper ? node === keeper : node !== prefer || node === owner);
-      let role: RouteRole;
-      if (first && target.continuing && node === prefer && !force) role = "continuing";
-      else if (!asOwner) role = force ? "forcedReplica" : "replica";
-      else if (node === ownership.owner && ownership.confirmed) role = force ? "forcedOwner" : "owner";
-      else role = force ? "forcedNewOwner" : "newOwner";
-      const before = ownership.owner;
-      const confirm = (): void => {
-        // A slow answer from the old owner must not undo a handover made meanwhile.
-        if (isOwnerRole(role) && ownership.owner === before) Object.assign(ownership, { owner: node, confirmed: true });
+      const role = chooseRole(round, candidate);
+      const ownerBefore = ownership.owner;
+      const confirmOwner = (): void => {
+        // A slow answer from the old owner must not undo a handover that was made in the meantime.
+        if (!isOwnerRole(role) || ownership.owner !== ownerBefore) return;
+        Object.assign(ownership, { owner: node, confirmed: true });
       };
       try {
-        const value = await attempt(connection, {
-          copy,
-          route: routeAs(role, { version: db.version, live }),
-        });
-        confirm();
-        if (prefer !== undefined && node !== prefer) this.substitutions++;
+        const value = await attempt(connection, { copy, route: routeAs(role, { version: db.version, live }) });
+        confirmOwner();
+        if (intent.node !== undefined && node !== intent.node) this.substitutions++;
         return { value };
       } catch (error) {
         if (!(error instanceof Refusal || error instanceof Unanswered)) throw error;
         causes.add(error.message);
-        if (asOwner && error instanceof Refusal && error.readerOnly) {
-          keeper = node;
-          confirm();
+        if (error instanceof Refusal) {
+          recordRefusal(round, candidate, error, confirmOwner);
+          if (error.reason === "outdated") await this.#sendRecord(connection, db);
         }
-        // The coordinator that changed the record may have died before it told the nodes.
-        if (error instanceof Refusal && error.reason === "outdated") {
-          await this.#cluster
-            .configure(connection, { databases: [db], created: this.#ifNew(db) })
-            .catch(() => undefined);
-          return undefined;
-        }
-        if (error instanceof Unanswered ? !this.#cluster.connection(node) : error.reason === "settling")
-          return undefined;
-        if (error instanceof Refusal && error.reason !== "absent" && !force) refusals.push({ node, held: error.held });
+        if (this.#endsRound(node, error)) return undefined;
       } finally {
-        if (target.changes) ownership.changedAt = this.#env.now();
-      }
-      if (node === tries.at(-1)?.node && !force) {
-        tries.push(...refusals.sort((a, b) => b.held - a.held).map((refusal) => ({ node: refusal.node, force: true })));
+        if (intent.kind === "write") ownership.changedAt = this.env.now();
       }
     }
     return undefined;
   }
 
-  /** A request may overtake another coordinator's word that a database is new, and its copies need no rebuilding. */
-  #ifNew({ uuid, version, createdAt }: DatabaseRecord): string[] {
-    return this.#catalog.sharing && version === 1 && Math.abs(this.#env.date() - createdAt) < NEW_MS_MAX ? [uuid] : [];
+  /** Chooses the owner: the remembered one while it is live, or else the first live copy of the placement. */
+  #beginRound(target: Target, isFirst: boolean): RoutedRound | undefined {
+    const { range, local = false, intent = { kind: "read" } } = target;
+    const db = this.catalog.databases.get(target.db.name);
+    if (db?.uuid !== target.db.uuid) throw missingDatabase();
+    const copy = copyName(db.uuid, range, local);
+    const live = (db.placement[range] ?? []).filter((node) => this.cluster.connection(node));
+    const ownership = this.#ownerships.get(copy) ?? this.#addOwnership(copy);
+    const owner = live.find((node) => node === ownership.owner) ?? live[0];
+    if (owner === undefined) return undefined;
+    const round = { db, copy, intent, isFirst, live, owner, ownership, refusals: [] };
+    if (owner !== live[0]) this.#handBack(round);
+    return round;
   }
 
-  #ownership(copy: string): Ownership {
-    let ownership = this.#ownerships.get(copy);
-    if (!ownership) {
-      ownership = { owner: undefined, confirmed: false, probeAfter: 0, changedAt: Number.NEGATIVE_INFINITY };
-      this.#ownerships.set(copy, ownership);
-    }
+  #addOwnership(copy: string): Ownership {
+    const ownership = { owner: undefined, confirmed: false, probeAfter: 0, changedAt: Number.NEGATIVE_INFINITY };
+    this.#ownerships.set(copy, ownership);
     return ownership;
   }
 
-  /** Hands a range back to a copy that comes earlier in its placement, once that has caught up. No request waits for it. */
-  #probe(copy: string, known: Pick<Route, "version" | "live">, earlier: readonly string[], ownership: Ownership): void {
-    if (this.#env.now() < ownership.probeAfter) return;
+  /** The next copy is not tried if the list of live copies has changed, or if this copy will soon be able to answer. */
+  #endsRound(node: string, failure: Refusal | Unanswered): boolean {
+    if (failure instanceof Unanswered) return !this.cluster.connection(node);
+    return failure.reason === "outdated" || failure.reason === "settling";
+  }
+
+  /** Updates a node's record of the database, since the coordinator that changed it may have died before doing so. */
+  #sendRecord(connection: Connection, db: DatabaseRecord): Promise<void> {
+    // A request can overtake another coordinator's news of a creation. Empty copies then need no rebuilding.
+    const isNew = db.version === 1 && Math.abs(this.env.date() - db.createdAt) < NEW_DATABASE_MS_MAX;
+    const created = this.catalog.sharing && isNew ? [db.uuid] : [];
+    return this.cluster.configure(connection, { databases: [db], created }).catch(() => undefined);
+  }
+
+  /** Asks the copies that precede the owner in the placement, in the background. The first that is ready is chosen. */
+  #handBack({ db, copy, live, owner, ownership }: RoutedRound): void {
+    if (this.env.now() < ownership.probeAfter) return;
     ownership.probeAfter = Number.POSITIVE_INFINITY;
-    const route = routeAs("replica", known);
-    const asked = earlier.map(
-      (node) => this.#cluster.connection(node)?.call("ready", { copy, route }) ?? Promise.reject(),
-    );
-    void Promise.allSettled(asked).then((answers) => {
-      const owner = earlier[answers.findIndex(({ status }) => status === "fulfilled")];
-      if (owner) Object.assign(ownership, { owner, confirmed: false });
-      ownership.probeAfter = this.#env.now() + PROBE_INTERVAL_MS;
+    const earlier = live.slice(0, live.indexOf(owner));
+    const params = { copy, route: routeAs("replica", { version: db.version, live }) };
+    const probes = earlier.map((node) => this.cluster.connection(node)?.call("ready", params) ?? Promise.reject());
+    void Promise.allSettled(probes).then((answers) => {
+      const ready = earlier[answers.findIndex(({ status }) => status === "fulfilled")];
+      if (ready) Object.assign(ownership, { owner: ready, confirmed: false });
+      ownership.probeAfter = this.env.now() + PROBE_INTERVAL_MS;
     });
   }
+}
+
+/** Records what a refusal means for the rest of the round: whether the copy keeps the range, and may be forced. */
+function recordRefusal(round: Round, { node, isForced }: Candidate, refusal: Refusal, confirmOwner: () => void): void {
+  if (refusal.readerOnly && shouldOwn(round, node)) {
+    round.decliningOwner = node;
+    confirmOwner();
+  }
+  if (!isForced && refusal.reason !== "absent") round.refusals.push({ node, held: refusal.held });
 }

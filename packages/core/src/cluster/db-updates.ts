@@ -1,44 +1,44 @@
-/** The notes behind `_db_updates`: for each name, one document for each thing that can happen to a database. */
+/** The events behind `_db_updates`. They are stored as documents: for each name, the latest event of each type. */
 
-/** No client can create or name it. */
-export const NOTES_DATABASE = "_db_updates";
-export const NOTE_TYPES = ["created", "updated", "deleted"] as const;
+/** The hidden database that holds the events. No client can create or name it. */
+export const DB_UPDATES_DATABASE = "_db_updates";
+export const DB_EVENT_TYPES = ["created", "updated", "deleted"] as const;
 
-export type NoteType = (typeof NOTE_TYPES)[number];
+export type DbEventType = (typeof DB_EVENT_TYPES)[number];
 
-/** Which database of that name a note is about and, in an `updated` note, how many writes it had taken. */
-export interface Note {
+/** Which database of that name the event is about and, in an `updated` event, how many writes it had taken. */
+export interface DbEvent {
   readonly uuid: string;
   readonly writes?: number;
 }
 
-/** What a coordinator has seen happen under a name, which the present state may no longer show. */
-export interface Sighting {
+/** What a coordinator has seen happen under a name. The database's present state may no longer show it. */
+export interface DbActivity {
   /** The uuid of the last database to be written to. */
   readonly written?: string;
   /** The uuid of the last database to be deleted. */
   readonly dropped?: string;
 }
 
-export function noteId(type: NoteType, name: string): string {
+export function dbEventId(type: DbEventType, name: string): string {
   return `${type}:${name}`;
 }
 
-export function parseNoteId(id: string): { type: NoteType; name: string } {
+export function parseNoteId(id: string): { type: DbEventType; name: string } {
   const colon = id.indexOf(":");
-  return { type: id.slice(0, colon) as NoteType, name: id.slice(colon + 1) };
+  return { type: id.slice(0, colon) as DbEventType, name: id.slice(colon + 1) };
 }
 
-/** The notes to write, in order, so that those of a name tell its `present` state and what has been `seen`. */
-export function notesDue(
-  noted: Partial<Record<NoteType, Note>>,
-  present: Required<Note> | undefined,
-  seen: Sighting,
-): [NoteType, Note][] {
-  const due: [NoteType, Note][] = [];
-  const { created, updated, deleted } = noted;
-  const unnoted = seen.dropped === deleted?.uuid ? undefined : seen.dropped;
-  const gone = unnoted ?? (created?.uuid === deleted?.uuid ? undefined : created?.uuid);
+/** The events to write, in order, so that a name's events reflect its `present` state and what has been `seen`. */
+export function missingDbEvents(
+  recorded: Partial<Record<DbEventType, DbEvent>>,
+  present: Required<DbEvent> | undefined,
+  seen: DbActivity,
+): [DbEventType, DbEvent][] {
+  const due: [DbEventType, DbEvent][] = [];
+  const { created, updated, deleted } = recorded;
+  const unrecordedDrop = seen.dropped === deleted?.uuid ? undefined : seen.dropped;
+  const gone = unrecordedDrop ?? (created?.uuid === deleted?.uuid ? undefined : created?.uuid);
   if (gone !== undefined && gone !== present?.uuid) {
     if (!present && created?.uuid !== gone) due.push(["created", { uuid: gone }]);
     if (!present && seen.written === gone) due.push(["updated", { uuid: gone }]);
