@@ -1,27 +1,43 @@
-// The catalog that the coordinators share, and what each of them has learned of it.
+// The catalog that the coordinators share, and each coordinator's view of it, which may lag behind.
 import { LocalStore } from "@shardfeed/catalog";
 
+/** @import { CatalogStore, Swap } from "@shardfeed/catalog" */
+/** @import { Scheduler } from "./scheduler.js" */
+
 export class SharedCatalog {
+  /** @type {Map<string, string>} */
   entries = new Map();
+  /** @type {Set<CatalogView>} */
   views = new Set();
 
+  /** @param {Scheduler} scheduler */
   constructor(scheduler) {
-    this.store = new LocalStore(this.entries, () => scheduler.sleep(1));
+    this.store = new LocalStore(
+      this.entries,
+      () => scheduler.sleep(1),
+      async () => {},
+    );
     this.store.watch((key) => {
       for (const view of this.views) view.changed(key);
     });
   }
 }
 
-/** One process's `CatalogStore`. While it is `stale` it learns of changes only through a swap of its own. */
+/**
+ * One process's view. While it is `stale`, it learns of changes only when it makes a swap of its own.
+ * @implements {CatalogStore}
+ */
 export class CatalogView {
   stale = false;
-  /** Called when it has learned of changes late. */
+  /** Called when a stale view learns of the changes that it has missed. */
   onCaughtUp = () => {};
   #shared;
+  /** @type {Set<string>} */
   #missed = new Set();
+  /** @type {((key: string) => void) | undefined} */
   #listener;
 
+  /** @param {SharedCatalog} shared */
   constructor(shared) {
     this.#shared = shared;
     this.entries = new Map(shared.entries);
@@ -32,6 +48,7 @@ export class CatalogView {
     return this.#missed.size > 0;
   }
 
+  /** @param {string} key */
   changed(key) {
     this.#missed.add(key);
     if (!this.stale) this.catchUp();
@@ -47,16 +64,22 @@ export class CatalogView {
     if (this.stale) this.onCaughtUp();
   }
 
+  /**
+   * @param {readonly Swap[]} swaps
+   * @returns {Promise<boolean>}
+   */
   async swap(swaps) {
+    // The view of a dead process never answers.
     if (!this.#shared.views.has(this)) return new Promise(() => {});
     const swapped = await this.#shared.store.swap(swaps);
     this.catchUp();
     return swapped;
   }
 
-  /** A refresh may give up after a moment, and a stale view's always does. */
+  /** The interface lets a refresh give up, and a stale view's always does. Any other view is up to date already. */
   async refresh() {}
 
+  /** @param {(key: string) => void} listener */
   watch(listener) {
     this.#listener = listener;
   }

@@ -1,34 +1,47 @@
-// How long a node's disk takes, in one life of the node.
+// How long a node's disk takes to read and to sync, during one life of the node.
+
+/** @import { Env } from "@shardfeed/core" */
+/** @import { Random } from "./random.js" */
 
 export class Drive {
-  /** What a sync takes beyond the usual moment, at most. Infinity is a hung disk. Reads are never held up. */
+  /** The longest that a sync takes. 0 is a healthy disk, and Infinity a hung one. Reads are never slowed down. */
   syncMs = 0;
-  #life;
+  #env;
   #random;
-  #release;
+  /** @type {(() => void) | undefined} */
+  #finishSync;
 
-  constructor(life, random) {
-    this.#life = life;
+  /**
+   * @param {Env} env
+   * @param {Random} random
+   */
+  constructor(env, random) {
+    this.#env = env;
     this.#random = random;
   }
 
+  /**
+   * The time that any step takes on a healthy disk.
+   * @returns {Promise<void>}
+   */
   pause() {
     const random = this.#random;
-    return new Promise((resolve) => this.#life.after(random.next() * (random.chance(0.02) ? 60 : 2), resolve));
+    return new Promise((resolve) => this.#env.after(random.next() * (random.chance(0.02) ? 60 : 2), resolve));
   }
 
+  /** @returns {Promise<void>} */
   sync() {
     if (this.syncMs === 0) return this.pause();
     return new Promise((resolve) => {
-      this.#release = resolve;
-      if (Number.isFinite(this.syncMs)) this.#life.after(this.syncMs * (0.8 + 0.2 * this.#random.next()), resolve);
+      this.#finishSync = resolve;
+      if (Number.isFinite(this.syncMs)) this.#env.after(this.syncMs * (0.8 + 0.2 * this.#random.next()), resolve);
     });
   }
 
-  /** The sync under way ends too, so that disks which heal together are never unlike each other. */
+  /** Also ends the sync in progress. Otherwise one of several disks that heal together could seem stalled. */
   heal() {
     this.syncMs = 0;
-    if (this.#release) this.#life.after(0, this.#release);
-    this.#release = undefined;
+    if (this.#finishSync) this.#env.after(0, this.#finishSync);
+    this.#finishSync = undefined;
   }
 }

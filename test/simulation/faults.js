@@ -1,38 +1,52 @@
+// Injects crashes, network faults and lost disks, and keeps track of which guarantees still apply after them.
 import { majorityOf } from "@shardfeed/core";
 import { HalfAlive } from "./half-alive.js";
+
+/** @import { Choice, Context } from "./context.js" */
+/** @import { NodeMachine } from "./machines.js" */
+/** @import { Kind } from "./shape.js" */
 
 /** Longer than it takes to notice a silent peer, reconnect and catch up. */
 const CALM_AFTER_MS = 2600;
 
-/** What goes wrong, and the book-keeping of whether the promise still applies. */
 export class Faults {
+  /** How many faults there have been, counting the end of a fault as another. */
   count = 0;
-  /** More was lost than the promise covers. */
+  /** Whether more has been lost than the guarantees cover. */
   disaster = false;
   /** How many times a disk has been wiped or restored. */
   disksLost = 0;
-  /** The nodes that have lost data, or missed the database's creation, and are not known to be repaired. */
+  /**
+   * The nodes that have lost data, or missed the database's creation, and are not known to be repaired.
+   * @type {Set<NodeMachine>}
+   */
   unrepaired = new Set();
   #run;
   #world;
+  /** @type {Map<NodeMachine, NodeMachine["disk"]>} */
   #backups = new Map();
   #lastAt = Number.NEGATIVE_INFINITY;
   #networkIsFaulty = false;
 
+  /** @param {Context} run */
   constructor(run) {
     this.#run = run;
     this.#world = run.world;
     this.halfAlive = new HalfAlive(run);
   }
 
-  /** Whether, from well before `time` until now, a whole majority has been up on a sound network. */
+  /**
+   * Whether a majority has been up, with its data and on a sound network, from well before `time` until now. The
+   * cluster is then _calm_, and nothing excuses a failed request or a stale answer.
+   * @param {number} time
+   */
   calmSince(time) {
     const quiet = !this.#networkIsFaulty && !this.halfAlive.isActive && this.#lastAt + CALM_AFTER_MS < time;
     if (!quiet) return false;
     const { nodes, upNodes } = this.#world;
-    // A trial begins with no node aside, and holds the cluster to its promise whichever steps aside then.
+    // A trial begins with every node serving, and the guarantees must hold whichever node stands aside during it.
     const serving = upNodes.filter(({ asideUntil }) => this.#run.trials.current || asideUntil <= time);
-    // While a copy moves, the old majority and the new one may each be one short.
+    // While a copy moves, a node that is away may be missing from both the old majority and the new one.
     const away = (nodes.size - serving.length) * (this.#run.shape.kinds.includes("move") ? 2 : 1);
     return !this.disaster && this.unrepaired.size === 0 && this.#run.shape.n - away >= majorityOf(this.#run.shape.n);
   }
@@ -43,22 +57,26 @@ export class Faults {
       await scheduler.sleep(this.#lastAt + CALM_AFTER_MS + 1 - scheduler.now);
   }
 
-  /** How long some node whose disk was bad may still stand aside. */
+  /** For how much longer some node may refuse requests because its disk was slow. */
   get asideMs() {
     const { nodes, scheduler } = this.#world;
     return Math.max(0, ...[...nodes.values()].map(({ asideUntil }) => asideUntil - scheduler.now));
   }
 
-  /** `[weight, action]` pairs. */
+  /**
+   * The faults, and the ends of faults, that may happen next.
+   * @returns {Choice[]}
+   */
   choices() {
     const { kinds } = this.#run.shape;
+    /** @type {(kind: Kind, weight: number) => number} */
     const when = (kind, weight) => (kinds.includes(kind) ? weight : 0);
     const down = this.#world.nodes.size - this.#world.upNodes.length;
     return [
       [when("crash", 6), () => this.#crash()],
       [3 * down, () => this.#revive()],
-      [when("crash", 1), () => this.#leaveOne()],
-      [when("crash", down), () => this.#changeShifts()],
+      [when("crash", 1), () => this.#crashAllButOne()],
+      [when("crash", down), () => this.#swapUpAndDown()],
       [when("crash", 1), () => this.#restartCoordinator()],
       [when("network", 4), () => this.#partition()],
       [when("network", 2), () => this.#resetLinks()],
@@ -79,6 +97,10 @@ export class Faults {
     while (this.#world.upNodes.length < this.#world.nodes.size) this.#revive();
   }
 
+  /**
+   * Records a fault, which ends the calm.
+   * @param {string} text
+   */
   happened(text) {
     this.count++;
     this.#lastAt = this.#world.scheduler.now;
@@ -102,36 +124,36 @@ export class Faults {
     this.#world.startNode(node);
   }
 
-  #leaveOne() {
+  #crashAllButOne() {
     const survivor = this.#anyNode();
     this.happened(`all but ${survivor.name} crash`);
     for (const node of this.#world.nodes.values()) if (node !== survivor) this.#world.kill(node);
   }
 
-  /** The nodes that come up have heard nothing of what was last written and read. */
-  async #changeShifts() {
+  /** The nodes that come up know nothing of the latest writes and reads. */
+  async #swapUpAndDown() {
     const up = this.#world.upNodes;
     this.happened(`${up.map(({ name }) => name)} crash, and the others start`);
     for (const node of this.#world.nodes.values()) {
       if (up.includes(node)) this.#world.kill(node);
       else this.#world.startNode(node);
     }
-    if (this.#world.random.chance(0.5)) await this.#run.lull();
+    if (this.#world.random.chance(0.5)) await this.#run.quietSpell();
   }
 
   #restartCoordinator() {
     const world = this.#world;
     const coordinator = world.random.pick(world.coordinators);
-    // The nodes can stand in for the catalog only if they have all had it.
-    const amnesia =
+    // A lost catalog can be rebuilt from the nodes only if all of them have its latest state.
+    const losesCatalog =
       world.coordinators.length === 1 &&
       !this.#run.shape.kinds.includes("disaster") &&
       this.unrepaired.size === 0 &&
       !this.#run.recreating &&
       world.random.chance(0.3);
-    this.happened(`${coordinator.name} restarts${amnesia ? " without its catalog" : ""}`);
+    this.happened(`${coordinator.name} restarts${losesCatalog ? " without its catalog" : ""}`);
     world.kill(coordinator);
-    if (amnesia) world.loseCatalog();
+    if (losesCatalog) world.loseCatalog();
     void world.spawn(world.startCoordinator(coordinator));
   }
 
@@ -192,7 +214,12 @@ export class Faults {
     this.#backups.set(node, new Map(node.disk));
   }
 
-  /** Tells whether it did: outside a disaster it stays within the promise. */
+  /**
+   * Wipes the disk or restores its backup, and returns whether it did. Unless the seed has disasters, it declines to
+   * lose more disks than the guarantees cover.
+   * @param {NodeMachine} node
+   * @param {boolean} wipe
+   */
   loseDisk(node, wipe) {
     const { n, kinds } = this.#run.shape;
     const tolerated = new Set([...this.unrepaired, node]).size <= Math.floor(n / 2);
@@ -207,6 +234,10 @@ export class Faults {
     for (const node of this.#world.nodes.values()) this.#restore(node, this.#backups.get(node));
   }
 
+  /**
+   * @param {NodeMachine} node
+   * @param {NodeMachine["disk"] | undefined} backup
+   */
   #restore(node, backup) {
     this.happened(`${node.name} is ${backup ? "restored from its backup" : "wiped"}`);
     this.disksLost++;

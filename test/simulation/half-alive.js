@@ -1,59 +1,80 @@
-// Machines that are neither up nor down, amid the other faults. Here they excuse failed requests, and only safety is
-// checked. `Trials` puts each of them to a healthy cluster, where more is promised.
+// Injects the faults that leave a machine neither up nor down: slow disks, pauses, stale catalogs, wrong clocks and
+// orderly stops. Here they are mixed with other faults, so they excuse failed requests and only safety is checked.
+// trials.js gives each of them to a healthy cluster, where more is guaranteed.
+import { sleep } from "@shardfeed/core";
 import { checkBookkeeping } from "./bookkeeping.js";
+import { hasCode, required } from "./errors.js";
+
+/** @import { CatalogView } from "./catalog-view.js" */
+/** @import { Choice, Context } from "./context.js" */
+/** @import { NodeMachine } from "./machines.js" */
+/** @import { Kind } from "./shape.js" */
 
 export const PAUSE_MS = 5000;
 export const SKEWS_MS = [60_000, -60_000, 86_400_000, -86_400_000];
-/** How long after its disk has healed a node may still stand aside. */
+/** For how long after its disk has healed a node may still stand aside, which is to refuse requests. */
 const RETURN_MS = 30_000;
 
 export class HalfAlive {
   #run;
   #world;
-  /** For each fault under way, the function that ends it. */
-  #cures = new Set();
-  /** By node, for each orderly stop under way: whether the node is to start again at once. */
+  /** For each fault in progress, the function that ends it. @type {Set<() => void>} */
+  #healers = new Set();
+  /** For each node that is being stopped, whether it is to start again at once. @type {Map<NodeMachine, boolean>} */
   #stops = new Map();
+  /** The view that is being kept stale, if any. @type {CatalogView | undefined} */
   #stale;
 
+  /** @param {Context} run */
   constructor(run) {
     this.#run = run;
     this.#world = run.world;
   }
 
-  /** Whether some process is at present not what a calm cluster needs. */
+  /** Whether one of these faults keeps the cluster from being calm. A stale view does so only once it is behind. */
   get isActive() {
-    return this.#cures.size > Number(!!this.#stale) || this.isStopping || !!this.#stale?.isBehind;
+    return this.#healers.size > Number(!!this.#stale) || this.isStopping || !!this.#stale?.isBehind;
   }
 
   get isStopping() {
     return this.#stops.size > 0;
   }
 
-  /** `[weight, action]` pairs. */
+  /**
+   * The faults that may happen next.
+   * @returns {Choice[]}
+   */
   choices() {
     const { shape, trials } = this.#run;
+    /** @type {(kind: Kind, weight: number) => number} */
     const when = (kind, weight) => (shape.kinds.includes(kind) ? weight : 0);
     const { random, upNodes } = this.#world;
-    const disksAreWell = upNodes.every(({ life }) => life.drive.syncMs === 0);
+    const disksAreHealthy = upNodes.every(({ life }) => life.drive.syncMs === 0);
     return [
-      [when("stall", +disksAreWell), () => this.#slowDisks([random.pick(upNodes)], [1000, 5000, Infinity, Infinity])],
-      [when("slow", +disksAreWell), () => this.#slowDisks(upNodes, [300, 2000, 5000])],
+      [
+        when("stall", +disksAreHealthy),
+        () => this.#slowDisks([random.pick(upNodes)], [1000, 5000, Infinity, Infinity]),
+      ],
+      [when("slow", +disksAreHealthy), () => this.#slowDisks(upNodes, [300, 2000, 5000])],
       [when("stop", 4), () => this.#stop()],
       [when("pause", 1), () => this.#pause()],
       [when("stale", this.#stale ? 0 : 8), () => this.#goStale()],
-      // These void what the trial of retention checks, so they wait for it.
-      [when("skew", trials.isToCome("retention") ? 0 : 3), () => this.#skew()],
+      // A skew amid other faults would switch off the checks of the retention trial, so it waits until that is over.
+      [when("skew", trials.isPlanned("retention") ? 0 : 3), () => this.#skew()],
     ];
   }
 
   healAll() {
-    for (const cure of this.#cures) cure();
+    for (const heal of this.#healers) heal();
     for (const node of this.#stops.keys()) this.#stops.set(node, true);
   }
 
-  /** Returns the function that heals them. */
-  spoilDisks(nodes, syncMs) {
+  /**
+   * Returns the function that heals the disks.
+   * @param {NodeMachine[]} nodes
+   * @param {number} syncMs
+   */
+  slowSyncs(nodes, syncMs) {
     const drives = nodes.map(({ life }) => life.drive);
     for (const drive of drives) drive.syncMs = syncMs;
     for (const node of nodes) node.asideUntil = Infinity;
@@ -63,51 +84,62 @@ export class HalfAlive {
     };
   }
 
-  /** The fault ends after `durationMs`, or when all is healed. */
-  #lasting(text, durationMs, end) {
+  /**
+   * Calls `end` after `durationMs`, or earlier if all faults are healed.
+   * @param {string} text
+   * @param {number} durationMs
+   * @param {() => void} end
+   */
+  #beginFault(text, durationMs, end) {
     const { faults } = this.#run;
-    const cure = () => {
-      if (!this.#cures.delete(cure)) return;
+    const heal = () => {
+      if (!this.#healers.delete(heal)) return;
       end();
       faults.happened(`no longer: ${text}`);
     };
     faults.happened(text);
-    this.#cures.add(cure);
-    this.#world.scheduler.after(durationMs, cure);
+    this.#healers.add(heal);
+    this.#world.scheduler.after(durationMs, heal);
   }
 
+  /**
+   * @param {NodeMachine[]} nodes
+   * @param {number[]} syncsMs
+   */
   #slowDisks(nodes, syncsMs) {
     const { random } = this.#world;
     if (!nodes[0]) return;
     const syncMs = random.pick(syncsMs);
     const text = `the syncs of ${nodes.map(({ name }) => name)} take ${syncMs} ms`;
     this.#run.count("bad disks");
-    this.#lasting(text, random.pick([1000, 2000, 6000, 25_000]), this.spoilDisks(nodes, syncMs));
+    this.#beginFault(text, random.pick([1000, 2000, 6000, 25_000]), this.slowSyncs(nodes, syncMs));
   }
 
   #pause() {
     const { name, life } = this.#world.random.pick(this.#world.coordinators);
     life.freeze();
-    this.#lasting(`${name} is paused`, PAUSE_MS, () => life.thaw());
+    this.#beginFault(`${name} is paused`, PAUSE_MS, () => life.thaw());
   }
 
   #goStale() {
     const { random, coordinators } = this.#world;
-    const { name, view } = random.pick(coordinators);
+    const coordinator = random.pick(coordinators);
+    const { name } = coordinator;
+    const view = required(coordinator.view);
     this.#stale = view;
     view.stale = true;
     view.onCaughtUp = () => {
       this.#run.count("catalogs learned late");
       this.#run.faults.happened(`${name} learns of changes to the catalog`);
     };
-    this.#lasting(`${name} hears nothing from the catalog`, random.pick([500, 3000, 10_000]), () => {
+    this.#beginFault(`${name} hears nothing from the catalog`, random.pick([500, 3000, 10_000]), () => {
       view.catchUp();
       view.stale = false;
       this.#stale = undefined;
     });
   }
 
-  /** A skew outlasts restarts, so a process may also have it from its start. */
+  /** A skew outlasts restarts, so this also produces processes whose clock is wrong from their start. */
   #skew() {
     const { random, processes } = this.#world;
     const process = random.pick(processes);
@@ -117,7 +149,7 @@ export class HalfAlive {
     this.#world.note(`the clock of ${process.name} is off by ${process.skewMs} ms, and the others are right`);
   }
 
-  /** Gives the node work, and stops it while that is being written, swept or purged. */
+  /** Gives a node work, and stops the node while that work is being written, swept or purged. */
   #stop() {
     const run = this.#run;
     const { random } = this.#world;
@@ -129,18 +161,23 @@ export class HalfAlive {
     void this.#world.spawn(this.#stopAfter(node, random.next() * random.pick([10, 30, 250])));
   }
 
+  /**
+   * @param {NodeMachine} node
+   * @param {number} delayMs
+   */
   async #stopAfter(node, delayMs) {
     const world = this.#world;
     const { life } = node;
+    const server = required(life.server);
     const stop = async () => {
-      await new Promise((resolve) => life.after(delayMs, resolve));
+      await sleep(life.env, delayMs);
       // A busy disk's longer commits leave room for background work to begin in the middle of the stop.
       life.drive.syncMs ||= world.random.pick([0, 20, 200]);
-      await life.server.lifecycle.drain();
-      await life.server.stop();
+      await server.lifecycle.drain();
+      await server.stop();
       return true;
     };
-    const stopped = await life.call(stop()).catch((error) => (error.code === "died" ? false : Promise.reject(error)));
+    const stopped = await life.call(stop()).catch((error) => (hasCode(error, "died") ? false : Promise.reject(error)));
     const restart = this.#stops.get(node);
     this.#stops.delete(node);
     if (!stopped || !life.alive) return;

@@ -1,22 +1,39 @@
-// npm run simulate -- [COUNT] [--from SEED] [--jobs N]     many seeds
-// npm run simulate -- --seed SEED                          one seed, with all that happens in it
-// Either takes --kinds A,B, which gives every seed those kinds of fault in place of its own mix.
+// The simulation's command line.
+//
+//   npm run simulate -- [COUNT] [--from SEED] [--jobs N]    runs many seeds
+//   npm run simulate -- --seed SEED                         runs one seed, and prints all that happens in it
+//
+// Both take --kinds A,B, which gives every seed those kinds of fault in place of its own mix.
+//
+// The fingerprint of many seeds covers what the clients did and saw and when, and every byte sent or stored. It does not
+// depend on --jobs, so a change that is meant to alter no behaviour can show that by leaving it the same.
+import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
+import { Violation } from "./errors.js";
 import { simulate } from "./run.js";
 import { KINDS } from "./shape.js";
 
+/** @import { Kind } from "./shape.js" */
+
+/** @typedef {Awaited<ReturnType<typeof runShare>>} Outcomes */
+
 const SEEDS_SHOWN = 8;
 
+/**
+ * Runs one worker's share of the seeds.
+ * @param {{ from: number, count: number, job: number, jobs: number, kinds?: Kind[] }} share
+ */
 async function runShare({ from, count, job, jobs, kinds }) {
-  // Every refusal is an error, and its stack is dear. A seed that is replayed alone has them.
+  // Every refused request makes an Error, and stack traces are expensive. Replaying a single seed gives them.
   Error.stackTraceLimit = 0;
   const outcomes = [];
   for (let seed = from + job; seed < from + count; seed += jobs) {
-    const { failures, counts, peaks } = await simulate(seed, { kinds });
-    outcomes.push({ seed, checks: failures.map(({ check, message }) => check ?? message), counts, peaks });
+    const { failures, checksum, counts, peaks } = await simulate(seed, { kinds });
+    const checks = failures.map((failure) => (failure instanceof Violation ? failure.check : failure.message));
+    outcomes.push({ seed, checks, checksum, counts, peaks });
     for (const { message } of failures) console.error(`seed ${seed}: ${message}`);
     // A run never leaves the microtask queue, so output would otherwise wait for the end.
     await new Promise(setImmediate);
@@ -24,9 +41,18 @@ async function runShare({ from, count, job, jobs, kinds }) {
   return outcomes;
 }
 
+/**
+ * Prints a summary, and returns the number of seeds that failed.
+ * @param {Outcomes} outcomes
+ */
 function report(outcomes) {
-  const [totals, failures] = [{}, new Map()];
-  for (const { seed, checks, counts, peaks } of outcomes.sort((a, b) => a.seed - b.seed)) {
+  /** @type {Record<string, number>} */
+  const totals = {};
+  /** The seeds that failed each check. @type {Map<string, number[]>} */
+  const failures = new Map();
+  const fingerprint = createHash("sha256");
+  for (const { seed, checks, checksum, counts, peaks } of outcomes.sort((a, b) => a.seed - b.seed)) {
+    fingerprint.update(`${seed} ${checksum}\n`);
     for (const [name, count] of Object.entries(counts)) totals[name] = (totals[name] ?? 0) + count;
     for (const [name, peak] of Object.entries(peaks))
       totals[`most ${name}`] = Math.max(totals[`most ${name}`] ?? 0, peak);
@@ -35,43 +61,53 @@ function report(outcomes) {
   for (const [name, total] of Object.entries(totals).sort()) console.log(`${String(total).padStart(9)}  ${name}`);
   for (const [check, seeds] of failures)
     console.log(`FAILED ${check}: ${seeds.length} seeds, such as ${seeds.slice(0, SEEDS_SHOWN)}`);
+  console.log(`fingerprint ${fingerprint.digest("hex").slice(0, 16)}`);
   const failed = outcomes.filter(({ checks }) => checks.length > 0).length;
   console.log(`${outcomes.length - failed} passed, ${failed} failed`);
   return failed;
 }
 
-function wholeNumber(text, what) {
+/**
+ * @param {string} text
+ * @param {string} what
+ */
+function parseWholeNumber(text, what) {
   if (/^[1-9]\d*$/.test(text)) return Number(text);
   console.error(`${what} must be a whole number above 0, not "${text}"`);
   process.exit(2);
 }
 
-function kindsIn(text) {
-  const kinds = text.split(",");
-  const unknown = kinds.find((kind) => !KINDS.includes(kind));
-  if (unknown === undefined) return kinds;
-  console.error(`--kinds takes some of ${KINDS}, not "${unknown}"`);
-  process.exit(2);
+/** @param {string} text */
+function parseKinds(text) {
+  return text.split(",").map((name) => {
+    const kind = KINDS.find((each) => each === name);
+    if (kind) return kind;
+    console.error(`--kinds takes some of ${KINDS}, not "${name}"`);
+    return process.exit(2);
+  });
 }
 
 async function main() {
-  const options = {
+  const options = /** @type {const} */ ({
     seed: { type: "string" },
     from: { type: "string" },
     jobs: { type: "string" },
     kinds: { type: "string" },
-  };
+  });
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
-  const kinds = values.kinds === undefined ? undefined : kindsIn(values.kinds);
+  const kinds = values.kinds === undefined ? undefined : parseKinds(values.kinds);
   if (values.seed) {
-    const { failures, fingerprint } = await simulate(wholeNumber(values.seed, "--seed"), { print: console.log, kinds });
+    const { failures, fingerprint } = await simulate(parseWholeNumber(values.seed, "--seed"), {
+      print: console.log,
+      kinds,
+    });
     for (const failure of failures) console.log(failure);
     if (failures.length === 0) console.log(`passed, with fingerprint ${fingerprint}`);
     return failures.length;
   }
-  const count = wholeNumber(positionals[0] ?? "1000", "the count");
-  const from = wholeNumber(values.from ?? "1", "--from");
-  const jobs = wholeNumber(values.jobs ?? String(availableParallelism()), "--jobs");
+  const count = parseWholeNumber(positionals[0] ?? "1000", "the count");
+  const from = parseWholeNumber(values.from ?? "1", "--from");
+  const jobs = parseWholeNumber(values.jobs ?? String(availableParallelism()), "--jobs");
   const shares = Array.from({ length: jobs }, async (_, job) => {
     const [outcomes] = await once(
       new Worker(new URL(import.meta.url), {
@@ -80,10 +116,10 @@ async function main() {
       }),
       "message",
     );
-    return outcomes;
+    return /** @type {Outcomes} */ (outcomes);
   });
   return report((await Promise.all(shares)).flat());
 }
 
 if (isMainThread) process.exitCode = (await main()) ? 1 : 0;
-else parentPort.postMessage(await runShare(workerData));
+else parentPort?.postMessage(await runShare(workerData));

@@ -1,18 +1,26 @@
+// The `Store` of a simulated node, which keeps its data in a Map.
 import { compareUtf8 } from "@shardfeed/core";
+import { required } from "./errors.js";
 
-/** JavaScript orders strings as UTF-8 does, and far more cheaply, unless both have units from this range. */
+/** @import { Changes, KeyRange, ReadOptions, Store } from "../../packages/node/dist/storage/store.js" */
+
+/** JavaScript's far cheaper comparison of strings agrees with UTF-8's, unless both have code units in this range. */
 const HIGH_UNIT = /[\ud800-\uffff]/;
 
-/**
- * A `Store` over a Map, which stands for the disk. `pause` is how long each step takes, and never ends after a crash.
- * `sync` is how long a write takes to reach the disk.
- */
+/** @implements {Store} */
 export class MemoryStore {
   #disk;
   #pause;
   #sync;
   #written;
 
+  /**
+   * @param {object} [options]
+   * @param {Map<string, string | Uint8Array>} [options.disk]
+   * @param {() => Promise<void>} [options.pause] The time that each step takes. It never ends after a crash.
+   * @param {() => Promise<void>} [options.sync] The time that a write takes to reach the disk.
+   * @param {(changes: Changes) => void} [options.written] Called when a write has reached the disk.
+   */
   constructor({ disk = new Map(), pause = async () => {}, sync = pause, written = () => {} } = {}) {
     this.#disk = disk;
     this.#pause = pause;
@@ -20,34 +28,44 @@ export class MemoryStore {
     this.#written = written;
   }
 
+  /** @param {string} key */
   get(key) {
-    return this.#disk.get(key);
+    const value = this.#disk.get(key);
+    return typeof value === "object" ? Buffer.from(value).toString() : value;
   }
 
+  /** @param {string} key */
   async getBytes(key) {
     const value = this.#disk.get(key);
     await this.#pause();
-    return value;
+    return typeof value === "string" ? Buffer.from(value) : value;
   }
 
+  /** @param {ReadOptions} options */
   async values(options) {
     return (await this.entries(options)).map(([, value]) => value);
   }
 
+  /** @param {ReadOptions} options */
   async entries({ reverse, limit, bytesMax, ...range }) {
     const keys = this.#keys(range).sort(compareUtf8);
+    /** @type {[string, string][]} */
     const found = [];
     let bytes = 0;
     for (const key of reverse ? keys.reverse() : keys) {
       if (found.length >= limit || bytes > bytesMax) break;
-      found.push([key, this.#disk.get(key)]);
-      bytes += this.#disk.get(key).length;
+      const value = required(this.get(key));
+      found.push([key, value]);
+      bytes += value.length;
     }
     await this.#pause();
     return found;
   }
 
-  // A crash in the first pause loses the write; one in the second keeps it, unacknowledged.
+  /**
+   * A crash during the sync loses the write. A crash during the pause keeps it, although it was never acknowledged.
+   * @param {Changes} changes
+   */
   async write(changes) {
     await this.#sync();
     for (const [key, value] of changes) {
@@ -58,6 +76,7 @@ export class MemoryStore {
     await this.#pause();
   }
 
+  /** @param {KeyRange} range */
   async clear(range) {
     await this.#pause();
     for (const key of this.#keys(range)) this.#disk.delete(key);
@@ -65,17 +84,19 @@ export class MemoryStore {
 
   async compact() {}
 
+  /** @param {KeyRange} range */
   async size(range) {
-    return this.#keys(range).reduce((bytes, key) => bytes + key.length + this.#disk.get(key).length, 0);
+    return this.#keys(range).reduce((bytes, key) => bytes + key.length + required(this.#disk.get(key)).length, 0);
   }
 
   async close() {}
 
+  /** @param {KeyRange} range */
   #keys({ gte, lt }) {
     const keys = [];
-    const plain = !HIGH_UNIT.test(gte + lt);
+    const isPlain = !HIGH_UNIT.test(gte + lt);
     for (const key of this.#disk.keys()) {
-      if (plain ? key >= gte && key < lt : compareUtf8(key, gte) >= 0 && compareUtf8(key, lt) < 0) keys.push(key);
+      if (isPlain ? key >= gte && key < lt : compareUtf8(key, gte) >= 0 && compareUtf8(key, lt) < 0) keys.push(key);
     }
     return keys;
   }

@@ -1,46 +1,76 @@
+// What one reader has been given since it last began from scratch, and the checks of that against all that was written.
 import { covers, isOnPath, rangeOf } from "@shardfeed/core";
-import { revsOf } from "./oracle.js";
-import { Violation } from "./world.js";
+import { Violation } from "./errors.js";
+import { parseBody, revsOf } from "./oracle.js";
 
-/** What one reader has been given since it last began, and the checks of that against all that was written. */
+/** @import { Clock } from "@shardfeed/core" */
+/** @import { Context } from "./context.js" */
+/** @import { Truth } from "./final-checks.js" */
+/** @import { Interest } from "./interest.js" */
+/** @import { Entry } from "./oracle.js" */
+
+/**
+ * @typedef {object} FeedRow
+ * @property {string} seq
+ * @property {string} id
+ * @property {{ rev: string }[]} changes
+ * @property {boolean} [deleted]
+ * @property {string[]} [removed]
+ * @property {{ _rev: string, _removed?: boolean, n?: number }} [doc]
+ */
+
 export class Mirror {
   rolledBack = false;
   #run;
   #name;
   #interest;
-  /** By id, the leaves of each row, oldest first. */
+  /** By id, the revisions of each row, oldest row first. @type {Map<string, string[]>} */
   #rows = new Map();
-  /** By id, the channels that a client would take the document to be in. */
+  /** By id, the channels that a client would believe the document to be in. @type {Map<string, string[]>} */
   #held = new Map();
 
+  /**
+   * @param {Context} run
+   * @param {string} name
+   * @param {Interest} interest
+   */
   constructor(run, name, interest) {
     this.#run = run;
     this.#name = name;
     this.#interest = interest;
   }
 
+  /**
+   * Checks a row and records it.
+   * @param {string} text
+   * @param {number} q
+   */
   take(text, q) {
-    const { id, changes, doc, deleted, removed = [] } = JSON.parse(text);
+    const { id, changes, doc, deleted, removed = [] } = /** @type {FeedRow} */ (JSON.parse(text));
     const interest = this.#interest;
     const revs = revsOf(changes);
-    const like = this.#run.oracle.entriesLike(id, revs);
-    if (like.length === 0) throw new Violation("a row that is on no disk", text);
-    const channels = interest.channelsOf(like[0].leaves);
-    if (!interest.hasDocument(id, q) || (channels.length === 0 && !like.some((entry) => interest.isRemoval(entry)))) {
+    const sources = this.#run.oracle.entriesWithRevs(id, revs);
+    if (sources.length === 0) throw new Violation("a row that is on no disk", text);
+    const channels = interest.channelsOf(sources[0].leaves);
+    if (
+      !interest.hasDocument(id, q) ||
+      (channels.length === 0 && !sources.some((entry) => interest.isRemoval(entry)))
+    ) {
       throw new Violation("a row that the reader did not ask for", text);
     }
     if (
       doc?._removed
         ? removed.length === 0
-        : doc?._rev === changes[0].rev && doc.n !== JSON.parse(like[0].leaves[0].body).n
+        : doc?._rev === changes[0].rev && doc.n !== parseBody(sources[0].leaves[0].body).n
     ) {
       throw new Violation("a row has the wrong body", text);
     }
     const rows = [...(this.#rows.get(id) ?? []), revs];
     this.#rows.set(id, rows);
-    if (!this.rolledBack && rows.filter((each) => each === revs).length > like.length)
+    if (!this.rolledBack && rows.filter((each) => each === revs).length > sources.length)
       throw new Violation("an entry came twice", text);
-    // A removal may come from a stub, and so says nothing of other channels, unless it is the document's last row.
+    // A removal may come from a removal marker, which says nothing about other channels. So the row counts for those
+    // only if it has the document's body, which shows that it is the document's last row.
     const joined = removed.length > 0 && doc?._rev !== changes[0].rev ? [] : channels;
     const left = interest.channels || !deleted ? removed : ["*"];
     this.#held.set(
@@ -51,11 +81,17 @@ export class Mirror {
     );
   }
 
+  /** @param {string} id */
   #entriesSeen(id) {
-    return (this.#rows.get(id) ?? []).flatMap((revs) => this.#run.oracle.entriesLike(id, revs));
+    return (this.#rows.get(id) ?? []).flatMap((revs) => this.#run.oracle.entriesWithRevs(id, revs));
   }
 
-  /** At a snapshot boundary the reader has each entry that its clock covers, or a later one of the same document. */
+  /**
+   * At the end of a snapshot, the reader must have each entry that its clock covers, or a later one of the same
+   * document.
+   * @param {number} range
+   * @param {Clock} clock
+   */
   checkConsistent(range, clock) {
     const { oracle, faults, writers, db } = this.#run;
     const interest = this.#interest;
@@ -64,9 +100,10 @@ export class Mirror {
     for (const id of writers.ids.filter((each) => rangeOf(each, db.q) === range)) {
       const covered = (oracle.entries.get(id) ?? []).filter(({ position }) => covers(clock, ...position));
       if (covered.length === 0) continue;
+      /** @param {Entry} entry */
       const isPresent = (entry) => interest.channelsOf(entry.leaves).length > 0;
-      const unowed = covered.filter((entry) => !isPresent(entry) && (skipsRemovals || !interest.isRemoval(entry)));
-      const known = [...this.#entriesSeen(id), ...unowed];
+      const optional = covered.filter((entry) => !isPresent(entry) && (skipsRemovals || !interest.isRemoval(entry)));
+      const known = [...this.#entriesSeen(id), ...optional];
       for (const entry of covered.filter((each) => interest.isRecent(each))) {
         if (known.some((later) => later === entry || oracle.log.implies(later.position, entry.position))) continue;
         throw new Violation("a feed ended early", `${this.#name} lacks ${id} ${revsOf(entry.leaves)}`);
@@ -74,20 +111,23 @@ export class Mirror {
     }
   }
 
-  /** `truth` has each document's final leaves, from a full read of the disks. */
+  /**
+   * A reader that has reached the end must agree with a full read of the disks.
+   * @param {Truth} truth
+   */
   checkFinal(truth) {
     const { oracle, db, faults } = this.#run;
     const interest = this.#interest;
     for (const [id, leaves] of truth) {
       if (!interest.hasDocument(id, db.q)) continue;
-      if (!this.#rows.has(id) && !oracle.entriesLike(id, revsOf(leaves)).every((entry) => interest.isRecent(entry)))
+      if (!this.#rows.has(id) && !oracle.entriesWithRevs(id, revsOf(leaves)).every((entry) => interest.isRecent(entry)))
         continue;
       const channels = interest.channelsOf(leaves);
       const seen = this.#entriesSeen(id).flatMap((entry) => entry.leaves);
       if (channels.length > 0 && !leaves.every(({ rev }) => seen.some((leaf) => isOnPath(leaf, rev)))) {
         throw new Violation("a change was missed", `${this.#name} lacks ${id} ${revsOf(leaves)}`);
       }
-      // A removal that was kept only as a stub can be lost with the entries after it.
+      // A removal that was kept only as a removal marker can be lost together with the entries after it.
       if (this.rolledBack || (interest.channels && faults.disaster)) continue;
       const last = this.#rows.get(id)?.at(-1);
       const held = [...new Set([...(this.#held.get(id) ?? []), ...(last === revsOf(leaves) ? channels : [])])];

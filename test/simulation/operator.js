@@ -1,10 +1,18 @@
+// An operator who changes the membership: drains and removes nodes, replaces dead ones, brings them back, and
+// rebalances.
 import { countCopies } from "@shardfeed/core";
-import { Violation } from "./world.js";
+import { hasCode, Violation } from "./errors.js";
 
-/** Changes the membership: drains and removes nodes, replaces dead ones, brings them back, and rebalances. */
+/** @import { Service } from "@shardfeed/coordinator" */
+/** @import { MemberRecord } from "@shardfeed/core" */
+/** @import { Context } from "./context.js" */
+
+const VERBS = /** @type {const} */ (["add", "add", "draining", "leaving", "gone", "rebalance"]);
+
 export class Operator {
   #run;
 
+  /** @param {Context} run */
   constructor(run) {
     this.#run = run;
   }
@@ -13,17 +21,19 @@ export class Operator {
     const { world, faults, shape } = this.#run;
     const node = world.random.pick([...world.nodes.values()]);
     const { name } = node;
-    const verb = world.random.pick(["add", "add", "draining", "leaving", "gone", "rebalance"]);
-    // To give a node up for good is to lose its disk.
+    const verb = world.random.pick(VERBS);
+    // Giving a node up for good loses its disk, so it must stay within the losses that the guarantees cover.
     if (verb === "gone" && !(shape.kinds.includes("disk") && !node.life.alive && faults.loseDisk(node, true))) return;
+    /** @param {Service} service */
     const ask = ({ members }) => {
       if (verb === "add") return members.add({ name, address: name });
       if (verb === "gone") return members.replace(name, { acceptLoss: true });
       return verb === "rebalance" ? members.rebalance() : members.retire(name, verb);
     };
     faults.happened(`the operator asks: ${verb} ${name}`);
+    /** @param {unknown} error */
     const ignoreRefusal = (error) =>
-      error.code === "conflict" ? world.note(`  ${error.message}`) : Promise.reject(error);
+      hasCode(error, "conflict") ? world.note(`  ${error.message}`) : Promise.reject(error);
     await this.#run.request(verb, (service) => ask(service).catch(ignoreRefusal), { mayFail: true });
   }
 
@@ -31,15 +41,15 @@ export class Operator {
   get isDone() {
     const { membership, databases } = this.#run.world.catalog;
     const copies = countCopies(databases.values());
-    const isSettled = ({ name, state }) =>
+    /** @param {MemberRecord} member */
+    const isAtRest = ({ name, state }) =>
       state === "active" || state === "removed" || (state === "draining" && !copies.has(name));
     return (
-      !membership.rebalancing &&
-      membership.members.every(isSettled) &&
-      ![...databases.values()].some(({ move }) => move)
+      !membership.rebalancing && membership.members.every(isAtRest) && ![...databases.values()].some(({ move }) => move)
     );
   }
 
+  /** Checks that each range is on `n` different, active nodes. */
   check() {
     const { db, world } = this.#run;
     const active = world.catalog.membership.members.filter(({ state }) => state === "active").map(({ name }) => name);

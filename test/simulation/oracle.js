@@ -1,3 +1,5 @@
+// The truth that the checks compare with. The oracle watches the disks, and so knows every entry that has ever reached
+// one. The product never sees it.
 import {
   copyName,
   covers,
@@ -14,32 +16,54 @@ import {
 } from "@shardfeed/core";
 import { decodeRecord } from "../../packages/node/dist/copy/documents.js";
 import { CopyKeys, NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
-import { Violation } from "./world.js";
+import { required, Violation } from "./errors.js";
 
+/** @import { Branch, Clock, DatabaseRecord, Leaf, Position, Row } from "@shardfeed/core" */
+/** @import { CopyState } from "../../packages/node/dist/copy/state.js" */
+/** @import { Changes } from "../../packages/node/dist/storage/store.js" */
+/** @import { NodeMachine } from "./machines.js" */
+
+/** @typedef {{ position: Position, leaves: Leaf[], revs: string, row: Row, sentAt?: number }} Entry */
+/** @typedef {NodeMachine["disk"]} Disk */
+
+/** The members of a body that the checks read. Every edit has a different `n`. @type {(body: string) => { n: number }} */
+export const parseBody = JSON.parse;
+
+/** @type {(text: string) => CopyState} */
+export const parseCopyState = JSON.parse;
+
+/** @param {readonly { rev: string }[]} leaves */
 export const revsOf = (leaves) => leaves.map(({ rev }) => rev).join();
 
-/** Knows every entry that ever reached any disk, by watching the disks. The product never sees it. */
 export class Oracle {
   /** Branch uuids are random, so one log serves all ranges. */
   log = new FailoverLog();
-  /** By document id: `{ position, leaves, row }`. */
+  /** By document id. @type {Map<string, Entry[]>} */
   entries = new Map();
-  /** The uuids of all branches. */
+  /** The uuids of all branches. @type {Set<string>} */
   branches = new Set();
-  /** Called with each trimmed clock that reaches a disk. */
+  /** Called with each trimmed clock that reaches a disk. @type {(trimmed: Clock) => void} */
   onTrimmed = () => {};
+  /** The text of each entry, by its position. @type {Map<string, string>} */
   #texts = new Map();
-  /** By disk and key, the version of a database's record. */
+  /** By disk and key, the version of each database's record. @type {WeakMap<Disk, Map<string, number>>} */
   #versions = new WeakMap();
-  /** Decoded states by their text, since the disks are polled far more often than they change. */
+  /**
+   * A cache by stored text, since the disks are polled far more often than they change.
+   * @type {Map<string, CopyState>}
+   */
   #states = new Map();
-  /** By node: all that it has ever had on disk. */
+  /** By node, all the positions that it has ever had on disk. @type {Map<string, Clock>} */
   #everHeld = new Map();
 
+  /**
+   * @param {NodeMachine} node
+   * @param {Changes} changes
+   */
   observe(node, changes) {
     const states = [];
     for (const [key, value] of changes) {
-      if (value === undefined) continue;
+      if (typeof value !== "string") continue;
       if (key.startsWith(NODE_KEYS.copy)) states.push(value);
       else if (key.startsWith(NODE_KEYS.branch)) this.#sawBranch(JSON.parse(value));
       else if (key.startsWith(NODE_KEYS.database)) this.#sawDatabase(node, key, JSON.parse(value));
@@ -49,25 +73,35 @@ export class Oracle {
       }
     }
     for (const text of states) {
-      const { applied, trimmed } = JSON.parse(text);
+      const { applied, trimmed } = parseCopyState(text);
       this.#everHeld.set(node.name, join(this.#everHeld.get(node.name) ?? ZERO, this.log.unfold(applied)));
       if (!isZero(trimmed)) this.onTrimmed(this.log.unfold(trimmed));
     }
   }
 
+  /** @param {Branch} branch */
   #sawBranch(branch) {
     this.log.add(branch);
     this.branches.add(branch.uuid);
   }
 
-  /** A coordinator with a stale catalog must not take a node back with it. */
+  /**
+   * Checks that a coordinator with a stale catalog never makes a node go back to an older record.
+   * @param {NodeMachine} node
+   * @param {string} key
+   * @param {DatabaseRecord} record
+   */
   #sawDatabase({ name, disk }, key, { uuid, version }) {
-    const versions = this.#versions.get(disk) ?? new Map();
-    if (version < versions.get(key) || disk.has(NODE_KEYS.dropped + uuid))
+    const versions = this.#versions.get(disk) ?? /** @type {Map<string, number>} */ (new Map());
+    if (version < (versions.get(key) ?? 0) || disk.has(NODE_KEYS.dropped + uuid))
       throw new Violation("a node went back to an older record of a database", `${name} has version ${version}`);
     this.#versions.set(disk, versions.set(key, version));
   }
 
+  /**
+   * @param {string} branch
+   * @param {string} text
+   */
   #sawEntry(branch, text) {
     const row = decodeRow(text);
     const name = `${branch}:${row.seq}`;
@@ -76,16 +110,25 @@ export class Oracle {
     if (known !== undefined) throw new Violation("a position was used twice", name);
     this.#texts.set(name, text);
     const leaves = decodeLeaves(text, row);
+    /** @type {Entry} */
     const entry = { position: [branch, row.seq], leaves, revs: revsOf(leaves), row };
     this.entries.set(idOf(row), [...(this.entries.get(idOf(row)) ?? []), entry]);
   }
 
-  /** The entries that a feed row with these leaves could stand for. */
-  entriesLike(id, revs) {
+  /**
+   * The entries that a feed row with these revisions could have come from.
+   * @param {string} id
+   * @param {string} revs
+   */
+  entriesWithRevs(id, revs) {
     return (this.entries.get(id) ?? []).filter((entry) => entry.revs === revs);
   }
 
-  /** Whether each position has been on a majority of the disks, at one time or another. */
+  /**
+   * Whether each position has been on a majority of the disks, at one time or another.
+   * @param {Clock} clock
+   * @param {number} n
+   */
   wasOnMajority(clock, n) {
     for (const branch in clock) {
       let holders = 0;
@@ -95,28 +138,46 @@ export class Oracle {
     return true;
   }
 
-  /** A copy as its disk has it. */
+  /**
+   * The state of a copy as it is on disk, with its clocks unfolded.
+   * @param {NodeMachine} node
+   * @param {DatabaseRecord} db
+   * @param {number} range
+   */
   copyOn(node, db, range) {
     const stored = node.disk.get(NODE_KEYS.copy + copyName(db.uuid, range, false));
     if (stored === undefined) return undefined;
     if (!this.#states.has(stored)) {
-      const state = JSON.parse(stored);
-      for (const name of ["applied", "durable", "trimmed", "purged"]) state[name] = this.log.unfold(state[name]);
+      const state = parseCopyState(stored);
+      for (const name of /** @type {const} */ (["applied", "durable", "trimmed", "purged"]))
+        state[name] = this.log.unfold(state[name]);
       this.#states.set(stored, state);
     }
     return this.#states.get(stored);
   }
 
-  /** A document's merged heads, as one disk has them. */
+  /**
+   * The leaves of all a document's heads on one disk.
+   * @param {NodeMachine} node
+   * @param {DatabaseRecord} db
+   * @param {string} id
+   */
   leavesOn(node, db, id) {
-    const { slot } = this.copyOn(node, db, rangeOf(id, db.q));
+    const { slot } = required(this.copyOn(node, db, rangeOf(id, db.q)));
     const record = node.disk.get(new CopyKeys(slot).document(id));
     const heads = record === undefined ? [] : decodeRecord(record).heads;
     return mergeTrees(heads.map(([branch, seq]) => decodeLeaves(wholeEntry(node.disk, slot, branch, seq))));
   }
 }
 
+/**
+ * Joins the two keys that a large entry is stored under.
+ * @param {Disk} disk
+ * @param {string} slot
+ * @param {string} branch
+ * @param {number} seq
+ */
 function wholeEntry(disk, slot, branch, seq) {
   const keys = new CopyKeys(slot);
-  return disk.get(keys.entry(branch, seq)) + (disk.get(keys.beside(branch, seq)) ?? "");
+  return required(disk.get(keys.entry(branch, seq))) + (disk.get(keys.beside(branch, seq)) ?? "");
 }

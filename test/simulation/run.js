@@ -1,11 +1,14 @@
+// One simulated run. It starts a cluster, takes random steps by clients and faults, heals everything, and then checks
+// the final state. The same seed always gives the same run.
 import { identityOf } from "@shardfeed/core";
 import { checkBookkeeping } from "./bookkeeping.js";
+import { hasCode, required, Violation } from "./errors.js";
 import { Faults } from "./faults.js";
 import {
+  checkCopiesKeepTheSame,
   checkCounts,
   checkDropped,
   checkFailoverLogs,
-  checkIndexIsTidy,
   checkNothingLost,
   describeCopies,
   finalState,
@@ -18,8 +21,12 @@ import { Reader } from "./reader.js";
 import { Retention } from "./retention.js";
 import { chooseShape } from "./shape.js";
 import { Trials } from "./trials.js";
-import { Violation, World } from "./world.js";
+import { World } from "./world.js";
 import { Writers } from "./writers.js";
+
+/** @import { DatabaseRecord, Token } from "@shardfeed/core" */
+/** @import { Call, Choice, Context, RequestOptions } from "./context.js" */
+/** @import { Kind } from "./shape.js" */
 
 const NAME = "db";
 const STEPS = 75;
@@ -27,8 +34,11 @@ const CONVERGE_TIMEOUT_MS = 20_000;
 const PAGES_MAX = 300;
 
 /**
- * Runs one seed. Resolves to `{ failures, fingerprint, counts, peaks }`. `print` gets a line for each thing that
- * happens, and `kinds` replaces the seed's own mix of faults.
+ * Runs one seed.
+ * @param {number} seed
+ * @param {object} [options]
+ * @param {(line: string) => void} [options.print] Is given a line for each thing that happens.
+ * @param {Kind[]} [options.kinds] Replaces the seed's own mix of faults.
  */
 export async function simulate(seed, { print, kinds } = {}) {
   const run = new Run(new World(seed, print), kinds);
@@ -39,19 +49,30 @@ export async function simulate(seed, { print, kinds } = {}) {
   });
   await world.spawn(world.scheduler.runUntil(() => finished || world.failure));
   const failures = [...world.violations.values(), ...(world.failure ? [world.failure] : [])];
-  return { failures, fingerprint: world.fingerprint, counts: run.counts, peaks: run.peaks };
+  return { failures, fingerprint: world.fingerprint, checksum: world.checksum, counts: run.counts, peaks: run.peaks };
 }
 
+/** @implements {Context} */
 class Run {
   oracle = new Oracle();
+  /** How often each kind of event has happened. @type {Record<string, number>} */
   counts = {};
+  /** The highest value that each measure has had. @type {Record<string, number>} */
   peaks = {};
+  /** @type {DatabaseRecord[]} */
   dropped = [];
   recreating = false;
+  /** @type {DatabaseRecord | undefined} */
   #db;
-  writers;
+  /** @type {Writers | undefined} */
+  #writers;
+  /** @type {Set<Promise<unknown>>} */
   #tasks = new Set();
 
+  /**
+   * @param {World} world
+   * @param {Kind[]} [kinds]
+   */
   constructor(world, kinds) {
     this.world = world;
     this.shape = chooseShape(world.random, kinds);
@@ -60,52 +81,82 @@ class Run {
     this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);
     this.faults = new Faults(this);
     this.operator = new Operator(this);
+    /** @type {Reader[]} */
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
     world.onWritten = (node, changes) => {
       try {
         this.oracle.observe(node, changes);
       } catch (error) {
-        world.failure ??= error;
+        world.failure ??= error instanceof Error ? error : new Error(String(error));
       }
     };
   }
 
   /** The database's latest record. */
   get db() {
-    const latest = this.world.catalog?.databases.get(NAME);
+    const latest = this.world.catalog.databases.get(NAME);
     if (latest && latest.uuid === this.#db?.uuid && latest.version > this.#db.version) {
       if (`${latest.placement}` !== `${this.#db.placement}`) this.count("moves");
       if (latest.laterMoves && !this.#db.laterMoves) this.count("moves begun beside a stalled one");
       this.#db = latest;
     }
-    return this.#db;
+    return required(this.#db);
   }
 
+  get writers() {
+    return required(this.#writers);
+  }
+
+  /**
+   * False for a database that has since been deleted and created again.
+   * @param {DatabaseRecord | undefined} db
+   */
   isCurrent(db) {
     return db?.uuid === this.#db?.uuid;
   }
 
+  /** @param {string} name */
   count(name) {
     this.counts[name] = (this.counts[name] ?? 0) + 1;
   }
 
+  /**
+   * @param {string} name
+   * @param {number} value
+   */
   peak(name, value) {
     this.peaks[name] = Math.max(this.peaks[name] ?? 0, value);
   }
 
-  /** Fails the run, which goes on. */
+  /**
+   * Fails the run but lets it go on.
+   * @param {string} check
+   * @param {string} [detail]
+   */
   report(check, detail) {
     const { current } = this.trials;
     this.world.report(new Violation(current ? `with ${current}, ${check}` : check, detail));
   }
 
-  isOf(token, db) {
+  /**
+   * @param {Token} token
+   * @param {DatabaseRecord} db
+   */
+  isTokenFor(token, db) {
     return token.identity === identityOf(db.uuid);
   }
 
-  /** Asks any coordinator, or else `via` one. Resolves to undefined if the request fails in a way that the faults excuse. */
-  async request(label, ask, { mayFail = false, live = false, via } = {}) {
-    const { world, db, recreating } = this;
+  /**
+   * Calls a coordinator. Resolves to undefined if it is unavailable, which is a violation unless a fault excuses it.
+   * @template T
+   * @param {string} label
+   * @param {Call<T>} call
+   * @param {RequestOptions} [options]
+   */
+  async request(label, call, { mayFail = false, live = false, via } = {}) {
+    const { world, recreating } = this;
+    // The first request is the one that creates the database.
+    const db = this.#db && this.db;
     const { name, life, service } = via ?? world.random.pick(world.coordinators);
     if (!service) return undefined;
     const begunAt = world.scheduler.now;
@@ -114,9 +165,9 @@ class Run {
     const stalled = () => this.report(`a request stalled for over ${stallMsMax} ms`, label);
     const cancel = stallMsMax && !live ? world.scheduler.after(stallMsMax, stalled) : undefined;
     try {
-      return await life.call(ask(service, life));
+      return await life.call(call(service, life));
     } catch (error) {
-      if (!["died", "service_unavailable", "not_found"].includes(error.code)) throw error;
+      if (!hasCode(error, "died", "service_unavailable", "not_found")) throw error;
       world.note(`  ${label} fails: ${error.message}`);
       this.count("failed requests");
       const excused =
@@ -132,11 +183,7 @@ class Run {
     const { world, shape } = this;
     const { random, scheduler } = world;
     world.note(JSON.stringify(shape));
-    for (let i = 1; i <= shape.nodes; i++)
-      world.nodes.set(`n${i}`, { name: `n${i}`, disk: new Map(), skewMs: 0, asideUntil: 0 });
-    for (let i = 1; i <= shape.coordinators; i++) world.coordinators.push({ name: `c${i}`, skewMs: 0 });
-    for (const node of world.nodes.values()) world.startNode(node);
-    await Promise.all(world.coordinators.map((coordinator) => world.startCoordinator(coordinator)));
+    await world.start(shape);
     await scheduler.sleep(600);
     await this.#create();
 
@@ -156,10 +203,12 @@ class Run {
     await this.#finish();
   }
 
+  /** @returns {Choice[]} */
   #clientChoices() {
     const { random, scheduler } = this.world;
     const { kinds } = this.shape;
     const reader = random.pick(this.readers.filter(({ busy }) => !busy));
+    /** @param {() => Promise<unknown>} task */
     const start = (task) => () => this.start(task());
     const limit = random.pick([0, 1, 1, 2, 3, 5, Number.POSITIVE_INFINITY]);
     return [
@@ -171,11 +220,16 @@ class Run {
       [kinds.includes("recreate") && !this.recreating ? 1 : 0, start(() => this.#recreate())],
       [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.repair(false)],
       [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
-      [1, () => this.lull()],
+      [1, () => this.quietSpell()],
     ];
   }
 
+  /**
+   * Runs a client's task in the background.
+   * @param {Promise<unknown>} task
+   */
   start(task) {
+    /** @type {Promise<unknown>} */
     const running = this.world.spawn(task).then(() => this.#tasks.delete(running));
     this.#tasks.add(running);
   }
@@ -184,8 +238,8 @@ class Run {
     return Promise.all(this.#tasks);
   }
 
-  /** Heals everything, and waits until no request is under way and no fault has any after-effect. */
-  async settle() {
+  /** Heals everything, and waits until no request is in progress and no fault has any after-effect. */
+  async untilHealthy() {
     this.faults.healAll();
     await this.untilIdle();
     await this.repair(true);
@@ -193,17 +247,22 @@ class Run {
     await this.faults.untilCalm();
   }
 
-  /** Lets things settle as they are, with some nodes perhaps down, and then expects the best. */
-  async lull() {
+  /** Lets the cluster become calm as it is, perhaps with some nodes down, and then reads and writes. */
+  async quietSpell() {
     await this.world.scheduler.sleep(2700);
     for (const reader of this.readers) if (!reader.busy) this.start(reader.page(2));
     this.start(this.writers.edit());
     await this.untilIdle();
   }
 
-  async insist(label, ask) {
+  /**
+   * @template T
+   * @param {string} label
+   * @param {Call<T | undefined>} call
+   */
+  async requestUntilAnswered(label, call) {
     for (let tries = 0; tries < 500; tries++) {
-      const answer = await this.request(label, ask, { mayFail: true });
+      const answer = await this.request(label, call, { mayFail: true });
       if (answer !== undefined) return answer;
       await this.world.scheduler.sleep(200);
     }
@@ -212,8 +271,9 @@ class Run {
 
   async #create() {
     const { q, n } = this.shape;
-    const ignoreExisting = (error) => (error.code === "file_exists" ? undefined : Promise.reject(error));
-    this.#db = await this.insist("create", ({ databases }) =>
+    /** @param {unknown} error */
+    const ignoreExisting = (error) => (hasCode(error, "file_exists") ? undefined : Promise.reject(error));
+    this.#db = await this.requestUntilAnswered("create", ({ databases }) =>
       databases
         .create(NAME, { q, n })
         .catch(ignoreExisting)
@@ -221,21 +281,22 @@ class Run {
         // A stale catalog may still have the database that was deleted.
         .then((db) => (this.dropped.some(({ uuid }) => uuid === db.uuid) ? undefined : db)),
     );
-    this.writers = new Writers(this, this.db);
+    this.#writers = new Writers(this, this.db);
     if (this.shape.kinds.includes("retention")) await this.retention.set(true);
   }
 
   async #recreate() {
     const { db, faults, world } = this;
-    // Only a catalog that knows the database can delete it.
+    // A coordinator can delete the database only once its catalog has it.
     if ((await this.request("look up", ({ databases }) => databases.get(NAME)))?.uuid !== db.uuid || this.recreating)
       return;
     this.recreating = true;
     faults.happened("the database is deleted and created again");
-    // A stale catalog may not have it yet.
+    // A coordinator with a stale catalog may answer 404 although the database still exists.
     const isKnown = () => world.catalog.databases.get(NAME)?.uuid === db.uuid;
-    const isGone = (error) => (error.code === "not_found" ? !isKnown() || undefined : Promise.reject(error));
-    await this.insist("delete", ({ databases }) => databases.drop(NAME).then(() => true, isGone));
+    /** @param {unknown} error */
+    const isGone = (error) => (hasCode(error, "not_found") ? !isKnown() || undefined : Promise.reject(error));
+    await this.requestUntilAnswered("delete", ({ databases }) => databases.drop(NAME).then(() => true, isGone));
     this.dropped.push(db);
     await Promise.race([this.#create(), world.scheduler.sleep(3000).then(() => faults.healAll())]);
     while (this.isCurrent(db)) await world.scheduler.sleep(100);
@@ -244,11 +305,20 @@ class Run {
     this.recreating = false;
   }
 
-  async repair(tidy) {
+  /**
+   * Heals everything, and waits until the copies have converged.
+   * @param {boolean} waitForCleanUp
+   */
+  async repair(waitForCleanUp) {
     const { faults, world } = this;
     faults.healAll();
     const deadline = world.scheduler.now + faults.asideMs + CONVERGE_TIMEOUT_MS;
-    while (this.recreating || faults.halfAlive.isStopping || !this.operator.isDone || !hasConverged(this, tidy)) {
+    while (
+      this.recreating ||
+      faults.halfAlive.isStopping ||
+      !this.operator.isDone ||
+      !hasConverged(this, waitForCleanUp)
+    ) {
       if (world.scheduler.now > deadline) throw new Violation("copies do not converge", describeCopies(this));
       await world.scheduler.sleep(100);
     }
@@ -267,7 +337,8 @@ class Run {
 
     // One reader only listens from here on: it must come to the final state without asking.
     const [listener, ...pagers] = this.readers;
-    let stop;
+    let stop = () => {};
+    /** @type {Promise<void>} */
     const stopped = new Promise((resolve) => {
       stop = resolve;
     });
@@ -286,23 +357,26 @@ class Run {
     stop();
     await listening;
     const newcomers = [undefined, ...CHANNELS].map(
-      (name) => new Reader(this, `new ${name ?? "*"}`, new Interest({ channels: name && [name] })),
+      (name) => new Reader(this, `new ${name ?? "*"}`, new Interest({ channels: name ? [name] : undefined })),
     );
     for (const reader of [...pagers, ...newcomers]) {
       await this.#retry(() => reader.page(2 + random.below(8)));
       reader.mirror.checkFinal(truth);
-      const longest = Math.max(...reader.token.ranges.map(({ place }) => Object.keys(place.clock).length));
+      const longest = Math.max(...required(reader.token).ranges.map(({ place }) => Object.keys(place.clock).length));
       if (longest > 1) throw new Violation("a token did not shrink", `${longest} positions`);
     }
-    checkCounts(await this.insist("info", ({ inspector }) => inspector.info(this.db)), truth);
-    checkIndexIsTidy(this);
+    checkCounts(await this.requestUntilAnswered("info", ({ inspector }) => inspector.info(this.db)), truth);
+    checkCopiesKeepTheSame(this);
     for (const node of world.nodes.values()) checkBookkeeping(this, node);
     this.operator.check();
     checkFailoverLogs(this);
     checkDropped(this);
   }
 
-  /** Repeats until the attempt says that it is done. Only the first few may fail outright. */
+  /**
+   * Repeats an attempt until it resolves to true. Undefined means that it failed, which may happen only twice.
+   * @param {() => Promise<boolean | undefined>} attempt
+   */
   async #retry(attempt) {
     for (let tries = 0, failures = 0; tries < PAGES_MAX; tries++) {
       const done = await attempt();

@@ -1,26 +1,53 @@
+// Simulated time: a queue of events that run one at a time, in the order in which they fall due.
+
 const EPOCH_MS = Date.UTC(2030, 0, 1);
 const EVENTS_MAX = 2_000_000;
 
+/**
+ * @typedef {object} Event
+ * @property {number} at
+ * @property {number} order Events that are due at the same time run in the order in which they were scheduled.
+ * @property {(() => void) | undefined} action Unset once the event is cancelled.
+ * @property {Process | undefined} life The process that the event belongs to, if any.
+ * @property {boolean} mayResolve Whether the action may resolve a promise, whose callbacks must then be waited for.
+ */
+
+/** @typedef {{ admits(event: Event): boolean }} Process */
+
+/** @type {(a: Event, b: Event) => boolean} */
 const earlier = (a, b) => a.at < b.at || (a.at === b.at && a.order < b.order);
 
-/** Simulated time: runs one event, and every promise that it settles, before the next. */
+/** Runs one event, and all the promise callbacks that follow from it, before the next event. */
 export class Scheduler {
   now = 0;
   events = 0;
+  /** @type {Event[]} */
   #heap = [];
   #order = 0;
 
-  /** Returns a function that cancels it. */
-  after(delayMs, action) {
-    const event = this.schedule(delayMs, action, undefined, true);
+  /**
+   * Returns a function that cancels the event.
+   * @param {number} delayMs
+   * @param {() => void} action
+   * @param {Process} [life]
+   */
+  after(delayMs, action, life) {
+    const event = this.schedule(delayMs, action, life, true);
     return () => {
       event.action = undefined;
     };
   }
 
-  /** With a `life`, the event is one of that process. One that `settles` no promise is spared the wait for them. */
-  schedule(delayMs, action, life, settles) {
-    const event = { at: this.now + delayMs, order: this.#order++, action, life, settles };
+  /**
+   * With a `life`, the event is one of that process. One that `settles` no promise is spared the wait for them.
+   * @param {number} delayMs
+   * @param {() => void} action
+   * @param {Process | undefined} life
+   * @param {boolean} mayResolve
+   */
+  schedule(delayMs, action, life, mayResolve) {
+    /** @type {Event} */
+    const event = { at: this.now + delayMs, order: this.#order++, action, life, mayResolve };
     const heap = this.#heap;
     let index = heap.length;
     for (; index > 0 && earlier(event, heap[(index - 1) >> 1]); index = (index - 1) >> 1)
@@ -33,34 +60,45 @@ export class Scheduler {
     return EPOCH_MS + this.now;
   }
 
+  /**
+   * @param {number} delayMs
+   * @returns {Promise<void>}
+   */
   sleep(delayMs) {
     return new Promise((resolve) => this.schedule(delayMs, resolve, undefined, true));
   }
 
-  /** Puts back an event that was held, to run now. */
+  /**
+   * Queues an event again that a frozen process has held back.
+   * @param {Event} event
+   */
   resume(event) {
     this.schedule(0, () => event.action?.(), event.life, true);
   }
 
+  /**
+   * @param {() => unknown} done
+   * @returns {Promise<void>}
+   */
   runUntil(done) {
     return new Promise((resolve, reject) => {
-      const settled = Promise.resolve();
-      // A tick queued from a promise runs only once no promise is left to run.
+      const resolved = Promise.resolve();
+      // A tick that is queued from a promise's callback runs only after all the pending callbacks of promises.
       const queue = () => process.nextTick(step);
       const step = () => {
         try {
           if (done()) return resolve();
           while (!this.#runNext());
-          void settled.then(queue);
+          void resolved.then(queue);
         } catch (error) {
           reject(error);
         }
       };
-      void settled.then(queue);
+      void resolved.then(queue);
     });
   }
 
-  /** Tells whether the event may have settled a promise. */
+  /** Returns whether the event may have resolved a promise. */
   #runNext() {
     if (this.#heap.length === 0 || this.events > EVENTS_MAX) throw new Error("the run never ends");
     const event = this.#pop();
@@ -69,13 +107,14 @@ export class Scheduler {
     this.now = event.at;
     this.events++;
     action();
-    return event.settles;
+    return event.mayResolve;
   }
 
   #pop() {
     const heap = this.#heap;
     const first = heap[0];
-    const last = heap.pop();
+    const last = heap[heap.length - 1];
+    heap.pop();
     if (heap.length === 0) return first;
     let index = 0;
     for (let child = 1; child < heap.length; child = 2 * index + 1) {
@@ -86,67 +125,5 @@ export class Scheduler {
     }
     heap[index] = last;
     return first;
-  }
-}
-
-/** One life of a process. Its events stop when it dies, and wait while it is frozen. */
-export class Life {
-  alive = true;
-  #scheduler;
-  #held;
-  #mourners = new Set();
-
-  /** `machine` has the `name`, and the `skewMs` of its wall clock. */
-  constructor(machine, scheduler, random, log) {
-    const { name } = machine;
-    this.name = name;
-    this.#scheduler = scheduler;
-    const logAt = (level) => (fields, message) => log(name, level, message, fields);
-    this.env = {
-      now: () => scheduler.now,
-      date: () => scheduler.date + machine.skewMs,
-      after: (delayMs, action) => this.after(delayMs, action),
-      soon: (action) => void scheduler.schedule(0, action, this, true),
-      randomHex: (bytes) => random.hex(bytes),
-      log: { debug: logAt("debug"), info: logAt("info"), warn: logAt("warn"), error: logAt("error") },
-    };
-  }
-
-  after(delayMs, action) {
-    const event = this.#scheduler.schedule(delayMs, action, this, true);
-    return () => {
-      event.action = undefined;
-    };
-  }
-
-  /** Whether an event that is due may run now. A frozen process keeps it for later. */
-  admits(event) {
-    this.#held?.push(event);
-    return this.alive && !this.#held;
-  }
-
-  /** What a client sees of a call into this process: its outcome, or a failure when the process dies. */
-  call(promise) {
-    return new Promise((resolve, reject) => {
-      const mourn = () => reject(Object.assign(new Error(`${this.name} died`), { code: "died" }));
-      if (this.alive) this.#mourners.add(mourn);
-      else mourn();
-      promise.then(resolve, reject).finally(() => this.#mourners.delete(mourn));
-    });
-  }
-
-  freeze() {
-    this.#held ??= [];
-  }
-
-  thaw() {
-    const held = this.#held ?? [];
-    this.#held = undefined;
-    for (const event of held) this.#scheduler.resume(event);
-  }
-
-  die() {
-    this.alive = false;
-    for (const mourn of this.#mourners) mourn();
   }
 }

@@ -1,6 +1,9 @@
-// What a seed is made of: its cluster, and its own mix of faults, so that no kind is always drowned out by another.
+// Chooses a seed's cluster and its kinds of fault. Each seed has only some kinds, so that no kind is always drowned out
+// by another.
 
-/** The share of seeds that have each kind. A kind that another needs comes more often. */
+/** @import { Random } from "./random.js" */
+
+/** The share of seeds that have each kind. A kind that another one depends on ends up more common than this. */
 const ODDS = {
   crash: 0.8,
   network: 0.6,
@@ -19,9 +22,16 @@ const ODDS = {
   retention: 0.05,
 };
 
-export const KINDS = Object.keys(ODDS);
+/** @typedef {keyof typeof ODDS} Kind */
+/** @typedef {ReturnType<typeof chooseShape>} Shape */
 
-/** With `forced`, the seed has those kinds and what they need, and no others. */
+export const KINDS = /** @type {Kind[]} */ (Object.keys(ODDS));
+
+/**
+ * With `forced`, the seed has only those kinds, and the kinds that they depend on.
+ * @param {Random} random
+ * @param {Kind[]} [forced]
+ */
 export function chooseShape(random, forced) {
   const kinds = new Set(forced ?? KINDS.filter((kind) => random.chance(ODDS[kind])));
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");

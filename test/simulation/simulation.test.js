@@ -1,51 +1,41 @@
-import { execFile } from "node:child_process";
-import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
+// A few simulated runs, the simulation's command line, and the seeds that once found a bug.
 import { expect, test } from "vitest";
+import { runSimulation } from "./command.js";
 
-const MAIN = fileURLToPath(new URL("main.js", import.meta.url));
-const simulate = (...args) => promisify(execFile)(process.execPath, [MAIN, ...args], { maxBuffer: 2 ** 26 });
+test("the guarantees hold in 20 simulated runs", { timeout: 300_000 }, async () => {
+  const { stdout } = await runSimulation("20", "--jobs", "1");
+  expect(stdout).toContain("20 passed, 0 failed");
+});
 
-test("the promise holds in 300 simulated runs, which between them meet every kind of trouble", {
-  timeout: 300_000,
-}, async () => {
-  const { stdout } = await simulate("300", "--jobs", "1");
-  expect(stdout).toContain("300 passed, 0 failed");
-  const events = ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"];
-  const halfAlive = ["bad disks", "orderly stops", "catalogs learned late"];
-  const trials = [
-    "one bad disk",
-    "all disks slow",
-    "a paused coordinator",
-    "coordinators that disagree",
-    "a skewed clock",
-  ];
-  for (const event of [...events, ...halfAlive, ...trials.map((name) => `trials of ${name}`)]) {
-    expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
-  }
+test("the fingerprint depends on what happens in the seeds, and not on the number of jobs", async () => {
+  /** @param {...string} args */
+  const fingerprint = async (...args) => (await runSimulation("2", ...args)).stdout.match(/^fingerprint (\w+)$/m)?.[1];
+  const alone = await fingerprint("--jobs", "1");
+  expect(await fingerprint("--jobs", "2")).toBe(alone);
+  expect(await fingerprint("--jobs", "1", "--kinds", "crash")).not.toBe(alone);
 });
 
 test("--kinds gives every seed those faults and no others, and refuses one that it does not know", async () => {
-  const { stdout } = await simulate("--seed", "1", "--kinds", "crash,trim");
+  const { stdout } = await runSimulation("--seed", "1", "--kinds", "crash,trim");
   expect(stdout).toContain('"kinds":["crash","trim"]');
-  await expect(simulate("1", "--kinds", "crash,flood")).rejects.toMatchObject({
+  await expect(runSimulation("1", "--kinds", "crash,flood")).rejects.toMatchObject({
     code: 2,
     stderr: expect.stringContaining('not "flood"'),
   });
 });
 
 test("a seed replays exactly, and another seed does not", async () => {
-  const [first, again, other] = await Promise.all(["7", "7", "8"].map((seed) => simulate("--seed", seed)));
+  const [first, again, other] = await Promise.all(["7", "7", "8"].map((seed) => runSimulation("--seed", seed)));
   expect(again.stdout).toBe(first.stdout);
   expect(other.stdout).not.toBe(first.stdout);
 });
 
 test("a coordinator that hears late of a deletion takes the database back from a node that was wiped", async () => {
-  const { stdout } = await simulate("--seed", "7431");
+  const { stdout } = await runSimulation("--seed", "7431");
   expect(stdout).toMatch(/c1 hears nothing from the catalog.*is deleted.*n3 is wiped.*passed/s);
 });
 
 test("a range stays with an owner that was rebuilt after a trim, when that sends an old reader to another copy", async () => {
-  const { stdout } = await simulate("--seed", "7928");
+  const { stdout } = await runSimulation("--seed", "7928");
   expect(stdout).toMatch(/is wiped.*all syncs take.*passed/s);
 });

@@ -1,37 +1,55 @@
-// A trial repairs the cluster, and then gives it one half-alive machine and no other fault. The cluster counts as calm
-// throughout, so nothing excuses a failed request, a 202, a second 201, or a read or feed that lacks a write.
+// Trials of half-alive machines. A trial repairs the cluster, and then gives it one such machine and no other fault.
+// The cluster counts as calm throughout, so nothing excuses a failed request, a 202, a second 201 for one parent
+// revision, or a read or feed that lacks a write.
 import { includes, rangeOf } from "@shardfeed/core";
+import { required } from "./errors.js";
 import { copiesOf, finalState } from "./final-checks.js";
 import { PAUSE_MS, SKEWS_MS } from "./half-alive.js";
+import { NodeMachine } from "./machines.js";
 import { KEEP_MS } from "./retention.js";
 
+/** @import { Clock } from "@shardfeed/core" */
+/** @import { Context } from "./context.js" */
+/** @import { CoordinatorMachine } from "./machines.js" */
+/** @import { Kind } from "./shape.js" */
+
 const STALL_MS_MAX = 3000;
-/** Longer than the time for which a branch stays open after another copy's entries. */
-const BRANCH_SETTLES_MS = 1100;
+/** Longer than an owner keeps its branch open after it has received another copy's entries. */
+const BRANCH_RENEWAL_MS = 1100;
 const CUT_WRITES = 12;
-/** The range may pass to a copy that both coordinators reach, and back once. */
+/** The range may pass to a copy that both coordinators reach, and may pass back once. */
 const CUT_BRANCHES_MAX = 3;
-/** A trim from before the repair may take 20 s to give up. A clock that is a minute off still misses this. */
+/**
+ * A trim that began before the repair may take 20 s to time out. A clock that is a minute off would still exceed this.
+ */
 const TRIM_DELAY_MS_MAX = 30_000;
-/** The others must learn that a clock is right again before the next fault leaves it with a casting vote. */
+/**
+ * The other processes must learn that a clock is right again, before the next fault lets its old value decide the
+ * median.
+ */
 const CLOCK_SPREADS_MS = 5000;
 
 export class Trials {
-  /** Names the trial under way, in the checks that fail during it. */
+  /** The name of the trial in progress, which is added to the checks that fail during it. @type {string | undefined} */
   current;
-  /** While it is set, no request but a live feed may take longer. */
+  /** While this is set, no request but a live feed may take longer. @type {number | undefined} */
   stallMsMax;
   #run;
   #world;
-  /** `{ kind, step, name, play }` */
   #planned;
 
+  /**
+   * Plans each trial that suits the seed for a random one of the run's steps.
+   * @param {Context} run
+   * @param {number} steps
+   */
   constructor(run, steps) {
     this.#run = run;
     this.#world = run.world;
     const { n, kinds } = run.shape;
-    // Of two clocks, nobody can tell which is wrong. With two copies there are three processes, all connected.
+    // It takes three clocks to tell which is wrong. Two nodes and a coordinator have three, and are all connected.
     const skewed = kinds.includes("skew") && n >= 2;
+    /** @type {{ kind: Kind, fits: boolean, name: string, play: () => Promise<void> }[]} */
     const trials = [
       { kind: "stall", fits: n >= 3, name: "one bad disk", play: () => this.#oneBadDisk() },
       { kind: "slow", fits: true, name: "all disks slow", play: () => this.#allDisksSlow() },
@@ -49,18 +67,20 @@ export class Trials {
       .map((trial) => ({ ...trial, step: this.#world.random.below(steps) }));
   }
 
-  isToCome(kind) {
+  /** @param {Kind} kind */
+  isPlanned(kind) {
     return this.#planned.some((trial) => trial.kind === kind);
   }
 
+  /** @param {number} step */
   async playDue(step) {
     const run = this.#run;
     for (const trial of this.#planned.filter((each) => each.step === step)) {
       if (!run.faults.disaster) {
-        await run.settle();
+        await run.untilHealthy();
         this.#world.note(`TRIAL ${trial.name}`);
         run.count(`trials of ${trial.name}`);
-        // A range may change hands twice in a trial, which counts as faults but must not end the calm.
+        // A range may change owners twice in a trial. That allows for more branches, but must not end the calm.
         run.faults.count += 2;
         this.current = trial.name;
         await trial.play();
@@ -75,28 +95,28 @@ export class Trials {
   async #oneBadDisk() {
     const run = this.#run;
     const { writers } = run;
-    const { random, nodes, scheduler } = this.#world;
+    const { random, scheduler } = this.#world;
     const raced = random.pick(writers.ids);
     const placement = run.db.placement[rangeOf(raced, run.db.q)];
-    const node = nodes.get(random.chance(0.7) ? placement[0] : random.pick(placement));
+    const node = this.#world.node(random.chance(0.7) ? placement[0] : random.pick(placement));
     const syncMs = random.pick([3000, 5000, Infinity, Infinity]);
     const before = finalState(run);
     this.stallMsMax = STALL_MS_MAX;
-    // Two creations name no revision, and so could not be told to be rivals.
+    // The document must exist first. Two creations name no parent, so they could not be recognised as rivals.
     await writers.edit([raced]);
     for (let tries = 0; tries < 5 && !writers.isLive(raced); tries++) await writers.edit([raced]);
     writers.reserved = raced;
-    const update = writers.rivalsOf(raced);
+    const update = writers.prepareRivalUpdates(raced);
     let winners = 0;
     const sendRival = async () => {
-      // Unless retention trims the winner meanwhile, this holds whatever was trimmed before.
+      // Earlier trims cannot excuse a second winner. Retention can, because it may trim the first one meanwhile.
       if ((await update()) && ++winners > 1 && !run.retention.used)
         run.report("two updates of one revision both got 201", raced);
     };
     await this.#clients(2, 5);
     this.#world.note(`the syncs of ${node.name} take ${syncMs} ms`);
-    const heal = run.faults.halfAlive.spoilDisks([node], syncMs);
-    // The longest outlasts the timeouts of requests, since a range may also change hands when those run out.
+    const heal = run.faults.halfAlive.slowSyncs([node], syncMs);
+    // The longest stall outlasts the timeouts of requests, because a timeout may also give the range a new owner.
     const badMs = random.pick(syncMs === Infinity ? [4000, 26_000, 26_000] : [2000, 5000, 10_000]);
     // One update is sent before the range is likely to change hands, and its rival after.
     const firstMs = random.chance(0.4) ? random.below(1500) : badMs * (0.4 + 0.35 * random.next());
@@ -113,7 +133,8 @@ export class Trials {
     await run.repair(true);
     // No client of a trial replicates, so a new leaf can only come from two updates of one revision.
     for (const [id, leaves] of finalState(run)) {
-      if (leaves.length > Math.max(1, before.get(id).length)) run.report("racing updates left a conflict", id);
+      if (leaves.length > Math.max(1, required(before.get(id)).length))
+        run.report("racing updates left a conflict", id);
     }
   }
 
@@ -124,7 +145,7 @@ export class Trials {
     const before = this.#branches();
     const syncMs = random.pick([800, 2000, 5000]);
     this.#world.note(`all syncs take ${syncMs} ms`);
-    const heal = run.faults.halfAlive.spoilDisks(upNodes, syncMs);
+    const heal = run.faults.halfAlive.slowSyncs(upNodes, syncMs);
     await this.#clients(14, 3 * syncMs);
     await run.untilIdle();
     heal();
@@ -154,25 +175,27 @@ export class Trials {
     network.cut(name, owner);
     run.faults.happened(`${name} is cut off from ${owner}`);
     await run.faults.untilCalm();
-    for (let turn = 0; turn < CUT_WRITES; turn++) await run.writers.edit([id], coordinators[turn % 2]);
+    for (let index = 0; index < CUT_WRITES; index++) await run.writers.edit([id], coordinators[index % 2]);
     const added = this.#branches() - before;
     if (added > CUT_BRANCHES_MAX) run.report("branches grow with writes", `${added} for ${CUT_WRITES}`);
     network.heal();
   }
 
+  /** @param {boolean} skewed */
   async #expiry(skewed) {
     const run = this.#run;
     const world = this.#world;
     const { random, scheduler } = world;
     // The setting may have been lost with the catalog.
     if (!run.db.settings.retentionSeconds) await run.retention.set(true);
-    const owner = world.nodes.get(run.db.placement[this.#someRange()][0]);
+    const owner = world.node(run.db.placement[this.#someRange()][0]);
     const process = random.pick([owner, random.pick(world.coordinators), random.pick(world.processes)]);
     if (skewed) await this.#skew(process);
     await this.#clients(8, 2000);
     await run.untilIdle();
     if (random.chance(0.5)) process.skewMs = 0;
-    const written = run.db.placement.map((_, range) => copiesOf(run, range)[0].applied);
+    const written = run.db.placement.map((_, range) => required(copiesOf(run, range)[0]).applied);
+    /** @type {(clock: Clock, range: number) => boolean} */
     const isTrimmed = (clock, range) => copiesOf(run, range).every((copy) => copy && includes(copy.trimmed, clock));
     const deadline = scheduler.now + KEEP_MS + TRIM_DELAY_MS_MAX;
     while (!written.every(isTrimmed) && scheduler.now < deadline) await scheduler.sleep(1000);
@@ -181,6 +204,7 @@ export class Trials {
     if (skewed) await scheduler.sleep(CLOCK_SPREADS_MS);
   }
 
+  /** @param {NodeMachine | CoordinatorMachine} process */
   async #skew(process) {
     const world = this.#world;
     const { faults } = this.#run;
@@ -188,24 +212,29 @@ export class Trials {
     world.note(`the clock of ${process.name} is off by ${process.skewMs} ms`);
     if (world.random.chance(0.6)) return;
     faults.happened(`${process.name} restarts with that clock`);
-    if (process.disk) world.startNode(process);
+    if (process instanceof NodeMachine) world.startNode(process);
     else await world.startCoordinator(process);
     await faults.untilCalm();
   }
 
-  /** Starts `count` requests, spread over about `durationMs`. Many update a revision that they read earlier. */
+  /**
+   * Starts `count` requests, spread over about `durationMs`. Many update a revision that they read earlier.
+   * @param {number} count
+   * @param {number} durationMs
+   */
   async #clients(count, durationMs) {
     const run = this.#run;
     const { random, scheduler } = this.#world;
     for (let left = count; left > 0; left--) {
       const reader = random.pick(run.readers.filter(({ busy }) => !busy));
-      const task = random.weighted([
+      /** @type {[weight: number, task: () => Promise<unknown>][]} */
+      const tasks = [
         [3, () => run.writers.edit()],
-        [4, () => run.writers.editUnread()],
+        [4, () => run.writers.editWithoutReading()],
         [reader ? 3 : 0, () => reader.page(random.pick([2, Infinity, Infinity]))],
         [reader ? 0.5 : 0, () => reader.listen(scheduler.sleep(random.below(3000)))],
-      ]);
-      run.start(task());
+      ];
+      run.start(random.weighted(tasks)());
       await scheduler.sleep((2 * random.next() * durationMs) / count);
     }
   }
@@ -217,7 +246,7 @@ export class Trials {
       const before = this.#branches();
       for (const coordinator of this.#world.coordinators) await writers.edit(writers.oneIdPerRange, coordinator);
       if (round > 0 && this.#branches() === before) return;
-      await this.#world.scheduler.sleep(BRANCH_SETTLES_MS);
+      await this.#world.scheduler.sleep(BRANCH_RENEWAL_MS);
     }
     this.#run.report("a healthy range keeps opening branches");
   }
@@ -226,7 +255,7 @@ export class Trials {
     return this.#run.oracle.branches.size;
   }
 
-  /** One that has documents. */
+  /** A range that has documents. */
   #someRange() {
     return rangeOf(this.#world.random.pick(this.#run.writers.ids), this.#run.db.q);
   }

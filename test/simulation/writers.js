@@ -1,21 +1,31 @@
+// The clients that write to one database and trim it. They record what they were told, and check their own reads.
 import { isOnPath, rangeOf } from "@shardfeed/core";
 import { CHANNELS } from "./interest.js";
 
-/** The clients that write to one database, and their record of what they were told. */
+/** @import { DatabaseRecord, Edit, Leaf } from "@shardfeed/core" */
+/** @import { AcknowledgedWrite, Context, Trim } from "./context.js" */
+/** @import { CoordinatorMachine } from "./machines.js" */
+
+/** @typedef {Pick<Leaf, "rev" | "deleted"> & Partial<Leaf>} KnownLeaf */
+
 export class Writers {
-  /** `{ id, rev, parent, begunAt, endedAt }` for each revision that got 201. */
+  /** @type {AcknowledgedWrite[]} */
   acknowledged = [];
-  /** `{ through, succeededAt }`, from the moment that a trim is asked for. */
+  /** @type {Trim[]} */
   trims = [];
-  /** When each edit was sent, by the `n` in its body. */
+  /** When each edit was sent, by the `n` in its body. @type {number[]} */
   sentAt = [];
-  /** A document that only a staged race updates. */
+  /** A document that random edits leave alone, because a trial is racing updates of it. @type {string | undefined} */
   reserved;
   #run;
   #db;
-  /** By id, the leaves that a client last read or wrote. */
+  /** By id, the leaves that a client last read or wrote. @type {Map<string, readonly KnownLeaf[]>} */
   #known = new Map();
 
+  /**
+   * @param {Context} run
+   * @param {DatabaseRecord} db
+   */
   constructor(run, db) {
     this.#run = run;
     this.#db = db;
@@ -30,8 +40,13 @@ export class Writers {
     return this.trims.length > 0 || this.#run.retention.used;
   }
 
-  /** Reads some documents, and updates, deletes or branches them, through any coordinator or else `via` one. */
-  async edit(ids = this.#someIds(), via = undefined) {
+  /**
+   * Reads some documents, and then updates them, deletes them or gives them a conflict. Resolves to whether a write
+   * stored all its edits.
+   * @param {string[]} [ids]
+   * @param {CoordinatorMachine} [via]
+   */
+  async edit(ids = this.#someIds(), via) {
     const run = this.#run;
     const { random, scheduler } = run.world;
     const begunAt = scheduler.now;
@@ -43,34 +58,46 @@ export class Writers {
     });
     const newEdits = !!run.trials.current || !random.chance(0.1);
     const racers = Array.from({ length: newEdits && random.chance(0.2) ? 3 : 1 }, () => {
-      const edits = ids.map((id, index) => this.#editOf(id, trees[index], newEdits));
+      const edits = ids.map((id, index) => this.#makeEdit(id, trees[index], newEdits));
       return this.#write(edits, newEdits, via);
     });
     return (await Promise.all(racers)).some(Boolean);
   }
 
   /** Updates revisions that are already known, so that writes go on racing while reads are held up. */
-  editUnread() {
-    const edits = this.#someIds().map((id) => this.#editOf(id, this.#known.get(id) ?? [], true));
+  editWithoutReading() {
+    const edits = this.#someIds().map((id) => this.#makeEdit(id, this.#known.get(id) ?? [], true));
     return this.#write(edits, true);
   }
 
+  /** @param {string} id */
   isLive(id) {
     return !!this.#known.get(id)?.some(({ deleted }) => !deleted);
   }
 
-  /** Returns a function that sends another update of the revision that the document has now. */
-  rivalsOf(id) {
+  /**
+   * Returns a function that, each time, sends a different update of the revision that the document has now.
+   * @param {string} id
+   */
+  prepareRivalUpdates(id) {
     const leaves = this.#known.get(id) ?? [];
     const parent = leaves.filter(({ deleted }) => !deleted).slice(0, 1);
-    return () => this.#write([this.#editOf(id, parent, true)], true);
+    return () => this.#write([this.#makeEdit(id, parent, true)], true);
   }
 
-  /** A trimmed tombstone takes the document's history with it. */
+  /**
+   * Trimming a tombstone also deletes the document's history.
+   * @param {string} id
+   */
   #mayHaveLostHistory(id) {
     return this.mayHaveTrimmed && !!this.#run.oracle.entries.get(id)?.some(({ row }) => row.deleted);
   }
 
+  /**
+   * @param {string} id
+   * @param {readonly Leaf[]} leaves
+   * @param {number} begunAt
+   */
   #checkRead(id, leaves, begunAt) {
     const run = this.#run;
     if (this.#mayHaveLostHistory(id)) return;
@@ -83,11 +110,15 @@ export class Writers {
   async trim() {
     const run = this.#run;
     const through = run.world.random.pick(run.readers).token;
-    if (!through || !run.isOf(through, this.#db)) return;
-    const trim = { through, succeededAt: undefined };
+    if (!through || !run.isTokenFor(through, this.#db)) return;
+    const trim = { through, succeededAt: Infinity };
     this.trims.push(trim);
-    const asked = ({ maintenance }) => maintenance.trim(this.#db, through).then(() => true);
-    if (await run.request("trim", asked, { mayFail: true })) trim.succeededAt = run.world.scheduler.now;
+    const succeeded = await run.request(
+      "trim",
+      ({ maintenance }) => maintenance.trim(this.#db, through).then(() => true),
+      { mayFail: true },
+    );
+    if (succeeded) trim.succeededAt = run.world.scheduler.now;
   }
 
   #someIds() {
@@ -96,12 +127,19 @@ export class Writers {
     return [...new Set(Array.from({ length: random.pick([1, 1, 2, 6]) }, () => random.pick(free)))];
   }
 
-  #editOf(id, leaves, newEdits) {
+  /**
+   * @param {string} id
+   * @param {readonly KnownLeaf[]} leaves
+   * @param {boolean} newEdits
+   * @returns {Edit}
+   */
+  #makeEdit(id, leaves, newEdits) {
     const { random } = this.#run.world;
     const live = leaves.filter(({ deleted }) => !deleted);
     const parent = random.pick(newEdits ? live : leaves);
     const deleted = !!parent && random.chance(this.#run.shape.kinds.includes("trim") ? 0.5 : 0.25);
-    // No two bodies are alike, so no two edits make the same revision. Some are too large to lie with their row.
+    // No two bodies are alike, so no two edits make the same revision. Some are too large to be stored
+    // under the same key as their row.
     const body = JSON.stringify({
       n: this.sentAt.push(this.#run.world.scheduler.now) - 1,
       channels: CHANNELS.filter(() => random.chance(0.4)),
@@ -113,6 +151,11 @@ export class Writers {
     return { ...edit, rev: `${generation}-${random.hex(4)}`, ancestors: parent?.ancestors ?? [] };
   }
 
+  /**
+   * @param {Edit[]} edits
+   * @param {boolean} newEdits
+   * @param {CoordinatorMachine} [via]
+   */
   async #write(edits, newEdits, via) {
     const run = this.#run;
     const { scheduler, random } = run.world;
@@ -126,7 +169,7 @@ export class Writers {
     if (!outcome) return false;
     const calm = run.faults.calmSince(begunAt);
     run.world.note(
-      `  ${outcome.quorum ? 201 : 202} ${outcome.results.map((result) => result.error ?? result.slice(0, 6))}`,
+      `  ${outcome.quorum ? 201 : 202} ${outcome.results.map((result) => (typeof result === "string" ? result.slice(0, 6) : result.error))}`,
     );
     run.count(outcome.quorum ? "201" : "202");
     if (!outcome.quorum && calm && !w) run.report("202 although a majority was up");

@@ -1,0 +1,109 @@
+// What the parts of a run (faults, trials, writers, readers) may use of the run and of each other. The parts depend on
+// these types and not on each other's modules, which would otherwise import one another in a circle.
+import type { Service } from "@shardfeed/coordinator";
+import type { DatabaseRecord, Token } from "@shardfeed/core";
+import type { CoordinatorMachine, Life, NodeMachine } from "./machines.js";
+import type { Entry, Oracle } from "./oracle.js";
+import type { Shape } from "./shape.js";
+import type { World } from "./world.js";
+
+/** Something that may happen next, with its weight among the other choices. */
+export type Choice = [weight: number, action: () => unknown];
+
+/** A client's call to a coordinator. */
+export type Call<T> = (service: Service, life: Life) => Promise<T>;
+
+export interface RequestOptions {
+  /** The request may fail even if the cluster is calm. */
+  mayFail?: boolean;
+  /** The request is a live feed, which may take any time. */
+  live?: boolean;
+  /** The coordinator to call, in place of a random one. */
+  via?: CoordinatorMachine;
+}
+
+export interface Context {
+  readonly world: World;
+  readonly oracle: Oracle;
+  readonly shape: Shape;
+  readonly db: DatabaseRecord;
+  readonly dropped: readonly DatabaseRecord[];
+  readonly recreating: boolean;
+  readonly faults: FaultsPart;
+  readonly trials: TrialsPart;
+  readonly retention: RetentionPart;
+  readonly writers: WritersPart;
+  readonly readers: readonly ReaderPart[];
+  isCurrent(db: DatabaseRecord): boolean;
+  isTokenFor(token: Token, db: DatabaseRecord): boolean;
+  count(name: string): void;
+  peak(name: string, value: number): void;
+  report(check: string, detail?: string): void;
+  request<T>(label: string, call: Call<T>, options?: RequestOptions): Promise<T | undefined>;
+  requestUntilAnswered<T>(label: string, call: Call<T | undefined>): Promise<T>;
+  start(task: Promise<unknown>): void;
+  untilIdle(): Promise<unknown>;
+  untilHealthy(): Promise<void>;
+  quietSpell(): Promise<void>;
+  repair(waitForCleanUp: boolean): Promise<void>;
+}
+
+interface FaultsPart {
+  count: number;
+  readonly disaster: boolean;
+  readonly disksLost: number;
+  readonly unrepaired: ReadonlySet<NodeMachine>;
+  readonly halfAlive: { slowSyncs(nodes: NodeMachine[], syncMs: number): () => void };
+  calmSince(time: number): boolean;
+  untilCalm(): Promise<void>;
+  happened(text: string): void;
+  loseDisk(node: NodeMachine, wipe: boolean): boolean;
+}
+
+interface TrialsPart {
+  readonly current: string | undefined;
+  isPlanned(kind: Shape["kinds"][number]): boolean;
+}
+
+interface RetentionPart {
+  readonly used: boolean;
+  clocksAreSound: boolean;
+  set(on: boolean): Promise<void>;
+  mayHaveExpired(entry: Entry): boolean;
+}
+
+/** A revision that was answered with 201. `parent` is empty if another update may rightly share it. */
+export interface AcknowledgedWrite {
+  id: string;
+  rev: string;
+  parent: string;
+  endedAt: number;
+}
+
+/** A trim that has been asked for. `succeededAt` is Infinity unless it is known to have succeeded. */
+export interface Trim {
+  through: Token;
+  succeededAt: number;
+}
+
+interface WritersPart {
+  readonly ids: readonly string[];
+  readonly oneIdPerRange: string[];
+  readonly acknowledged: readonly AcknowledgedWrite[];
+  readonly trims: readonly Trim[];
+  readonly sentAt: readonly number[];
+  readonly mayHaveTrimmed: boolean;
+  reserved: string | undefined;
+  edit(ids?: string[], via?: CoordinatorMachine): Promise<boolean>;
+  editWithoutReading(): Promise<boolean>;
+  prepareRivalUpdates(id: string): () => Promise<boolean>;
+  isLive(id: string): boolean;
+  trim(): Promise<void>;
+}
+
+interface ReaderPart {
+  readonly busy: boolean;
+  readonly token: Token | undefined;
+  page(limit: number): Promise<unknown>;
+  listen(stopped: Promise<unknown>): Promise<unknown>;
+}

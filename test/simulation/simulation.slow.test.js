@@ -1,0 +1,22 @@
+// Enough simulated runs for every kind of fault, and every kind of answer, to occur.
+import { expect, test } from "vitest";
+import { runSimulation } from "./command.js";
+
+test("the guarantees hold in 300 simulated runs, which between them meet every kind of trouble", {
+  timeout: 900_000,
+}, async () => {
+  const { stdout } = await runSimulation("300", "--jobs", "1");
+  expect(stdout).toContain("300 passed, 0 failed");
+  const events = ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"];
+  const halfAlive = ["bad disks", "orderly stops", "catalogs learned late"];
+  const trials = [
+    "one bad disk",
+    "all disks slow",
+    "a paused coordinator",
+    "coordinators that disagree",
+    "a skewed clock",
+  ];
+  for (const event of [...events, ...halfAlive, ...trials.map((name) => `trials of ${name}`)]) {
+    expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
+  }
+});
