@@ -1,3 +1,4 @@
+// Sessions, users, `_security`, throttling and CORS.
 import { pbkdf2Sync } from "node:crypto";
 import { Agent, get } from "node:http";
 import { text as readText } from "node:stream/consumers";

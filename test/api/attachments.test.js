@@ -1,11 +1,12 @@
+// Attachments in every form in which they are sent and fetched, and through the loss of a node.
 import { createHash } from "node:crypto";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { LIMITS } from "@shardfeed/core";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.js";
+import { beforeAll, expect, test } from "vitest";
 import { createDatabase } from "../support/database.js";
 import { graft, inline, noise, revision } from "../support/revisions.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const CHUNK = 512 * 1024;
 const md5 = (bytes) => createHash("md5").update(bytes).digest("base64");
@@ -15,11 +16,10 @@ let cluster;
 let http;
 let db;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
   http = cluster.http;
   db = await createDatabase(http, "db");
 });
-afterAll(() => cluster?.stop());
 
 async function download(path, headers) {
   const response = await http.open("GET", `/db/${path}`, { headers });

@@ -1,21 +1,21 @@
 // Channel feeds, on real processes.
-import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { startCluster, until } from "../support/cluster.js";
+import { beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
+import { until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { listen } from "../support/live.js";
 import { PouchDB } from "../support/pouchdb.js";
 import { graft, revision } from "../support/revisions.js";
+import { ADMIN, sharedCluster } from "../support/shared-cluster.js";
 
 const FILTER = "sync_gateway/bychannel";
 
 let cluster;
 let http;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
   http = cluster.http;
 });
 beforeEach(() => cluster.startAll());
-afterAll(() => cluster?.stop());
 
 const rowsOf = async (db, query) => (await db.changes(query)).results.map(({ seq, ...row }) => row);
 const rowOf = ({ id, rev }, members) => ({ id, changes: [{ rev }], ...members });
@@ -162,18 +162,19 @@ test("PouchDB pulls a channel, and hears of what leaves it", async () => {
   await db.replace(makeIds("in", 50), { channels: "a" });
   await db.replace(makeIds("out", 50), { channels: "b" });
   const local = new PouchDB("channel", { adapter: "memory" });
+  const url = cluster.url.replace("//", `//${ADMIN}@`) + db.path;
   const options = { filter: FILTER, query_params: { channels: "a" }, batch_size: 20 };
-  await local.replicate.from(cluster.url + db.path, options);
+  await local.replicate.from(url, options);
   expect(idsOf((await local.allDocs()).rows)).toEqual(makeIds("in", 50));
 
   await db.remove(["in1"]);
   await db.replace(["in2"], { channels: "b" });
   await db.replace(["in2"], { channels: "b", edited: true });
-  await local.replicate.from(cluster.url + db.path, options);
+  await local.replicate.from(url, options);
   await expect(local.get("in1")).rejects.toMatchObject({ reason: "deleted" });
   expect(await local.get("in2")).toMatchObject({ channels: "b" });
 
-  const pull = local.replicate.from(cluster.url + db.path, { ...options, live: true });
+  const pull = local.replicate.from(url, { ...options, live: true });
   onTestFinished(() => pull.cancel());
   await db.replace(["out1"], { channels: "a" });
   await until(() => local.get("out1").catch(() => false));
@@ -186,7 +187,7 @@ test("a sparse and a dense channel agree with a full scan, across blocks, batche
   // The seqs 1,023 and 1,024 are the two sides of a block's edge.
   const channelsAt = (seq) => [...(seq % 2 ? ["dense"] : []), ...([0, 1023].includes(seq % 2048) ? ["sparse"] : [])];
   const fill = (first, length) =>
-    db.write(Array.from({ length }, (_, n) => ({ _id: `d${first + n}`, channels: channelsAt(first + n) })));
+    db.load(Array.from({ length }, (_, n) => ({ _id: `d${first + n}`, channels: channelsAt(first + n) })));
   await fill(1, 5500);
   await killOwner();
   await fill(5501, 3500);

@@ -1,3 +1,4 @@
+// The `/_db_updates` feed. The first test needs a cluster on which nobody has asked for it, so this file starts its own.
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Client, COORDINATOR, startCluster, until } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";

@@ -2,9 +2,10 @@
 import { BasicAuthenticator, ChangesFollower, CloudantV1 } from "@ibm-cloud/cloudant";
 import { EventSource } from "eventsource";
 import nano from "nano";
-import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
-import { COORDINATOR, startCluster, until } from "../support/cluster.js";
+import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
+import { COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const authorization = `Basic ${btoa("admin:secret")}`;
 const [EARLY, LATE] = [makeIds("early", 200), makeIds("late", 200)];
@@ -15,16 +16,15 @@ let cluster;
 let bulk;
 
 beforeAll(async () => {
-  cluster = await startCluster({ admin: "admin:secret" });
+  cluster = await sharedCluster();
   bulk = await createDatabase(cluster.http, "bulk");
-  await bulk.write(BULK.map((_id) => ({ _id, text: "x".repeat(3000) })));
+  await bulk.load(BULK.map((_id) => ({ _id, text: "x".repeat(3000) })));
   await bulk.untilReplicated();
 });
 afterEach(async () => {
   await cluster.startAll();
   await bulk.untilReplicated();
 });
-afterAll(() => cluster?.stop());
 
 const nanoReader = (db) => nano({ url: cluster.url, headers: { authorization } }).use(db).changesReader;
 

@@ -1,16 +1,16 @@
 // The options for consumers of a feed, on real processes.
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster, until } from "../support/cluster.js";
+import { beforeAll, expect, test } from "vitest";
+import { until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
 import { listen } from "../support/live.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 let http;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
   http = cluster.http;
 });
-afterAll(() => cluster?.stop());
 
 test.each([{}, { channels: "a" }])(
   "active_only with %j skips old deletions, and gets later ones on any page",
@@ -58,7 +58,7 @@ test("heartbeat_seq leaves a longpoll well formed, and gives events an id", asyn
 
 test("snapshots marks each consistent point, and none in the middle of a backlog", async () => {
   const db = await createDatabase(http, "snapshots", { q: 2, n: 3 });
-  await db.write(makeIds("doc", 4500));
+  await db.load(makeIds("doc", 4500));
   await db.replace(["doc1"], { n: 2 });
   const listener = await listen(http, `${db.path}/_changes`, { feed: "continuous", snapshots: true });
   const mark = (await listener.untilRows(4501))[4500];
@@ -85,9 +85,7 @@ test("the slices of `ranges` are disjoint and together complete", async () => {
     listen(http, `${db.path}/_changes`, { feed: "continuous", channels: "a", ranges, since: read[n].last_seq });
   const listeners = await Promise.all(slices.map(follow));
   await db.replace(makeIds("new", 20), { channels: "a" });
-  await expect
-    .poll(() => idsOf(listeners.flatMap(({ rows }) => rows)), { timeout: 20_000 })
-    .toEqual(makeIds("new", 20));
+  await expect.poll(() => idsOf(listeners.flatMap(({ rows }) => rows))).toEqual(makeIds("new", 20));
   for (const ranges of ["", "4", "-1", "0,", "00000000-ffffffff"])
     expect(await http.get(`${db.path}/_changes`, { ranges })).toMatchObject({
       status: 400,

@@ -1,3 +1,4 @@
+// The HTTP surface of a one-node server: hosts, encodings, malformed requests and the layout of answers.
 import { once } from "node:events";
 import { connect } from "node:net";
 import { text as readText } from "node:stream/consumers";
@@ -94,7 +95,7 @@ describe("an open server", () => {
   });
 
   test("lays the feed out one row to a line", async () => {
-    await db.write(makeIds("doc", 3000));
+    await db.load(makeIds("doc", 3000));
     await http.put(`${db.path}/pretty`, '{\n\t"text": "a\\nb"\r\n}');
     const lines = (await http.get(`${db.path}/_changes`, { include_docs: true })).text.split("\n");
     expect(lines[0]).toBe('{"results":[');

@@ -38,7 +38,7 @@ test("a write that races the opening of a longpoll always wakes it", async () =>
   const db = await fresh();
   let since = "0";
   for (const id of makeIds("doc", 100)) {
-    const [page] = await Promise.all([db.changes({ feed: "longpoll", since, timeout: 20_000 }), db.write([id])]);
+    const [page] = await Promise.all([db.changes({ feed: "longpoll", since }), db.write([id])]);
     expect(idsOf(page.results)).toEqual([id]);
     since = page.last_seq;
   }
@@ -118,7 +118,7 @@ test.each(["normal", ...LIVE])("`pending` of a %s feed is 0 on the last page, an
 
 test("`timeout=0` still delivers a backlog of many batches", async () => {
   const db = await fresh({ q: 1 });
-  await db.write(makeIds("doc", 5000));
+  await db.load(makeIds("doc", 5000));
   const feed = await follow(db, { feed: "live", timeout: 0 });
   expect(await feed.ending()).toEqual({ last_seq: expect.stringMatching(/^5000-/), pending: 0 });
   expect(feed.rows).toHaveLength(5001);

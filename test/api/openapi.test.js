@@ -1,9 +1,11 @@
+// docs/openapi.yaml lists every route, and each route answers as it is described there.
 import { readFileSync } from "node:fs";
 import Ajv from "ajv/dist/2020.js";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { ROUTES } from "../../packages/http/dist/app.js";
 import { COORDINATOR, prepareCluster } from "../support/cluster.js";
+import { stopAfterTest } from "../support/fixtures.js";
 import { samplesOn } from "../support/samples.js";
 
 function resolve(node, root = node) {
@@ -40,8 +42,7 @@ test("the description has the paths and methods of the route table", () => {
 });
 
 test("every operation answers as it is described", async () => {
-  const cluster = await prepareCluster({ nodes: 3, admin: "admin:secret" });
-  onTestFinished(() => cluster.stop());
+  const cluster = stopAfterTest(await prepareCluster({ nodes: 3, admin: "admin:secret" }));
   const start = (name, given) => cluster.start(name, { connected: false, given });
   await Promise.all([start("node1"), start("node2"), start("node3"), start(COORDINATOR, ["node1"])]);
   await cluster.untilLive(["node1"]);
@@ -77,9 +78,7 @@ test("every operation answers as it is described", async () => {
   await ofNode("POST", "node2", "/drain", {});
   await ofNode("DELETE", "node2", "");
   await cluster.kill("node3");
-  await expect
-    .poll(async () => (await cluster.http.read("/_cluster/nodes/node3")).live, { timeout: 20_000 })
-    .toBe(false);
+  await expect.poll(async () => (await cluster.http.read("/_cluster/nodes/node3")).live).toBe(false);
   await ofNode("POST", "node3", "/replace", { accept_loss: false });
   expect([...untried]).toEqual([]);
 });

@@ -1,19 +1,18 @@
 // A paging reader is served from rows that were read ahead. It must not be able to tell.
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.js";
+import { beforeAll, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
 });
-afterAll(() => cluster.stop());
 
 /** A database, and a reader that is five pages into it. */
 async function partWay(name) {
   const db = await createDatabase(cluster.http, name);
   const ids = makeIds("doc", 1000);
-  await db.write(ids);
+  await db.load(ids);
   await db.untilReplicated();
   const rows = [];
   for (let pages = 0; pages < 5; pages++) {
@@ -52,7 +51,7 @@ test.each([3, 20, 101])(
   async (limit) => {
     const db = await createDatabase(cluster.http, `long${limit}`);
     const ids = makeIds("doc", limit * 60);
-    await db.write(ids);
+    await db.load(ids);
     await db.replace(
       ids.filter((_, index) => index % 3 === 0),
       { again: true },

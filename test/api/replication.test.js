@@ -1,16 +1,17 @@
 // The routes that replicators use, compression, and what is not offered.
 import { buffer } from "node:stream/consumers";
 import { gunzipSync } from "node:zlib";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster, until } from "../support/cluster.js";
+import { beforeAll, expect, test } from "vitest";
+import { until } from "../support/cluster.js";
 import { createDatabase, makeIds } from "../support/database.js";
 import { graft, inline, revision } from "../support/revisions.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 let http;
 let db;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
   http = cluster.http;
   db = await createDatabase(http, "db");
   const _attachments = { old: { ...inline("old"), revpos: 1 }, new: { ...inline("new"), revpos: 3 } };
@@ -18,9 +19,8 @@ beforeAll(async () => {
     revision("a", "3-c 2-b 1-a", { _attachments }),
     revision("a", "2-x 1-a", { _deleted: true }),
   ]);
-  await db.write(makeIds("many", 2500));
+  await db.load(makeIds("many", 2500));
 });
-afterAll(() => cluster?.stop());
 
 const bulkGet = async (docs, query) => (await http.post("/db/_bulk_get", { docs }, query)).body.results;
 
@@ -36,7 +36,7 @@ test("_revs_diff and _missing_revs take any id, and refuse what is no list of re
 
 test("_bulk_get keeps the order asked, across reads and past large documents", async () => {
   const large = makeIds("large", 16);
-  await db.write(large.map((_id) => ({ _id, text: "x".repeat(900_000) })));
+  for (const _id of large) await db.write([{ _id, text: "x".repeat(900_000) }]);
   const ids = [...large, ...makeIds("many", 2500).reverse(), large[0]];
   expect((await bulkGet(ids.map((id) => ({ id })))).map(({ docs }) => docs[0].ok._id)).toEqual(ids);
 });

@@ -3,22 +3,20 @@ import { randomUUID } from "node:crypto";
 import { Readable, Writable } from "node:stream";
 import { promisify } from "node:util";
 import couchbackup from "@cloudant/couchbackup";
-import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
-import { Client, startCluster, until } from "../support/cluster.js";
+import { beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
+import { Client, until } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";
 import { PouchDB } from "../support/pouchdb.js";
 import { comparable, fillDatabase, graft, inline, leavesOf, noise, revision } from "../support/revisions.js";
-
-const ADMIN = "admin:secret";
+import { ADMIN, sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 let http;
 beforeAll(async () => {
-  cluster = await startCluster({ admin: ADMIN });
+  cluster = await sharedCluster();
   http = cluster.http;
 });
 beforeEach(() => cluster.startAll());
-afterAll(() => cluster?.stop());
 
 const urlOf = ({ path }) => cluster.url.replace("//", `//${ADMIN}@`) + path;
 /** PouchDB numbers the attachments that it stores anew. */

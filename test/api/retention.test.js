@@ -1,10 +1,11 @@
 // Watermarks, trims and retention, on real processes.
 import { cpSync } from "node:fs";
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
-import { Client, COORDINATOR, startCluster, until } from "../support/cluster.js";
+import { beforeAll, beforeEach, expect, test } from "vitest";
+import { Client, COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { useDir } from "../support/fixtures.js";
 import { listen } from "../support/live.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const ONE_RANGE = { q: 1, n: 3 };
 const GONE = { status: 410, body: { error: "since_trimmed", reason: expect.stringContaining("accept_gap") } };
@@ -12,16 +13,15 @@ const GONE = { status: 410, body: { error: "since_trimmed", reason: expect.strin
 let cluster;
 let http;
 beforeAll(async () => {
-  cluster = await startCluster({ admin: "admin:secret" });
+  cluster = await sharedCluster();
   http = cluster.http;
 });
 beforeEach(() => cluster.startAll());
-afterAll(() => cluster?.stop());
 
 const ask = (db, query) => http.get(`${db.path}/_changes`, query);
 const copiesOf = async (db) => Object.values(Object.values(await db.ranges())[0].copies);
 const untilWatermarks = (db, low, high) =>
-  expect.poll(() => copiesOf(db), { timeout: 20_000 }).toEqual(Array(3).fill({ live: true, current: true, low, high }));
+  expect.poll(() => copiesOf(db)).toEqual(Array(3).fill({ live: true, current: true, low, high }));
 
 test("watermarks are half-open, and survive restarts and rebuilds", async () => {
   const db = await createDatabase(http, "marks", ONE_RANGE);

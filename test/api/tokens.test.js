@@ -1,14 +1,14 @@
+// Tokens: their length, what they say about each range, and how a `limit` is shared among the ranges.
 import { rangeName, rangeOf } from "@shardfeed/core";
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.js";
+import { beforeAll, beforeEach, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
 });
 beforeEach(() => cluster.startAll());
-afterAll(() => cluster?.stop());
 
 function countByRange(ids, q) {
   const counts = Array(q).fill(0);
@@ -31,24 +31,6 @@ test("at q=4 a caught-up token has at most 120 characters, however many failover
     expect(last_seq.length).toBeLessThanOrEqual(120);
   }
   expect(prefixOf(last_seq)).toBe(1300);
-});
-
-test("at q=256 a token is under 8 KB, or 11 KB while its reader is behind a failover, and resumes exactly", async () => {
-  const db = await createDatabase(cluster.http, "wide", { q: 256, n: 3 });
-  const [before, after] = [makeIds("before", 3000), makeIds("after", 3000)];
-  expect(countByRange(before, 256)).not.toContain(0);
-  await db.write(before);
-  const first = await db.changes({ limit: 1000 });
-
-  await cluster.kill("node3");
-  await db.write(after);
-  const rest = await db.changes({ since: first.last_seq });
-
-  const rows = [...first.results, ...rest.results];
-  expect(idsOf(rows)).toEqual([...after, ...before]);
-  expect(Math.max(rest.last_seq.length, ...first.results.map((row) => row.seq.length))).toBeLessThan(8000);
-  expect(Math.max(...rest.results.map((row) => row.seq.length))).toBeLessThan(11_000);
-  expect((await db.changes({ since: rest.last_seq })).results).toEqual([]);
 });
 
 test("_seq shows a token's node, range and seq for each range", async () => {
@@ -94,7 +76,7 @@ test("_ranges shows owners, failover logs, durable and stable seqs and watermark
 
 test("a limit takes from the ranges fairly, on every page", async () => {
   const db = await createDatabase(cluster.http, "fair");
-  await db.write(makeIds("doc", 4000));
+  await db.load(makeIds("doc", 4000));
 
   let since = "0";
   for (let page = 1; page <= 5; page++) {

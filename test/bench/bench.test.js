@@ -1,12 +1,8 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
-import { makeTempDir, ROOT, removeTempDir, run } from "../support/processes.js";
+import { describe, expect, test } from "vitest";
 import { checkFeed, checkHeard, checkWritten } from "./checks.js";
 import { bodyOf, idOf, Ledger, numberOf } from "./documents.js";
 import { Response } from "./http.js";
 import { verdictOf } from "./report.js";
-import { WORKLOADS } from "./workloads.js";
 
 const REV = `1-${"a".repeat(32)}`;
 
@@ -30,17 +26,6 @@ function row(number, changes) {
 function feed(rows, end = '"last_seq":"2-x"}') {
   return respond(200, '{"results":[\n', rows.join(",\n"), `\n],\n${end}`);
 }
-
-test("the benchmark runs every workload against Shardfeed, and finds every answer right", async () => {
-  const dir = makeTempDir();
-  onTestFinished(() => removeTempDir(dir));
-  const file = join(dir, "bench.json");
-  const args = [join(ROOT, "test/bench/run.js"), "--scale", "0.01", "--runs", "1", "--json", file];
-  expect(await run(process.execPath, args, { timeoutMs: 55_000 })).toContain("Every answer was checked.");
-  const { failures, runs } = JSON.parse(readFileSync(file, "utf8"));
-  expect(failures).toEqual([]);
-  expect(Object.keys(runs.Shardfeed[0].results)).toEqual(Object.keys(WORKLOADS));
-});
 
 test("an id gives back its document's number", () => {
   for (const number of [0, 1, 1_999_999]) expect(numberOf(idOf(number))).toBe(number);

@@ -17,7 +17,6 @@ const WITH_CITIES = [...HALF_ALIVE_SCENARIOS, ...OVERLOAD_SCENARIOS, ...MOVE_SCE
 const SCENARIOS = [...CRASH_SCENARIOS, ...WITH_CITIES];
 const FULL = { documents: 5000, freezeMs: 15_000 };
 const SHORT = { documents: 1000, freezeMs: 5000, short: true };
-const LOG_LENGTH_MAX = 2000;
 
 async function perform(scenario, size) {
   const { start = startCluster, play, bounds } = scenario;
@@ -25,7 +24,6 @@ async function perform(scenario, size) {
   const trial = new Trial(cluster);
   const [reader, writers] = [new Reader(trial), new Writers(trial)];
   const cities = WITH_CITIES.includes(scenario) ? new CityLoad(trial) : undefined;
-  const logs = () => cluster.names.map((name) => `--- ${name}\n${cluster.output(name).slice(-LOG_LENGTH_MAX)}`);
   try {
     const db = await createDatabase(cluster.http, DB.slice(1), { q: 4, n: 3 });
     await writers.seed(size.documents);
@@ -39,9 +37,12 @@ async function perform(scenario, size) {
     await db.untilReplicated();
     await reader.finish();
     const result = { ...measure(trial, reader, await trial.stored()), cities: cities?.count, notes: trial.notes };
-    return { result, breaches: breachesOf(result, bounds), logs: logs() };
+    return { result, breaches: breachesOf(result, bounds), logs: cluster.recentOutput() };
   } catch (error) {
-    return { breaches: [error.stack, ...trial.failures.slice(0, 3).map(({ what }) => what)], logs: logs() };
+    return {
+      breaches: [error.stack, ...trial.failures.slice(0, 3).map(({ what }) => what)],
+      logs: cluster.recentOutput(),
+    };
   } finally {
     await Promise.all([writers.stop(), reader.stop(), cities?.finish(), cluster.stop()]);
   }
@@ -70,7 +71,7 @@ for (const scenario of chosen) {
   const { result, breaches, logs } = await perform(scenario, size);
   console.log(tableRow(scenario.name, result, breaches));
   notes.push(...(result?.notes ?? []).map((note) => `${scenario.name}: ${note}`));
-  if (breaches.length > 0) reports.push([`\n${scenario.name} is out of bounds:`, ...breaches, ...logs].join("\n"));
+  if (breaches.length > 0) reports.push([`\n${scenario.name} is out of bounds:`, ...breaches, logs].join("\n"));
 }
 if (notes.length > 0) console.log(`\n${notes.join("\n")}`);
 for (const report of reports) console.error(report);

@@ -1,12 +1,13 @@
+// `durable=true` shows only writes that a majority holds, so its reader is never rolled back.
 import { expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
-import { useCluster } from "../support/fixtures.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const [SAFE, RISKY] = [makeIds("safe", 20), makeIds("risky", 20)];
 
 /** SAFE is on every node. RISKY, and an update of the first safe document, are on node3, which alone is up. */
 async function setUp() {
-  const cluster = await useCluster();
+  const cluster = await sharedCluster();
   const db = await createDatabase(cluster.http, "db");
   const [first] = await db.write(SAFE);
   await db.untilReplicated();
@@ -32,7 +33,7 @@ test("durable=true shows nothing that is on a minority, and shows it once a majo
   await cluster.start("node1");
   for (const { last_seq } of [held, now]) {
     const read = async () => idsOf((await db.changes({ since: last_seq, durable: true })).results);
-    await expect.poll(read, { timeout: 10_000 }).toEqual(changed);
+    await expect.poll(read).toEqual(changed);
   }
 });
 
@@ -51,13 +52,11 @@ test("a durable longpoll waits through writes to a minority, and wakes when a ma
   expect(waiting.complete).toBe(false);
 
   await cluster.start("node2");
-  await expect.poll(() => waiting.readableEnded, { timeout: 10_000 }).toBe(true);
+  await expect.poll(() => waiting.readableEnded).toBe(true);
   const woken = JSON.parse(text);
   expect(woken.results).not.toEqual([]);
   const read = async () => (await db.changes({ since: woken.last_seq, durable: true })).results;
-  await expect
-    .poll(async () => idsOf([...woken.results, ...(await read())]), { timeout: 10_000 })
-    .toEqual(["late", ...changed]);
+  await expect.poll(async () => idsOf([...woken.results, ...(await read())])).toEqual(["late", ...changed]);
 });
 
 test("when the minority's disk is lost, only the reader that did not ask for durable=true is rolled back", async () => {

@@ -1,10 +1,11 @@
+// The main promise: when nodes die and return, a token resumes exactly, with nothing missed and nothing repeated.
 import { describe, expect, test } from "vitest";
 import { COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
-import { useCluster } from "../support/fixtures.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 async function setUp() {
-  const cluster = await useCluster();
+  const cluster = await sharedCluster();
   return { cluster, db: await createDatabase(cluster.http, "db") };
 }
 
@@ -32,8 +33,7 @@ describe("one node dies", () => {
     // 48 MB: far more than sockets and read-ahead hold, so most of it is still on the nodes at the kill.
     const ids = makeIds("doc", 6000);
     const filler = "x".repeat(8000);
-    for (let at = 0; at < ids.length; at += 500)
-      await db.write(ids.slice(at, at + 500).map((_id) => ({ _id, filler })));
+    await db.load(ids.map((_id) => ({ _id, filler })));
 
     const response = await cluster.http.open("GET", "/db/_changes?include_docs=true");
     let text = "";

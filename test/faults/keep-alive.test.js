@@ -1,3 +1,4 @@
+// How long a coordinator keeps an idle connection open.
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { connect } from "node:net";

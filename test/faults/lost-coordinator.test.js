@@ -1,3 +1,4 @@
+// A coordinator that has lost its directory learns the databases back from the nodes.
 import { expect, test } from "vitest";
 import { COORDINATOR } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
@@ -29,7 +30,7 @@ test("a coordinator that lost its directory adopts the databases, the server's u
   expect(idsOf((await db.changes({ since: last_seq })).results)).toEqual(["after"]);
 });
 
-test("a deleted database stays deleted, though a node missed the order and the order was lost", async () => {
+test("a deleted database stays deleted, though a node missed the drop record and the coordinator lost it", async () => {
   const cluster = await useCluster();
   const { http } = cluster;
   for (const name of ["gone", "reused"]) await (await createDatabase(http, name)).write(["old"]);

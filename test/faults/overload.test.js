@@ -1,15 +1,14 @@
 // What heavy clients are given is exact, although it is cut short, dropped and paced on the way.
 import { randomBytes } from "node:crypto";
 import { json } from "node:stream/consumers";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.js";
+import { beforeAll, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
 });
-afterAll(() => cluster.stop());
 
 test("every reader of a crowd gets every document once", async () => {
   const db = await createDatabase(cluster.http, "crowd");

@@ -1,14 +1,17 @@
+// Runs the README's walk-through, with the commands taken from the page itself.
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { idsOf, makeIds, prefixOf } from "../support/database.js";
 import { announcementOf, useDir, useProcess } from "../support/fixtures.js";
 import { ROOT, run, shardfeed } from "../support/processes.js";
+import { hasProgram } from "../support/programs.js";
 
 const README = readFileSync(join(ROOT, "README.md"), "utf8");
 const SEPARATOR = "-- next block --";
+const canRun = ["bash", "curl"].every((program) => hasProgram(program, "the README's walk-through"));
 
-test("the walk-through does what it says", async () => {
+test.runIf(canRun)("the walk-through does what it says", async () => {
   const cwd = useDir();
   const cluster = useProcess(shardfeed(["cluster", "--port", 0], { cwd }));
   const { url } = await announcementOf(cluster);

@@ -5,23 +5,25 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { text as readText } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { COORDINATOR, startCluster, until } from "../support/cluster.js";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { useDir, useProcess } from "../support/fixtures.js";
 import { BIN, Process, shardfeed } from "../support/processes.js";
+import { hasProgram } from "../support/programs.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
+const withBash = test.runIf(hasProgram("bash", "the tests of the tools in a pipeline"));
 const BIG = '"n":12345678901234567890,"s":"é😀"';
 
 let cluster;
 let http;
 let env;
 beforeAll(async () => {
-  cluster = await startCluster({ admin: "admin:secret" });
+  cluster = await sharedCluster();
   http = cluster.http;
   env = { SHARDFEED_URL: cluster.url.replace("//", "//admin:secret@") };
 });
-afterAll(() => cluster?.stop());
 
 const start = (...args) => useProcess(shardfeed(args, { env }));
 const run = (...args) => start(...args).ended();
@@ -40,7 +42,7 @@ function useFile(content) {
   return file;
 }
 
-test.each([
+withBash.each([
   ["lines", `\ufeff{"_id":"a",${BIG}}\r\n\r\n{"b":1}\r\n`],
   ["array", gzipSync(Buffer.from(`\ufeff[{"_id":"a",${BIG}},{"b":1}]`, "utf16le"))],
   ["body", Buffer.from(`{"docs":[{"_id":"a","_rev":"3-x",${BIG}},{"b":1}]}`, "utf16le").swap16()],
@@ -77,7 +79,7 @@ test("load reports bad records and conflicts with their lines, and goes on", asy
   ]);
 });
 
-test("load streams a line that is larger than its heap", async () => {
+withBash("load streams a line that is larger than its heap", async () => {
   const file = useFile(
     gzipSync(
       `{"docs":[${Array(6000)
@@ -153,9 +155,9 @@ test("tail checkpoints a feed that shows nothing, and outlives the coordinator",
   expect((await db.changes({ since: tokenIn(file) })).results).toEqual([]);
 });
 
-test("tail ends quietly on a closed pipe, and saves no row that it could not write", async () => {
+withBash("tail ends quietly on a closed pipe, and saves no row that it could not write", async () => {
   const db = await createDatabase(http, "piped");
-  await db.write(makeIds("doc", 3000));
+  await db.load(makeIds("doc", 3000));
   const file = useFile();
   expect(await shell(`"$0" "$1" tail piped --checkpoint ${file} | true`)).toMatchObject({ code: 0, stderr: "" });
   expect(tokenIn(file)).toBe("0");
@@ -221,9 +223,9 @@ test("status shows owners, watermarks, and the lag of a node that is down", asyn
   expect((await run("status")).code).toBe(2);
 });
 
-test("demo misses and repeats nothing, and leaves nothing behind", { timeout: 120_000 }, async () => {
+test("demo misses and repeats nothing, and leaves nothing behind", async () => {
   const dir = useDir();
-  const result = await useProcess(shardfeed(["demo", "--json"], { env: { TMPDIR: dir } })).ended(110_000);
+  const result = await useProcess(shardfeed(["demo", "--json"], { env: { TMPDIR: dir } })).ended();
   expect(result).toMatchObject({ code: 0, stderr: "" });
   expect(linesOf(result)).toMatchObject([200, 400, 600, 800, 1000].map((read) => ({ read, missed: 0, repeated: 0 })));
   expect(readdirSync(dir)).toEqual([]);

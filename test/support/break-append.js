@@ -1,4 +1,4 @@
-// Preloaded into a node. It throws in the middle of storing the document "poison", after its entry has been put.
+// Preloaded into a node, this throws in the middle of storing the document "poison", after its entry has been put.
 import { EntryLog } from "../../packages/node/dist/storage/entry-log.js";
 
 const { put } = EntryLog.prototype;

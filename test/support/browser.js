@@ -1,12 +1,14 @@
-// A real Chromium, found on the path or named by TEST_CHROMIUM.
+// Finds and starts a real Chromium: the one that TEST_CHROMIUM names, or else one on the path.
 import { accessSync, constants } from "node:fs";
 import { delimiter, resolve } from "node:path";
+import { reportSkipped } from "./programs.js";
 
 const NAMES = process.env.TEST_CHROMIUM
   ? [process.env.TEST_CHROMIUM]
   : ["chromium", "chromium-browser", "google-chrome"];
 const QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"];
 
+/** @param {string} path */
 function isProgram(path) {
   try {
     accessSync(path, constants.X_OK);
@@ -19,11 +21,14 @@ function isProgram(path) {
 const dirs = (process.env.PATH ?? "").split(delimiter);
 const executablePath = NAMES.flatMap((name) => dirs.map((dir) => resolve(dir, name))).find(isProgram);
 
-/** Whether there is a Chromium to start. If not, says that `what` is skipped, or fails if `TEST_CHROMIUM` named one. */
+/**
+ * Whether there is a Chromium to start. If not, this reports that `what` is skipped, or fails if `TEST_CHROMIUM` is set.
+ * @param {string} what
+ */
 export function hasChromium(what) {
   if (executablePath) return true;
   if (process.env.TEST_CHROMIUM) throw new Error(`TEST_CHROMIUM is ${NAMES[0]}, which is no program`);
-  process.stderr.write(`Skipped for want of Chromium: ${what}. Install it, or set TEST_CHROMIUM to the program.\n`);
+  reportSkipped(what, "install Chromium, or set TEST_CHROMIUM to the program");
   return false;
 }
 

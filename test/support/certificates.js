@@ -1,12 +1,15 @@
-// Throwaway certificates, made by the `openssl` command.
-import { execFileSync, spawnSync } from "node:child_process";
+// Throwaway TLS certificates, made by the `openssl` command.
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 
-export const HAS_OPENSSL = spawnSync("openssl", ["version"]).status === 0;
-
-/** An authority in `dir`. `issue` gives the variables with which a process shows a certificate and trusts it. */
+/**
+ * Makes a certificate authority, whose files go into `dir`.
+ * @param {string} dir
+ * @param {string} authority Its name.
+ */
 export function makeAuthority(dir, authority) {
+  /** @type {(name: string, ...more: string[]) => { cert: string, key: string }} */
   const make = (name, ...more) => {
     const [cert, key] = [join(dir, `${name}.pem`), join(dir, `${name}.key`)];
     const newKey = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", key];
@@ -19,6 +22,10 @@ export function makeAuthority(dir, authority) {
   return {
     file: root.cert,
     pem: readFileSync(root.cert, "utf8"),
+    /**
+     * Returns the environment variables with which a process presents a new certificate and trusts this authority.
+     * @param {string} name
+     */
     issue(name, hosts = "IP:127.0.0.1,IP:::1") {
       const extensions = ["-addext", `subjectAltName=${hosts}`, "-addext", "basicConstraints=CA:FALSE"];
       const { cert, key } = make(name, "-CA", root.cert, "-CAkey", root.key, ...extensions);

@@ -1,4 +1,4 @@
-// Preloaded into a process, to put its wall clock ahead by the milliseconds in the file $MACHINES/PID.ahead.
+// Preloaded into a process, this puts its wall clock ahead by the milliseconds in the file $MACHINES/PID.ahead.
 const { existsSync, readFileSync } = require("node:fs");
 
 const file = `${process.env.MACHINES}/${process.pid}.ahead`;

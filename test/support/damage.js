@@ -1,18 +1,29 @@
-// Seeded damage to the files of a LevelDB directory.
+// Damages the files of a LevelDB directory, in ways that a seed reproduces.
 import { createHash } from "node:crypto";
 import { closeSync, openSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeSync } from "node:fs";
 import { join } from "node:path";
 
+/** @typedef {{ kind: string, harm: string, seed: number }} DamageCase `kind` is a key of `FILES`. */
+
 const HARMS = ["flip", "zero", "truncate", "delete"];
+/** @type {Record<string, RegExp>} */
 const FILES = { table: /\.ldb$/, log: /\.log$/, manifest: /^MANIFEST/, current: /^CURRENT$/ };
 
-/** Every harm to every kind of file, each with a seed of its own. */
+/**
+ * Every harm to every kind of file, once for each round. Each case has a seed of its own.
+ * @param {number} rounds
+ * @returns {DamageCase[]}
+ */
 export function damageCases(rounds, kinds = Object.keys(FILES)) {
   const pairs = kinds.flatMap((kind) => HARMS.map((harm) => ({ kind, harm })));
   return Array.from({ length: rounds * pairs.length }, (_, seed) => ({ ...pairs[seed % pairs.length], seed }));
 }
 
-/** Text that is the same on every run, and compresses about as documents do. */
+/**
+ * Text that is the same on every run, and compresses about as well as documents do.
+ * @param {string | number} seed
+ * @param {number} length
+ */
 export function filler(seed, length) {
   return createHash("shake256", { outputLength: length / 4 })
     .update(String(seed))
@@ -20,6 +31,11 @@ export function filler(seed, length) {
     .padEnd(length, "shardfeed ");
 }
 
+/**
+ * The paths of the files of one kind that are not empty.
+ * @param {string} dir
+ * @param {string} kind
+ */
 export function filesOf(dir, kind) {
   const paths = readdirSync(dir)
     .filter((name) => FILES[kind].test(name))
@@ -27,15 +43,25 @@ export function filesOf(dir, kind) {
   return paths.filter((path) => statSync(path).size > 0).sort();
 }
 
-/** Overwrites in place, as a disk would. */
+/**
+ * Overwrites part of a file in place, as a failing disk would.
+ * @param {string} path
+ * @param {number} offset
+ * @param {Uint8Array} bytes
+ */
 export function overwrite(path, offset, bytes) {
   const fd = openSync(path, "r+");
   writeSync(fd, bytes, 0, bytes.length, offset);
   closeSync(fd);
 }
 
-/** Returns a description of what it did. */
+/**
+ * Damages one file, and returns a description of what was done.
+ * @param {string} dir
+ * @param {DamageCase} damageCase
+ */
 export function damage(dir, { kind, harm, seed }) {
+  /** @type {(bound: number, label: string) => number} */
   const below = (bound, label) => createHash("sha256").update(`${seed} ${label}`).digest().readUInt32BE() % bound;
   const paths = filesOf(dir, kind);
   if (paths.length === 0) throw new Error(`${dir} has no ${kind} to damage`);

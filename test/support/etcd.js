@@ -1,4 +1,4 @@
-// A real etcd on loopback. It needs no test runner.
+// Starts a real etcd on loopback: the one that TEST_ETCD names, or else the one on the path. It needs no test runner.
 //
 //   const etcd = await startEtcd();
 //   const cluster = await startCluster({ coordinators: 2, etcd: etcd.url });
@@ -13,22 +13,30 @@ import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import { reservePorts } from "./ports.js";
 import { makeTempDir, Process, removeTempDir, run } from "./processes.js";
+import { reportSkipped } from "./programs.js";
 import { until } from "./until.js";
 
 const COMMAND = process.env.TEST_ETCD || "etcd";
 const REQUEST_MS_MAX = 10_000;
 
+/** @param {string} text */
 export const base64 = (text) => Buffer.from(text).toString("base64");
 
-/** Whether there is an etcd to start. If not, says that `what` is skipped, or fails if `TEST_ETCD` named one. */
+/**
+ * Whether there is an etcd to start. If not, this reports that `what` is skipped, or fails if `TEST_ETCD` is set.
+ * @param {string} what
+ */
 export function hasEtcd(what) {
   if (spawnSync(COMMAND, ["--version"]).status === 0) return true;
   if (process.env.TEST_ETCD) throw new Error(`TEST_ETCD is ${COMMAND}, which does not run`);
-  process.stderr.write(`Skipped for want of etcd: ${what}. Install etcd-server, or set TEST_ETCD to the program.\n`);
+  reportSkipped(what, "install etcd-server, or set TEST_ETCD to the program");
   return false;
 }
 
-/** With `tls`, it takes only clients that have `etcd.files.cert`. `flags` go to etcd. */
+/**
+ * With `tls`, etcd accepts only clients that present `etcd.files.cert`. `flags` go to etcd.
+ * @param {{ tls?: boolean, flags?: string[] }} [options]
+ */
 export async function startEtcd({ tls = false, flags = [] } = {}) {
   const etcd = new Etcd(await reservePorts(2), tls, flags);
   try {
@@ -44,10 +52,16 @@ export async function startEtcd({ tls = false, flags = [] } = {}) {
 class Etcd {
   #reservation;
   #flags;
+  /** @type {Process | undefined} */
   #process;
   #dir = makeTempDir();
   #data = join(this.#dir, "data");
 
+  /**
+   * @param {import("./ports.js").Reservation} reservation
+   * @param {boolean} tls
+   * @param {string[]} flags
+   */
   constructor(reservation, tls, flags) {
     this.#reservation = reservation;
     this.#flags = flags;
@@ -81,27 +95,39 @@ class Etcd {
     const flags = Object.entries(settings).map(([name, value]) => `--${name}=${value}`);
     // Debian builds for more architectures than etcd admits to.
     const env = process.arch === "arm64" ? { ETCD_UNSUPPORTED_ARCH: "arm64" } : {};
-    this.#process = new Process(COMMAND, [...flags, ...this.#flags], { env });
+    const child = new Process(COMMAND, [...flags, ...this.#flags], { env });
+    this.#process = child;
     await until(async () => {
-      if (this.#process.exit) throw new Error(`etcd ended:\n${this.#process.output}`);
+      if (child.exit) throw new Error(`etcd ended:\n${child.output}`);
       return (await this.call("maintenance/status").catch(() => undefined))?.leader;
     });
   }
 
-  /** A request to the JSON gateway, which has to succeed. */
+  /**
+   * Makes a request to etcd's JSON gateway, which must succeed.
+   * @param {string} path
+   * @param {object} [body]
+   * @param {string} [token]
+   */
   async call(path, body = {}, token = undefined) {
     const options = { method: "POST", agent: false, signal: AbortSignal.timeout(REQUEST_MS_MAX), ...this.tls };
+    /** @type {http.IncomingMessage} */
     const response = await new Promise((resolve, reject) => {
       const request = (this.tls ? https : http).request(`${this.url}/v3/${path}`, options, resolve);
       if (token) request.setHeader("authorization", token);
       request.on("error", reject).end(JSON.stringify(body));
     });
-    const answer = await json(response);
+    const answer = /** @type {Record<string, unknown>} */ (await json(response));
     if (response.statusCode !== 200) throw new Error(`etcd's ${path}: ${JSON.stringify(answer)}`);
     return answer;
   }
 
-  /** Turns authentication on, with a user who may use only the keys under `prefix`. */
+  /**
+   * Turns authentication on, with a user who may use only the keys under `prefix`.
+   * @param {string} name
+   * @param {string} password
+   * @param {string} prefix
+   */
   async requireUser(name, password, prefix) {
     await this.call("auth/role/add", { name });
     const perm = { permType: "READWRITE", key: base64(`${prefix}/`), range_end: base64(`${prefix}0`) };
@@ -114,18 +140,18 @@ class Etcd {
   }
 
   kill() {
-    return this.#process.destroy();
+    return this.#process?.destroy();
   }
 
   freeze() {
-    this.#process.signal("SIGSTOP");
+    this.#process?.signal("SIGSTOP");
   }
 
   thaw() {
-    this.#process.signal("SIGCONT");
+    this.#process?.signal("SIGCONT");
   }
 
-  /** Restarts, and resolves with a function that kills etcd and puts its data back as it is now. */
+  /** Stops etcd, copies its data and starts it again. Resolves with a function that kills it and restores the copy. */
   async backUp() {
     const backup = join(this.#dir, "backup");
     await this.kill();

@@ -1,24 +1,38 @@
-// Resources that last for one vitest test, however it ends.
+// Clusters, directories, ports and processes that last for one vitest test, and are cleaned up however it ends.
 import { onTestFinished } from "vitest";
 import { startCluster } from "./cluster.js";
-import { CAN_SHIM_SYNCS, startMachines } from "./machines.js";
+import { canShimSyncs, startMachines } from "./machines.js";
 import { reservePorts } from "./ports.js";
 import { makeTempDir, removeTempDir } from "./processes.js";
 
-const LOG_LENGTH_MAX = 3000;
+/** @import { Process } from "./processes.js" */
 
-/** See `startMachines`. Skips the test where syncs cannot be intercepted. */
-export function useMachines({ skip }, options) {
-  skip(options.disks === true && !CAN_SHIM_SYNCS, "intercepting sync calls needs Linux and cc");
-  return useCluster(options, startMachines);
+/**
+ * Starts a cluster for this test alone. Most tests can use `sharedCluster`, which is quicker.
+ * @param {import("./cluster.js").ClusterOptions} [options]
+ */
+export async function useCluster(options) {
+  return stopAfterTest(await startCluster(options));
 }
 
-export async function useCluster(options, start = startCluster) {
-  const cluster = await start(options);
+/**
+ * As `useCluster`, with `startMachines`. Skips the test where syncs cannot be intercepted.
+ * @param {import("vitest").TestContext} context
+ * @param {import("./machines.js").MachinesOptions} options
+ */
+export async function useMachines({ skip }, options) {
+  skip(options.disks === true && !canShimSyncs());
+  return stopAfterTest(await startMachines(options));
+}
+
+/**
+ * Also prints the cluster's logs if the test fails.
+ * @template {import("./cluster.js").Cluster} C
+ * @param {C} cluster
+ */
+export function stopAfterTest(cluster) {
   onTestFinished(async ({ task }) => {
-    if (task.result?.state === "fail") {
-      for (const name of cluster.names) console.error(`--- ${name}\n${cluster.output(name).slice(-LOG_LENGTH_MAX)}`);
-    }
+    if (task.result?.state === "fail") console.error(cluster.recentOutput());
     await cluster.stop();
   });
   return cluster;
@@ -30,18 +44,24 @@ export function useDir() {
   return dir;
 }
 
+/** @param {number} count */
 export async function usePorts(count) {
   const { ports, release } = await reservePorts(count);
   onTestFinished(release);
   return ports;
 }
 
+/** @param {Process} child */
 export function useProcess(child) {
   onTestFinished(() => child.destroy());
   return child;
 }
 
-/** Waits for a `shardfeed cluster` to be up, and resolves with its URL and each node's pid. */
+/**
+ * Waits for a `shardfeed cluster` to be up, and resolves with its URL and each node's pid.
+ * @param {Process} child
+ * @param {number} [timeoutMs]
+ */
 export async function announcementOf(child, timeoutMs) {
   const [text, url] = await child.printed(/listening on (\S+)\n.*Ctrl-C/s, timeoutMs);
   const pids = [...text.matchAll(/(node\d+) +pid (\d+)/g)].map(([, name, pid]) => [name, Number(pid)]);

@@ -1,24 +1,45 @@
-// A cluster whose machines can be made half alive: their syncs can hang, crawl or fail, and their clocks be wrong.
-import { spawnSync } from "node:child_process";
+// A cluster on faulty machines: a process's syncs can be made to hang, be slow or fail, and its clock to be wrong.
+// Shims are preloaded into each process, and are steered through files in the directory $MACHINES.
 import { rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { Client, startCluster } from "./cluster.js";
+import { startCluster } from "./cluster.js";
 import { makeTempDir, ROOT, removeTempDir, run } from "./processes.js";
+import { hasProgram, reportSkipped } from "./programs.js";
 
-export const CAN_SHIM_SYNCS = process.platform === "linux" && spawnSync("cc", ["--version"]).status === 0;
+/**
+ * @import { Cluster, ClusterOptions } from "./cluster.js"
+ * @typedef {{ disks?: boolean, clocks?: boolean }} Shims Which kinds of fault can be injected.
+ * @typedef {ClusterOptions & Shims} MachinesOptions
+ */
 
-/** As `startCluster`, with `cluster.machines`. Only with `clocks` can a clock be set, and only with `disks` a disk. */
+/** Whether the shim for disks can be built. If not, this reports that a test is skipped. */
+export function canShimSyncs() {
+  const what = "a test that intercepts sync calls";
+  if (process.platform === "linux") return hasProgram("cc", what);
+  reportSkipped(what, "it needs Linux");
+  return false;
+}
+
+/**
+ * As `startCluster`, and `cluster.machines` injects the faults.
+ * @param {MachinesOptions} options
+ */
 export async function startMachines({ disks, clocks, ...options }) {
   const machines = await Machines.prepare({ disks, clocks });
   return machines.attachTo(await startCluster({ ...options, env: machines.env }));
 }
 
 export class Machines {
-  /** For every process of the cluster. */
-  env;
-  #cluster;
+  /**
+   * The variables that every process of the cluster must be started with.
+   * @type {import("./processes.js").Environment}
+   */
+  env = {};
+  /** @type {Cluster | undefined} */
+  #attached;
   #dir = makeTempDir();
 
+  /** @param {Shims} shims */
   static async prepare({ disks = false, clocks = false }) {
     const machines = new Machines();
     const shim = join(machines.#dir, "shim.so");
@@ -31,44 +52,70 @@ export class Machines {
     return machines;
   }
 
-  /** Returns the cluster, whose `stop` then also removes the shims. */
+  /**
+   * Returns the cluster, whose `stop` then also removes the shims.
+   * @param {Cluster} cluster
+   */
   attachTo(cluster) {
     const stop = cluster.stop.bind(cluster);
-    this.#cluster = cluster;
+    this.#attached = cluster;
     return Object.assign(cluster, { machines: this, stop: () => stop().then(() => removeTempDir(this.#dir)) });
   }
 
-  /** How many of a process's syncs have `begun`, or are `done`. */
+  /**
+   * How many of a process's syncs have reached a stage.
+   * @param {string} name
+   * @param {"begun" | "done"} stage
+   */
   syncs(name, stage) {
     return statSync(this.#file(name, stage)).size;
   }
 
+  /** @param {string} name */
   hangDisk(name) {
     writeFileSync(this.#file(name, "hold"), "");
   }
 
+  /**
+   * @param {string} name
+   * @param {number} syncMs
+   */
   slowDisk(name, syncMs) {
     writeFileSync(this.#file(name, "slow"), ".".repeat(syncMs));
   }
 
+  /** @param {string} name */
   failDisk(name) {
     writeFileSync(this.#file(name, "fail"), "");
   }
 
+  /** @param {string} name */
   mendDisk(name) {
     for (const fault of ["hold", "slow", "fail"]) rmSync(this.#file(name, fault), { force: true });
   }
 
+  /**
+   * @param {string} name
+   * @param {number} aheadMs
+   */
   setClock(name, aheadMs) {
     writeFileSync(this.#file(name, "ahead"), String(aheadMs));
   }
 
-  /** Asks a process on its own port, as a probe or a scraper does. */
+  /**
+   * Asks a process on its own port, as a probe or a scraper does.
+   * @param {string} name
+   * @param {string} path
+   */
   get(name, path) {
-    return new Client(`http://127.0.0.1:${this.#cluster.portOf(name)}`).get(path);
+    return this.#cluster.httpOf(name).get(path);
   }
 
-  /** The value of one series, such as `disk_stalled` or `node_disk_stalled{node="node1"}`. */
+  /**
+   * The value of one series, such as `disk_stalled` or `node_disk_stalled{node="node1"}`.
+   * @param {string} name
+   * @param {string} series
+   */
   async metric(name, series) {
     const lines = (await this.get(name, "/_metrics")).text.split("\n");
     return Number(
@@ -79,6 +126,15 @@ export class Machines {
     );
   }
 
+  get #cluster() {
+    if (!this.#attached) throw new Error("Call attachTo first");
+    return this.#attached;
+  }
+
+  /**
+   * @param {string} name
+   * @param {string} suffix
+   */
   #file(name, suffix) {
     return join(this.#dir, `${this.#cluster.processOf(name).pid}.${suffix}`);
   }

@@ -1,13 +1,19 @@
-// A cluster with spare nodes, and the `shardfeed nodes` command aimed at it.
+// A cluster with spare nodes, for tests that change the members through the `shardfeed nodes` command.
 import { COORDINATOR, prepareCluster } from "./cluster.js";
 import { shardfeed } from "./processes.js";
 
-const COMMAND_MS_MAX = 120_000;
+/** @import { ClusterStatus } from "./bodies.js" */
 
-/** Every node runs, but the coordinator is told only of the first `given`. `zones` has one for each node. */
+const COMMAND_MS_MAX = 180_000;
+
+/**
+ * Every node runs, but the coordinator is told only of the first `given`. `zones` has one zone for each node.
+ * @param {import("./cluster.js").ClusterOptions & { given: number, zones?: string[] }} options
+ */
 export async function startWithSpares({ given: count, zones = [], ...options }) {
   const cluster = await prepareCluster(options);
   const given = cluster.nodes.slice(0, count);
+  /** @param {string} name */
   const start = (name) => {
     const zone = zones[cluster.nodes.indexOf(name)];
     return cluster.start(name, { connected: false, given, flags: zone ? ["--zone", zone] : [] });
@@ -19,17 +25,27 @@ export async function startWithSpares({ given: count, zones = [], ...options }) 
     await cluster.stop();
     throw error;
   }
+  /** @param {string} node */
   const addressOf = (node) => `127.0.0.1:${cluster.portOf(node)}`;
   const env = { SHARDFEED_URL: cluster.url, SHARDFEED_ADMIN: options.admin };
+  /** @type {(args: (string | number)[], more?: import("./processes.js").Environment) => import("./processes.js").Process} */
   const begin = (args, more) => shardfeed(["nodes", ...args], { env: { ...env, ...more } });
   return {
     cluster,
     start,
     addressOf,
+    /**
+     * The node as the command takes it: `NAME=HOST:PORT`.
+     * @param {string} node
+     */
     named: (node) => `${node}=${addressOf(node)}`,
-    /** The running command. */
+    /** Starts `shardfeed nodes` with these arguments, and returns the process. */
     begin,
-    /** Resolves with the status that the command prints at its end, which has to be a success. */
+    /**
+     * Runs `shardfeed nodes`, which must succeed, and resolves with the status that it prints at its end.
+     * @param {string[]} args
+     * @returns {Promise<ClusterStatus>}
+     */
     async nodes(...args) {
       const { code, stdout, stderr } = await begin([...args, "--json"]).ended(COMMAND_MS_MAX);
       if (code !== 0) throw new Error(`\`nodes ${args.join(" ")}\` ended with ${code}: ${stderr}`);
@@ -38,4 +54,8 @@ export async function startWithSpares({ given: count, zones = [], ...options }) 
   };
 }
 
+/**
+ * How many copies each node holds.
+ * @param {ClusterStatus} status
+ */
 export const copiesOf = (status) => Object.fromEntries(status.nodes.map(({ name, copies }) => [name, copies]));

@@ -1,22 +1,30 @@
+// Hands out loopback ports, so that tests in different processes never get the same one.
 import { randomInt } from "node:crypto";
 import { createServer } from "node:net";
 
-// Below the ephemeral range, where an outgoing connection could take the port of a node that is down,
+/** @typedef {{ ports: number[], release: () => Promise<void> }} Reservation */
+
+// The ports lie below the ephemeral range, where an outgoing connection could take the port of a node that is down,
 // and above the ports that `shardfeed cluster` gives its nodes.
 const FIRST_PORT = 20_000;
 const BLOCK_SIZE = 32;
 const BLOCKS = 375;
 const ATTEMPTS_MAX = 100;
 
-/** Listens on a loopback port and serves nothing. Resolves with a function that lets go, or undefined if it is taken. */
+/**
+ * Listens on a loopback port and serves nothing.
+ * @param {number} port
+ * @returns {Promise<(() => Promise<void>) | undefined>} A function that frees the port, or undefined if it is in use.
+ */
 export function occupy(port) {
   return new Promise((resolve) => {
     const server = createServer((socket) => socket.destroy()).unref();
     server.once("error", () => resolve(undefined));
-    server.listen(port, "127.0.0.1", () => resolve(() => new Promise((closed) => server.close(closed))));
+    server.listen(port, "127.0.0.1", () => resolve(() => new Promise((closed) => server.close(() => closed()))));
   });
 }
 
+/** @param {number} port */
 export async function isFree(port) {
   const release = await occupy(port);
   await release?.();
@@ -24,8 +32,10 @@ export async function isFree(port) {
 }
 
 /**
- * Reserves `count` ports against other users of this function, in any process. The first port of a block is its
- * lock, which the system releases however the holder ends.
+ * Reserves `count` ports against other users of this function, in any process. Listening on the first port of a block
+ * locks the block, and the system releases that lock however the holder ends.
+ * @param {number} count
+ * @returns {Promise<Reservation>}
  */
 export async function reservePorts(count) {
   if (count >= BLOCK_SIZE) throw new Error(`At most ${BLOCK_SIZE - 1} ports can be reserved at once`);
@@ -40,7 +50,10 @@ export async function reservePorts(count) {
   throw new Error("Found no free ports");
 }
 
-/** Keeps `reservePorts` from giving out this port and its neighbours. Resolves as `occupy` does. */
+/**
+ * Keeps `reservePorts` from giving out this port and its neighbours. Resolves as `occupy` does.
+ * @param {number} port
+ */
 export function reserveBlockOf(port) {
   return occupy(port - ((port - FIRST_PORT) % BLOCK_SIZE));
 }

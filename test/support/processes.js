@@ -1,4 +1,4 @@
-// Child processes and temporary directories, none of which outlive this process.
+// Child processes and temporary directories. None outlives this process, because `reaper.js` is told of each.
 import { spawn } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -10,30 +10,43 @@ export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const BIN = join(ROOT, "packages/cli/bin/shardfeed.js");
 const OUTPUT_LENGTH_MAX = 1_000_000;
 
+/**
+ * @typedef {Record<string, string | undefined>} Environment An undefined value removes an inherited variable.
+ * @typedef {{ cwd?: string, env?: Environment }} ProcessOptions
+ */
+
+/** @type {Set<number>} */
 const groups = new Set();
+/** @type {Set<string>} */
 const dirs = new Set();
-let reaper;
+/** @type {import("node:net").Socket | undefined} */
+let toReaper;
 
 function tellReaper() {
-  if (!reaper) {
+  if (!toReaper) {
     const script = fileURLToPath(new URL("reaper.js", import.meta.url));
-    reaper = spawn(process.execPath, [script], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+    const reaper = spawn(process.execPath, [script], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
     reaper.unref();
-    reaper.stdin.unref();
+    toReaper = /** @type {import("node:net").Socket} */ (reaper.stdin).unref();
   }
-  reaper.stdin.write(`${JSON.stringify({ groups: [...groups], dirs: [...dirs] })}\n`);
+  toReaper.write(`${JSON.stringify({ groups: [...groups], dirs: [...dirs] })}\n`);
 }
 
+/** @param {number} group */
 function forgetGroup(group) {
   if (groups.delete(group)) tellReaper();
 }
 
-/** Returns whether anything was there to take the signal. */
+/**
+ * Returns whether there was a process to receive the signal.
+ * @param {number} pid A negative number stands for a process group.
+ * @param {NodeJS.Signals | 0} signal
+ */
 function send(pid, signal) {
   try {
     return process.kill(pid, signal);
   } catch (error) {
-    if (error.code === "ESRCH") return false;
+    if (/** @type {NodeJS.ErrnoException} */ (error).code === "ESRCH") return false;
     throw error;
   }
 }
@@ -45,6 +58,7 @@ export function makeTempDir() {
   return dir;
 }
 
+/** @param {string} dir */
 export function removeTempDir(dir) {
   rmSync(dir, { recursive: true, force: true, maxRetries: 10 });
   dirs.delete(dir);
@@ -62,16 +76,24 @@ function cleanEnvironment() {
 export class Process {
   stdout = "";
   stderr = "";
-  /** `{ code, signal }`, once the process has ended and everything that shares its output has too. */
+  /**
+   * Set once the process has ended, and everything that shares its output has too.
+   * @type {{ code: number | null, signal: NodeJS.Signals | null } | undefined}
+   */
   exit;
   #label;
 
+  /**
+   * @param {string} command
+   * @param {string[]} args
+   * @param {ProcessOptions} [options]
+   */
   constructor(command, args, { cwd, env } = {}) {
     this.#label = [command, ...args].join(" ");
-    const options = { cwd, env: { ...cleanEnvironment(), ...env }, detached: true, stdio: ["ignore", "pipe", "pipe"] };
-    const child = spawn(command, args, options);
+    const options = { cwd, env: { ...cleanEnvironment(), ...env }, detached: true };
+    const child = spawn(command, args, { ...options, stdio: ["ignore", "pipe", "pipe"] });
     this.pid = child.pid;
-    for (const stream of ["stdout", "stderr"]) {
+    for (const stream of /** @type {const} */ (["stdout", "stderr"])) {
       child[stream].setEncoding("utf8").on("data", (text) => {
         this[stream] = (this[stream] + text).slice(-OUTPUT_LENGTH_MAX);
       });
@@ -92,14 +114,21 @@ export class Process {
     return this.stdout + this.stderr;
   }
 
-  /** Signals the process alone, or with `group` all that it started, as Ctrl-C does. */
+  /**
+   * Signals the process alone or, with `group`, all that it started too, as Ctrl-C does.
+   * @param {NodeJS.Signals} signal
+   */
   signal(signal, { group = false } = {}) {
-    if (!groups.has(this.pid)) return;
+    if (this.pid === undefined || !groups.has(this.pid)) return;
     if (group) send(-this.pid, signal);
     else if (!this.exit) send(this.pid, signal);
   }
 
-  /** Resolves with the match of `pattern` in the standard output. */
+  /**
+   * Resolves with the match of `pattern` in the standard output, and fails if the process ends without one.
+   * @param {RegExp} pattern
+   * @param {number} [timeoutMs]
+   */
   printed(pattern, timeoutMs) {
     return this.#until(`print ${pattern}`, timeoutMs, () => {
       const match = this.stdout.match(pattern);
@@ -108,32 +137,52 @@ export class Process {
     });
   }
 
+  /** @param {number} [timeoutMs] */
   async ended(timeoutMs) {
-    await this.#until("end", timeoutMs, () => this.exit);
-    return { ...this.exit, stdout: this.stdout, stderr: this.stderr };
+    const exit = await this.#until("end", timeoutMs, () => this.exit);
+    return { ...exit, stdout: this.stdout, stderr: this.stderr };
   }
 
   async destroy() {
     this.signal("SIGKILL", { group: true });
     await this.ended();
-    forgetGroup(this.pid);
+    if (this.pid !== undefined) forgetGroup(this.pid);
   }
 
+  /**
+   * As `until`, with the command and its output in the error.
+   * @template T
+   * @param {string} verb
+   * @param {number | undefined} timeoutMs
+   * @param {() => T} condition
+   */
   async #until(verb, timeoutMs, condition) {
     try {
       return await until(condition, { timeoutMs, what: "it" });
     } catch (error) {
-      throw new Error(`\`${this.#label}\` did not ${verb}. ${error.message}. Its output:\n${this.output.slice(-4000)}`);
+      const { message } = /** @type {Error} */ (error);
+      throw new Error(`\`${this.#label}\` did not ${verb}. ${message}. Its output:\n${this.output.slice(-4000)}`);
     }
   }
 }
 
-/** `bin` is the command of another release. */
-export function shardfeed(args, { bin = BIN, ...options } = {}) {
+/**
+ * Starts the `shardfeed` command: this checkout's, unless `bin` is the path of another.
+ * @param {(string | number)[]} args
+ * @param {ProcessOptions & { bin?: string }} [options]
+ */
+export function shardfeed(args, { bin = BIN, cwd, env } = {}) {
+  // Node would spend a tenth of a second reading the machine's extra certificates, which loopback has no use for.
+  const options = { cwd, env: { NODE_EXTRA_CA_CERTS: undefined, ...env } };
   return new Process(process.execPath, [bin, ...args.map(String)], options);
 }
 
-/** Runs a command to its end, and resolves with its standard output. Fails unless it succeeds. */
+/**
+ * Runs a command to its end, and resolves with its standard output. Fails unless the command succeeds.
+ * @param {string} command
+ * @param {string[]} args
+ * @param {ProcessOptions & { timeoutMs?: number }} [options]
+ */
 export async function run(command, args, { timeoutMs, ...options } = {}) {
   const child = new Process(command, args, options);
   try {

@@ -1,11 +1,20 @@
+// A TCP proxy with which a test cuts and heals the network between two processes.
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 
-/** Forwards one loopback port to another. While cut it passes nothing and closes nothing, as a broken network does. */
+/** @import { Socket } from "node:net" */
+
+/**
+ * Forwards one loopback port to another. While cut, it passes nothing and closes nothing, as a broken network does.
+ * @param {number} port
+ * @param {number} targetPort
+ */
 export async function startProxy(port, targetPort) {
+  /** @type {Set<Socket>} */
   const sockets = new Set();
   let isCut = false;
 
+  /** @param {Socket} socket */
   function track(socket) {
     sockets.add(socket);
     return socket
@@ -13,11 +22,12 @@ export async function startProxy(port, targetPort) {
       .on("error", () => socket.destroy())
       .on("close", () => sockets.delete(socket));
   }
+  /** @type {(from: Socket, to: Socket) => void} */
   function forward(from, to) {
     from.on("data", (bytes) => isCut || to.write(bytes));
     from.on("close", () => isCut || to.end());
   }
-  function dropAll() {
+  function closeAll() {
     for (const socket of sockets) socket.destroy();
   }
 
@@ -35,13 +45,13 @@ export async function startProxy(port, targetPort) {
     cut() {
       isCut = true;
     },
-    /** The old connections have lost bytes, so they cannot go on. */
+    /** Closes the old connections, because they have lost bytes. */
     heal() {
-      dropAll();
+      closeAll();
       isCut = false;
     },
     close() {
-      dropAll();
+      closeAll();
       return new Promise((closed) => server.close(closed));
     },
   };

@@ -1,8 +1,9 @@
-// Outlives the process that started it, to clean up even after a `kill -9`.
-// Each input line is a JSON list of all that is still in use; the last one counts.
+// Cleans up after a test process, even one that got `kill -9`. That process starts this one, and writes a line of JSON
+// with its process groups and directories whenever they change. When the input ends, those of the last line are removed.
 import { rmSync } from "node:fs";
 import { createInterface } from "node:readline";
 
+/** @type {{ groups: number[], dirs: string[] }} */
 let last = { groups: [], dirs: [] };
 for await (const line of createInterface({ input: process.stdin })) last = JSON.parse(line);
 
@@ -10,7 +11,7 @@ for (const group of last.groups) {
   try {
     process.kill(-group, "SIGKILL");
   } catch (error) {
-    if (error.code !== "ESRCH") throw error;
+    if (/** @type {NodeJS.ErrnoException} */ (error).code !== "ESRCH") throw error;
   }
 }
 for (const dir of last.dirs) rmSync(dir, { recursive: true, force: true, maxRetries: 10 });

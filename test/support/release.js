@@ -1,21 +1,25 @@
-// Release 0.1.0, built from this repository's history against this checkout's third-party modules. It needs no network.
+// Builds release 0.1.0 from this repository's history, against this checkout's third-party modules, without the network.
 //
 //   if (hasFirstRelease("the upgrades")) await startCluster({ bin: await buildFirstRelease() });
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { ROOT, run } from "./processes.js";
+import { reportSkipped } from "./programs.js";
 
 const COMMIT = "96fb885";
 /** Inside node_modules, so that Node and the compiler find the third-party modules by looking upwards. */
 const HOME = join(ROOT, "node_modules/.cache", `shardfeed-${COMMIT}`);
 const BUILD_MS_MAX = 120_000;
 
-/** Whether the release's commit is in this clone. If not, says that `what` is skipped. */
+/**
+ * Whether the release's commit is in this clone. If not, this reports that `what` is skipped.
+ * @param {string} what
+ */
 export function hasFirstRelease(what) {
   const tree = `${COMMIT}:packages/cli`;
   if (spawnSync("git", ["cat-file", "-e", tree], { cwd: ROOT }).status === 0) return true;
-  process.stderr.write(`Skipped for want of commit ${COMMIT}, release 0.1.0: ${what}. Use a full clone.\n`);
+  reportSkipped(what, `release 0.1.0 is built from commit ${COMMIT}, which only a full clone has`);
   return false;
 }
 
@@ -25,7 +29,7 @@ export async function buildFirstRelease() {
   return join(HOME, "packages/cli/bin/shardfeed.js");
 }
 
-/** Builds beside the final place and then renames, so that neither a rival nor an interruption leaves half a build. */
+/** Builds in another directory and then renames it, so that an interrupted or concurrent build is never seen half done. */
 async function build() {
   mkdirSync(dirname(HOME), { recursive: true });
   const dir = mkdtempSync(`${HOME}-`);

@@ -1,27 +1,58 @@
 // Databases with conflicts and attachments, and a way to compare them, for any server that speaks CouchDB's protocol.
 import { createHash } from "node:crypto";
 
-/** Bytes that do not compress, the same for the same seed. */
+/**
+ * @import { ChangesPage, Doc } from "./bodies.js"
+ * @import { Answer, Client } from "./client.js"
+ */
+
+/**
+ * Bytes that do not compress, the same for the same seed.
+ * @param {string} seed
+ * @param {number} length
+ */
 export const noise = (seed, length) => createHash("shake256", { outputLength: length }).update(seed).digest();
 
+/**
+ * An attachment as it appears inside a document's JSON.
+ * @param {string | Buffer} data
+ */
 export const inline = (data, type = "application/octet-stream") => ({
   content_type: type,
   data: Buffer.from(data).toString("base64"),
 });
 
-/** A document for `new_edits=false`. `history` is such as "3-c 2-b 1-a". */
+/**
+ * A document for `new_edits=false`.
+ * @param {string} _id
+ * @param {string} history Its revision and ancestors, newest first, such as "3-c 2-b 1-a".
+ * @param {Record<string, unknown>} [members]
+ * @returns {Doc}
+ */
 export function revision(_id, history, members) {
   const revs = history.split(" ");
   const ids = revs.map((rev) => rev.split("-")[1]);
   return { _id, _rev: revs[0], _revisions: { start: Number.parseInt(revs[0], 10), ids }, ...members };
 }
 
+/**
+ * Stores revisions as a replicator does, with `new_edits=false`.
+ * @param {Client} http
+ * @param {string} path
+ * @param {Doc[]} docs
+ */
 export async function graft(http, path, docs) {
+  /** @type {Answer<unknown[]>} */
   const { status, text, body } = await http.post(`${path}/_bulk_docs`, { docs, new_edits: false });
   if (status !== 201 || body.length > 0) throw new Error(`Grafting answered ${status}: ${text.slice(0, 500)}`);
 }
 
-/** Writes `count` plain documents, and one of each kind that a copy could get wrong. Resolves with the count of leaves. */
+/**
+ * Writes `count` plain documents, and one of each kind that a replicator could get wrong. Resolves with the number of leaves.
+ * @param {Client} http
+ * @param {string} path
+ * @param {number} count
+ */
 export async function fillDatabase(http, path, count) {
   const text = inline("héllo\r\n--".repeat(500), "text/plain");
   const docs = [
@@ -49,16 +80,29 @@ export async function fillDatabase(http, path, count) {
   return docs.length;
 }
 
-/** Every leaf, with its history and a hash of each attachment. Digests are left out: CouchDB's are of compressed text. */
+/**
+ * Every leaf of a database, with its history, in the form of `comparable`.
+ * @param {Client} http
+ * @param {string} path
+ */
 export async function leavesOf(http, path) {
+  /** @type {ChangesPage} */
   const { results } = await http.read(`${path}/_changes`);
   const docs = [...new Set(results.map(({ id }) => id))].map((id) => ({ id }));
+  /** @type {Answer<{ results: { docs: { ok: Doc }[] }[] }>} */
   const { body } = await http.post(`${path}/_bulk_get`, { docs }, { revs: true, attachments: true });
   return comparable(body.results.flatMap((result) => result.docs.map(({ ok }) => ok)));
 }
 
+/**
+ * Sorts documents, and puts a hash in place of each attachment's data. Digests are left out, because CouchDB's are those
+ * of the compressed text.
+ * @param {Doc[]} docs
+ */
 export function comparable(docs) {
+  /** @param {{ _id: string, _rev?: string }} doc */
   const keyOf = ({ _id, _rev }) => `${_id} ${_rev}`;
+  /** @param {[string, import("./bodies.js").Attachment]} entry */
   const summarize = ([name, { content_type, revpos, data }]) => [
     name,
     { content_type, revpos, hash: createHash("sha256").update(data).digest("hex") },

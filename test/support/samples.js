@@ -1,5 +1,11 @@
-// A request that succeeds for each operation of docs/openapi.yaml, but those that change the members.
+// A sample request for each operation of docs/openapi.yaml, except those that change the members.
+// One test checks the answers against that description, and another damages the requests.
 import { inline } from "./revisions.js";
+
+/**
+ * @typedef {import("./client.js").RequestOptions & { refused?: boolean }} SampleOptions
+ * @typedef {[method: string, describedPath: string, path: string, options?: SampleOptions]} Sample
+ */
 
 export const MULTIPART = [
   "--b\r\nContent-Type: application/json\r\n",
@@ -16,16 +22,25 @@ export const SELECTOR = {
   channels: { $elemMatch: { $type: "string" }, $size: 1 },
 };
 
-/** Makes the database `name`, and gives `[method, path in the description, path, options]` in an order that works. */
+/**
+ * Creates the database `name`, and resolves with the samples, in an order in which they work.
+ * @param {import("./client.js").Client} http
+ * @param {string} name
+ */
 export async function samplesOn(http, name) {
   const db = `/${name}`;
   await http.put(db, undefined, { q: 2 });
   const doc = { n: 1, channels: ["red"], _attachments: { a: inline(Buffer.from("hi")) } };
-  const put = async (path, body = doc) => (await http.put(path, body)).body.rev;
+  /** @type {(path: string, body?: object) => Promise<string>} */
+  const put = async (path, body = doc) => /** @type {{ rev: string }} */ ((await http.put(path, body)).body).rev;
   const rev = await put(`${db}/doc`);
-  const token = (await http.read(db)).update_seq;
+  /** @type {{ update_seq: string }} */
+  const { update_seq: token } = await http.read(db);
+  /** @type {(method: string, path: string, options?: SampleOptions) => Sample} */
   const server = (method, path, options) => [method, path, path, options];
+  /** @type {(method: string, path: string, options?: SampleOptions) => Sample} */
   const ofDb = (method, path, options) => [method, `/{db}${path}`, db + path, options];
+  /** @type {Sample[]} */
   const samples = [
     ...["/", "/_live", "/_ready", "/_up", "/_metrics", "/_stats", "/_membership", "/_cluster", "/_session"].map(
       (path) => server("GET", path),

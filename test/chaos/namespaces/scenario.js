@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { Client } from "../../support/client.js";
 import { copiesOf } from "../../support/members.js";
 import { BIN, makeTempDir, Process, removeTempDir, run } from "../../support/processes.js";
-import { startTraffic } from "../../support/traffic.js";
 import { until } from "../../support/until.js";
+import { startTraffic } from "../traffic.js";
 import { TABLE_HEAD, tableRow } from "../verdict.js";
 import { addressOf, COORDINATOR, Network, NODES } from "./network.js";
 

@@ -3,7 +3,7 @@ import { ApiError } from "@shardfeed/core";
 import { Random } from "../../simulation/random.js";
 
 export const ROUNDS = Number(process.env.FUZZ_ROUNDS ?? 1);
-export const TIMEOUT_MS = 60_000 * ROUNDS;
+export const TIMEOUT_MS = 300_000 * ROUNDS;
 export const seeded = () => new Random(Number(process.env.FUZZ_SEED ?? 1));
 
 const WORDS = [

@@ -1,3 +1,4 @@
+// Damaged input to each parser is refused as a client's mistake, or is parsed correctly.
 import { compileSelector, encodeToken, isBody, parseDocument, parseSince, readJson } from "@shardfeed/core";
 import { expect, test } from "vitest";
 import { parseMultipart } from "../../../packages/http/dist/documents/multipart.js";

@@ -1,9 +1,10 @@
+// Every node of a cluster is replaced while clients write and read.
 import { openLevelStore } from "@shardfeed/node";
 import { expect, onTestFinished, test } from "vitest";
+import { startTraffic } from "../chaos/traffic.js";
 import { COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { copiesOf, startWithSpares } from "../support/members.js";
-import { startTraffic } from "../support/traffic.js";
 
 const [OLD, NEW] = [makeIds("node", 3), makeIds("node", 6).slice(3)];
 
@@ -89,4 +90,4 @@ test("a cluster grows from 3 nodes to 6 and retires the first 3, and its clients
   await checkExtra(db, 0);
   await cluster.kill("node4", "SIGTERM");
   expect(await keysOfCopies(cluster.dirOf("node4"))).not.toEqual([]);
-}, 180_000);
+});

@@ -1,3 +1,4 @@
+// TLS towards clients and between the processes, and the messages that explain a wrong set-up.
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { request } from "node:https";
@@ -5,18 +6,19 @@ import { connect } from "node:net";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { text as readText } from "node:stream/consumers";
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { HAS_OPENSSL, makeAuthority } from "../support/certificates.js";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { makeAuthority } from "../support/certificates.js";
 import { Client, COORDINATOR, prepareCluster, until } from "../support/cluster.js";
-import { announcementOf, useDir, usePorts, useProcess } from "../support/fixtures.js";
+import { announcementOf, stopAfterTest, useDir, usePorts, useProcess } from "../support/fixtures.js";
 import { makeTempDir, ROOT, removeTempDir, run, shardfeed } from "../support/processes.js";
+import { hasProgram } from "../support/programs.js";
 
 const ADMIN = "admin:pass";
 const HAS_IPV6 = Object.values(networkInterfaces())
   .flat()
   .some(({ address }) => address === "::1");
 
-describe.skipIf(!HAS_OPENSSL)("TLS (needs the openssl command)", () => {
+describe.runIf(hasProgram("openssl", "the tests of TLS", "version"))("TLS", () => {
   let dir;
   let authority;
   let good;
@@ -44,8 +46,7 @@ describe.skipIf(!HAS_OPENSSL)("TLS (needs the openssl command)", () => {
   }
 
   test("serves clients and joins the processes", async () => {
-    const cluster = await prepareCluster({ nodes: 2, admin: ADMIN, env: good });
-    onTestFinished(() => cluster.stop());
+    const cluster = stopAfterTest(await prepareCluster({ nodes: 2, admin: ADMIN, env: good }));
     await Promise.all(cluster.names.map((name) => cluster.start(name, { connected: false })));
     const [, url] = await cluster.processOf(COORDINATOR).printed(/listening on (https:\S+)/);
     await until(async () => (await ask(`${url}/_membership`)).body.all_nodes.length === 2);
@@ -79,8 +80,7 @@ describe.skipIf(!HAS_OPENSSL)("TLS (needs the openssl command)", () => {
   });
 
   test("names what is wrong with a node: no TLS, a foreign certificate, or another host's", async () => {
-    const cluster = await prepareCluster({ nodes: 4 });
-    onTestFinished(() => cluster.stop());
+    const cluster = stopAfterTest(await prepareCluster({ nodes: 4 }));
     const envs = {
       [COORDINATOR]: { SHARDFEED_TLS_CA: authority.file },
       node1: good,

@@ -1,14 +1,14 @@
 // Requests that are small or ordinary, but cost a node much.
 import { randomBytes } from "node:crypto";
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { startCluster } from "../support/cluster.js";
+import { rangeOf } from "@shardfeed/core";
+import { beforeAll, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 let cluster;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await sharedCluster();
 });
-afterAll(() => cluster.stop());
 
 test("one request deletes more large documents than a commit holds, and a node that was away follows", async () => {
   const db = await createDatabase(cluster.http, "large", { q: 1, n: 3 });
@@ -79,4 +79,22 @@ test("a listing finds the few documents among thousands of tombstones", async ()
   await db.write([...makeIds("gone", 5000).map((_id) => ({ _id, _deleted: true })), "first", "last"]);
   const { rows } = await cluster.http.read("/tombstones/_all_docs", { limit: 2 });
   expect(rows.map(({ id }) => id)).toEqual(["first", "last"]);
+});
+
+test("at q=256 a token is under 8 KB, or 11 KB while its reader is behind a failover, and resumes exactly", async () => {
+  const db = await createDatabase(cluster.http, "wide", { q: 256, n: 3 });
+  const [before, after] = [makeIds("before", 3000), makeIds("after", 3000)];
+  expect(new Set(before.map((id) => rangeOf(id, 256))).size).toBe(256);
+  await db.write(before);
+  const first = await db.changes({ limit: 1000 });
+
+  await cluster.kill("node3");
+  await db.write(after);
+  const rest = await db.changes({ since: first.last_seq });
+
+  const rows = [...first.results, ...rest.results];
+  expect(idsOf(rows)).toEqual([...after, ...before]);
+  expect(Math.max(rest.last_seq.length, ...first.results.map((row) => row.seq.length))).toBeLessThan(8000);
+  expect(Math.max(...rest.results.map((row) => row.seq.length))).toBeLessThan(11_000);
+  expect((await db.changes({ since: rest.last_seq })).results).toEqual([]);
 });

@@ -2,16 +2,16 @@
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { hasChromium, startBrowser } from "../support/browser.js";
-import { Client, startCluster } from "../support/cluster.js";
+import { Client } from "../support/cluster.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const MARKUP = '<img src=x onerror="document.title=1"><b id=injected>';
-const eventually = (read) => expect.poll(read, { timeout: 30_000, interval: 100 });
+const eventually = (read) => expect.poll(read, { interval: 100 });
 
 let cluster;
 beforeAll(async () => {
-  cluster = await startCluster({ admin: "admin:secret" });
+  cluster = await sharedCluster();
 });
-afterAll(() => cluster?.stop());
 
 test("the page is refused to a stranger, has a strict policy, and serves only its own files", async () => {
   const stranger = new Client(cluster.url);

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Client, COORDINATOR, prepareCluster, until } from "../support/cluster.js";
 import { createDatabase, Database, idsOf, makeIds } from "../support/database.js";
-import { announcementOf, useCluster, useDir, usePorts, useProcess } from "../support/fixtures.js";
+import { announcementOf, stopAfterTest, useCluster, useDir, usePorts, useProcess } from "../support/fixtures.js";
 import { startWithSpares } from "../support/members.js";
 import { shardfeed } from "../support/processes.js";
 import { buildFirstRelease, hasFirstRelease } from "../support/release.js";
@@ -43,12 +43,11 @@ describe.each([{ release: "today's code", old: false }, ...(HAS_OLD ? [{ release
       await db.untilReplicated();
       token = (await db.changes()).last_seq;
       await production.killAll();
-    }, 180_000);
+    });
     afterAll(() => production?.stop());
 
     async function prepareDrill(names) {
-      const drill = await prepareCluster({ nodes: 4, secret: production.secret });
-      onTestFinished(() => drill.stop());
+      const drill = stopAfterTest(await prepareCluster({ nodes: 4, secret: production.secret }));
       for (const name of names) copy(production.dirOf(name), drill.dirOf(name));
       const calls = await watchPorts(production.nodes.map((node) => production.portOf(node)));
       return { drill, calls, db: new Database(drill.http, "/db") };
@@ -102,8 +101,9 @@ describe.each([{ release: "today's code", old: false }, ...(HAS_OLD ? [{ release
 
     test("nodes that are restored in place call each other without a coordinator", async () => {
       const calls = await watchPorts([production.portOf("node4")]);
-      const drill = await prepareCluster({ nodes: 2, secret: production.secret, env: { SHARDFEED_LOG: "debug" } });
-      onTestFinished(() => drill.stop());
+      const drill = stopAfterTest(
+        await prepareCluster({ nodes: 2, secret: production.secret, env: { SHARDFEED_LOG: "debug" } }),
+      );
       const ports = { node1: production.portOf("node1"), node2: production.portOf("node2") };
       for (const node of drill.nodes) copy(production.dirOf(node), drill.dirOf(node));
       // Only a look-up shows that 127.1 is the recorded 127.0.0.1.
@@ -169,8 +169,7 @@ test("a second process of one name does not take the place of a live peer", asyn
   const db = await createDatabase(cluster.http, "db", { q: 1, n: 2 });
   await db.write(["before"]);
   // A coordinator that is given the address of a node of the original is the one way left to reach it.
-  const drill = await prepareCluster({ nodes: 2, secret: cluster.secret });
-  onTestFinished(() => drill.stop());
+  const drill = stopAfterTest(await prepareCluster({ nodes: 2, secret: cluster.secret }));
   await drill.start("node1");
   await drill.start(COORDINATOR, { connected: false, ports: { node2: cluster.portOf("node2") } });
 

@@ -2,8 +2,9 @@
 import { spawnSync } from "node:child_process";
 import { expect, test } from "vitest";
 import { useDir } from "../support/fixtures.js";
-import { CAN_SHIM_SYNCS, Machines } from "../support/machines.js";
+import { canShimSyncs, Machines } from "../support/machines.js";
 import { ROOT } from "../support/processes.js";
+import { WAIT_MS_MAX } from "../support/until.js";
 
 const PROGRAM = `
   import { rmSync, statSync, writeFileSync } from "node:fs";
@@ -30,13 +31,15 @@ const PROGRAM = `
   await store.close();
 `;
 
-test.skipIf(!CAN_SHIM_SYNCS)(
-  "reads go on while a commit, six clears and six compactions wait for the disk",
-  async () => {
-    const machines = await Machines.prepare({ disks: true });
-    const env = { ...process.env, ...machines.env, MACHINES: useDir() };
-    const args = ["--input-type=module", "--eval", PROGRAM];
-    const { stdout, stderr } = spawnSync(process.execPath, args, { cwd: ROOT, env, encoding: "utf8", timeout: 25_000 });
-    expect(stdout, stderr).toBe(`${JSON.stringify({ seen: ["1"], left: [["kept", "2"]] })}\n`);
-  },
-);
+test.runIf(canShimSyncs())("reads go on while a commit, six clears and six compactions wait for the disk", async () => {
+  const machines = await Machines.prepare({ disks: true });
+  const env = { ...process.env, ...machines.env, MACHINES: useDir() };
+  const args = ["--input-type=module", "--eval", PROGRAM];
+  const { stdout, stderr } = spawnSync(process.execPath, args, {
+    cwd: ROOT,
+    env,
+    encoding: "utf8",
+    timeout: WAIT_MS_MAX,
+  });
+  expect(stdout, stderr).toBe(`${JSON.stringify({ seen: ["1"], left: [["kept", "2"]] })}\n`);
+});

@@ -1,3 +1,4 @@
+// Each limit on a request is enforced, names itself in the error, and keeps the memory bounded.
 import { once } from "node:events";
 import { connect } from "node:net";
 import { text as readText } from "node:stream/consumers";

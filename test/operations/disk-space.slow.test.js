@@ -1,3 +1,4 @@
+// Trims, compactions and deletions give disk space back.
 import { expect, test } from "vitest";
 import { CASES, measure } from "../bench/parts/disk.js";
 

@@ -35,7 +35,7 @@ async function setUp() {
       const { ranges } = JSON.parse(await follow("Check that a node is repaired"));
       return Object.values(ranges).map(({ copies }) => isEven(Object.values(copies)));
     };
-    await expect.poll(isRepaired, { timeout: 20_000 }).toEqual([true, true, true, true]);
+    await expect.poll(isRepaired).toEqual([true, true, true, true]);
   }
   return { cluster, db, follow, untilRepaired };
 }
@@ -47,7 +47,7 @@ test("a backup taken under writes holds all that was replicated before it, and n
   const writing = (async () => {
     while (busy) written.push((await db.write([`load${written.length}`]))[0].id);
   })();
-  await expect.poll(() => written.length, { timeout: 20_000 }).toBeGreaterThan(20);
+  await expect.poll(() => written.length).toBeGreaterThan(20);
   await follow("Back up");
   busy = false;
   await writing;

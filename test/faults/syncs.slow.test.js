@@ -1,3 +1,4 @@
+// A write is acknowledged only after a majority has synced it, and a node whose disk fails or fills up says so.
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { until } from "../support/cluster.js";

@@ -1,3 +1,4 @@
+// Time for which a coordinator was paused does not count against a script.
 import { setTimeout as sleep } from "node:timers/promises";
 import { LIMITS } from "@shardfeed/core";
 import { expect, test } from "vitest";

@@ -6,12 +6,12 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { readEtcd } from "../../packages/cli/dist/coordinator/etcd.js";
 import { realEnv } from "../../packages/cli/dist/server/env.js";
 import { Cluster } from "../../packages/coordinator/dist/cluster/cluster.js";
+import { startTraffic } from "../chaos/traffic.js";
 import { COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf } from "../support/database.js";
 import { hasEtcd, startEtcd } from "../support/etcd.js";
 import { useCluster, useDir } from "../support/fixtures.js";
 import { buildFirstRelease, hasFirstRelease } from "../support/release.js";
-import { startTraffic } from "../support/traffic.js";
 
 const TODAY = undefined;
 const WRITES_PER_STEP = 60;
@@ -82,7 +82,7 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
   let OLD;
   beforeAll(async () => {
     OLD = await buildFirstRelease();
-  }, 180_000);
+  });
 
   test.each([
     ["the nodes first", ["node1", "node2", "node3", COORDINATOR]],
@@ -138,7 +138,7 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
     await Promise.all([cluster.kill(COORDINATOR), cluster.kill("node3"), first.close()]);
     const second = await joinAsCoordinator(cluster, dir);
     await second.sees("node1", "node2");
-    await expect.poll(second.require, { timeout: 10_000 }).toBe("allowed");
+    await expect.poll(second.require).toBe("allowed");
     await second.close();
 
     cluster.bin = OLD;

@@ -1,3 +1,4 @@
+// Damaged requests to every route never cause a server error.
 import { expect, test } from "vitest";
 import { useCluster } from "../../support/fixtures.js";
 import { samplesOn } from "../../support/samples.js";

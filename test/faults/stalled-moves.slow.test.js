@@ -1,10 +1,11 @@
+// A move that cannot finish does not hold up the other moves.
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { expect, onTestFinished, test } from "vitest";
 import { COORDINATOR, prepareCluster, until } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
-import { usePorts } from "../support/fixtures.js";
-import { CAN_SHIM_SYNCS, Machines } from "../support/machines.js";
+import { stopAfterTest, usePorts } from "../support/fixtures.js";
+import { canShimSyncs, Machines } from "../support/machines.js";
 import { copiesOf, startWithSpares } from "../support/members.js";
 
 const untilStatus = ({ http }, holds) =>
@@ -26,8 +27,7 @@ async function useGate(targetPort) {
 }
 
 test("a move that is stalled after its swap holds up neither another range nor a node's removal", async () => {
-  const cluster = await prepareCluster({ nodes: 5 });
-  onTestFinished(() => cluster.stop());
+  const cluster = stopAfterTest(await prepareCluster({ nodes: 5 }));
   const { http } = cluster;
   // The last node calls no other, and only the coordinator gets to it before the gate shuts.
   const gate = await useGate(cluster.portOf("node5"));
@@ -66,7 +66,7 @@ test("a move that is stalled after its swap holds up neither another range nor a
 test("a dead node's copies are rebuilt past a target whose disk hangs, and the stalled one goes elsewhere", async ({
   skip,
 }) => {
-  skip(!CAN_SHIM_SYNCS, "holding sync calls needs Linux and cc");
+  skip(!canShimSyncs());
   const machines = await Machines.prepare({ disks: true });
   const { cluster, nodes, named } = await startWithSpares({ nodes: 5, given: 3, env: machines.env });
   machines.attachTo(cluster);

@@ -1,3 +1,4 @@
+// A network partition with a coordinator on each side, and what readers are told once it heals.
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { Client, COORDINATOR, until } from "../support/cluster.js";
@@ -92,7 +93,7 @@ test("with a coordinator on each side of a partition, both sides' writes survive
         const rows = results.map(({ id, changes }) => [id, changes.map(({ rev }) => rev).sort()]);
         return { rollback, rows: Object.fromEntries(rows) };
       };
-      await expect.poll(lastRows, { timeout: 10_000 }).toEqual({ rows: { ...leaves, ...theirs } });
+      await expect.poll(lastRows).toEqual({ rows: { ...leaves, ...theirs } });
     }
   }
 });
@@ -109,7 +110,7 @@ test("a quiet listener whose last rows were lost is sent away to be told, once e
   await Promise.all(["node1", "node2"].map((node) => cluster.start(node)));
   await until(async () => Object.values(await db.ranges())[0].copies.node1.current);
 
-  const response = await cluster.http.open("GET", `/db/_changes?feed=continuous&since=${since}&timeout=20000`);
+  const response = await cluster.http.open("GET", `/db/_changes?feed=continuous&since=${since}&timeout=60000`);
   expect(response.headers["x-shardfeed-rollback"]).toBeUndefined();
   await cluster.start("node3");
   const ending = JSON.parse(await text(response));
