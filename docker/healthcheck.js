@@ -6,9 +6,9 @@ const TIMEOUT_MS = 3000;
 const port = process.env.SHARDFEED_HEALTH_PORT || 5984;
 const signal = AbortSignal.timeout(TIMEOUT_MS);
 
-async function ask(scheme) {
+async function requestReadiness(scheme) {
   const { get } = await import(`node:${scheme}`);
-  // The certificate is for the name that others use, and nothing confidential is sent or read.
+  // The certificate is not for 127.0.0.1, so it is not verified. Nothing confidential is sent or read.
   const [response] = await once(
     get(`${scheme}://127.0.0.1:${port}/_ready`, { signal, rejectUnauthorized: false }),
     "response",
@@ -17,8 +17,8 @@ async function ask(scheme) {
 }
 
 try {
-  const plain = await ask("http");
-  const { status, body } = plain.wantsTls ? await ask("https") : plain;
+  const plain = await requestReadiness("http");
+  const { status, body } = plain.wantsTls ? await requestReadiness("https") : plain;
   console.log(body.trim());
   process.exit(status === 200 ? 0 : 1);
 } catch (error) {

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-// Committed and executable, because npm links the command before anything is built.
+// The `shardfeed` command. This file is committed and executable, because npm links it before anything is built.
 import { readFileSync } from "node:fs";
 import { main } from "@shardfeed/cli";
 
