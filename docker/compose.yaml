@@ -9,7 +9,7 @@ x-shardfeed: &shardfeed
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  # Longer than Shardfeed allows itself for a shutdown.
+  # This is longer than Shardfeed allows itself for a shutdown.
   stop_grace_period: 20s
 
 x-node: &node
@@ -26,7 +26,7 @@ x-coordinator: &coordinator
   command: >-
     coordinator --dir /data --host 0.0.0.0 --port 5984
     --node node1=node1:7000 --node node2=node2:7000 --node node3=node3:7000
-  # Only so that the coordinator stops first: processes start in any order.
+  # This only makes the coordinator stop first. The processes can start in any order.
   depends_on: [node1, node2, node3]
 
 services:

@@ -1,3 +1,4 @@
+// The docs must list every flag and environment variable that the commands read.
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";

@@ -1,17 +1,16 @@
+/** The entry point of the `shardfeed` command. */
 import { OperatorError } from "@shardfeed/core";
 import { buildProgram } from "./program.js";
-import { tuneV8 } from "./server/v8.js";
 import { CommandError, EXIT } from "./terminal/exit.js";
-import { complain } from "./terminal/terminal.js";
+import { printError } from "./terminal/output.js";
 
-/** Runs the `shardfeed` command to its end, and exits. Anything but an operator's fault keeps its stack trace. */
+/** Runs the command and exits. An `OperatorError` is printed as one line, and any other error keeps its stack trace. */
 export async function main(version: string): Promise<never> {
-  tuneV8();
   try {
     await buildProgram(version).parseAsync();
   } catch (error) {
     if (!(error instanceof OperatorError)) throw error;
-    complain(error.message);
+    printError(error.message);
     process.exit(error instanceof CommandError ? error.exitCode : EXIT.failed);
   }
   process.exit(0);

@@ -1,27 +1,19 @@
-import { Command, Option } from "commander";
-import type { ClusterOptions } from "./cluster/cluster.js";
-import type { CoordinatorOptions } from "./coordinator/coordinator.js";
-import type { NodeOptions } from "./node/node.js";
-import { addNodesCommands } from "./nodes/program.js";
-import { LOOPBACK } from "./server/address.js";
-import { Lifetime } from "./server/lifetime.js";
-import { requireSecret } from "./server/settings.js";
-import { TLS_CA, TLS_CERT, TLS_KEY } from "./server/tls-options.js";
-import {
-  addMember,
-  addOrigin,
-  DRAIN_SECONDS_MAX,
-  hostName,
-  integerIn,
-  KEEP_ALIVE_SECONDS_MAX,
-  NODES_DEFAULT,
-  NODES_MAX,
-  nodeName,
-  nonEmpty,
-  PORT_MAX,
-} from "./terminal/flags.js";
-import { complain, say } from "./terminal/terminal.js";
-import { addToolCommands } from "./tools-program.js";
+/**
+ * The list of commands, and the help that they share. Each `command.ts` holds only a definition, and imports the
+ * command's code when it runs, so that a node never loads the HTTP layer.
+ */
+import { Command } from "commander";
+import { defineCluster } from "./cluster/command.js";
+import { defineCoordinator } from "./coordinator/command.js";
+import { defineDemo } from "./demo/command.js";
+import { defineLoad } from "./load/command.js";
+import { defineMetricsToken } from "./metrics-token/command.js";
+import { defineNode } from "./node/command.js";
+import { defineNodes } from "./nodes/command.js";
+import { defineStatus } from "./status/command.js";
+import { defineTail } from "./tail/command.js";
+import { printError } from "./terminal/output.js";
+import { defineToken } from "./token/command.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
@@ -40,92 +32,23 @@ Environment:
   SHARDFEED_ADMIN   user:password to sign in with; or SHARDFEED_ADMIN_FILE, a file that holds it
   SHARDFEED_TLS_CA  certificates to trust, for when there is no --ca`;
 
-const KEEP_ALIVE = new Option(
-  "--keep-alive-seconds <seconds>",
-  `how long an idle HTTP connection stays open, from 1 to ${KEEP_ALIVE_SECONDS_MAX} (default: 65)`,
-)
-  .env("SHARDFEED_KEEP_ALIVE_SECONDS")
-  .argParser(integerIn(1, KEEP_ALIVE_SECONDS_MAX));
-
-function environmentHelp({ options }: Command): string {
-  return options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP;
-}
-
-/** Each command imports its own code when it runs, so that a node never loads the HTTP layer. */
 export function buildProgram(version: string): Command {
   const program = new Command("shardfeed")
     .description("A sharded, replicated document store whose CouchDB-style _changes feed resumes exactly.")
     .version(version)
-    .addHelpText("afterAll", ({ command }) => environmentHelp(command))
-    .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) });
-
-  program
-    .command("cluster")
-    .description("run a coordinator and its nodes on this machine")
-    .option("--dir <dir>", "where the cluster keeps its data", nonEmpty, "./data")
-    .option("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX), 5984)
-    .option("--host <host>", "the address for HTTP; the nodes stay on loopback", hostName, LOOPBACK)
-    .option("--nodes <count>", `how many nodes (default: as last time, or ${NODES_DEFAULT})`, integerIn(1, NODES_MAX))
-    .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
-    .addOption(KEEP_ALIVE)
-    .addOption(TLS_CERT)
-    .addOption(TLS_KEY)
-    .action(async (options: ClusterOptions) => {
-      await Lifetime.run(async (lifetime) =>
-        (await import("./cluster/cluster.js")).startCluster(options, version, lifetime),
-      );
-    });
-
-  program
-    .command("node")
-    .description("run one storage node")
-    .requiredOption("--name <name>", "the name that the coordinator knows it by", nodeName)
-    .requiredOption("--dir <dir>", "where the node keeps its data", nonEmpty)
-    .requiredOption("--port <port>", "the port for the coordinator and other nodes", integerIn(1, PORT_MAX))
-    .option("--host <host>", "the address to listen on", hostName, LOOPBACK)
-    .option("--zone <zone>", "its rack or site; the copies of a range go to different zones", nodeName)
-    .addOption(TLS_CERT)
-    .addOption(TLS_KEY)
-    .addOption(TLS_CA)
-    .action(async (options: NodeOptions) => {
-      await Lifetime.run(async (lifetime) => (await import("./node/node.js")).startNode(options, lifetime));
-    });
-
-  program
-    .command("coordinator")
-    .description("serve HTTP in front of nodes that run separately")
-    .requiredOption("--dir <dir>", "where the coordinator keeps its catalog", nonEmpty)
-    .requiredOption("--port <port>", "the HTTP port; 0 takes any free one", integerIn(0, PORT_MAX))
-    .option("--node <name=host:port>", "a node; repeat for each. Optional once etcd has the members", addMember)
-    .option("--etcd <url,...>", "share the catalog with other coordinators, through these members of an etcd")
-    .option("--etcd-prefix <prefix>", "where in etcd the catalog is (default: /shardfeed)", nonEmpty)
-    .option("--etcd-ca <file>", "the certificates that vouch for etcd, if not the system's", nonEmpty)
-    .option("--etcd-cert <file>", "a client certificate for etcd", nonEmpty)
-    .option("--etcd-key <file>", "the key of --etcd-cert", nonEmpty)
-    .option("--host <host>", "the address to listen on", hostName, LOOPBACK)
-    .option("--cors-origin <origin>", "a web origin that may use the server; repeat for each", addOrigin)
-    .addOption(KEEP_ALIVE)
-    .addOption(TLS_CERT)
-    .addOption(TLS_KEY)
-    .addOption(TLS_CA)
-    .option(
-      "--drain-seconds <seconds>",
-      "after SIGTERM, how long to serve on while not ready",
-      integerIn(0, DRAIN_SECONDS_MAX),
-      0,
+    .addHelpText("afterAll", ({ command }) =>
+      command.options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP,
     )
-    .action(async (options: CoordinatorOptions) => {
-      await Lifetime.run(async (lifetime) =>
-        (await import("./coordinator/coordinator.js")).startCoordinator(options, version, lifetime),
-      );
-    });
-
-  addToolCommands(program);
-  addNodesCommands(program);
-  program
-    .command("metrics-token")
-    .description("print the bearer token for /_metrics that belongs to SHARDFEED_SECRET")
-    .action(async () => say((await import("@shardfeed/wire")).metricsToken(requireSecret())));
-
+    .configureOutput({ outputError: (text) => printError(text.replace(/^error: /, "")) });
+  defineCluster(program, version);
+  defineNode(program);
+  defineCoordinator(program, version);
+  defineTail(program);
+  defineLoad(program);
+  defineStatus(program);
+  defineToken(program);
+  defineDemo(program, version);
+  defineNodes(program);
+  defineMetricsToken(program);
   return program;
 }

@@ -5,18 +5,18 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
-import { formatOf, HEAD_BYTES } from "../dist/load/format.js";
+import { detectFormat, HEAD_BYTES } from "../dist/load/format.js";
 import { openInput, peek } from "../dist/load/input.js";
-import { prepare } from "../dist/load/record.js";
+import { prepareRecord } from "../dist/load/record.js";
 import { RecordScanner } from "../dist/load/record-scanner.js";
 
-function split(text, chunkBytes = 3) {
-  const splitter = new RecordScanner(formatOf(text, true));
+function scan(text, chunkBytes = 3) {
+  const scanner = new RecordScanner(detectFormat(text, true));
   const bytes = Buffer.from(text);
   const pieces = [];
   for (let at = 0; at < bytes.length; at += chunkBytes)
-    pieces.push(...splitter.push(bytes.subarray(at, at + chunkBytes)));
-  return [...pieces, ...splitter.end()].map(({ line, bytes, fault }) => [line, fault ?? bytes.toString()]);
+    pieces.push(...scanner.push(bytes.subarray(at, at + chunkBytes)));
+  return [...pieces, ...scanner.end()].map(({ line, bytes, problem }) => [line, problem ?? bytes.toString()]);
 }
 
 test("any documents come back from any layout, wherever the chunks end", () => {
@@ -32,7 +32,7 @@ test("any documents come back from any layout, wherever the chunks end", () => {
     (docs) => JSON.stringify({ note: { docs: [1] }, docs, bookmark: '"docs":[' }, null, 1),
   );
   const survives = (docs, layout, chunkBytes) => {
-    expect(JSON.stringify(split(layout(docs), chunkBytes).map(([, text]) => JSON.parse(text)))).toBe(
+    expect(JSON.stringify(scan(layout(docs), chunkBytes).map(([, text]) => JSON.parse(text)))).toBe(
       JSON.stringify(docs),
     );
   };
@@ -48,7 +48,7 @@ test.each([
   ["documents that have rows", '{"rows":[1],"a":1}\n{"b":1}', { 1: '{"rows":[1],"a":1}', 2: '{"b":1}' }],
   ["a document after a wrapper", '{"docs":[{}]}\n{"b":1}', { 1: "{}", 2: expect.stringContaining("--no-unwrap") }],
 ])("%s spoils no other record", (_, text, byLine) => {
-  expect(Object.fromEntries(split(text))).toEqual(byLine);
+  expect(Object.fromEntries(scan(text))).toEqual(byLine);
 });
 
 test.each([
@@ -58,15 +58,15 @@ test.each([
   ['{"_x":1}', /special/],
   ["[]", /must be a JSON object/],
 ])("the record %j is refused", (text, cause) => {
-  expect(() => prepare(Buffer.from(text, "latin1"), 10, { revs: "drop", rows: "never" })).toThrow(cause);
+  expect(() => prepareRecord(Buffer.from(text, "latin1"), 10, { revs: "discard", rows: "never" })).toThrow(cause);
 });
 
 test("a wrapper with members of its own is known from its beginning alone", () => {
-  expect(formatOf('{"exported":"today","docs":[{"a":1},{"a', true).kind).toBe("docs");
+  expect(detectFormat('{"exported":"today","docs":[{"a":1},{"a', true).kind).toBe("docs");
 });
 
 test("a feed is refused as input unless it is to be stored as it is, and its look-alikes are not", () => {
-  const prepared = (text, rows = "if they look it") => prepare(Buffer.from(text), 7, { revs: "drop", rows }).edit.body;
+  const prepared = (text, rows = "detect") => prepareRecord(Buffer.from(text), 7, { revs: "discard", rows }).edit.body;
   for (const feed of ['{"seq":"1-x","id":"a","changes":[{"rev":"1-b"}]}', '{"results":[],"last_seq":"0-x"}']) {
     expect(() => prepared(feed)).toThrow(/Line 7 .* --no-unwrap/);
     expect(prepared(feed, "never")).toBe(feed);
@@ -87,7 +87,7 @@ test.each([
   let bytes = 0;
   for await (const chunk of chunks) {
     bytes += chunk.length;
-    expect(Math.abs(input.shareAt(chunk) - bytes / text.length)).toBeLessThan(0.15);
+    expect(Math.abs(input.fractionAt(chunk) - bytes / text.length)).toBeLessThan(0.15);
   }
   expect(bytes).toBe(text.length);
 });

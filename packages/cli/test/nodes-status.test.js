@@ -1,12 +1,13 @@
+// How `nodes list` describes the moves under way.
 import { expect, test, vi } from "vitest";
-import { sayStatus } from "../dist/nodes/status.js";
+import { printStatus } from "../dist/nodes/status.js";
 
 const move = { database: "db", range: "0-7", from: "a", to: "x", phase: "copying", seq: 1, of: 9 };
 const STATUS = { nodes: [], busy: true, rebalancing: false, move, waiting_for: "x to connect" };
 
-function linesOf(status) {
+function printedLines(status) {
   const log = vi.spyOn(console, "log").mockReturnValue();
-  sayStatus(status);
+  printStatus(status);
   const text = log.mock.calls.map(([line]) => line).join("\n");
   log.mockRestore();
   return text.trimEnd().split("\n").slice(1);
@@ -17,12 +18,12 @@ test("each move has a line that says what it waits for", () => {
     { ...move, waiting_for: "x to connect" },
     { ...move, range: "8-f", to: "y", waiting_for: "b to answer" },
   ];
-  expect(linesOf({ ...STATUS, moves })).toEqual([
+  expect(printedLines({ ...STATUS, moves })).toEqual([
     "Waiting for x to connect. 2 moves under way. a -> x, copying, seq 1 of 9: db 0-7",
     "Also a -> y, copying, seq 1 of 9: db 8-f. Waiting for b to answer",
   ]);
 });
 
 test("the one move of a coordinator that gives no list is shown", () => {
-  expect(linesOf(STATUS)).toEqual(["Waiting for x to connect. a -> x, copying, seq 1 of 9: db 0-7"]);
+  expect(printedLines(STATUS)).toEqual(["Waiting for x to connect. a -> x, copying, seq 1 of 9: db 0-7"]);
 });

@@ -1,8 +1,9 @@
+// Settings that are read from variables and files, and the log as people read it.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
-import { textOf } from "../dist/server/log-text.js";
+import { formatLogLine } from "../dist/server/log-text.js";
 import { readAdmin, requireSecret } from "../dist/server/settings.js";
 
 afterEach(() => vi.unstubAllEnvs());
@@ -26,9 +27,9 @@ test.each([
   ["\n", /is empty/],
   [Buffer.from([0xc3, 0x28]), /not text/],
   ["x".repeat(2 ** 20 + 1), /is over/],
-])("a file that holds no secret is refused: %#", (content, complaint) => {
+])("a file that holds no secret is refused: %#", (content, message) => {
   setFile("SHARDFEED_SECRET", content);
-  expect(requireSecret).toThrow(complaint);
+  expect(requireSecret).toThrow(message);
 });
 
 test("a password that is given in place of a path is not repeated, and two sources are refused", () => {
@@ -44,7 +45,7 @@ test("a log line for people keeps users' text on its line and away from the term
   const record = { time: "T", level: "warn", name: "node1", pid: 1, msg: "it failed", range: 3, id: text, err };
 
   const shown = String.raw`"a\n    at b\u001b[2J\u{9b}\u{202e}"`;
-  expect(textOf(JSON.stringify(record), false)).toBe(
+  expect(formatLogLine(JSON.stringify(record), false)).toBe(
     `T WARN  node1: it failed range=3 id=${shown} err=${shown}\n    at f (file.js:1:1)\n`,
   );
 });

@@ -1,4 +1,7 @@
-/** HTTP for the commands that talk to a running server. Not `fetch`, which refuses some ports and cuts quiet feeds. */
+/**
+ * The HTTP client of the commands that talk to a running server. It does not use `fetch`, which refuses some ports and
+ * times out on a quiet feed.
+ */
 import type { IncomingMessage, RequestOptions } from "node:http";
 import { excerpt, messageOf } from "@shardfeed/core";
 import { CommandError, EXIT } from "../terminal/exit.js";
@@ -8,11 +11,11 @@ const SILENCE_MS_MAX = 60_000;
 const ANSWER_BYTES_MAX = 256 * 1024 * 1024;
 
 export interface Server {
-  /** Without credentials or a trailing slash, and so fit to print. */
+  /** Has no credentials or trailing slash, so it is safe to print. */
   readonly url: string;
   /** `user:password`. */
   readonly auth: string | undefined;
-  /** Certificates to trust in place of the system's. */
+  /** The certificates to trust in place of the system's. */
   readonly ca: string | undefined;
 }
 
@@ -20,13 +23,13 @@ export interface RequestParts {
   readonly query?: Readonly<Record<string, string>>;
   /** Sent as JSON. A string is taken to be JSON already. */
   readonly body?: object | string;
-  /** How long the server may say nothing. 0 for ever. */
+  /** How long the server may stay silent before the request fails. 0 means no limit. */
   readonly silenceMs?: number;
   readonly signal?: AbortSignal;
 }
 
 /** The server answered with an error. `code` is CouchDB's `error`. */
-export class Refused extends CommandError {
+export class HttpError extends CommandError {
   constructor(
     readonly status: number,
     readonly code: string,
@@ -41,35 +44,46 @@ export function isUnavailable(error: unknown): error is CommandError {
   return error instanceof CommandError && error.exitCode === EXIT.unavailable;
 }
 
-/** Never retries. Every failure is a `CommandError`. */
-export class Client {
-  readonly url: string;
-  readonly #server: Server;
+export function hasStatus(error: unknown, ...statuses: number[]): error is HttpError {
+  return error instanceof HttpError && statuses.includes(error.status);
+}
 
-  constructor(server: Server) {
-    this.url = server.url;
-    this.#server = server;
+export function databasePath(db: string): string {
+  return `/${encodeURIComponent(db)}`;
+}
+
+/** Yields a response's text as it arrives. A broken connection counts as the server being unavailable. */
+export async function* readText(response: IncomingMessage): AsyncGenerator<string> {
+  try {
+    yield* response.setEncoding("utf8") as AsyncIterable<string>;
+  } catch (error) {
+    throw new CommandError(EXIT.unavailable, `The connection broke: ${messageOf(error)}.`);
   }
+}
+
+/** The client never retries, and every failure is a `CommandError`. */
+export class Client {
+  constructor(private readonly server: Server) {}
 
   /** Resolves with a successful response as soon as its headers arrive. The parts of `path` must be encoded. */
   async open(method: string, path: string, parts: RequestParts = {}): Promise<IncomingMessage> {
-    const response = await this.#send(method, path, parts).catch((error) => this.#lost(error));
+    const response = await this.#send(method, path, parts).catch((error) => this.#throwNoAnswer(error));
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    throw this.#refusal(status, await this.#read(response));
+    throw this.#toHttpError(status, await this.#read(response));
   }
 
   /** The body of a successful response, which is trusted to have the shape `T`. */
   async json<T>(method: string, path: string, parts?: RequestParts): Promise<T> {
     const body = parseJson(await this.#read(await this.open(method, path, parts)));
-    if (body === undefined) throw new CommandError(EXIT.failed, `${this.url} did not answer in JSON. Is it Shardfeed?`);
-    return body as T;
+    if (body !== undefined) return body as T;
+    throw new CommandError(EXIT.failed, `${this.server.url} did not answer in JSON. Is it Shardfeed?`);
   }
 
   async #send(method: string, path: string, parts: RequestParts): Promise<IncomingMessage> {
     const { query, body, silenceMs = SILENCE_MS_MAX, signal } = parts;
-    const { auth, ca } = this.#server;
-    const url = new URL(this.url + path);
+    const { auth, ca } = this.server;
+    const url = new URL(this.server.url + path);
     url.search = new URLSearchParams(query).toString();
     const { request } = url.protocol === "https:" ? await import("node:https") : await import("node:http");
     const options: RequestOptions = {
@@ -97,25 +111,25 @@ export class Client {
         chunks.push(chunk);
       }
     } catch (error) {
-      this.#lost(error);
+      this.#throwNoAnswer(error);
     }
     return Buffer.concat(chunks).toString();
   }
 
-  #lost(error: unknown): never {
-    // The error for a name with several addresses has a code, and no message.
+  #throwNoAnswer(error: unknown): never {
+    // When a host name has several addresses and all of them fail, the error has a code but no message.
     const cause = messageOf(error) || (error as NodeJS.ErrnoException).code;
-    throw new CommandError(EXIT.unavailable, `No answer from ${this.url}: ${cause}.`);
+    throw new CommandError(EXIT.unavailable, `No answer from ${this.server.url}: ${cause}.`);
   }
 
-  #refusal(status: number, text: string): Refused {
+  #toHttpError(status: number, text: string): HttpError {
     const { error, reason } = (parseJson(text) ?? {}) as { error?: unknown; reason?: unknown };
     if (typeof error !== "string" || typeof reason !== "string")
-      return new Refused(status, "", `${this.url} answered ${status}: ${JSON.stringify(excerpt(text))}`);
-    // Under a database's URL, every route is taken for a document.
-    if (error === "illegal_docid" && new URL(this.url).pathname !== "/")
-      return new Refused(status, error, `${reason} The URL must be the server's, without a database.`);
-    const advice = status === 401 && !this.#server.auth ? " Set SHARDFEED_ADMIN, or put user:password in the URL." : "";
-    return new Refused(status, error, reason + advice);
+      return new HttpError(status, "", `${this.server.url} answered ${status}: ${JSON.stringify(excerpt(text))}`);
+    // If the URL names a database, the server reads the rest of every path as a document id.
+    if (error === "illegal_docid" && new URL(this.server.url).pathname !== "/")
+      return new HttpError(status, error, `${reason} The URL must be the server's, without a database.`);
+    const advice = status === 401 && !this.server.auth ? " Set SHARDFEED_ADMIN, or put user:password in the URL." : "";
+    return new HttpError(status, error, reason + advice);
   }
 }

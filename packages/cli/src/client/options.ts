@@ -1,13 +1,18 @@
-/** The flags of every command that talks to a running server. No message repeats a URL, which may hold a password. */
-
+/** The flags of the commands that talk to a server. No error message repeats a URL, which may hold a password. */
 import { OperatorError } from "@shardfeed/core";
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { readSettingFile } from "../server/secrets.js";
 import { readAdmin } from "../server/settings.js";
-import { nonEmpty } from "../terminal/flags.js";
+import { integerIn, nonEmpty } from "../terminal/flags.js";
 import { Client } from "./client.js";
 
 const URL_DEFAULT = "http://127.0.0.1:5984";
+const RETRY_SECONDS_MAX = 365 * 24 * 3600;
+
+export const RETRY_FOR = new Option(
+  "--retry-for <seconds>",
+  "give up after an outage this long (default: 300)",
+).argParser(integerIn(0, RETRY_SECONDS_MAX));
 
 export interface ClientOptions {
   readonly url?: string;
@@ -15,15 +20,17 @@ export interface ClientOptions {
   readonly json?: boolean;
 }
 
-export function withClientOptions(command: Command): Command {
-  return command
+export function addClientCommand(parent: Command, name: string, description: string): Command {
+  return parent
+    .command(name)
+    .description(description)
     .option("--url <url>", `the server, perhaps with user:password (default: SHARDFEED_URL, or ${URL_DEFAULT})`)
     .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or the system's)", nonEmpty)
     .option("--json", "print JSON, for scripts");
 }
 
-export function clientFor(options: ClientOptions): Client {
-  // An empty value is refused: a variable that failed to expand must not aim a command at another server.
+export function createClient(options: ClientOptions): Client {
+  // An empty value is refused, so that a shell variable that failed to expand does not select the default server.
   const text = options.url ?? process.env.SHARDFEED_URL ?? URL_DEFAULT;
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url || !/^https?:$/.test(url.protocol) || url.search || url.hash) {
@@ -33,12 +40,12 @@ export function clientFor(options: ClientOptions): Client {
   const caFile = url.protocol === "https:" ? (options.ca ?? process.env.SHARDFEED_TLS_CA) : undefined;
   return new Client({
     url: url.origin + url.pathname.replace(/\/+$/, ""),
-    auth: credentialsOf(url),
+    auth: chooseCredentials(url),
     ca: caFile ? readSettingFile(options.ca ? "--ca" : "SHARDFEED_TLS_CA", caFile) : undefined,
   });
 }
 
-function credentialsOf({ username, password }: URL): string | undefined {
+function chooseCredentials({ username, password }: URL): string | undefined {
   if (username === "") {
     const admin = readAdmin();
     return admin && `${admin.name}:${admin.password}`;

@@ -1,25 +1,24 @@
+/** What `cluster` keeps between runs: a directory for each process, the secret, and the nodes' ports. */
 import { randomBytes, randomInt } from "node:crypto";
 import { createServer } from "node:net";
 import { join } from "node:path";
-import { OperatorError } from "@shardfeed/core";
+import { type Member, OperatorError } from "@shardfeed/core";
 import { describeMachine } from "@shardfeed/wire";
 import { parseJson } from "../client/parse-json.js";
-import { LOOPBACK } from "../server/address.js";
 import { prepareDirectory, readIfPresent, writePrivately } from "../server/files.js";
 import { LocationFile } from "../server/location-file.js";
+import { formatAddress, LOOPBACK } from "../server/options.js";
 import { NODES_DEFAULT, PORT_MAX } from "../terminal/flags.js";
 
-// Below the ephemeral range, where any outgoing connection could take the port of a node that is down.
+/** These are below the ephemeral range, in which any outgoing connection could take the port of a node that is down. */
 const NODE_PORTS = { from: 11_000, below: 20_000 };
 const PORT_ATTEMPTS_MAX = 100;
 
-export interface NodePlan {
-  readonly name: string;
+export interface NodePlan extends Member {
   readonly dir: string;
   readonly port: number;
 }
 
-/** What `cluster` keeps between runs: a directory for each process, the secret, and the nodes' ports. */
 export class ClusterDirectory {
   readonly path: string;
   readonly coordinatorDir: string;
@@ -62,8 +61,8 @@ export class ClusterDirectory {
     const plans: NodePlan[] = [];
     for (let index = 0; index < count; index++) {
       const name = `node${index + 1}`;
-      const port = await freePort(preferred[index], [httpPort, ...avoided, ...plans.map((plan) => plan.port)]);
-      plans.push({ name, dir: join(this.path, name), port });
+      const port = await findFreePort(preferred[index], [httpPort, ...avoided, ...plans.map((plan) => plan.port)]);
+      plans.push({ name, dir: join(this.path, name), port, address: formatAddress(LOOPBACK, port) });
     }
     return plans;
   }
@@ -73,7 +72,7 @@ export class ClusterDirectory {
     this.#location.record();
   }
 
-  /** A directory of release 0.1.0 does not say where it was. A port that is taken is then the only sign of a copy. */
+  /** Release 0.1.0 recorded no location. For its directories, a port that is taken is the only sign of a copy. */
   async #mayBeCopy(ports: readonly number[]): Promise<boolean> {
     if (this.#location.isRecorded) return false;
     return this.#location.isElsewhere || (await Promise.all(ports.map(isFree))).includes(false);
@@ -81,19 +80,16 @@ export class ClusterDirectory {
 
   #rememberedPorts(): number[] {
     const ports = parseJson(readIfPresent(this.#portsFile) ?? "[]");
-    if (Array.isArray(ports) && ports.every(isPort)) return ports;
+    if (Array.isArray(ports) && ports.every((port) => Number.isInteger(port) && port >= 1 && port <= PORT_MAX))
+      return ports;
     throw new OperatorError(`${this.#portsFile} is damaged. Delete it, and give --nodes as before.`);
   }
 }
 
-function isPort(value: unknown): value is number {
-  return typeof value === "number" && Number.isInteger(value) && value >= 1 && value <= PORT_MAX;
-}
-
-async function freePort(preferred: number | undefined, spokenFor: readonly number[]): Promise<number> {
+async function findFreePort(preferred: number | undefined, reserved: readonly number[]): Promise<number> {
   const anyPort = (): number => randomInt(NODE_PORTS.from, NODE_PORTS.below);
   for (let attempt = 0, port = preferred ?? anyPort(); attempt < PORT_ATTEMPTS_MAX; attempt++, port = anyPort()) {
-    if (!spokenFor.includes(port) && (await isFree(port))) return port;
+    if (!reserved.includes(port) && (await isFree(port))) return port;
   }
   throw new OperatorError(`Found no free port for a node from ${NODE_PORTS.from} to ${NODE_PORTS.below - 1}.`);
 }

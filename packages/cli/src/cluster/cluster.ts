@@ -1,64 +1,57 @@
+/** `shardfeed cluster`: runs the coordinator in this process, and each node in a child process. */
 import { rmSync } from "node:fs";
-import type { Coordinator } from "@shardfeed/coordinator";
-import { type Env, OperatorError, sleep } from "@shardfeed/core";
-import { coordinate, openCatalog, serve } from "../coordinator/coordinator.js";
-import { addressOf, LOOPBACK } from "../server/address.js";
+import { OperatorError } from "@shardfeed/core";
+import { type HttpFlags, openCatalog, readHttpSettings, serve, startService } from "../coordinator/coordinator.js";
 import { realEnv } from "../server/env.js";
 import { writePrivately } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
-import { readAdmin, readCorsOrigins, readLogLevel, readSecret } from "../server/settings.js";
-import { readCertificate, type TlsFlags } from "../server/tls.js";
-import { TLS_VARIABLES } from "../server/tls-options.js";
-import { say, shellQuote } from "../terminal/terminal.js";
-import { ClusterDirectory, type NodePlan } from "./cluster-directory.js";
+import { TLS_VARIABLES } from "../server/options.js";
+import { readLogLevel, readSecret } from "../server/settings.js";
+import { print } from "../terminal/output.js";
+import { ClusterDirectory } from "./cluster-directory.js";
 import { NodeProcess } from "./node-process.js";
 
-const CONNECT_MS_MAX = 30_000;
 const CONNECT_POLL_MS = 10;
 
-export interface ClusterOptions extends TlsFlags {
+export interface ClusterOptions extends HttpFlags {
   readonly dir: string;
-  readonly host: string;
-  readonly port: number;
-  readonly corsOrigin?: readonly string[];
-  readonly keepAliveSeconds?: number;
   readonly nodes?: number;
 }
 
-/** Runs the coordinator in this process and each node in a child. The port opens last: what answers is ready. */
+/** The HTTP port opens last, so a cluster that answers at all is ready. */
 export async function startCluster(options: ClusterOptions, version: string, lifetime: Lifetime): Promise<void> {
-  const { host, port, keepAliveSeconds } = options;
-  const admin = readAdmin();
-  const corsOrigins = options.corsOrigin ?? readCorsOrigins();
-  const certificate = readCertificate(options);
+  const http = readHttpSettings(options);
   const logLevel = readLogLevel("warn");
   const env = realEnv("coordinator", logLevel);
 
   const directory = new ClusterDirectory(options.dir);
-  // The catalog's lock guards the whole directory, so it comes before the other files.
+  // The catalog's lock guards the whole directory, so it is taken before any other file is touched.
   const catalog = await openCatalog(directory.coordinatorDir, lifetime);
   const given = readSecret();
   const secret = given ?? directory.secret();
-  const plans = await directory.planNodes(options.nodes, port);
+  const plans = await directory.planNodes(options.nodes, options.port);
 
   const nodes = plans.map((plan) => new NodeProcess(plan, secret, logLevel));
-  lifetime.defer(async () => {
-    await Promise.all(nodes.map((node) => node.stop()));
-  });
+  lifetime.defer(() => Promise.all(nodes.map((node) => node.stop())));
   try {
     await Promise.all(nodes.map((node) => node.listening()));
   } catch (error) {
-    // Ctrl-C reaches the children too.
+    // Ctrl-C reaches the children too, and a child that it ends has not failed.
     if (!lifetime.stopping) throw error;
   }
   if (lifetime.stopping) return;
 
-  const members = plans.map((plan) => ({ name: plan.name, address: addressOf(LOOPBACK, plan.port) }));
-  const service = await coordinate({ catalog, members, secret, env }, lifetime);
-  await untilConnected(service, plans, env, lifetime);
+  const members = plans.map(({ name, address }) => ({ name, address }));
+  const service = await startService({ catalog, members, secret, env }, lifetime);
+  // Only this command's own children are waited for, because a member that was added from elsewhere may be down.
+  const missing = (): string[] => {
+    const { members, live } = service.databases.membership();
+    return members.filter((name) => !live.includes(name) && plans.some((plan) => plan.name === name));
+  };
+  const connected = await lifetime.waitUntil(() => missing().length === 0, CONNECT_POLL_MS);
   if (lifetime.stopping) return;
-  const http = { service, host, port, admin, secret, corsOrigins, certificate, keepAliveSeconds, version, env };
-  const url = await serve(http, lifetime);
+  if (!connected) throw new OperatorError(`Could not connect to ${missing().join(", ")}.`);
+  const url = await serve({ ...http, service, secret, version, env }, lifetime);
   directory.remember(plans);
 
   for (const node of nodes) {
@@ -67,29 +60,18 @@ export async function startCluster(options: ClusterOptions, version: string, lif
     void node.ended.then((how) => {
       rmSync(pidFile, { force: true });
       if (!lifetime.stopping)
-        say(`${node.name} ${how}. ${restartAdvice(node, given ? undefined : directory.secretFile)}`);
+        print(`${node.name} ${how}. ${restartAdvice(node, given ? undefined : directory.secretFile)}`);
     });
     node.showLog();
   }
   const lines = nodes.map((node) => `  ${node.name}  pid ${node.pid}`);
-  say([`Shardfeed is listening on ${url}`, ...lines, `Data is in ${directory.path}. Ctrl-C stops it all.`].join("\n"));
+  print(
+    [`Shardfeed is listening on ${url}`, ...lines, `Data is in ${directory.path}. Ctrl-C stops it all.`].join("\n"),
+  );
 }
 
-/** Only for its own children: a member that was added from elsewhere may well be down. */
-async function untilConnected(
-  coordinator: Coordinator,
-  plans: readonly NodePlan[],
-  env: Env,
-  lifetime: Lifetime,
-): Promise<void> {
-  const deadline = env.now() + CONNECT_MS_MAX;
-  while (!lifetime.stopping) {
-    const { members, live } = coordinator.databases.membership();
-    const missing = members.filter((name) => !live.includes(name) && plans.some((plan) => plan.name === name));
-    if (missing.length === 0) return;
-    if (env.now() > deadline) throw new OperatorError(`Could not connect to ${missing.join(", ")}.`);
-    await sleep(env, CONNECT_POLL_MS);
-  }
+function shellQuote(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 }
 
 function restartAdvice(node: NodeProcess, secretFile: string | undefined): string {

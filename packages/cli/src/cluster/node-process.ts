@@ -1,45 +1,54 @@
+/** A `shardfeed node` that runs as a child process of `cluster` or `demo`. */
 import { type ChildProcess, spawn } from "node:child_process";
+import { setTimeout as sleep } from "node:timers/promises";
 import { OperatorError } from "@shardfeed/core";
+import { TLS_VARIABLES } from "../server/options.js";
 import { type LogLevel, readLogFormat } from "../server/settings.js";
-import { TLS_VARIABLES } from "../server/tls-options.js";
-import { COMPLAINT_PREFIX } from "../terminal/terminal.js";
+import { ERROR_PREFIX } from "../terminal/output.js";
 import type { NodePlan } from "./cluster-directory.js";
 
 const START_MS_MAX = 60_000;
 const STOP_MS_MAX = 5_000;
 const HELD_LOG_LENGTH_MAX = 64 * 1024;
-/** The nodes stay on loopback, where they need no TLS, and are given the secret itself. */
-const WITHHELD = ["SHARDFEED_ADMIN", "SHARDFEED_ADMIN_FILE", "SHARDFEED_SECRET_FILE", ...TLS_VARIABLES];
+/** Children need no TLS, since they stay on loopback, and no secret file, since they are given the secret itself. */
+const WITHHELD_VARIABLES = ["SHARDFEED_ADMIN", "SHARDFEED_ADMIN_FILE", "SHARDFEED_SECRET_FILE", ...TLS_VARIABLES];
 
-/** Left alone, glibc keeps freed memory in an arena for each thread, and soon that of large buffers too. */
+/** Without these, glibc keeps freed memory in an arena for each thread, and soon keeps freed large buffers too. */
 const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072", MALLOC_TRIM_THRESHOLD_: "1048576" };
 
-/** A `shardfeed node` that runs as a child of `cluster`. */
+/**
+ * Keeps V8's heap close to what a node uses. By default the young generation grows to 32 MiB or more at the first burst
+ * of work, and the old one by up to 300% between collections. A flag would override the operator's NODE_OPTIONS, so the
+ * one that can be set there is left out if it is. `npm start` and the Dockerfile give their process the same flags.
+ */
+const HEAP_FLAGS = ["--heap-growing-percent=40"];
+if (!/max.semi.space.size/.test(process.env.NODE_OPTIONS ?? "")) HEAP_FLAGS.push("--max-semi-space-size=8");
+
 export class NodeProcess {
   readonly name: string;
   /** The program and its arguments. */
-  readonly command: readonly [string, ...string[]];
+  readonly command: readonly string[];
   /** Resolves with how it ended, as in "was killed by SIGKILL". */
   readonly ended: Promise<string>;
   readonly #child: ChildProcess;
-  /** Its log is held back while the cluster starts, so that a failed start is told in one line. */
+  /** The node's log is held back while the cluster starts, so that a failed start can be reported in one line. */
   #heldLog: string | undefined = "";
 
   constructor({ name, dir, port }: NodePlan, secret: string, logLevel: LogLevel) {
     this.name = name;
     const script = process.argv[1] as string;
-    this.command = [process.execPath, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
-    const [program, ...args] = this.command;
-    this.#child = spawn(program, args, {
+    const args = [...HEAP_FLAGS, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
+    this.command = [process.execPath, ...args];
+    this.#child = spawn(process.execPath, args, {
       env: {
         ...MALLOC_SETTINGS,
         ...process.env,
-        ...Object.fromEntries(WITHHELD.map((variable) => [variable, undefined])),
+        ...Object.fromEntries(WITHHELD_VARIABLES.map((variable) => [variable, undefined])),
         SHARDFEED_SECRET: secret,
         SHARDFEED_LOG: logLevel,
         SHARDFEED_LOG_FORMAT: readLogFormat(),
       },
-      // Nothing is sent on the IPC channel: the node stops when it closes.
+      // Nothing is sent on the IPC channel. It closes when this process ends, and the node then stops.
       stdio: ["ignore", "pipe", "pipe", "ipc"],
     });
     this.#child.stderr?.setEncoding("utf8").on("data", (text: string) => {
@@ -56,16 +65,14 @@ export class NodeProcess {
     return this.#child.pid;
   }
 
-  /** A node prints nothing until it listens. */
+  /** Resolves at the first output, because a node prints nothing until it listens. */
   async listening(): Promise<void> {
-    let timer: NodeJS.Timeout | undefined;
-    const fault = await new Promise<string | undefined>((resolve) => {
-      timer = setTimeout(resolve, START_MS_MAX, `it took more than ${START_MS_MAX / 1000} s.`);
-      this.#child.stdout?.on("data", () => resolve(undefined));
-      void this.ended.then((how) => resolve(this.#complaint() ?? `it ${how}. ${this.#heldLog ?? ""}`));
-    });
-    clearTimeout(timer);
-    if (fault !== undefined) throw new OperatorError(`${this.name} did not start: ${fault}`);
+    const problem = await Promise.race([
+      new Promise<undefined>((resolve) => this.#child.stdout?.on("data", () => resolve(undefined))),
+      this.ended.then((how) => this.#printedError() ?? `it ${how}. ${this.#heldLog ?? ""}`),
+      sleep(START_MS_MAX, `it took more than ${START_MS_MAX / 1000} s.`, { ref: false }),
+    ]);
+    if (problem !== undefined) throw new OperatorError(`${this.name} did not start: ${problem}`);
   }
 
   showLog(): void {
@@ -80,8 +87,8 @@ export class NodeProcess {
     clearTimeout(timer);
   }
 
-  #complaint(): string | undefined {
-    const line = this.#heldLog?.split("\n").find((each) => each.startsWith(COMPLAINT_PREFIX));
-    return line?.slice(COMPLAINT_PREFIX.length);
+  #printedError(): string | undefined {
+    const line = this.#heldLog?.split("\n").find((each) => each.startsWith(ERROR_PREFIX));
+    return line?.slice(ERROR_PREFIX.length);
   }
 }

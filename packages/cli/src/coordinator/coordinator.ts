@@ -1,73 +1,65 @@
+/** `shardfeed coordinator`, and the steps of starting a coordinator that `cluster` and `demo` use too. */
 import { Catalog, type EtcdOptions, openEmbeddedStore, openEtcdStore } from "@shardfeed/catalog";
 import { Coordinator } from "@shardfeed/coordinator";
-import { type Env, type Member, OperatorError } from "@shardfeed/core";
+import { type Member, OperatorError } from "@shardfeed/core";
 import { serveHttp } from "@shardfeed/http";
 import { describeMachine, WebSocketNetwork } from "@shardfeed/wire";
-import { addressOf } from "../server/address.js";
 import { realEnv } from "../server/env.js";
 import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
 import { LocationFile } from "../server/location-file.js";
+import { formatAddress } from "../server/options.js";
 import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "../server/settings.js";
 import { readAuthority, readCertificate, type TlsFlags } from "../server/tls.js";
-import { say } from "../terminal/terminal.js";
+import { print } from "../terminal/output.js";
 import { type EtcdFlags, readEtcd } from "./etcd.js";
 
-export interface CoordinatorOptions extends EtcdFlags, TlsFlags {
-  readonly drainSeconds: number;
-  readonly keepAliveSeconds?: number;
-  readonly dir: string;
+type HttpOptions = Parameters<typeof serveHttp>[0];
+type CoordinatorParts = Omit<Parameters<typeof Coordinator.start>[0], "network">;
+type EtcdParts = Omit<EtcdOptions, "local">;
+
+/** The flags of a command that serves HTTP. */
+export interface HttpFlags extends TlsFlags {
   readonly host: string;
   readonly port: number;
   readonly corsOrigin?: readonly string[];
+  readonly keepAliveSeconds?: number;
+}
+
+export interface CoordinatorOptions extends HttpFlags, EtcdFlags {
+  readonly dir: string;
+  readonly drainSeconds: number;
   readonly node?: readonly Member[];
 }
 
-export async function startCoordinator(
-  options: CoordinatorOptions,
-  version: string,
-  lifetime: Lifetime,
-): Promise<void> {
-  const { dir, host, port, keepAliveSeconds } = options;
+export async function startCoordinator(flags: CoordinatorOptions, version: string, lifetime: Lifetime): Promise<void> {
   const secret = requireSecret();
-  const admin = readAdmin();
-  const corsOrigins = options.corsOrigin ?? readCorsOrigins();
-  const certificate = readCertificate(options);
-  const ca = readAuthority(options);
-  const drainMs = options.drainSeconds * 1000;
+  const http = readHttpSettings(flags);
+  const ca = readAuthority(flags);
+  const drainMs = flags.drainSeconds * 1000;
   lifetime.shutdownMs += drainMs;
   const env = realEnv("coordinator", readLogLevel("info"));
 
-  const etcd = readEtcd(options);
-  const members = options.node ?? [];
+  const etcd = readEtcd(flags);
+  const members = flags.node ?? [];
   if (!etcd && members.length === 0) throw new OperatorError("Name each node with --node NAME=HOST:PORT.");
 
-  const catalog = await openCatalog(dir, lifetime, etcd && { ...etcd, env });
+  const catalog = await openCatalog(flags.dir, lifetime, etcd && { ...etcd, env });
   if (members.length === 0 && catalog.membership.members.length === 0) {
     env.log.warn({}, "no node is known: waiting for etcd to name some, as it will once a coordinator is given --node");
   }
-  const service = await coordinate({ catalog, members, secret, env }, lifetime, ca);
-  const http = {
-    service,
-    host,
-    port,
-    admin,
-    secret,
-    corsOrigins,
-    certificate,
-    drainMs,
-    keepAliveSeconds,
-    version,
-    env,
-  };
-  say(`The coordinator is listening on ${await serve(http, lifetime)}`);
+  const service = await startService({ catalog, members, secret, env }, lifetime, ca);
+  const url = await serve({ ...http, service, secret, drainMs, version, env }, lifetime);
+  print(`The coordinator is listening on ${url}`);
 }
 
-export async function openCatalog(
-  dir: string,
-  lifetime: Lifetime,
-  etcd?: Omit<EtcdOptions, "local">,
-): Promise<Catalog> {
+export function readHttpSettings(flags: HttpFlags): Omit<HttpOptions, "service" | "secret" | "version" | "env"> {
+  const { host, port, keepAliveSeconds, corsOrigin } = flags;
+  const [admin, corsOrigins] = [readAdmin(), corsOrigin ?? readCorsOrigins()];
+  return { host, port, keepAliveSeconds, admin, corsOrigins, certificate: readCertificate(flags) };
+}
+
+export async function openCatalog(dir: string, lifetime: Lifetime, etcd?: EtcdParts): Promise<Catalog> {
   const local = await openEmbeddedStore(prepareDirectory(dir));
   const location = new LocationFile(dir, describeMachine());
   const catalog = await Catalog.open(etcd ? await openEtcdStore({ ...etcd, local }) : local, location);
@@ -75,26 +67,17 @@ export async function openCatalog(
   return catalog;
 }
 
-interface Parts {
-  readonly catalog: Catalog;
-  readonly members: readonly Member[];
-  readonly secret: string;
-  readonly env: Env;
-}
-
-/** With `ca`, the nodes are called over TLS. */
-export async function coordinate(parts: Parts, lifetime: Lifetime, ca?: string): Promise<Coordinator> {
-  const coordinator = await Coordinator.start({
-    ...parts,
-    network: new WebSocketNetwork({ trust: ca === undefined ? undefined : { ca } }),
-  });
+/** Starts a coordinator without its HTTP server. Given `ca`, it calls the nodes over TLS. */
+export async function startService(parts: CoordinatorParts, lifetime: Lifetime, ca?: string): Promise<Coordinator> {
+  const network = new WebSocketNetwork({ trust: ca === undefined ? undefined : { ca } });
+  const coordinator = await Coordinator.start({ ...parts, network });
   lifetime.defer(() => coordinator.stop());
   return coordinator;
 }
 
-/** Resolves with the server's URL. */
-export async function serve(options: Parameters<typeof serveHttp>[0], lifetime: Lifetime): Promise<string> {
+/** Starts the HTTP server, and resolves with its URL. */
+export async function serve(options: HttpOptions, lifetime: Lifetime): Promise<string> {
   const server = await serveHttp(options);
   lifetime.defer(() => server.close());
-  return `${options.certificate ? "https" : "http"}://${addressOf(options.host, server.port)}`;
+  return `${options.certificate ? "https" : "http"}://${formatAddress(options.host, server.port)}`;
 }

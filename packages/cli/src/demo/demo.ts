@@ -1,39 +1,35 @@
-/** `shardfeed demo`: one reader keeps its token while the nodes under it die. Every count is taken, none assumed. */
+/** `shardfeed demo`: one reader resumes from its token while nodes are killed, and its rows are counted and checked. */
 import type { Client } from "../client/client.js";
 import type { Lifetime } from "../server/lifetime.js";
-import { rangesOf } from "../status/status.js";
+import { fetchRanges } from "../status/status.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { sayJson } from "../terminal/output.js";
-import { say } from "../terminal/terminal.js";
-import { sayStanding, standingOf } from "../token/token.js";
+import { print, printJson } from "../terminal/output.js";
+import { fetchTokenLag, printTokenLag } from "../token/token.js";
 import { DemoCluster } from "./demo-cluster.js";
 
 const DB = "demo";
 const BATCH = 200;
 
+type Page = { results: { id: string }[]; last_seq: string };
+
 /** Compares what was acknowledged with what the feed gave. Each document is written once. */
-class Ledger {
+class FeedChecker {
   token = "0";
-  readonly #client: Client;
   readonly #written: string[] = [];
   readonly #seen = new Set<string>();
   #rows = 0;
 
-  constructor(client: Client) {
-    this.#client = client;
-  }
+  constructor(private readonly client: Client) {}
 
   async write(): Promise<void> {
     const docs = Array.from({ length: BATCH }, (_, index) => ({ _id: `doc-${this.#written.length + index}` }));
-    const rows = await this.#client.json<{ ok?: true; id: string }[]>("POST", `/${DB}/_bulk_docs`, { body: { docs } });
+    const rows = await this.client.json<{ ok?: true; id: string }[]>("POST", `/${DB}/_bulk_docs`, { body: { docs } });
     this.#written.push(...rows.filter(({ ok }) => ok).map(({ id }) => id));
   }
 
   async read(limit?: number): Promise<void> {
     const query = { since: this.token, ...(limit && { limit: String(limit) }) };
-    const page = await this.#client.json<{ results: { id: string }[]; last_seq: string }>("GET", `/${DB}/_changes`, {
-      query,
-    });
+    const page = await this.client.json<Page>("GET", `/${DB}/_changes`, { query });
     for (const { id } of page.results) this.#seen.add(id);
     this.#rows += page.results.length;
     this.token = page.last_seq;
@@ -45,76 +41,75 @@ class Ledger {
   }
 }
 
-/** Acts, and yields what it did each time the reader has caught up. */
-async function* story(cluster: DemoCluster, ledger: Ledger): AsyncGenerator<string> {
+/** Runs the steps, and yields the description of each once the reader has caught up after it. */
+async function* runSteps(cluster: DemoCluster, checker: FeedChecker): AsyncGenerator<string> {
   const { client, names } = cluster;
   const untilCaughtUp = (name: string): Promise<void> =>
     cluster.until(`${name} to catch up`, async () =>
-      (await rangesOf(client, DB)).every(({ copies }) => copies[name]?.current && copies[name].lag === 0),
+      (await fetchRanges(client, DB)).every(({ copies }) => copies[name]?.current && copies[name].lag === 0),
     );
 
   await client.json("PUT", `/${DB}`, { query: { q: "4", n: "3" } });
-  await ledger.write();
-  await ledger.read();
+  await checker.write();
+  await checker.read();
   yield `Started ${names.length} nodes, wrote ${BATCH} documents to 4 ranges, and read the feed.`;
 
-  await ledger.write();
-  await ledger.read(BATCH / 2);
-  const first = (await standingOf(client, DB, ledger.token)).ranges[0]?.node as string;
+  await checker.write();
+  await checker.read(BATCH / 2);
+  const first = (await fetchTokenLag(client, DB, checker.token)).ranges[0]?.node as string;
   const [second, third] = names.filter((name) => name !== first) as [string, string];
   const pid = await cluster.kill(first);
-  await ledger.read();
+  await checker.read();
   yield `Wrote ${BATCH} more and read half. Killed ${first} (kill -9 ${pid}), which the token named, and resumed.`;
 
-  await ledger.write();
+  await checker.write();
   await cluster.start(first);
   await untilCaughtUp(first);
-  await ledger.read();
+  await checker.read();
   yield `Wrote ${BATCH} more without ${first}, started it again, and resumed.`;
 
-  await ledger.write();
-  await ledger.read(BATCH / 2);
+  await checker.write();
+  await checker.read(BATCH / 2);
   await cluster.kill(second);
   cluster.wipe(second);
   await cluster.start(second);
-  await ledger.read();
+  await checker.read();
   yield `Wrote ${BATCH} more and read half. Killed ${second}, deleted its disk, started it empty, and resumed.`;
 
-  await ledger.write();
+  await checker.write();
   await untilCaughtUp(second);
   await cluster.kill(first);
   await cluster.kill(third);
-  await ledger.read();
+  await checker.read();
   yield `Wrote ${BATCH} more. Killed ${first} and ${third}, and resumed from ${second} alone: the one that was wiped.`;
 }
 
 export async function demo({ json }: { json?: boolean }, version: string, lifetime: Lifetime): Promise<void> {
   let step = 0;
-  let faults = 0;
+  let badRows = 0;
   try {
     const cluster = await DemoCluster.start(version, lifetime);
-    const ledger = new Ledger(cluster.client);
-    for await (const did of story(cluster, ledger)) {
+    const checker = new FeedChecker(cluster.client);
+    for await (const did of runSteps(cluster, checker)) {
       if (lifetime.stopping) return;
-      const { token } = ledger;
-      const standing = await standingOf(cluster.client, DB, token);
-      const counts = ledger.counts();
+      const { token } = checker;
+      const lag = await fetchTokenLag(cluster.client, DB, token);
+      const counts = checker.counts();
       step++;
-      faults += counts.missed + counts.repeated;
-      if (json) sayJson({ step, did, token, ranges: standing.ranges, ...counts });
+      badRows += counts.missed + counts.repeated;
+      if (json) printJson({ step, did, token, ranges: lag.ranges, ...counts });
       else {
-        say(`${step}. ${did}\n\n${token}`);
-        sayStanding(standing);
-        say(
-          `\nWritten ${counts.written}, read ${counts.read}, missed ${counts.missed}, repeated ${counts.repeated}.\n`,
-        );
+        print(`${step}. ${did}\n\n${token}`);
+        printTokenLag(lag);
+        const { written, read, missed, repeated } = counts;
+        print(`\nWritten ${written}, read ${read}, missed ${missed}, repeated ${repeated}.\n`);
       }
     }
   } catch (error) {
-    // Ctrl-C reaches the nodes too.
+    // Ctrl-C reaches the nodes too, so the errors that follow it are expected.
     if (lifetime.stopping) return;
     throw error;
   }
-  if (faults > 0) throw new CommandError(EXIT.faulty, "Rows were missed or repeated.");
-  if (!json) say("No row was missed or repeated.");
+  if (badRows > 0) throw new CommandError(EXIT.problemsFound, "Rows were missed or repeated.");
+  if (!json) print("No row was missed or repeated.");
 }

@@ -1,4 +1,4 @@
-/** From a file or standard input, packed and encoded in any way that `load` takes, to UTF-8. */
+/** Reads `load`'s input from a file or standard input, unpacks gzip, and converts UTF-16 to UTF-8. */
 import { open } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
@@ -9,10 +9,11 @@ export type Chunks = AsyncIterable<Buffer>;
 export interface Input {
   readonly chunks: Chunks;
   /** How far into the input one of its chunks ends, from 0 to 1, if the size is known. */
-  shareAt(chunk: Buffer): number | undefined;
+  fractionAt(chunk: Buffer): number | undefined;
 }
 
-const FOREIGN: readonly (readonly [RegExp, string])[] = [
+/** Formats that cannot be read, by their first bytes in hex, each with advice for the user. */
+const UNSUPPORTED: readonly (readonly [RegExp, string])[] = [
   [/^(fffe0000|0000....|..000000)/, "UTF-32. Save it as UTF-8"],
   [/^504b0304/, "a zip archive. Unpack it first"],
   [/^(28b52ffd|fd377a58|425a683.)/, "packed with zstd, xz or bzip2. Unpack it first"],
@@ -26,7 +27,7 @@ export async function openInput(file: string): Promise<Input> {
   const handle = file === "-" ? undefined : await open(file).catch((error) => Promise.reject(failure(error)));
   const size = (await handle?.stat())?.size;
   const stream = handle?.createReadStream();
-  // Noted as each chunk is made, since reading runs ahead of the work.
+  // The offset is recorded for each chunk, because reading runs ahead of the chunk that is being loaded.
   const ends = new WeakMap<Buffer, number>();
   async function* chunks(): Chunks {
     try {
@@ -39,10 +40,10 @@ export async function openInput(file: string): Promise<Input> {
       throw failure(error);
     }
   }
-  return { chunks: chunks(), shareAt: (chunk) => (size ? Math.min((ends.get(chunk) ?? 0) / size, 1) : undefined) };
+  return { chunks: chunks(), fractionAt: (chunk) => (size ? Math.min((ends.get(chunk) ?? 0) / size, 1) : undefined) };
 }
 
-/** At least the first `bytes`, if there are so many, and then everything from the start. */
+/** Reads ahead by at least `bytes`, if there are so many. Returns those bytes, and all the chunks from the start. */
 export async function peek(chunks: Chunks, bytes: number): Promise<[head: Buffer, all: Chunks]> {
   const iterator = chunks[Symbol.asyncIterator]();
   const taken: Buffer[] = [];
@@ -56,7 +57,7 @@ export async function peek(chunks: Chunks, bytes: number): Promise<[head: Buffer
     }
   } catch (error) {
     if (taken.length === 0) throw error;
-    // What comes before the damage is still good.
+    // The error is put off, so that the records before the damage are still loaded.
     failure = { error };
   }
   async function* all(): Chunks {
@@ -67,11 +68,11 @@ export async function peek(chunks: Chunks, bytes: number): Promise<[head: Buffer
   return [Buffer.concat(taken), all()];
 }
 
-/** Also gives the number of input bytes behind the chunks so far. */
+/** Unpacks the chunks if they are gzipped. `bytesUsed` tells how much of the original input has been consumed. */
 async function unpack(chunks: Chunks): Promise<[unpacked: Chunks, bytesUsed: () => number]> {
   const [head, all] = await peek(chunks, 2);
   if (head[0] === 0x1f && head[1] === 0x8b) {
-    // A failure reaches the reader of the last stream.
+    // The callback can ignore an error, because whoever reads `gunzip` gets it too.
     const gunzip = pipeline(all, createGunzip(), () => {});
     return [gunzip, () => gunzip.bytesWritten];
   }
@@ -88,9 +89,9 @@ async function unpack(chunks: Chunks): Promise<[unpacked: Chunks, bytesUsed: () 
 async function toUtf8(chunks: Chunks): Promise<Chunks> {
   const [head, all] = await peek(chunks, 4);
   const start = head.toString("hex", 0, 4);
-  const foreign = FOREIGN.find(([pattern]) => pattern.test(start));
-  if (foreign) throw new Error(`it is ${foreign[1]}`);
-  // JSON begins with ASCII, so without a mark a zero byte tells the order.
+  const unsupported = UNSUPPORTED.find(([pattern]) => pattern.test(start));
+  if (unsupported) throw new Error(`it is ${unsupported[1]}`);
+  // JSON begins with ASCII, so without a byte order mark the position of a zero byte shows the byte order.
   if (/^(fffe|..00)/.test(start)) return transcode(all, "utf-16le");
   return /^(feff|00)/.test(start) ? transcode(all, "utf-16be") : all;
 }

@@ -1,4 +1,7 @@
-/** Cuts a stream of UTF-8 into records, holding one at most. It only finds their ends, so a bad one spoils no other. */
+/**
+ * Cuts `load`'s input into records, holding at most one in memory. It only finds where each record ends and parses
+ * nothing, so that a malformed record does not spoil the ones after it.
+ */
 import { CHARACTERS, LIMITS } from "@shardfeed/core";
 import type { Format } from "./format.js";
 
@@ -10,13 +13,12 @@ const WRAPPER_LENGTH_MAX = 256;
 const { TAB, LF, CR, SPACE, QUOTE, COMMA, COLON, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT } =
   CHARACTERS;
 /** Files that were joined have byte order marks between their records. */
-const MARK = [0xef, 0xbb, 0xbf];
+const BYTE_ORDER_MARK = [0xef, 0xbb, 0xbf];
 
-/** A record's bytes, or a fault of the input that is no record's. */
-export type Piece = { readonly line: number } & ({ readonly bytes: Buffer } | { readonly fault: string });
+/** A record's bytes, or a problem in the input that keeps it from being read as a record. */
+export type Piece = { readonly line: number } & ({ readonly bytes: Buffer } | { readonly problem: string });
 
 export class RecordScanner {
-  readonly #format: Format;
   #pieces: Piece[] = [];
   #line = 1;
   #previous = 0;
@@ -25,7 +27,7 @@ export class RecordScanner {
   #lineIsBlank = true;
   #inString = false;
   #escaped = false;
-  /** The last byte outside strings that is no white space. */
+  /** The last byte outside strings that was not white space. */
   #last = 0;
   #inList = false;
   #hasList = false;
@@ -38,13 +40,11 @@ export class RecordScanner {
   #depth = 0;
   readonly #openers = new Uint8Array(LIMITS.nestingMax);
 
-  constructor(format: Format) {
-    this.#format = format;
-  }
+  constructor(private readonly format: Format) {}
 
-  /** The pieces that end in this chunk. */
+  /** Returns the pieces that end in this chunk. */
   push(chunk: Buffer): Piece[] {
-    const byLine = this.#format.kind === "lines";
+    const byLine = this.format.kind === "lines";
     this.#chunk = chunk;
     this.#from = 0;
     for (let at = 0; at < chunk.length; at++) {
@@ -52,14 +52,14 @@ export class RecordScanner {
       if (byte === LF || byte === CR) this.#endLine(byte, at, byLine);
       else if (this.#inString) this.#stepString(byte);
       else if (byte === SPACE || byte === TAB) this.#indent += Number(this.#lineIsBlank);
-      else if (this.#record || !MARK.includes(byte)) {
+      else if (this.#record || !BYTE_ORDER_MARK.includes(byte)) {
         if (!byLine) this.#step(byte, at);
         else if (!this.#record) this.#begin(at);
         this.#lineIsBlank = false;
       }
       this.#previous = byte;
     }
-    this.#keep(chunk.length);
+    this.#appendToRecord(chunk.length);
     this.#from = chunk.length;
     return this.#pieces.splice(0);
   }
@@ -68,14 +68,14 @@ export class RecordScanner {
     const line = this.#record?.line ?? this.#line;
     if (this.#record) this.#finish(this.#from);
     if (this.#inList || this.#wrapperDepth > 0)
-      this.#pieces.push({ line, fault: "The input is cut short: a bracket is never closed." });
+      this.#report("The input is cut short: a bracket is never closed.", line);
     return this.#pieces.splice(0);
   }
 
   #endLine(byte: number, at: number, byLine: boolean): void {
     if (this.#record && (byLine || this.#depth === 0)) this.#finish(at);
     if (byte === CR || this.#previous !== CR) this.#line++;
-    // No string spans lines, so a missing quote does its harm on one only.
+    // No string spans lines, so resetting here confines a missing quote to its own line.
     this.#inString = false;
     this.#escaped = false;
     this.#indent = 0;
@@ -83,7 +83,7 @@ export class RecordScanner {
   }
 
   #stepString(byte: number): void {
-    if (!this.#record) this.#remember(byte);
+    if (!this.#record) this.#appendToWrapper(byte);
     if (this.#escaped) this.#escaped = false;
     else if (byte === BACKSLASH) this.#escaped = true;
     else if (byte === QUOTE) this.#inString = false;
@@ -91,7 +91,7 @@ export class RecordScanner {
 
   #step(byte: number, at: number): void {
     if (this.#record && this.#endsBefore(byte, this.#record.indent)) this.#finish(at);
-    if (!this.#record && !this.#isFrame(byte)) this.#begin(at);
+    if (!this.#record && !this.#consumeFraming(byte)) this.#begin(at);
     if (byte === QUOTE) this.#inString = true;
     this.#last = byte;
     if (!this.#record) return;
@@ -102,19 +102,20 @@ export class RecordScanner {
   #endsBefore(byte: number, indent: number): boolean {
     if (this.#depth === 0) return this.#inList && (byte === COMMA || byte === CLOSE_ARRAY);
     if (byte !== OPEN_OBJECT || !this.#lineIsBlank || this.#indent > indent) return false;
-    // An object where a name belongs, and in line with the record: that was left open, and this is the next.
+    // An object that starts a line where a name belongs, indented no deeper than the record, is the next record.
+    // The current one lacks its closing brace.
     return this.#openers[this.#depth - 1] === OPEN_OBJECT && this.#last !== COLON;
   }
 
-  /** Takes a byte between records, unless it begins one. */
-  #isFrame(byte: number): boolean {
+  /** Consumes a byte between records, such as a comma or part of a wrapper. Returns false if the byte begins a record. */
+  #consumeFraming(byte: number): boolean {
     if (this.#inList) {
       this.#inList = byte !== CLOSE_ARRAY;
       return byte === COMMA || byte === CLOSE_ARRAY;
     }
     if (this.#wrapperDepth > 0) this.#stepWrapper(byte);
     else if (byte === OPEN_ARRAY) this.#inList = true;
-    else if (byte === OPEN_OBJECT && this.#format.kind !== "values") {
+    else if (byte === OPEN_OBJECT && this.format.kind !== "values") {
       this.#wrapperDepth = 1;
       this.#hasList = false;
     } else return byte === COMMA;
@@ -122,27 +123,24 @@ export class RecordScanner {
   }
 
   #stepWrapper(byte: number): void {
-    const { kind, keepsRevs } = this.#format;
+    const { kind, keepsRevs } = this.format;
     if (byte === OPEN_ARRAY && this.#wrapperDepth === 1 && this.#wrapperText.endsWith(`"${kind}":`)) {
       this.#inList = true;
       this.#hasList = true;
     } else if (byte === OPEN_ARRAY || byte === OPEN_OBJECT) this.#wrapperDepth++;
     else if (byte === CLOSE_ARRAY || byte === CLOSE_OBJECT) this.#wrapperDepth--;
-    this.#remember(byte);
-    const line = this.#line;
+    this.#appendToWrapper(byte);
     if (this.#wrapperDepth === 0 && !this.#hasList)
-      this.#pieces.push({
-        line,
-        fault: `This object has no \`${kind}\`, as the first had. If both are documents, give --no-unwrap.`,
-      });
+      this.#report(`This object has no \`${kind}\`, as the first had. If both are documents, give --no-unwrap.`);
     if (!keepsRevs && this.#wrapperText.endsWith('"new_edits":false'))
-      this.#pieces.push({
-        line,
-        fault: "`new_edits` comes too late to be followed. Load into a new database with --keep-revs.",
-      });
+      this.#report("`new_edits` comes too late to be followed. Load into a new database with --keep-revs.");
   }
 
-  #remember(byte: number): void {
+  #report(problem: string, line = this.#line): void {
+    this.#pieces.push({ line, problem });
+  }
+
+  #appendToWrapper(byte: number): void {
     this.#wrapperText = (this.#wrapperText + String.fromCharCode(byte)).slice(-WRAPPER_LENGTH_MAX);
   }
 
@@ -152,7 +150,7 @@ export class RecordScanner {
     this.#depth = 0;
   }
 
-  #keep(to: number): void {
+  #appendToRecord(to: number): void {
     const record = this.#record;
     if (!record) return;
     record.bytes += to - this.#from;
@@ -162,10 +160,9 @@ export class RecordScanner {
 
   #finish(to: number): void {
     if (!this.#record) return;
-    this.#keep(to);
+    this.#appendToRecord(to);
     const { line, parts, bytes } = this.#record;
-    if (bytes > RECORD_BYTES_MAX)
-      this.#pieces.push({ line, fault: `A record may have at most ${RECORD_BYTES_MAX} bytes.` });
+    if (bytes > RECORD_BYTES_MAX) this.#report(`A record may have at most ${RECORD_BYTES_MAX} bytes.`, line);
     else this.#pieces.push({ line, bytes: parts.length === 1 ? (parts[0] as Buffer) : Buffer.concat(parts) });
     this.#record = undefined;
   }

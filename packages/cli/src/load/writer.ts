@@ -1,27 +1,27 @@
 /** Sends `load`'s documents in batches, one at a time so that they are written in the order of the input. */
+import { text } from "node:stream/consumers";
 import { type Edit, parseDocument, readJson } from "@shardfeed/core";
-import type { Client } from "../client/client.js";
-import { isRefusal, type Patience, pathOf, textOf } from "../client/requests.js";
+import { type Client, hasStatus, readText } from "../client/client.js";
+import type { RetryBudget } from "../client/retry.js";
 import type { Prepared } from "./record.js";
 
 const BATCH_DOCUMENTS_MAX = 2000;
 const BATCH_BYTES_MAX = 2 * 1024 * 1024;
 
-export interface Place {
+/** Where in the input a record is. */
+export interface Source {
   readonly line: number;
   /** Counts from 1, and tells apart the records of one line. */
   readonly record?: number;
 }
 
-export interface Failure extends Place {
+export interface Failure extends Source {
   readonly id?: string;
   readonly error: string;
   readonly reason: string;
 }
 
-interface Item extends Prepared {
-  readonly place: Place;
-}
+type Item = Prepared & { readonly source: Source };
 
 interface Row {
   readonly id: string;
@@ -32,34 +32,29 @@ interface Row {
 
 interface Parts {
   readonly client: Client;
-  readonly db: string;
+  /** The URL path of the database. */
+  readonly path: string;
   readonly newEdits: boolean;
-  readonly patience: Patience;
-  readonly onWritten: () => void;
-  readonly onFailure: (failure: Failure) => void;
+  readonly retries: RetryBudget;
+  readonly report: { loaded: number; fail(failure: Failure): void };
 }
 
 export class Writer {
-  readonly #parts: Parts;
-  readonly #path: string;
   #batch: Item[] = [];
   #bytes = 0;
   #sending: Promise<void> = Promise.resolve();
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
-    this.#path = pathOf(parts.db);
-  }
+  constructor(private readonly parts: Parts) {}
 
-  /** Looks first, since a user who may write to a database may not be allowed to create one. */
+  /** Checks before it creates, because a user who may write to a database may not be allowed to create one. */
   async ensureDatabase(): Promise<void> {
-    const { client, patience } = this.#parts;
-    await patience.retry(async () => {
+    const { client, path, retries } = this.parts;
+    await retries.retry(async () => {
       try {
-        await client.json("GET", `${this.#path}/_revs_limit`);
+        await client.json("GET", `${path}/_revs_limit`);
       } catch (error) {
-        if (!isRefusal(error, 404)) throw error;
-        await client.json("PUT", this.#path).catch((error) => isRefusal(error, 412) || Promise.reject(error));
+        if (!hasStatus(error, 404)) throw error;
+        await client.json("PUT", path).catch((error) => hasStatus(error, 412) || Promise.reject(error));
       }
     });
   }
@@ -80,67 +75,63 @@ export class Writer {
   async #dispatch(): Promise<void> {
     await this.#sending;
     if (this.#batch.length > 0) this.#sending = this.#send(this.#batch);
-    // Its failure is thrown by the next wait for it.
+    // A failure is thrown by the next `await` of this promise, and must not count as unhandled until then.
     this.#sending.catch(() => {});
     this.#batch = [];
     this.#bytes = 0;
   }
 
   async #send(items: readonly Item[]): Promise<void> {
-    const { patience, onWritten, onFailure } = this.#parts;
+    const { retries, report } = this.parts;
     let rows: (Row | undefined)[];
     try {
-      rows = await patience.retry((isRepeat) => this.#post(items, isRepeat));
+      rows = await retries.retry((isRetry) => this.#post(items, isRetry));
     } catch (error) {
-      if (!isRefusal(error, 400, 413)) throw error;
+      if (!hasStatus(error, 400, 413)) throw error;
       if (items.length > 1) {
-        // One document fails them all, or a proxy takes less than the server does.
+        // Halving isolates a document that fails its whole batch, and gets under a proxy's limit on size.
         const half = items.length >> 1;
         await this.#send(items.slice(0, half));
         return this.#send(items.slice(half));
       }
       rows = [{ id: "", error: error.code || "too_large", reason: error.message }];
     }
-    items.forEach(({ place, edit }, index) => {
+    items.forEach(({ source, edit }, index) => {
       const { error, reason = "" } = rows[index] ?? {};
-      if (error) onFailure({ ...place, id: edit.id, error, reason });
-      else onWritten();
+      if (error) report.fail({ ...source, id: edit.id, error, reason });
+      else report.loaded++;
     });
   }
 
-  /** A row for each item that failed, at its index. */
-  async #post(items: readonly Item[], isRepeat: boolean): Promise<(Row | undefined)[]> {
-    const { client, newEdits } = this.#parts;
+  /** Resolves with rows in the items' order. An item has failed if its row has an `error`. */
+  async #post(items: readonly Item[], isRetry: boolean): Promise<(Row | undefined)[]> {
+    const { client, path, newEdits } = this.parts;
     const body = `{"new_edits":${newEdits},"docs":[${items.map(({ json }) => json).join(",")}]}`;
-    const rows = await client.json<Row[]>("POST", `${this.#path}/_bulk_docs`, { body });
+    const rows = await client.json<(Row | undefined)[]>("POST", `${path}/_bulk_docs`, { body });
     if (!newEdits) {
-      const failed = new Map(rows.map((row) => [`${row.rev} ${row.id}`, row]));
+      const failed = new Map(rows.map((row) => [`${row?.rev} ${row?.id}`, row]));
       return items.map(({ edit }) => failed.get(`${edit.rev} ${edit.id}`));
     }
-    if (!isRepeat) return rows;
+    if (!isRetry) return rows;
     // An attempt that failed may have been stored all the same, and a document then conflicts with itself.
-    const checked: (Row | undefined)[] = [];
-    for (const [index, row] of rows.entries()) {
-      const isOwn = row.error === "conflict" && (await this.#isStored((items[index] as Item).edit));
-      checked.push(isOwn ? undefined : row);
+    for (const [index, { edit }] of items.entries()) {
+      if (rows[index]?.error === "conflict" && (await this.#isStored(edit))) rows[index] = undefined;
     }
-    return checked;
+    return rows;
   }
 
-  /** One at a time, since the documents in the way may be of any size. */
+  /** Whether the database already holds this edit. It fetches one document at a time, because each may be large. */
   async #isStored(edit: Edit): Promise<boolean> {
-    const parts = { query: { include_docs: "true" }, body: { keys: [edit.id] } };
-    let text = "";
-    for await (const chunk of textOf(await this.#parts.client.open("POST", `${this.#path}/_all_docs`, parts)))
-      text += chunk;
-    const doc = onlyDocumentOf(text);
+    const request = { query: { include_docs: "true" }, body: { keys: [edit.id] } };
+    const response = await this.parts.client.open("POST", `${this.parts.path}/_all_docs`, request);
+    const doc = extractDocument(await text(readText(response)));
     if (doc === undefined || doc === "null") return doc === "null" && edit.deleted;
     const stored = parseDocument(doc);
-    return !edit.deleted && stored.body === edit.body && digestsOf(stored) === digestsOf(edit);
+    return !edit.deleted && stored.body === edit.body && attachmentDigests(stored) === attachmentDigests(edit);
   }
 }
 
-function onlyDocumentOf(listing: string): string | undefined {
+function extractDocument(listing: string): string | undefined {
   let doc: string | undefined;
   readJson(listing, "The answer", (reader) => {
     const readMember = (name: string): void => {
@@ -154,6 +145,6 @@ function onlyDocumentOf(listing: string): string | undefined {
   return doc;
 }
 
-function digestsOf({ attachments }: Pick<Edit, "attachments">): string {
+function attachmentDigests({ attachments }: Pick<Edit, "attachments">): string {
   return JSON.stringify(attachments.map(({ name, digest }) => [name, digest]).sort());
 }

@@ -1,5 +1,4 @@
-/** The little HTTP that a node speaks on its one port: probes and metrics. */
-
+/** The HTTP routes on a node's port: health probes and metrics. */
 import { readdir, stat, statfs } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
@@ -15,67 +14,65 @@ interface Options {
   readonly env: Env;
 }
 
-type Handler = (req: IncomingMessage, res: ServerResponse) => Promise<void> | void;
-
-/** After a wrong password none is checked for this long, so that a node is no place to guess the admin's. */
+/** After a wrong password, none is checked for this long, so that the admin's password cannot be guessed at a node. */
 const GUESS_PAUSE_MS = 1000;
-const OK = { status: "ok" };
+const PATHS = ["/_live", "/_ready", "/_up", "/_metrics", "/metrics"];
 
 export class NodeRoutes {
   /** Unset until the node has started. */
   lifecycle: NodeLifecycle | undefined;
-  readonly #options: Options;
-  readonly #routes: ReadonlyMap<string, Handler>;
-  #guessedAt = Number.NEGATIVE_INFINITY;
-  /** Requests that overlap share the work, so that many cost no more than one. */
-  readonly #unreadiness = shared(async () => (this.lifecycle ? this.lifecycle.unreadiness() : "The node is starting."));
-  readonly #diskUse = shared(() => diskUseOf(this.#options.dir));
+  #wrongPasswordAt = Number.NEGATIVE_INFINITY;
+  /** Concurrent requests share one call, so that many of them cost no more than one. */
+  readonly #unreadiness = coalesce(async () =>
+    this.lifecycle ? this.lifecycle.unreadiness() : "The node is starting.",
+  );
+  readonly #diskUse = coalesce(() => measureDiskUse(this.options.dir));
 
-  constructor(options: Options) {
-    this.#options = options;
-    const ready: Handler = (_req, res) => this.#ready(res);
-    const metrics: Handler = (req, res) => this.#metrics(req, res);
-    const live: Handler = (_req, res) => send(res, 200, OK);
-    const routes = { "/_live": live, "/_ready": ready, "/_up": ready, "/_metrics": metrics, "/metrics": metrics };
-    this.#routes = new Map(Object.entries(routes));
-  }
+  constructor(private readonly options: Options) {}
 
   async serve(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const handle = this.#routes.get(req.url?.split("?", 1)[0] ?? "");
-    if (!handle) return refuse(res, 404, "not_found", "This is a Shardfeed node. Clients talk to the coordinator.");
+    const path = req.url?.split("?", 1)[0] ?? "";
+    if (!PATHS.includes(path))
+      return sendError(res, 404, "not_found", "This is a Shardfeed node. Clients talk to the coordinator.");
     if (req.method !== "GET" && req.method !== "HEAD") {
-      return refuse(res.setHeader("Allow", "GET,HEAD"), 405, "method_not_allowed", "Only GET,HEAD allowed");
+      return sendError(res.setHeader("Allow", "GET,HEAD"), 405, "method_not_allowed", "Only GET,HEAD allowed");
     }
     try {
-      await handle(req, res);
+      if (path.endsWith("metrics")) return await this.#metrics(req, res);
+      const reason = path === "/_live" ? undefined : await this.#unreadiness();
+      if (reason) sendError(res, 503, "service_unavailable", reason);
+      else send(res, 200, { status: "ok" });
     } catch (err) {
-      this.#options.env.log.error({ err }, "a request failed unexpectedly");
-      refuse(res, 500, "internal_server_error", "The request failed unexpectedly. The node's log has the cause.");
+      this.options.env.log.error({ err }, "a request failed unexpectedly");
+      sendError(res, 500, "internal_server_error", "The request failed unexpectedly. The node's log has the cause.");
     }
-  }
-
-  async #ready(res: ServerResponse): Promise<void> {
-    const reason = await this.#unreadiness();
-    if (reason) refuse(res, 503, "service_unavailable", reason);
-    else send(res, 200, OK);
   }
 
   async #metrics({ headers: { authorization } }: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { secret, admin, env } = this.#options;
-    let named = presents(authorization, "bearer", metricsToken(secret));
-    // A node that was not told the admin's password cannot call it wrong, and answers as it would anyone.
+    const { secret, admin, env } = this.options;
+    let isAuthorized = presents(authorization, "bearer", metricsToken(secret));
+    // A node that does not know the admin's password cannot check it, and treats the request as anonymous.
     if (admin && /^basic /i.test(authorization ?? "")) {
-      if (env.now() - this.#guessedAt < GUESS_PAUSE_MS) {
-        return refuse(res.setHeader("Retry-After", "1"), 429, "too_many_requests", "A wrong password was just tried.");
+      if (env.now() - this.#wrongPasswordAt < GUESS_PAUSE_MS) {
+        return sendError(
+          res.setHeader("Retry-After", "1"),
+          429,
+          "too_many_requests",
+          "A wrong password was just tried.",
+        );
       }
-      named = presents(authorization, "basic", Buffer.from(`${admin.name}:${admin.password}`).toString("base64"));
-      if (!named) {
-        this.#guessedAt = env.now();
+      isAuthorized = presents(
+        authorization,
+        "basic",
+        Buffer.from(`${admin.name}:${admin.password}`).toString("base64"),
+      );
+      if (!isAuthorized) {
+        this.#wrongPasswordAt = env.now();
         res.setHeader("WWW-Authenticate", 'Basic realm="shardfeed", charset="UTF-8"');
-        return refuse(res, 401, "unauthorized", "Name or password is incorrect.");
+        return sendError(res, 401, "unauthorized", "Name or password is incorrect.");
       }
     }
-    const scrape = new Scrape(named);
+    const scrape = new Scrape(isAuthorized);
     this.lifecycle?.collectMetrics(scrape);
     const { used, free, size } = await this.#diskUse();
     scrape.gauge("disk_used_bytes", "The size of the node's files.", used);
@@ -86,15 +83,15 @@ export class NodeRoutes {
   }
 }
 
-async function diskUseOf(dir: string): Promise<{ used: number; free: number; size: number }> {
+async function measureDiskUse(dir: string): Promise<{ used: number; free: number; size: number }> {
   let used = 0;
-  // One at a time, to leave the thread pool to LevelDB, which may also delete a file meanwhile.
+  // Files are measured one at a time, to leave the thread pool to LevelDB. LevelDB may delete one meanwhile.
   for (const name of await readdir(dir)) used += (await stat(join(dir, name)).catch(() => undefined))?.size ?? 0;
   const { bavail, blocks, bsize } = await statfs(dir);
   return { used, free: bavail * bsize, size: blocks * bsize };
 }
 
-function shared<T>(work: () => Promise<T>): () => Promise<T> {
+function coalesce<T>(work: () => Promise<T>): () => Promise<T> {
   let running: Promise<T> | undefined;
   return () => {
     running ??= work().finally(() => {
@@ -109,6 +106,6 @@ function send(res: ServerResponse, status: number, body: object): void {
   res.end(`${JSON.stringify(body)}\n`);
 }
 
-function refuse(res: ServerResponse, status: number, error: string, reason: string): void {
+function sendError(res: ServerResponse, status: number, error: string, reason: string): void {
   send(res, status, { error, reason });
 }

@@ -2,14 +2,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Member } from "@shardfeed/core";
 import { type Client, isUnavailable } from "../client/client.js";
-import { type ClientOptions, clientFor } from "../client/options.js";
+import { type ClientOptions, createClient } from "../client/options.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { Progress, sayJson } from "../terminal/output.js";
-import { progressOf, type Status, sayStatus } from "./status.js";
+import { Progress, printJson } from "../terminal/output.js";
+import { describeProgress, printStatus, type Status } from "./status.js";
 
 const POLL_MS = 200;
 const POLL_SILENCE_MS = 10_000;
-/** Long enough for a coordinator to restart. */
+/** How long the server may stay unavailable while a command waits: long enough for a coordinator to restart. */
 const OUTAGE_MS_MAX = 60_000;
 
 export interface ChangeOptions extends ClientOptions {
@@ -23,94 +23,84 @@ export interface ChangeOptions extends ClientOptions {
 /** What a command waits for, besides the end of the moves. */
 interface Goal {
   readonly connected?: readonly Member[];
-  /** Another operator may call the change off by making these active again. */
+  /** The nodes being drained or removed. Another operator may cancel the change by making them active again. */
   readonly retired?: readonly string[];
   readonly ignoreMoves?: boolean;
 }
 
-const pathOf = (node: string): string => `/_cluster/nodes/${encodeURIComponent(node)}`;
+const nodePath = (node: string): string => `/_cluster/nodes/${encodeURIComponent(node)}`;
 
 export async function list(options: ClientOptions): Promise<void> {
-  print(await statusOf(clientFor(options)), options);
+  show(await fetchStatus(createClient(options)), options);
 }
 
 export async function add(members: readonly Member[], options: ChangeOptions): Promise<void> {
-  const client = clientFor(options);
-  for (const { name, address } of members) await client.json("PUT", pathOf(name), { body: { address } });
+  const client = createClient(options);
+  for (const { name, address } of members) await client.json("PUT", nodePath(name), { body: { address } });
   if (options.rebalance) await client.json("POST", "/_cluster/rebalance");
-  await finish(client, options, { connected: members, ignoreMoves: !options.rebalance });
-}
-
-export function drain(names: readonly string[], options: ChangeOptions): Promise<void> {
-  return retire(names, options, "POST", "/drain");
-}
-
-export function remove(names: readonly string[], options: ChangeOptions): Promise<void> {
-  return retire(names, options, "DELETE", "");
+  await waitAndReport(client, options, { connected: members, ignoreMoves: !options.rebalance });
 }
 
 export async function replace(name: string, successor: Member | undefined, options: ChangeOptions): Promise<void> {
-  const client = clientFor(options);
-  await client.json("POST", `${pathOf(name)}/replace`, { body: { ...successor, accept_loss: options.acceptLoss } });
-  await finish(client, options, { connected: successor ? [successor] : [] });
+  const client = createClient(options);
+  await client.json("POST", `${nodePath(name)}/replace`, { body: { ...successor, accept_loss: options.acceptLoss } });
+  await waitAndReport(client, options, { connected: successor ? [successor] : [] });
 }
 
 export async function rebalance(options: ChangeOptions): Promise<void> {
-  const client = clientFor(options);
+  const client = createClient(options);
   await client.json(options.stop ? "DELETE" : "POST", "/_cluster/rebalance");
-  await finish(client, options, { ignoreMoves: options.stop === true });
+  await waitAndReport(client, options, { ignoreMoves: options.stop === true });
 }
 
 export function wait(options: ChangeOptions): Promise<void> {
-  return finish(clientFor(options), options, {});
+  return waitAndReport(createClient(options), options, {});
 }
 
-async function retire(names: readonly string[], options: ChangeOptions, method: string, verb: string): Promise<void> {
-  const client = clientFor(options);
-  // A misspelt name must not leave the change half made.
-  for (const name of names) await client.json("GET", pathOf(name));
+/** Moves every copy off the nodes. Drained nodes stay members of the cluster, and removed ones leave it. */
+export async function retire(how: "drain" | "remove", names: readonly string[], options: ChangeOptions): Promise<void> {
+  const [method, suffix] = how === "drain" ? ["POST", "/drain"] : ["DELETE", ""];
+  const client = createClient(options);
+  // Every name is looked up first, so that a misspelt one does not leave the change half made.
+  for (const name of names) await client.json("GET", nodePath(name));
   for (const [index, name] of names.entries()) {
-    await client.json(method, pathOf(name) + verb).catch((error: CommandError) => {
+    await client.json(method, nodePath(name) + suffix).catch((error: CommandError) => {
       if (index === 0) throw error;
       const begun = names.slice(0, index).join(", ");
       throw new CommandError(error.exitCode, `${name}: ${error.message} The moves off ${begun} go on.`);
     });
   }
-  await finish(client, options, { retired: names });
+  await waitAndReport(client, options, { retired: names });
 }
 
-async function finish(client: Client, options: ChangeOptions, goal: Goal): Promise<void> {
-  const first = await statusOf(client);
-  if (options.wait === false) return print(first, options);
-  const { status, pending } = await watch(client, first, goal, options.timeout ?? Number.POSITIVE_INFINITY);
-  print(status, options);
+async function waitAndReport(client: Client, options: ChangeOptions, goal: Goal): Promise<void> {
+  const first = await fetchStatus(client);
+  if (options.wait === false) return show(first, options);
+  const [status, pending] = await poll(client, first, goal, options.timeout ?? Number.POSITIVE_INFINITY);
+  show(status, options);
   if (pending) throw new CommandError(EXIT.timedOut, `Not done after ${options.timeout} s, and going on. ${pending}`);
   const kept = status.nodes.find(({ name, state }) => state === "active" && goal.retired?.includes(name));
   if (kept) throw new CommandError(EXIT.failed, `${kept.name} was made active again meanwhile.`);
 }
 
-async function watch(
-  client: Client,
-  first: Status,
-  goal: Goal,
-  timeoutSeconds: number,
-): Promise<{ status: Status; pending: string | undefined }> {
+/** Polls until the goal is reached or time runs out. Resolves with the last status, and what is still pending. */
+async function poll(client: Client, first: Status, goal: Goal, seconds: number): Promise<[Status, string | undefined]> {
   const progress = new Progress();
   let status = first;
-  let heardAt = performance.now();
-  const deadline = heardAt + timeoutSeconds * 1000;
+  let answeredAt = performance.now();
+  const deadline = answeredAt + seconds * 1000;
   let outage: string | undefined;
   try {
     for (;;) {
-      const pending = outage ?? pendingOf(status, goal);
-      if (!pending || performance.now() > deadline) return { status, pending };
+      const pending = outage ?? describePending(status, goal);
+      if (!pending || performance.now() > deadline) return [status, pending];
       progress.show(pending, outage ?? status.waiting_for ?? "moving");
       await sleep(POLL_MS);
       try {
-        status = await statusOf(client);
-        [heardAt, outage] = [performance.now(), undefined];
+        status = await fetchStatus(client);
+        [answeredAt, outage] = [performance.now(), undefined];
       } catch (error) {
-        if (!isUnavailable(error) || performance.now() - heardAt > OUTAGE_MS_MAX) throw error;
+        if (!isUnavailable(error) || performance.now() - answeredAt > OUTAGE_MS_MAX) throw error;
         outage = `Waiting for the server. ${error.message}`;
       }
     }
@@ -119,18 +109,20 @@ async function watch(
   }
 }
 
-function pendingOf(status: Status, { connected = [], ignoreMoves }: Goal): string | undefined {
-  const away = status.nodes.filter(({ name, live }) => !live && connected.some((member) => member.name === name));
-  if (away.length > 0)
-    return `Waiting for ${away.map(({ name, address }) => `${name} at ${address}`).join(", ")} to connect`;
-  return status.busy && !ignoreMoves ? progressOf(status) : undefined;
+function describePending(status: Status, { connected = [], ignoreMoves }: Goal): string | undefined {
+  const disconnected = status.nodes.filter(
+    ({ name, live }) => !live && connected.some((member) => member.name === name),
+  );
+  if (disconnected.length > 0)
+    return `Waiting for ${disconnected.map(({ name, address }) => `${name} at ${address}`).join(", ")} to connect`;
+  return status.busy && !ignoreMoves ? describeProgress(status) : undefined;
 }
 
-function statusOf(client: Client): Promise<Status> {
+function fetchStatus(client: Client): Promise<Status> {
   return client.json<Status>("GET", "/_cluster", { silenceMs: POLL_SILENCE_MS });
 }
 
-function print(status: Status, { json }: ClientOptions): void {
-  if (json) sayJson(status);
-  else sayStatus(status);
+function show(status: Status, { json }: ClientOptions): void {
+  if (json) printJson(status);
+  else printStatus(status);
 }

@@ -1,57 +1,51 @@
-/** The answer of `GET /_cluster`, put into words. */
+/** Prints the answer of `GET /_cluster` for people: the nodes, and the moves of copies between them. */
 import type { ClusterStatus } from "@shardfeed/coordinator";
-import { printable, sayTable } from "../terminal/output.js";
-import { say } from "../terminal/terminal.js";
+import { print, printable, printTable } from "../terminal/output.js";
 
 type Move = NonNullable<ClusterStatus["move"]>;
 
 export interface Status extends Pick<ClusterStatus, "nodes" | "busy" | "rebalancing"> {
   readonly move: Move | null;
-  /** A coordinator of release 0.1.0 gives no list. */
+  /** Missing from the answer of a coordinator of release 0.1.0, which reports only `move`. */
   readonly moves?: readonly (Move & { readonly waiting_for: string | null })[];
   readonly waiting_for: string | null;
   readonly clock_skew_ms?: number;
 }
 
-export function sayStatus(status: Status): void {
-  const rows = status.nodes.map(({ name, address, zone, state, live, copies }) => [
-    name,
-    address,
-    zone || "-",
-    state,
-    live ? "yes" : "no",
-    copies,
-  ]);
-  sayTable([["NODE", "ADDRESS", "ZONE", "STATE", "LIVE", "COPIES"], ...rows]);
+export function printStatus(status: Status): void {
+  const rows = status.nodes.map(({ name, address, zone, state, live, copies }) => {
+    return [name, address, zone || "-", state, live ? "yes" : "no", copies];
+  });
+  printTable([["NODE", "ADDRESS", "ZONE", "STATE", "LIVE", "COPIES"], ...rows]);
   for (const { name, stalled } of status.nodes)
     if (stalled)
-      say(printable(`The disk of ${name} is stalled: its syncs are overdue, so other copies serve in its place.`));
+      print(printable(`The disk of ${name} is stalled: its syncs are overdue, so other copies serve in its place.`));
   for (const { name, clock_skew_ms: ms } of [...status.nodes, { ...status, name: "the coordinator" }])
     if (ms)
-      say(printable(`Clock skew: ${name} is ${Math.round(Math.abs(ms) / 1000)} s ${ms > 0 ? "ahead" : "behind"}.`));
-  if (status.busy) say(printable(progressOf(status)));
+      print(printable(`Clock skew: ${name} is ${Math.round(Math.abs(ms) / 1000)} s ${ms > 0 ? "ahead" : "behind"}.`));
+  if (status.busy) print(printable(describeProgress(status)));
   for (const move of status.moves?.slice(1) ?? [])
-    say(printable(`Also ${describe(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));
+    print(printable(`Also ${describeMove(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));
 }
 
-/** The most useful part comes first, since a terminal cuts the line. */
-export function progressOf(status: Status): string {
+/** Describes the moves in one line. The most useful part comes first, because a terminal cuts off the end. */
+export function describeProgress(status: Status): string {
   const { move, moves = [], waiting_for } = status;
   const left = movesLeft(status);
   const parts = [
     waiting_for && `Waiting for ${waiting_for}`,
     left > 0 && `${status.rebalancing ? "About " : ""}${left} to move`,
     moves.length > 1 && `${moves.length} moves under way`,
-    move && describe(move),
+    move && describeMove(move),
   ];
   return parts.filter(Boolean).join(". ") || "Planning the next move";
 }
 
-function describe({ from, to, phase, seq, of, database, range }: Move): string {
+function describeMove({ from, to, phase, seq, of, database, range }: Move): string {
   return `${from} -> ${to}, ${phase}, seq ${seq} of ${of}: ${database} ${range}`;
 }
 
-/** Exact, but for a rebalance, where zones may call for more moves or allow fewer. */
+/** The count is exact, except during a rebalance, where zones may call for more moves or allow fewer. */
 function movesLeft({ nodes, rebalancing }: Status): number {
   const sum = (counts: number[]): number => counts.reduce((total, count) => total + Math.max(0, count), 0);
   const active = nodes.filter(({ state }) => state === "active").map(({ copies }) => copies);

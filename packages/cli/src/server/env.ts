@@ -1,18 +1,19 @@
+/** The `Env` of a real process: its clocks, timers, randomness and log. The simulation has an `Env` of its own. */
 import { randomBytes } from "node:crypto";
 import { isatty } from "node:tty";
 import type { Env } from "@shardfeed/core";
 import pino from "pino";
-import { textOf } from "./log-text.js";
+import { formatLogLine } from "./log-text.js";
 import { type LogLevel, readLogFormat, STDERR } from "./settings.js";
 
-/** `setTimeout` fires at once when given more. */
+/** `setTimeout` fires at once when it is given a longer delay than this. */
 const DELAY_MS_MAX = 2 ** 31 - 1;
 
 export function realEnv(name: string, level: LogLevel): Env {
-  // Synchronous, so that the line that explains an exit is written before it.
+  // The log is synchronous, so that a line that explains an exit is written before the process ends.
   const destination = pino.destination({ fd: STDERR, sync: true });
   const coloured = isatty(STDERR) && !process.env.NO_COLOR;
-  const readable = { write: (json: string) => destination.write(textOf(json, coloured)) };
+  const readable = { write: (json: string) => destination.write(formatLogLine(json, coloured)) };
   const log = pino(
     {
       level,
@@ -29,15 +30,8 @@ export function realEnv(name: string, level: LogLevel): Env {
       const timer = setTimeout(action, Math.min(delayMs, DELAY_MS_MAX));
       return () => clearTimeout(timer);
     },
-    soon(action) {
-      setImmediate(action);
-    },
+    soon: (action) => void setImmediate(action),
     randomHex: (bytes) => randomBytes(bytes).toString("hex"),
-    log: {
-      debug: (fields, message) => log.debug(fields, message),
-      info: (fields, message) => log.info(fields, message),
-      warn: (fields, message) => log.warn(fields, message),
-      error: (fields, message) => log.error(fields, message),
-    },
+    log,
   };
 }

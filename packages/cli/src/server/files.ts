@@ -1,3 +1,4 @@
+/** File operations whose failures are reported to the operator in one line, without a stack trace. */
 import { accessSync, constants, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { messageOf, OperatorError } from "@shardfeed/core";
@@ -23,7 +24,7 @@ export function readIfPresent(path: string): string | undefined {
   }
 }
 
-/** For the owner's eyes only. A crash leaves the old text or the new. */
+/** Writes a file that only its owner can read. The write is atomic: a crash leaves the old text or the new. */
 export function writePrivately(path: string, text: string): void {
   try {
     writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true });

@@ -1,4 +1,4 @@
-/** A file in which a directory notes where it is, so that a copy of the directory can tell that it is one. */
+/** A file in which a data directory records its machine and path, so that a copy of the directory can be recognised. */
 import { realpathSync } from "node:fs";
 import { join } from "node:path";
 import type { DirectoryLocation } from "@shardfeed/catalog";
@@ -20,7 +20,7 @@ export class LocationFile implements DirectoryLocation {
     return this.#recorded === this.#here;
   }
 
-  /** False also for a directory that has noted nothing: a new one, or one of release 0.1.0. */
+  /** False also for a directory that has no record: a new one, or one that release 0.1.0 made. */
   get isElsewhere(): boolean {
     return this.#recorded !== undefined && !this.isRecorded;
   }
@@ -31,7 +31,7 @@ export class LocationFile implements DirectoryLocation {
       writePrivately(this.#file, this.#here);
       this.#recorded = this.#here;
     } catch {
-      // A full disk need not stop anything: without the note, the next start is only more careful.
+      // A full disk need not stop the start. Without the record, the next start merely takes more precautions.
     }
   }
 }

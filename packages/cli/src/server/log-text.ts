@@ -1,4 +1,4 @@
-/** pino's records as lines for people. */
+/** Formats pino's JSON records as lines for people to read. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 const BARE = /^[\w./:@+-]+$/;
 const COLOURS: Readonly<Record<string, number>> = { debug: 90, info: 32, warn: 33, error: 31 };
@@ -12,25 +12,25 @@ interface LogRecord {
   readonly [field: string]: unknown;
 }
 
-/** Users' text must neither begin a line of its own nor steer the terminal. */
-function escaped(text: string): string {
+/** Text that came from a client must not be able to forge a log line or send escape sequences to the terminal. */
+function escapeControls(text: string): string {
   return text.replace(UNSAFE, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
 }
 
-function shown(value: unknown): string {
+function formatValue(value: unknown): string {
   return typeof value === "string" && BARE.test(value) ? value : JSON.stringify(value);
 }
 
-/** One line, and under it the frames of an error's stack. */
-export function textOf(json: string, coloured: boolean): string {
+/** Returns one line, followed by the stack frames of the record's error if it has one. */
+export function formatLogLine(json: string, coloured: boolean): string {
   const { time, level, name, pid: _, msg, err, ...fields } = JSON.parse(json) as LogRecord;
   const pairs = Object.entries(err === undefined ? fields : { ...fields, err: err?.message ?? err });
   const label = level.toUpperCase().padEnd(5);
-  const line = [`${name}: ${msg}`, ...pairs.map(([key, value]) => `${key}=${shown(value)}`)].join(" ");
+  const line = [`${name}: ${msg}`, ...pairs.map(([key, value]) => `${key}=${formatValue(value)}`)].join(" ");
   const frames = String(err?.stack ?? "")
     .replace(String(err?.message), "")
     .split("\n")
     .filter((frame) => frame.startsWith("    at "));
-  const head = `${time} ${coloured ? `\x1b[${COLOURS[level]}m${label}\x1b[0m` : label} ${escaped(line)}`;
-  return `${[head, ...frames.map(escaped)].join("\n")}\n`;
+  const head = `${time} ${coloured ? `\x1b[${COLOURS[level]}m${label}\x1b[0m` : label} ${escapeControls(line)}`;
+  return `${[head, ...frames.map(escapeControls)].join("\n")}\n`;
 }

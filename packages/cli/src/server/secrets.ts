@@ -1,12 +1,15 @@
-/** Values that come from a variable or from a file. No message repeats either: one may have been set for the other. */
+/**
+ * Reads secrets from environment variables or files. No error message repeats a value or a path, because an operator
+ * may have put a password where the path belongs.
+ */
 import { closeSync, openSync, readSync } from "node:fs";
 import { getSystemErrorMap } from "node:util";
 import { OperatorError } from "@shardfeed/core";
 
-/** Room for a bundle of every public authority. */
+/** This is enough for a bundle of every public certificate authority. */
 const FILE_BYTES_MAX = 1024 * 1024;
 
-/** The value of `variable`, or the text of the file that `${variable}_FILE` names. A final line end is no part of it. */
+/** Reads `variable`, or the file that `${variable}_FILE` names, without a byte order mark or final line ends. */
 export function readConfidential(variable: string): string | undefined {
   const [given, file] = [process.env[variable], process.env[`${variable}_FILE`]];
   if (given !== undefined && file !== undefined)
@@ -22,7 +25,7 @@ export interface Credentials {
   readonly password: string;
 }
 
-/** An empty value is refused: a variable that failed to expand must not leave the server open. */
+/** An empty value is refused, so that a shell variable that failed to expand does not leave the server open. */
 export function readCredentials(variable: string): Credentials | undefined {
   const text = readConfidential(variable);
   if (text === undefined) return undefined;
@@ -31,20 +34,19 @@ export function readCredentials(variable: string): Credentials | undefined {
   return { name, password };
 }
 
-/** Also reads a pipe, and the UTF-16 that PowerShell writes. */
+/** Reads a small text file. It may also be a pipe, or be in the UTF-16 that PowerShell writes. */
 export function readSettingFile(setting: string, path: string): string {
-  const bytes = readStart(setting, path);
+  const bytes = readUpToLimit(setting, path);
   if (bytes.length > FILE_BYTES_MAX) throw new OperatorError(`The file of ${setting} is over ${FILE_BYTES_MAX} bytes.`);
+  const encoding = bytes[0] === 0xff && bytes[1] === 0xfe ? "utf-16le" : "utf-8";
   try {
-    return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf-16le" : "utf-8", { fatal: true }).decode(
-      bytes,
-    );
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
   } catch {
     throw new OperatorError(`The file of ${setting} is not text.`);
   }
 }
 
-function readStart(setting: string, path: string): Buffer {
+function readUpToLimit(setting: string, path: string): Buffer {
   const bytes = Buffer.allocUnsafeSlow(FILE_BYTES_MAX + 1);
   let fd: number | undefined;
   try {

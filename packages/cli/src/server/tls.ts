@@ -1,4 +1,4 @@
-/** The settings for TLS. They are checked at the start, where a fault can be named. */
+/** Reads the TLS settings. They are checked at the start, so that an error can name the flag that is wrong. */
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { messageOf, OperatorError } from "@shardfeed/core";
@@ -11,13 +11,13 @@ export interface TlsFlags {
   readonly tlsCa?: string;
 }
 
-/** What this process shows on its own port. */
+/** Reads the certificate and key that this process presents on its own port. */
 export function readCertificate({ tlsCert, tlsKey }: TlsFlags): Certificate | undefined {
   if (tlsCert === undefined && tlsKey === undefined) return undefined;
   if (tlsCert === undefined || tlsKey === undefined) throw new OperatorError("--tls-cert and --tls-key go together.");
   const [cert, key] = [readSettingFile("--tls-cert", tlsCert), readSettingFile("--tls-key", tlsKey)];
-  const leaf = parsed("--tls-cert", "certificate", () => new X509Certificate(cert));
-  if (!leaf.checkPrivateKey(parsed("--tls-key", "key without a passphrase", () => createPrivateKey(key)))) {
+  const leaf = parsePem("--tls-cert", "certificate", () => new X509Certificate(cert));
+  if (!leaf.checkPrivateKey(parsePem("--tls-key", "key without a passphrase", () => createPrivateKey(key)))) {
     throw new OperatorError("--tls-key is not the key of the first certificate in --tls-cert.");
   }
   if (Date.parse(leaf.validTo) < Date.now()) throw new OperatorError(`--tls-cert expired on ${leaf.validTo}.`);
@@ -29,15 +29,15 @@ export function readCertificate({ tlsCert, tlsKey }: TlsFlags): Certificate | un
   return { cert, key };
 }
 
-/** The certificates that vouch for nodes. */
+/** Reads the certificate authorities against which nodes' certificates are verified. */
 export function readAuthority({ tlsCa }: TlsFlags): string | undefined {
   if (tlsCa === undefined) return undefined;
   const ca = readSettingFile("--tls-ca", tlsCa);
-  parsed("--tls-ca", "certificate", () => new X509Certificate(ca));
+  parsePem("--tls-ca", "certificate", () => new X509Certificate(ca));
   return ca;
 }
 
-function parsed<T>(flag: string, kind: string, parse: () => T): T {
+function parsePem<T>(flag: string, kind: string, parse: () => T): T {
   try {
     return parse();
   } catch {

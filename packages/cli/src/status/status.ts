@@ -1,11 +1,9 @@
-/** `shardfeed status`. */
-import type { Client } from "../client/client.js";
-import { type ClientOptions, clientFor } from "../client/options.js";
-import { isRefusal, pathOf } from "../client/requests.js";
-import { type Status, sayStatus } from "../nodes/status.js";
+/** `shardfeed status`: shows the nodes and each database's ranges, and tells their health by its exit status. */
+import { type Client, databasePath, hasStatus } from "../client/client.js";
+import { type ClientOptions, createClient } from "../client/options.js";
+import { printStatus, type Status } from "../nodes/status.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { sayJson, sayTable } from "../terminal/output.js";
-import { say } from "../terminal/terminal.js";
+import { print, printJson, printTable } from "../terminal/output.js";
 
 const DATABASES_SHOWN_MAX = 1000;
 
@@ -30,44 +28,42 @@ export interface RangeStatus extends Range<Copy & { readonly lag: number | null 
 }
 
 export async function status(db: string | undefined, options: ClientOptions): Promise<void> {
-  const client = clientFor(options);
+  const client = createClient(options);
   // The members of a database may see its ranges, but not the cluster.
   const cluster = await client
     .json<Status>("GET", "/_cluster")
-    .catch((error) => (db !== undefined && isRefusal(error, 401, 403) ? undefined : Promise.reject(error)));
+    .catch((error) => (db !== undefined && hasStatus(error, 401, 403) ? undefined : Promise.reject(error)));
   const query = { limit: String(DATABASES_SHOWN_MAX + 1) };
   const names = db === undefined ? await client.json<string[]>("GET", "/_all_dbs", { query }) : [db];
   const truncated = names.length > DATABASES_SHOWN_MAX;
   const ranges: RangeStatus[] = [];
   for (const name of names.slice(0, DATABASES_SHOWN_MAX)) {
-    const ifDeleted = (error: unknown): [] | Promise<never> =>
-      db === undefined && isRefusal(error, 404) ? [] : Promise.reject(error);
-    ranges.push(...(await rangesOf(client, name).catch(ifDeleted)));
+    // A database that was listed may have been deleted since.
+    const skipDeleted = (error: unknown) => (db === undefined && hasStatus(error, 404) ? [] : Promise.reject(error));
+    ranges.push(...(await fetchRanges(client, name).catch(skipDeleted)));
   }
 
-  if (options.json) sayJson({ ...cluster, ranges, truncated });
+  if (options.json) printJson({ ...cluster, ranges, truncated });
   else {
     if (cluster) {
-      sayStatus(cluster);
-      say("");
+      printStatus(cluster);
+      print("");
     }
-    if (ranges.length === 0) say("There are no databases.");
-    else sayTable(db === undefined ? tableOfRanges(ranges) : tableOfCopies(ranges));
-    if (truncated) say(`These are the first ${DATABASES_SHOWN_MAX} databases. Name another to see it.`);
+    if (ranges.length === 0) print("There are no databases.");
+    else printTable(db === undefined ? tableOfRanges(ranges) : tableOfCopies(ranges));
+    if (truncated) print(`These are the first ${DATABASES_SHOWN_MAX} databases. Name another to see it.`);
   }
   checkHealth(cluster, ranges);
 }
 
-/** A copy's lag is how many seqs it is behind the range's furthest. */
-export async function rangesOf(client: Client, db: string): Promise<RangeStatus[]> {
-  const { ranges } = await client.json<{ ranges: Record<string, Range<Copy>> }>("GET", `${pathOf(db)}/_ranges`);
+/** A copy's lag is how many seqs it is behind the furthest copy of its range. */
+export async function fetchRanges(client: Client, db: string): Promise<RangeStatus[]> {
+  const { ranges } = await client.json<{ ranges: Record<string, Range<Copy>> }>("GET", `${databasePath(db)}/_ranges`);
   return Object.entries(ranges).map(([range, described]) => {
     const copies = Object.entries(described.copies);
     const furthest = Math.max(...copies.map(([, { high }]) => high ?? 0));
-    const lagging = copies.map(([node, copy]) => [
-      node,
-      { ...copy, lag: copy.high === null ? null : furthest - copy.high },
-    ]);
+    const lag = ({ high }: Copy): number | null => (high === null ? null : furthest - high);
+    const lagging = copies.map(([node, copy]) => [node, { ...copy, lag: lag(copy) }]);
     return { db, range, ...described, copies: Object.fromEntries(lagging) };
   });
 }
@@ -93,16 +89,19 @@ function tableOfCopies(ranges: readonly RangeStatus[]): (string | number)[][] {
 }
 
 function checkHealth(cluster: Status | undefined, ranges: readonly RangeStatus[]): void {
-  const orphan = ranges.find(({ owner }) => owner === null);
-  if (orphan) throw new CommandError(EXIT.unavailable, `No copy can serve ${orphan.range} of ${orphan.db}.`);
+  const unserved = ranges.find(({ owner }) => owner === null);
+  if (unserved) throw new CommandError(EXIT.unavailable, `No copy can serve ${unserved.range} of ${unserved.db}.`);
   const all = [
     ...(cluster?.nodes ?? []).map((node) => [node.name, node] as const),
     ...ranges.flatMap(({ copies }) => Object.entries(copies)),
   ];
-  const sentence = (fault: string, isHit: (node: Pick<Copy, "live" | "stalled">) => boolean | undefined): string => {
-    const names = new Set(all.flatMap(([name, node]) => (isHit(node) ? [name] : [])));
-    return names.size > 0 ? `${fault}: ${[...names].join(", ")}. ` : "";
+  const listNodes = (
+    label: string,
+    isAffected: (node: Pick<Copy, "live" | "stalled">) => boolean | undefined,
+  ): string => {
+    const names = new Set(all.flatMap(([name, node]) => (isAffected(node) ? [name] : [])));
+    return names.size > 0 ? `${label}: ${[...names].join(", ")}. ` : "";
   };
-  const faults = sentence("Down", ({ live }) => !live) + sentence("Stalled disk", ({ stalled }) => stalled);
-  if (faults) throw new CommandError(EXIT.faulty, `${faults}Every range shown is served.`);
+  const problems = listNodes("Down", ({ live }) => !live) + listNodes("Stalled disk", ({ stalled }) => stalled);
+  if (problems) throw new CommandError(EXIT.problemsFound, `${problems}Every range shown is served.`);
 }

@@ -1,4 +1,4 @@
-/** Standard output and the checkpoint file, kept in that order: the file never names a row that was not written. */
+/** Writes `tail`'s rows and then its checkpoint, so that the checkpoint never covers a row that was not written. */
 import { fstatSync, fsyncSync } from "node:fs";
 import { messageOf, OperatorError, parseSince } from "@shardfeed/core";
 import { readIfPresent, writePrivately } from "../server/files.js";
@@ -6,7 +6,7 @@ import { readIfPresent, writePrivately } from "../server/files.js";
 const SAVE_INTERVAL_MS = 200;
 
 export class TailOutput {
-  /** Every row up to here has been written. */
+  /** The token up to which every row has been written. */
   since: string;
   readonly #file: string | undefined;
   #saved: string | undefined;
@@ -16,11 +16,11 @@ export class TailOutput {
     this.#file = file;
     this.#saved = file === undefined ? undefined : readCheckpoint(file);
     this.since = this.#saved ?? since;
-    // Each write's callback gets the error too.
+    // An error is handled in the callback of the write that met it.
     process.stdout.on("error", () => {});
   }
 
-  /** Writes `text`, and then moves on to `since`. False if nobody reads the output any more. */
+  /** Writes `text`, and then advances to `since`. Resolves with false if the reader has closed the pipe. */
   async write(text: string, since: string): Promise<boolean> {
     const error = text && (await new Promise<unknown>((resolve) => process.stdout.write(text, resolve)));
     if (error && /^(EPIPE|ECONNRESET)$/.test((error as NodeJS.ErrnoException).code ?? "")) return false;
@@ -32,7 +32,7 @@ export class TailOutput {
 
   save(): void {
     if (this.#file === undefined || this.since === this.#saved) return;
-    // Or a power cut could keep the checkpoint and lose the rows.
+    // The rows are synced first, or a power cut could keep the checkpoint and lose them.
     if (fstatSync(process.stdout.fd).isFile()) fsyncSync(process.stdout.fd);
     writePrivately(this.#file, `${this.since}\n`);
     this.#saved = this.since;

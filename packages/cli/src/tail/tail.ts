@@ -1,20 +1,19 @@
-/** `shardfeed tail`. Rows are passed on as text, so that nothing in a document changes. */
+/** `shardfeed tail`: follows a feed across outages. Rows are passed on as text, so that no document is altered. */
 import type { IncomingMessage } from "node:http";
 import { excerpt, LIMITS, messageOf, OperatorError, readJson } from "@shardfeed/core";
-import type { Client } from "../client/client.js";
-import { type ClientOptions, clientFor } from "../client/options.js";
-import { isRefusal, Patience, pathOf, rollbackOf, textOf } from "../client/requests.js";
+import { type Client, databasePath, hasStatus, readText } from "../client/client.js";
+import { type ClientOptions, createClient } from "../client/options.js";
+import { RetryBudget } from "../client/retry.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { printable } from "../terminal/output.js";
-import { complain } from "../terminal/terminal.js";
+import { printable, printError } from "../terminal/output.js";
 import { TailOutput } from "./output.js";
 
 const HEARTBEAT_MS = 1000;
 const SILENCE_MS_MAX = 30_000;
 const LINE_LENGTH_MAX = LIMITS.entryBytesMax;
-/** A heartbeat is a row with no id. */
+/** Matches the start of a row, and captures its token. A heartbeat is a row whose id is null. */
 const ROW = /^\{"seq":"([^"]+)","id":(null)?/;
-/** What a normal feed has around its rows. */
+/** The lines that surround the rows of a normal feed. */
 const FRAME = ["", '{"results":[', "]"];
 
 export interface TailOptions extends ClientOptions {
@@ -31,35 +30,33 @@ export interface TailOptions extends ClientOptions {
   readonly retryFor?: number;
 }
 
-interface Ending {
+type Filter = { readonly name?: string; readonly body: object | string };
+
+/** The last line of a feed. */
+interface FeedEnd {
   readonly last_seq: string;
   readonly pending: number;
   readonly error?: string;
   readonly reason?: string;
 }
 
-export function tail(db: string, options: TailOptions): Promise<void> {
-  return new Tail(db, options).run();
-}
-
-class Tail {
-  readonly #db: string;
-  readonly #options: TailOptions;
+export class Tail {
   readonly #client: Client;
   readonly #filter: Filter;
   readonly #output: TailOutput;
-  readonly #patience: Patience;
+  readonly #retries: RetryBudget;
   readonly #stop = new AbortController();
   #rowsLeft: number;
   #connected = false;
 
-  constructor(db: string, options: TailOptions) {
-    this.#db = db;
-    this.#options = options;
-    this.#client = clientFor(options);
-    this.#filter = filterOf(options);
+  constructor(
+    private readonly db: string,
+    private readonly options: TailOptions,
+  ) {
+    this.#client = createClient(options);
+    this.#filter = buildFilter(options);
     this.#output = new TailOutput(options.checkpoint, options.since);
-    this.#patience = new Patience(options.retryFor, (message) => complain(printable(message)));
+    this.#retries = new RetryBudget(options.retryFor, (message) => printError(printable(message)));
     this.#rowsLeft = options.limit ?? Number.POSITIVE_INFINITY;
   }
 
@@ -71,20 +68,20 @@ class Tail {
         try {
           await this.#read(await this.#connect());
         } catch (error) {
-          if (isRefusal(error, 410)) throw this.#trimmed();
-          if (!signal.aborted) await this.#patience.endure(error, signal);
+          if (hasStatus(error, 410)) throw this.#trimmedError();
+          if (!signal.aborted) await this.#retries.waitToRetry(error, signal);
         }
       }
     } finally {
-      // A `--since` that the server never took must not become the checkpoint.
+      // A `--since` that the server never accepted must not become the checkpoint.
       if (this.#connected) this.#output.save();
     }
   }
 
   async #connect(): Promise<IncomingMessage> {
-    const { follow, limit, includeDocs, durable, acceptRollback } = this.#options;
+    const { follow, limit, includeDocs, durable, acceptRollback } = this.options;
     const { signal } = this.#stop;
-    const path = pathOf(this.#db);
+    const path = databasePath(this.db);
     // To ask for `now` again after a reconnection would skip what was written meanwhile.
     if (this.#output.since === "now")
       this.#output.since = (await this.#client.json<{ update_seq: string }>("GET", path, { signal })).update_seq;
@@ -100,11 +97,11 @@ class Tail {
     };
     const parts = { query, body: this.#filter.body, silenceMs: SILENCE_MS_MAX, signal };
     const response = await this.#client.open("POST", `${path}/_changes`, parts);
-    const rollback = rollbackOf(response);
+    const rollback = response.headers["x-shardfeed-rollback"];
     if (rollback) {
-      const news = `Rollback: the position names writes that ${this.#db} does not have. Its ranges go back to ${rollback}.`;
-      if (!acceptRollback) throw new CommandError(EXIT.rolledBack, `${news} To go on, give --accept-rollback.`);
-      complain(news);
+      const text = `Rollback: the position names writes that ${this.db} does not have. Its ranges go back to ${rollback}.`;
+      if (!acceptRollback) throw new CommandError(EXIT.rolledBack, `${text} To go on, give --accept-rollback.`);
+      printError(text);
     }
     this.#connected = true;
     this.#output.save();
@@ -112,20 +109,20 @@ class Tail {
   }
 
   async #read(response: IncomingMessage): Promise<void> {
-    for await (const lines of linesOf(response)) {
+    for await (const lines of readLines(response)) {
       let text = "";
       let { since } = this.#output;
-      let ending: Ending | undefined;
+      let ending: FeedEnd | undefined;
       for (const whole of lines) {
         const line = whole.endsWith(",") ? whole.slice(0, -1) : whole;
         const [, seq, isHeartbeat] = ROW.exec(line) ?? [];
         if (seq) {
           since = seq;
-          this.#patience.succeeded();
+          this.#retries.succeeded();
           if (isHeartbeat) continue;
           text += `${line}\n`;
           this.#rowsLeft--;
-        } else if (!FRAME.includes(line)) ending = endingOf(line);
+        } else if (!FRAME.includes(line)) ending = parseFeedEnd(line);
       }
       if (!(await this.#output.write(text, ending?.last_seq ?? since))) return this.#stop.abort();
       if (ending) return this.#end(ending);
@@ -133,33 +130,26 @@ class Tail {
     throw new CommandError(EXIT.unavailable, "The feed was cut short.");
   }
 
-  #end({ pending, error, reason = "" }: Ending): void {
-    if (error === "since_trimmed") throw this.#trimmed();
+  #end({ pending, error, reason = "" }: FeedEnd): void {
+    if (error === "since_trimmed") throw this.#trimmedError();
     if (error) {
-      const passing = error === "service_unavailable" || error === "internal_server_error";
-      throw new CommandError(passing ? EXIT.unavailable : EXIT.failed, reason);
+      const isTemporary = error === "service_unavailable" || error === "internal_server_error";
+      throw new CommandError(isTemporary ? EXIT.unavailable : EXIT.failed, reason);
     }
-    if (this.#rowsLeft === 0 || (!this.#options.follow && pending === 0)) this.#stop.abort();
-    // The coordinator is stopping, or there was a rollback, of which the next request is told.
+    if (this.#rowsLeft === 0 || (!this.options.follow && pending === 0)) this.#stop.abort();
+    // Either the coordinator is stopping, or there was a rollback, which the next response will report.
     else throw new CommandError(EXIT.unavailable, "The server ended the feed.");
   }
 
-  #trimmed(): CommandError {
-    const { checkpoint } = this.#options;
+  #trimmedError(): CommandError {
+    const { checkpoint } = this.options;
     const advice = `${checkpoint ? `Delete ${checkpoint}, and read` : "Read"} again with --since 0.`;
-    return new CommandError(
-      EXIT.trimmed,
-      `410: ${this.#db} was trimmed past this position, so deletions may have been missed. ${advice}`,
-    );
+    const message = `410: ${this.db} was trimmed past this position, so deletions may have been missed. ${advice}`;
+    return new CommandError(EXIT.trimmed, message);
   }
 }
 
-interface Filter {
-  readonly name?: string;
-  readonly body: object | string;
-}
-
-function filterOf({ channels, selector, id }: TailOptions): Filter {
+function buildFilter({ channels, selector, id }: TailOptions): Filter {
   if (id) return { name: "_doc_ids", body: { doc_ids: id } };
   if (selector === undefined) return { body: channels ? { channels: channels.join(",") } : {} };
   try {
@@ -169,10 +159,10 @@ function filterOf({ channels, selector, id }: TailOptions): Filter {
   }
 }
 
-/** The whole lines of each chunk. What a broken connection leaves of a line is dropped. */
-async function* linesOf(response: IncomingMessage): AsyncGenerator<string[]> {
+/** Yields the complete lines of each chunk. A partial line that a broken connection leaves is discarded. */
+async function* readLines(response: IncomingMessage): AsyncGenerator<string[]> {
   let rest = "";
-  for await (const text of textOf(response)) {
+  for await (const text of readText(response)) {
     const lines = text.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop() as string;
@@ -181,7 +171,7 @@ async function* linesOf(response: IncomingMessage): AsyncGenerator<string[]> {
   }
 }
 
-function endingOf(line: string): Ending {
-  if (/^\{?"last_seq":"/.test(line)) return JSON.parse(line.startsWith("{") ? line : `{${line}`) as Ending;
+function parseFeedEnd(line: string): FeedEnd {
+  if (/^\{?"last_seq":"/.test(line)) return JSON.parse(line.startsWith("{") ? line : `{${line}`) as FeedEnd;
   throw new OperatorError(`This is no line of a Shardfeed feed: ${printable(excerpt(line))}`);
 }

@@ -3,11 +3,12 @@ import { isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shar
 import { InvalidArgumentError } from "commander";
 
 export const PORT_MAX = 65_535;
-export const DRAIN_SECONDS_MAX = 300;
-export const KEEP_ALIVE_SECONDS_MAX = 86_400;
 export const NODES_DEFAULT = 3;
-/** For `cluster`, where each is a process on this machine. */
-export const NODES_MAX = 32;
+
+/** Makes a parser that collects every value of a flag or argument that is given several times. */
+export function repeatable(parse: (text: string) => string): (text: string, earlier?: readonly string[]) => string[] {
+  return (text, earlier = []) => [...earlier, parse(text)];
+}
 
 export function integerIn(min: number, max: number): (text: string) => number {
   return (text) => {
@@ -42,7 +43,7 @@ export function addMember(text: string, earlier: readonly Member[] = []): Member
   return [...earlier, member];
 }
 
-/** As a browser sends it in `Origin`. */
+/** Normalises the origin to the form in which a browser sends it in the `Origin` header. */
 export function addOrigin(text: string, earlier: readonly string[] = []): string[] {
   if (!/^[a-z][a-z\d+.-]*:\/\/[^\s/?#@*,]+\/?$/i.test(text) || !URL.canParse(text)) {
     throw new InvalidArgumentError("Expected an origin such as https://app.example.com, with no path or wildcard.");

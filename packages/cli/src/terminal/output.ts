@@ -1,31 +1,39 @@
-/** Tables and progress for people, and JSON for scripts. */
-import { say } from "./terminal.js";
-
+/** What commands print: lines, tables and progress for people, and JSON for scripts. Logs go through `Env` instead. */
+export const ERROR_PREFIX = "shardfeed: ";
 const PROGRESS_INTERVAL_MS = 5000;
 const CLEAR_LINE = "\r\x1b[K";
 
-export function sayJson(value: unknown): void {
-  say(JSON.stringify(value));
+export function print(text: string): void {
+  console.log(text);
 }
 
-/** Text from a server must not steer the terminal. */
+/** Prints to stderr, always as one line. */
+export function printError(message: string): void {
+  console.error(ERROR_PREFIX + message.trim().replace(/\s*\n\s*/g, " "));
+}
+
+export function printJson(value: unknown): void {
+  print(JSON.stringify(value));
+}
+
+/** Replaces control characters, so that text from a server cannot send escape sequences to the terminal. */
 export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, "\ufffd");
 }
 
 /** The first row is the heading. */
-export function sayTable(rows: readonly (readonly (string | number)[])[]): void {
+export function printTable(rows: readonly (readonly (string | number)[])[]): void {
   const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
   const widths = (cells[0] ?? []).map((_, column) =>
     cells.reduce((width, row) => Math.max(width, row[column]?.length ?? 0), 0),
   );
   for (const row of cells) {
     const padded = row.map((cell, column) => cell.padEnd(widths[column] ?? 0));
-    say(padded.join("  ").trimEnd());
+    print(padded.join("  ").trimEnd());
   }
 }
 
-/** On stderr: one line that a terminal redraws. Elsewhere a line for each `topic`, and now and then another. */
+/** Shows progress on stderr. A terminal redraws one line; a log gets a line for each new `topic`, or after a while. */
 export class Progress {
   #last = { text: "", topic: "", at: 0 };
 

@@ -1,0 +1,27 @@
+/** The definition of `shardfeed tail`. */
+import type { Command } from "commander";
+import { Option } from "commander";
+import { addClientCommand, RETRY_FOR } from "../client/options.js";
+import { integerIn, nonEmpty, repeatable } from "../terminal/flags.js";
+import type { TailOptions } from "./tail.js";
+
+export function defineTail(program: Command): void {
+  addClientCommand(program, "tail", "follow a database's feed, as JSON lines")
+    .argument("<db>", "the database", nonEmpty)
+    .option("--checkpoint <file>", "keep the position here, and resume from it", nonEmpty)
+    .option("--since <token>", "where to begin without a checkpoint: 0, now, a token or a time", nonEmpty, "0")
+    .option("--no-follow", "stop at the end of the feed")
+    .option("--limit <rows>", "stop after this many rows", integerIn(1, Number.MAX_SAFE_INTEGER))
+    .option("--docs, --include-docs", "add each document to its row")
+    .option("--channels <a,b>", "only these channels", repeatable(nonEmpty))
+    .addOption(new Option("--selector <json>", "only documents that match").conflicts("channels"))
+    .addOption(
+      new Option("--id <id>", "only this document; repeat for each")
+        .argParser(repeatable(nonEmpty))
+        .conflicts(["channels", "selector"]),
+    )
+    .option("--durable", "show nothing that only a minority of the copies hold")
+    .option("--accept-rollback", "report a rollback and go on, rather than stop with status 5")
+    .addOption(RETRY_FOR)
+    .action(async (db: string, options: TailOptions) => new (await import("./tail.js")).Tail(db, options).run());
+}
