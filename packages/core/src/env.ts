@@ -30,20 +30,23 @@ export function nextTurn(env: Env): Promise<void> {
 /** A condition variable: tasks wait, with a timeout, until a predicate over some shared state becomes true. */
 export class Condition {
   #waiters: Set<() => void> | undefined;
+  #makeError: (() => Error) | undefined;
 
   constructor(private readonly env: Env) {}
 
   /** Resolves true as soon as `holds` does, or false after `timeoutMs`. */
   until(holds: () => boolean, timeoutMs: number): Promise<boolean> {
+    if (this.#makeError) return Promise.reject(this.#makeError());
     if (holds()) return Promise.resolve(true);
-    return new Promise((resolve) => {
+    return new Promise((resolve, reject) => {
       const finish = (outcome: boolean): void => {
         cancel();
         this.#waiters?.delete(check);
-        resolve(outcome);
+        if (this.#makeError) reject(this.#makeError());
+        else resolve(outcome);
       };
       const check = (): void => {
-        if (holds()) finish(true);
+        if (this.#makeError || holds()) finish(true);
       };
       const cancel = this.env.after(timeoutMs, () => finish(false));
       this.#waiters ??= new Set();
@@ -54,5 +57,11 @@ export class Condition {
   /** Call after every change that a waiter might care about. */
   notify(): void {
     if (this.#waiters) for (const check of this.#waiters) check();
+  }
+
+  /** Fails every wait, present and future. */
+  abort(makeError: () => Error): void {
+    this.#makeError = makeError;
+    this.notify();
   }
 }

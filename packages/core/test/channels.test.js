@@ -26,17 +26,19 @@ test("an entry leaves the channels of every head that it replaces", () => {
 });
 
 test("a removal outlives edits in other channels, and a concurrent return", () => {
-  const { removals } = nextRemovals(log, [], ["x", 3], { removed: ["a"] }, {});
+  const { removals } = nextRemovals({ log, durable: {} }, [], ["x", 3], { removed: ["a"] });
   const unchanged = { removals: [["x", 3, "a"]], superseded: [] };
-  expect(nextRemovals(log, removals, ["x", 4], { channels: ["b"] }, { x: 4 })).toEqual(unchanged);
-  expect(nextRemovals(log, removals, ["y", 3], { channels: ["a"] }, { x: 3 })).toEqual(unchanged);
-  expect(nextRemovals(log, removals, ["x", 3], { removed: ["a"] }, {})).toEqual(unchanged);
+  expect(nextRemovals({ log, durable: { x: 4 } }, removals, ["x", 4], { channels: ["b"] })).toEqual(unchanged);
+  expect(nextRemovals({ log, durable: { x: 3 } }, removals, ["y", 3], { channels: ["a"] })).toEqual(unchanged);
+  expect(nextRemovals({ log, durable: {} }, removals, ["x", 3], { removed: ["a"] })).toEqual(unchanged);
 });
 
 test("a removal is told until the document's return is durable", () => {
-  const { removals, superseded } = nextRemovals(log, [["x", 2, "a"]], ["y", 3], { channels: ["a"] }, { x: 2 });
+  const { removals, superseded } = nextRemovals({ log, durable: { x: 2 } }, [["x", 2, "a"]], ["y", 3], {
+    channels: ["a"],
+  });
   expect(superseded).toEqual([["x", 2, "a"]]);
-  expect(isOutstanding(log, removals[0], { x: 9 })).toBe(true);
-  expect(isOutstanding(log, removals[0], { x: 2, y: 3 })).toBe(false);
-  expect(nextRemovals(log, removals, ["y", 4], {}, { x: 2, y: 3 }).removals).toEqual([]);
+  expect(isOutstanding({ log, durable: { x: 9 } }, removals[0])).toBe(true);
+  expect(isOutstanding({ log, durable: { x: 2, y: 3 } }, removals[0])).toBe(false);
+  expect(nextRemovals({ log, durable: { x: 2, y: 3 } }, removals, ["y", 4], {}).removals).toEqual([]);
 });

@@ -160,7 +160,7 @@ test("a folded place unfolds to the same reader on every copy that may serve it"
   check(history, picks, (steps, chosen) => {
     const { log, entries, moments } = play(steps);
     const [reached, end, start, durable, theirs] = chosen.map((pick) => clockOf(moments[pick % moments.length]));
-    const copy = { log, clock: log.frontier(clockOf(entries)), durable: log.frontier(durable), trimmed: ZERO };
+    const copy = { log, synced: log.frontier(clockOf(entries)), durable: log.frontier(durable), trimmed: ZERO };
     const place = foldPlace(copy, readerAt(log, { clock: reached, end, start }), []);
     const reader = readerAt(log, place);
     expect(log.unfold(reader.clock)).toEqual(reached);
@@ -175,7 +175,7 @@ test("a folded place unfolds to the same reader on every copy that may serve it"
 
     const theirLog = new FailoverLog();
     for (const branch of log.ordered(theirs)) theirLog.add(branch);
-    if (mayServe({ log: theirLog, clock: log.frontier(theirs), durable: ZERO, trimmed: ZERO }, place)) {
+    if (mayServe({ log: theirLog, synced: log.frontier(theirs), durable: ZERO, trimmed: ZERO }, place)) {
       expect(theirLog.unfold(readerAt(theirLog, place).clock)).toEqual(reached);
     }
   });

@@ -1,3 +1,4 @@
+/** A node: the process that keeps copies of ranges. This file starts and stops it, and lists the messages that it serves. */
 import { type Env, messageOf, OperatorError } from "@shardfeed/core";
 import {
   clusterDate,
@@ -12,7 +13,7 @@ import { ClusterMember } from "./cluster/cluster-member.js";
 import { Copies } from "./cluster/copies.js";
 import { DiskWatchdog } from "./cluster/disk-watchdog.js";
 import { NodeLifecycle } from "./cluster/lifecycle.js";
-import type { Tuning } from "./copy/copy.js";
+import type { Copy, Tuning } from "./copy/copy.js";
 import { serveScan } from "./feed/serve-scan.js";
 import { serveWatch } from "./feed/serve-watch.js";
 import { serveTrim } from "./gc/serve-trim.js";
@@ -21,9 +22,9 @@ import { serveList, serveRead, serveReplaced } from "./read/serve-read.js";
 import { serveChannel, serveInspect, serveSummary } from "./read/serve-status.js";
 import { servePull } from "./replication/serve-pull.js";
 import { GroupCommit } from "./storage/group-commit.js";
-import { checkedIdentity, putIdentity } from "./storage/identity.js";
+import { loadIdentity, putIdentity } from "./storage/identity.js";
 import type { Store } from "./storage/store.js";
-import { relayOr } from "./write/relay.js";
+import { relayToOwner } from "./write/relay.js";
 import { serveWrite } from "./write/serve-write.js";
 
 export interface NodeOptions {
@@ -37,16 +38,14 @@ export interface NodeOptions {
   readonly secret: string;
   readonly env: Env;
   readonly tuning?: Tuning;
-  /** The disk has failed. The node has left the cluster, and acknowledges nothing more. */
+  /** Called when storage has failed. The node has then left the cluster, and acknowledges nothing more. */
   onFailure(error: Error): void;
 }
 
 const DEFAULT_TUNING: Tuning = { pullEntries: 2000, lookUps: 64, missesMax: 2000, hashBytesMax: 64 * 1024 * 1024 };
 
-/** A process that keeps copies of ranges. */
 export class StorageNode {
   readonly lifecycle: NodeLifecycle;
-  readonly #options: NodeOptions;
   readonly #disk: GroupCommit;
   readonly #peers: Peers;
   readonly #copies: Copies;
@@ -56,11 +55,10 @@ export class StorageNode {
   #configured = Promise.resolve();
   #listener: Listener | undefined;
 
-  private constructor(options: NodeOptions) {
+  private constructor(private readonly options: NodeOptions) {
     const { name, secret, store, network, env, tuning = DEFAULT_TUNING } = options;
-    this.#options = options;
     this.#disk = new GroupCommit(store, env, (error) => this.#fail(error));
-    const changed = (node: string): void => this.#copies.peerChanged(node);
+    const changed = (node: string): void => this.#copies.onPeerChanged(node);
     const handlers = { ...this.#handlers() };
     this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
     // Copies stamp and expire entries by the cluster's time, so that this machine's clock alone cannot mislead them.
@@ -68,12 +66,12 @@ export class StorageNode {
     this.#copies = new Copies({ node: name, env: agreed, disk: this.#disk, peers: this.#peers, tuning });
     const parts = { ...options, zone: options.zone ?? "", disk: this.#disk, peers: this.#peers, copies: this.#copies };
     this.#member = new ClusterMember(parts);
-    this.#watchdog = new DiskWatchdog(parts, () => this.#copies.disksChanged());
+    this.#watchdog = new DiskWatchdog(parts, () => this.#copies.onDisksChanged());
     this.lifecycle = new NodeLifecycle(parts);
-    handlers.requests = this.lifecycle.oversee(handlers.requests);
+    handlers.requests = this.lifecycle.wrap(handlers.requests);
   }
 
-  /** Closes the store if it fails. */
+  /** If the start fails, the store is closed. */
   static async start(options: NodeOptions): Promise<StorageNode> {
     const node = new StorageNode(options);
     try {
@@ -95,8 +93,8 @@ export class StorageNode {
   }
 
   async #open(): Promise<void> {
-    const { name, network, address } = this.#options;
-    const { stopsWhole, floor } = checkedIdentity(this.#disk, name);
+    const { name, network, address } = this.options;
+    const { stopsWhole, floor } = loadIdentity(this.#disk, name);
     await this.#copies.load(!stopsWhole);
     putIdentity(this.#disk, name, floor);
     await this.#disk.synced();
@@ -105,7 +103,7 @@ export class StorageNode {
       (link) => this.#peers.accept(link),
       (cause) => this.#peers.refused(cause),
     );
-    this.lifecycle.begin();
+    this.lifecycle.onListening();
     this.#member.resume();
   }
 
@@ -113,58 +111,61 @@ export class StorageNode {
     const disk = this.#disk;
     const { changes } = disk;
     disk.atomically(() => this.#member.configure(params));
-    // A coordinator that only reconnects must not wait for a slow disk. What is lost with a stalled one is given again
-    // when the node next connects.
+    // A coordinator that only reconnects must not wait for a slow disk. Nor is a stalled disk waited for: if the change is
+    // lost with it, the coordinator sends it again when the node next connects.
     if (disk.changes !== changes) this.#configured = disk.syncedOrStalled();
     await this.#configured.catch(() => {
       this.#configured = disk.syncedOrStalled();
       return this.#configured;
     });
-    this.lifecycle.configured();
+    this.lifecycle.onConfigured();
     return {};
   }
 
   #fail(error: unknown): void {
     this.#peers.close();
-    this.#options.onFailure(
+    this.options.onFailure(
       new OperatorError(`storage failed, so this node has stopped: ${messageOf(error)}`, { cause: error }),
     );
   }
 
+  #onCopy<P extends { copy: string }, R>(
+    serve: (copy: Copy, params: P, sender: string) => R,
+  ): (params: P, sender: string) => R {
+    return (params, sender) => serve(this.#copies.get(params.copy), params, sender);
+  }
+
   #handlers(): Handlers {
-    const copyOf = ({ copy }: { copy: string }): ReturnType<Copies["get"]> => this.#copies.get(copy);
     return {
       requests: {
         inventory: () => this.#member.inventory(),
         configure: (params) => this.#configure(params),
         lags: () => ({ lags: this.lifecycle.lags() }),
-        inspect: (params) => serveInspect(copyOf(params)),
-        ready: (params) =>
-          copyOf(params)
-            .ownership.prepare(params.route)
-            .then(() => ({})),
-        compact: (params) =>
-          copyOf(params)
-            .compact(params.always)
-            .then(() => ({})),
-        readBlob: (params) => serveBlob(copyOf(params), params),
-        write: (params, peer) => relayOr(serveWrite, "write", copyOf(params), params, peer),
-        read: (params) => serveRead(copyOf(params), params),
-        readReplaced: (params) => serveReplaced(copyOf(params), params),
-        list: (params) => serveList(copyOf(params), params),
-        summary: (params) => serveSummary(copyOf(params), params),
-        scan: (params) => serveScan(copyOf(params), params),
-        watch: (params) => serveWatch(copyOf(params), params),
-        channel: (params) => serveChannel(copyOf(params), params),
-        trim: (params, peer) => relayOr(serveTrim, "trim", copyOf(params), params, peer),
-        survey: (params, peer) => copyOf(params).ownership.surveyed(params, peer),
         syncDisk: () => this.#watchdog.probe().then(() => ({})),
-        pull: (params) => servePull(copyOf(params), params),
+        inspect: this.#onCopy(serveInspect),
+        ready: this.#onCopy(({ admission }, { route }) => admission.admit(route).then(() => ({}))),
+        compact: this.#onCopy(({ collector }, { always }) => collector.compact(always).then(() => ({}))),
+        readBlob: this.#onCopy(serveBlob),
+        read: this.#onCopy(serveRead),
+        readReplaced: this.#onCopy(serveReplaced),
+        list: this.#onCopy(serveList),
+        summary: this.#onCopy(serveSummary),
+        scan: this.#onCopy(serveScan),
+        watch: this.#onCopy(serveWatch),
+        channel: this.#onCopy(serveChannel),
+        write: this.#onCopy((copy, params, sender) =>
+          relayToOwner(copy.ownership, { method: "write", params, sender }, () => serveWrite(copy, params)),
+        ),
+        trim: this.#onCopy((copy, params, sender) =>
+          relayToOwner(copy.ownership, { method: "trim", params, sender }, () => serveTrim(copy, params)),
+        ),
+        survey: this.#onCopy(({ ownership }, params, peer) => ownership.answerSurvey(params, peer)),
+        pull: this.#onCopy(servePull),
       },
       notices: {
-        report: (report, peer) => this.#copies.find(report.copy)?.quorum.heard(report, peer),
-        push: (push, peer) => this.#copies.find(push.copy)?.replication.pushed(push, peer),
-        status: () => this.#copies.disksChanged(),
+        report: (report, peer) => this.#copies.find(report.copy)?.onReport(report, peer),
+        push: (push, peer) => this.#copies.find(push.copy)?.onPush(push, peer),
+        status: () => this.#copies.onDisksChanged(),
       },
       isStalled: () => this.#disk.stalled,
     };

@@ -1,29 +1,28 @@
-/** Which channels a document is in, and which of its removals are still to be told. */
+/** Which channels a document is in, and which it has left. */
 
 import type { Leaf } from "../document/revisions.js";
 import { isStringList } from "../text/values.js";
-import type { Clock, Position } from "./clock.js";
+import type { Position } from "./clock.js";
 import type { Row } from "./entry.js";
-import type { FailoverLog } from "./failover-log.js";
 
 export const ALL_CHANNELS = "*";
 
-/** The document left `channel` at this position. `by` is the first later entry in that channel, once there is one. */
-export type Removal = readonly [branch: string, seq: number, channel: string, by?: Position];
+/** The document left `channel` at this position. `replacedBy` is its next entry that enters or leaves that channel. */
+export type Removal = readonly [branch: string, seq: number, channel: string, replacedBy?: Position];
 
 export const NO_CHANNELS: readonly string[] = Object.freeze([]);
 
 /** An edit that enters or leaves more channels than this is wide: it costs each copy as much as many documents. */
 export const NARROW_CHANNELS_MAX = 32;
-/** The channels of wide edits that one commit takes, which is some milliseconds of a node's work. */
+/** One commit takes wide edits up to this many channels in all, which is some milliseconds of a node's work. */
 export const WIDE_CHANNELS_MAX = 1000;
 
-/** How many marks an entry has in the index of channels. */
+/** How many postings an entry has in the channel index: one for each channel that it is in or leaves. */
 export function postingCount({ extras }: Row): number {
   return (extras.channels?.length ?? 0) + (extras.removed?.length ?? 0);
 }
 
-/** About how many channels a body names, without parsing it. It is good only for pacing. */
+/** Estimates how many channels a body names, without parsing it. The estimate is good only for pacing writes. */
 export function guessChannelCount(body: string): number {
   const start = body.indexOf('"channels":[');
   if (start < 0) return 0;
@@ -37,7 +36,7 @@ export function isChannelName(name: string): boolean {
   return name !== "" && !name.includes(",");
 }
 
-/** Existing data may use the name `channels` for something else, so a member of another shape means none. */
+/** Existing data may use the name `channels` for something else, so a value of any other shape means no channels. */
 export function channelsOf({ deleted, body }: Pick<Leaf, "deleted" | "body">): readonly string[] {
   // The letters of the name can also be spelt as escapes, from \u0061 to \u0073.
   if (deleted || !(body.includes('"channels"') || /\\u00[67]/.test(body))) return NO_CHANNELS;
@@ -49,36 +48,9 @@ export function channelsOf({ deleted, body }: Pick<Leaf, "deleted" | "body">): r
   );
 }
 
-/** An entry is a removal from every channel that a head it replaces was in, and it is not. */
+/** The channels that a new entry leaves: those that the heads it replaces were in, and that it is not in. */
 export function channelsLeft(replaced: readonly Row[], channels: readonly string[]): string[] {
   const left = new Set(replaced.flatMap(({ extras }) => extras.channels ?? []));
   for (const channel of channels) left.delete(channel);
   return [...left];
-}
-
-/** Rule 4 within a channel: a removal is told until a durable entry in the same channel implies it. */
-export function isOutstanding(log: FailoverLog, [, , , by]: Removal, durable: Clock): boolean {
-  return !by || !log.covers(durable, ...by);
-}
-
-/** A document's removals after one more of its entries, and those that the entry makes needless once it is durable. */
-export function nextRemovals(
-  log: FailoverLog,
-  before: readonly Removal[],
-  [branch, seq]: Position,
-  { channels = NO_CHANNELS, removed = NO_CHANNELS }: Row["extras"],
-  durable: Clock,
-): { removals: Removal[]; superseded: Removal[] } {
-  const touched = new Set([...channels, ...removed]);
-  const removals: Removal[] = [];
-  const superseded: Removal[] = [];
-  for (const removal of before) {
-    const [itsBranch, itsSeq, channel, by] = removal;
-    if (!isOutstanding(log, removal, durable) || (itsBranch === branch && itsSeq === seq)) continue;
-    const isSuperseded = !by && touched.has(channel) && log.implies([branch, seq], [itsBranch, itsSeq]);
-    if (isSuperseded) superseded.push(removal);
-    removals.push(isSuperseded ? [itsBranch, itsSeq, channel, [branch, seq]] : removal);
-  }
-  for (const channel of removed) removals.push([branch, seq, channel]);
-  return { removals, superseded };
 }

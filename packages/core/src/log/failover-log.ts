@@ -1,7 +1,14 @@
+/**
+ * A range's failover log: the list of its branches, and the arithmetic on clocks that needs that list.
+ *
+ * A position implies the earlier seqs of its branch and the branch's base. So a clock has two forms. The *unfolded* form
+ * names every branch that it has reached, and grows with every failover. The *frontier* names only the positions that no
+ * other implies, which is usually one. Copies and tokens hold frontiers.
+ */
 import { assert } from "../errors.js";
 import { type BranchId, beyond, type Clock, covers, heldByQuorum, join, meet, type Position, ZERO } from "./clock.js";
 
-/** A run of entries numbered by one copy. Never changes once opened. */
+/** A run of entries numbered by one copy. This record of it never changes. */
 export interface Branch {
   readonly uuid: BranchId;
   readonly node: string;
@@ -11,7 +18,7 @@ export interface Branch {
   readonly base: Clock;
 }
 
-/** Unfolding every base would take memory quadratic in the log; only the newest few are asked for often. */
+/** Keeping every base unfolded would take memory quadratic in the log. Only the newest few are asked for often. */
 const BASES_CACHED_MAX = 16;
 
 /** A clock with more positions than this is folded by one walk over the log, instead of pair by pair. */
@@ -25,13 +32,11 @@ export interface Stretch {
 }
 
 /**
- * A range's branches, and what follows from them. A branch is added only with or after the branches of its base.
+ * The methods that are named like the functions in clock.ts take a frontier to stand for all that it implies. Their cost
+ * follows the size of the frontier, not the length of the log.
  *
- * An unfolded clock grows by a position with every failover, so copies work on frontiers. The methods that are named
- * like the functions in `clock.ts` take a frontier to stand for all that it implies, and their cost follows the size of
- * the frontier, not the length of the log.
- *
- * Positions on unknown branches pass through every method unchanged.
+ * A branch is added only with or after the branches of its base. Positions on branches that the log does not have pass
+ * through every method unchanged.
  */
 export class FailoverLog {
   readonly #branches = new Map<BranchId, Branch>();
@@ -46,6 +51,10 @@ export class FailoverLog {
   /** In scan order. */
   get all(): Branch[] {
     return [...this.#branches.values()].sort(compareBranches);
+  }
+
+  get isEmpty(): boolean {
+    return this.#branches.size === 0;
   }
 
   has(uuid: BranchId): boolean {
@@ -78,7 +87,7 @@ export class FailoverLog {
     return { ...Object.fromEntries(earlier), [branch]: seq };
   }
 
-  /** `frontier` without the position and what follows it on its branch, which must be the last in scan order. */
+  /** Steps a frontier back to just before a position, for a backward scan. Its branch must be the last in scan order. */
   before(frontier: Clock, [branch, seq]: Position): Clock {
     const { [branch]: _cut, ...others } = frontier;
     const { first, base } = this.branch(branch);
@@ -164,7 +173,7 @@ export class FailoverLog {
     );
   }
 
-  /** What `horizon` stands for and `from` does not, on known branches, in scan order. */
+  /** The seqs that `horizon` stands for and `from` does not, in scan order. This is the route of every scan (rule 3). */
   stretches(from: Clock, horizon: Clock): Stretch[] {
     const lasts = new Map(Object.entries(horizon));
     const passed = new Map<Branch, number>();
@@ -257,22 +266,13 @@ function compareBranches(a: Branch, b: Branch): number {
   return a.first - b.first || (a.uuid < b.uuid ? -1 : Number(a.uuid > b.uuid));
 }
 
-/** Rule 4: the durable entry of the same document, if any, for whose sake a scan may pass over `entry`. */
-export function replacementOf(
-  log: FailoverLog,
-  entry: Position,
-  sameDocument: readonly Position[],
-  durable: Clock,
-): Position | undefined {
-  return sameDocument.find((other) => log.implies(other, entry) && log.covers(durable, ...other));
-}
-
 /**
- * Whether `entry` tells a reader that has `twin`, an entry with the same leaves, nothing new. That needs more than equal
- * leaves: an older state that only `entry` replaces could have reached the reader after `twin`, and must not be its last.
- * `previous` bounds the seqs of the states that `entry` replaces.
+ * A write that is retried on another copy can be in the log twice, as two entries with the same leaves. This tells whether
+ * a reader that has `twin` can be spared `entry`. It cannot if `entry` replaces an older state that `twin` does not: that
+ * state could have reached the reader after `twin`, and must not be its last row. `previous` is the highest seq among the
+ * heads that `entry` replaced.
  */
-export function repeats(log: FailoverLog, entry: Position, previous: number, twin: Position): boolean {
+export function repeatsTwin(log: FailoverLog, entry: Position, previous: number, twin: Position): boolean {
   const twinPast = log.unfold({ [twin[0]]: twin[1] });
   return Object.entries(log.unfold({ [entry[0]]: entry[1] })).every(
     ([branch, seq]) => previous < log.branch(branch).first || covers(twinPast, branch, Math.min(seq, previous)),

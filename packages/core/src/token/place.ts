@@ -1,42 +1,40 @@
+/**
+ * Rule 6, Token, and rule 7, Substitute: what a token says about one range, and which copies can serve it.
+ *
+ * A token holds a *place* for each range. A place is made of positions, which mean the same on every copy, so a reader
+ * can go on exactly from any copy that has them. The coordinator's router tries the copies in turn.
+ */
 import { type BranchId, beyond, type Clock, isZero, join, ZERO } from "../log/clock.js";
 import type { FailoverLog } from "../log/failover-log.js";
+import { type Holdings, isCurrent } from "../replica/state.js";
 
-/** Where a reader is in one range, in the short form that its token holds. It means the same on every copy. */
+/** Where a reader is in one range, in the short form that its token holds. */
 export interface Place {
+  /** The entries that the reader has passed. */
   readonly clock: Clock;
-  /** The branches in `clock` whose ancestors are left out. Only a copy that knows them can unfold it. */
+  /** The branches in `clock` whose bases are left out. Only a copy that knows those branches can fill them in. */
   readonly folded: readonly BranchId[];
-  /** What the reader has yet to reach of the durable clocks it was served under. Zero at a snapshot boundary. */
+  /**
+   * The end of the reader's snapshot: it was spared older entries because entries up to here replace them, so its view
+   * may lack documents until it gets here. Only the part that it has not reached is kept, so this is zero from then on.
+   */
   readonly end: Clock;
-  /** What it has yet to reach of the durable clock when it began. It never saw the documents deleted before that. */
+  /** What was durable when the reader began, as far as it has not reached that. It needs no deletion from before. */
   readonly start: Clock;
 }
 
 export const BEGINNING: Place = { clock: ZERO, folded: [], end: ZERO, start: ZERO };
 
 /** A place as a copy works with it: each clock is a frontier. */
-export interface Reader {
-  readonly clock: Clock;
-  readonly end: Clock;
-  readonly start: Clock;
-}
-
-/** What a copy has, as far as the rules for reading go. Each clock is a frontier. */
-export interface Holdings {
-  readonly log: FailoverLog;
-  /** What is synced. */
-  readonly clock: Clock;
-  readonly durable: Clock;
-  readonly trimmed: Clock;
-}
+export type Reader = Omit<Place, "folded">;
 
 export function readerAt(log: FailoverLog, place: Place): Reader {
   return { clock: log.frontier(place.clock), end: log.frontier(place.end), start: log.frontier(place.start) };
 }
 
 /**
- * Rule 6. Ancestors are left out only behind a branch whose first entry is durable, because a branch that is not
- * could be lost, and with it the only record of where the reader was.
+ * Rule 6. A branch's base is left out of a token only once the branch's first entry is durable. A branch that is on a
+ * minority could be lost, and with it the only record of what came before, and so of where the reader was.
  */
 export function foldPlace({ log, durable }: Holdings, reader: Reader, foldedBefore: readonly BranchId[]): Place {
   const folding: BranchId[] = [];
@@ -60,7 +58,7 @@ export function foldPlace({ log, durable }: Holdings, reader: Reader, foldedBefo
   };
 }
 
-/** The place one gets to by reading on along a branch that `place` already names. */
+/** The place that a reader gets to by reading on along a branch that `place` already names. */
 export function advancePlace(place: Place, branch: BranchId, seq: number): Place {
   const passed = { [branch]: seq };
   return {
@@ -71,37 +69,21 @@ export function advancePlace(place: Place, branch: BranchId, seq: number): Place
   };
 }
 
-/** A copy is current when it holds every entry for whose sake it passed over another. */
-export function isCurrent(copy: Holdings): boolean {
-  return copy.log.includes(copy.clock, copy.durable) && copy.log.includes(copy.clock, copy.trimmed);
-}
-
-/** Rule 7. */
+/**
+ * Rule 7. A copy may serve a reader if it is current, knows the branches that the token has folded, and holds the entries
+ * that the reader is still due. It need not hold all that the reader has passed, since it will not send those again.
+ */
 export function mayServe(copy: Holdings, place: Place): boolean {
+  const { log, synced } = copy;
   return (
     isCurrent(copy) &&
-    place.folded.every((uuid) => copy.log.reaches(copy.clock, uuid)) &&
-    copy.log.includes(copy.clock, place.end) &&
-    copy.log.includes(copy.clock, place.start)
+    place.folded.every((uuid) => log.reaches(synced, uuid)) &&
+    log.includes(synced, place.end) &&
+    log.includes(synced, place.start)
   );
 }
 
-export function holdsPlace(copy: Holdings, place: Place): boolean {
-  return [place.clock, place.end, place.start].every((clock) => copy.log.includes(copy.clock, clock));
-}
-
-/**
- * Rule 8, for a copy known to hold all that exists. A reader whose `end` is lost has passed over entries for the
- * sake of ones that it will never get, so only a new beginning is safe.
- */
-export function rollBack(copy: Holdings, place: Place): Place {
-  if (!copy.log.includes(copy.clock, place.end) || !copy.log.includes(copy.clock, place.start)) return BEGINNING;
-  const reader = readerAt(copy.log, place);
-  return foldPlace(copy, { ...reader, clock: copy.log.meet(reader.clock, copy.clock) }, []);
-}
-
-/** Rule 9, for readers and copies alike: whether deletions that it needs may be gone. */
-export function isTooOld(log: FailoverLog, clock: Clock, start: Clock, trimmed: Clock): boolean {
-  if (isZero(clock)) return false;
-  return Object.entries(trimmed).some(([uuid, seq]) => !log.covers(clock, uuid, seq) && !log.covers(start, uuid, seq));
+/** Whether the copy has every position that the place names. */
+export function holdsPlace({ log, synced }: Holdings, place: Place): boolean {
+  return [place.clock, place.end, place.start].every((clock) => log.includes(synced, clock));
 }

@@ -1,8 +1,9 @@
 /**
  * A node's part in its cluster: who the members are, which of them it calls, and which databases it keeps.
  *
- * A directory may be a copy, and the members that it names may be the original's peers. So a node that cannot tell that
- * it is at its recorded address is *displaced*, and calls nobody until a coordinator has reached it.
+ * A data directory may have been copied, as in a restore drill, and the members that it names are then the production
+ * cluster's. So a node that cannot tell that it is at its recorded address is *displaced*, and calls nobody until a
+ * coordinator has reached it.
  */
 import {
   type Env,
@@ -35,35 +36,33 @@ interface Parts {
 interface Cluster {
   readonly serverUuid: string;
   readonly membership: Membership;
-  /** The machine and the listening address to which the node's address in `membership` led. 0.1.0 recorded none. */
+  /** The machine and listening address at which a coordinator last reached this node. Release 0.1.0 recorded none. */
   readonly location?: string | undefined;
 }
 
 export class ClusterMember {
-  readonly #parts: Parts;
   readonly #location: string;
   #cluster: Cluster = { serverUuid: "", membership: NO_MEMBERS };
   #displaced = false;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
+  constructor(private readonly parts: Parts) {
     this.#location = `${parts.address} on ${parts.network.machine ?? "this machine"}`;
   }
 
-  /** Takes up the cluster that the directory remembers. Call once the node listens. */
+  /** Rejoins the cluster that the directory remembers. Call it once the node listens. */
   resume(): void {
-    const { disk, address } = this.#parts;
+    const { disk, address } = this.parts;
     const stored = disk.get(NODE_KEYS.cluster);
     if (!stored) return;
     this.#cluster = JSON.parse(stored) as Cluster;
     const recorded = this.#addressIn(this.#cluster.membership);
     this.#displaced = this.#cluster.location !== this.#location && recorded !== address;
     this.#connect();
-    if (this.#displaced) void this.#lookUp(recorded);
+    if (this.#displaced) void this.#resolveAddress(recorded);
   }
 
   inventory(): Result<"inventory"> {
-    const { zone, copies, peers } = this.#parts;
+    const { zone, copies, peers } = this.parts;
     const { serverUuid, membership } = this.#cluster;
     return {
       serverUuid,
@@ -76,20 +75,21 @@ export class ClusterMember {
     };
   }
 
-  /** Applies a coordinator's word at once. It reaches the disk with the next commit. */
+  /** Applies what a coordinator has sent at once. It reaches the disk with the next commit. */
   configure({ serverUuid, membership, databases, created, dropped }: Params<"configure">): void {
-    const { copies } = this.#parts;
+    const { copies } = this.parts;
     this.#learn(serverUuid, membership);
     for (const uuid of dropped) copies.drop(uuid);
     for (const database of databases) copies.configure(database, created.includes(database.uuid));
   }
 
   #learn(serverUuid: string, told: Membership): void {
-    const { name, env, disk } = this.#parts;
+    const { name, env, disk } = this.parts;
     const known = this.#cluster;
     const wasDisplaced = this.#displaced;
     const isNewest = told.version >= known.membership.version;
-    // `told` has the address at which the coordinator reached this node. An older list can only confirm the recorded one.
+    // The coordinator reached this node at its address in `told`. If that list is out of date, it proves the node's
+    // location only if it agrees with the recorded address.
     const isLocated = isNewest || this.#addressIn(told) === this.#addressIn(known.membership);
     const newest = isNewest ? told : known.membership;
     const members = verifiedBy(newest.members, wasDisplaced ? [] : known.membership.members);
@@ -110,8 +110,8 @@ export class ClusterMember {
   }
 
   /** The recorded address may be another name for the listening one, as it is for a node that is bound to 0.0.0.0. */
-  async #lookUp(recorded: string | undefined): Promise<void> {
-    const { network, address, env } = this.#parts;
+  async #resolveAddress(recorded: string | undefined): Promise<void> {
+    const { network, address, env } = this.parts;
     const isHere = recorded !== undefined && (await network.leadsTo?.(recorded, address).catch(() => false));
     if (!this.#displaced) return;
     this.#displaced = !isHere;
@@ -123,11 +123,11 @@ export class ClusterMember {
   }
 
   #addressIn({ members }: Membership): string | undefined {
-    return memberNamed(members, this.#parts.name)?.address;
+    return memberNamed(members, this.parts.name)?.address;
   }
 
   #connect(): void {
-    const { name, peers } = this.#parts;
+    const { name, peers } = this.parts;
     const { members, floor } = this.#cluster.membership;
     peers.setFloor(floor);
     // Of each pair, the node with the lower name calls.

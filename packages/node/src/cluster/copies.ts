@@ -1,24 +1,25 @@
+/** The databases that a node knows of, and its copies of their ranges: loading, creating and discarding them. */
 import { type Branch, copyName, type DatabaseRecord, holdersOf, isZero } from "@shardfeed/core";
 import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
-import { Copy, type CopyIdentity, type Host } from "../copy/copy.js";
-import { type CopyState, emptyState } from "../copy/state.js";
-import { healTornStops } from "../copy/torn-stop.js";
+import { Copy, type Host } from "../copy/copy.js";
+import { recoverCopies } from "../copy/recovery.js";
+import type { CopyIdentity } from "../copy/replica.js";
+import { decodeState, emptyState } from "../copy/stored-state.js";
 import { Compactor } from "../gc/compactor.js";
 import { NODE_KEYS, slotName } from "../storage/keys.js";
 import { readAll } from "../storage/store.js";
 import { WrittenChannels } from "../storage/written-channels.js";
 
-/** The databases that a node knows of, and its copies of their ranges. */
 export class Copies {
   readonly databases = new Map<string, DatabaseRecord>();
-  /** Kept for good, so that a coordinator with an old catalog cannot bring a database back. */
+  /** The uuids of deleted databases. They are kept for good, so that a coordinator with an old catalog cannot bring a database back. */
   readonly dropped = new Set<string>();
   readonly #host: Host;
   readonly #copies = new Map<string, Copy>();
   #slots = 0;
 
-  constructor(host: Omit<Host, "rebuild" | "families" | "compactor" | "writtenChannels" | "sandbox">) {
+  constructor(host: Pick<Host, "node" | "env" | "disk" | "peers" | "tuning">) {
     const { disk, env, tuning } = host;
     const compactor = new Compactor(disk, env);
     const hashes = { seed: Number.parseInt(env.randomHex(4), 16) | 0, bytesLeft: tuning.hashBytesMax };
@@ -28,7 +29,7 @@ export class Copies {
       writtenChannels: new WrittenChannels(),
       compactor,
       sandbox: new Sandbox(env),
-      rebuild: (copy) => this.#rebuild(copy),
+      rebuild: (identity) => this.#rebuild(identity),
     };
   }
 
@@ -50,11 +51,10 @@ export class Copies {
       for (const [name, identity] of this.#placedHere(database)) {
         const stored = states.get(name);
         if (stored === undefined) throw new Error(`the data is damaged: the state of copy ${name} is missing`);
-        const state = JSON.parse(stored) as CopyState;
-        this.#copies.set(name, new Copy(this.#host, identity, state, branches.get(state.slot) ?? []));
+        this.#copies.set(name, new Copy(this.#host, identity, decodeState(stored, branches)));
       }
     }
-    await healTornStops(this.all, mayBeTorn);
+    await recoverCopies(this.all, mayBeTorn);
     for (const copy of this.#copies.values()) copy.start();
     for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.compactor.clear(slot);
   }
@@ -70,6 +70,7 @@ export class Copies {
   get(name: string): Copy {
     const copy = this.find(name);
     if (copy) return copy;
+    // A coordinator that hears "outdated" sends its record of the database, and tries again.
     const uuid = name.slice(0, name.indexOf("/"));
     const known = this.databases.has(uuid) || this.dropped.has(uuid);
     throw new Refusal(known ? "absent" : "outdated", `${this.#host.node} has no such copy`);
@@ -102,23 +103,19 @@ export class Copies {
     disk.put(NODE_KEYS.dropped + uuid, "");
   }
 
-  peerChanged(node: string): void {
-    for (const copy of this.#copies.values()) if (copy.quorum.peers.includes(node)) copy.peerChanged(node);
+  onPeerChanged(node: string): void {
+    for (const copy of this.#copies.values()) if (copy.quorum.peers.includes(node)) copy.onPeerChanged(node);
   }
 
-  /** This node's disk, or a peer's, has stalled or recovered. */
-  disksChanged(): void {
-    for (const copy of this.#copies.values()) copy.ownership.disksChanged();
+  onDisksChanged(): void {
+    for (const copy of this.#copies.values()) copy.onDisksChanged();
   }
 
   /** Ends the copies' work. What they have changed, and their durable clocks, go into the next commit. */
   close(): void {
     this.#host.compactor.close();
     this.#host.sandbox.close();
-    for (const copy of this.#copies.values()) {
-      copy.saveDurable();
-      copy.close();
-    }
+    for (const copy of this.#copies.values()) copy.close("closed");
   }
 
   *#placedHere(database: DatabaseRecord): Iterable<[string, CopyIdentity]> {
@@ -131,28 +128,26 @@ export class Copies {
   #create(identity: CopyIdentity, rebuilding: boolean): void {
     const slot = slotName(this.#slots++);
     this.#host.disk.put(NODE_KEYS.slots, String(this.#slots));
-    const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding), []);
-    this.#copies.set(copy.name, copy);
+    const copy = new Copy(this.#host, identity, emptyState(slot, rebuilding));
+    this.#copies.set(copy.replica.name, copy);
     copy.start();
-    copy.touch();
-    for (const connection of copy.quorum.connections) copy.quorum.report(connection, true);
+    copy.storage.markDirty();
+    copy.quorum.exchangeReports();
   }
 
-  #rebuild(copy: Copy): void {
-    const { database, range, local } = copy;
+  #rebuild({ database, range, local }: CopyIdentity): void {
     this.#host.env.log.warn({ database: database.name, range }, "a copy is older than the last trim: rebuilding it");
-    this.#host.disk.atomically(() => {
-      this.#discard(copy);
-      this.#create({ database, range, local }, true);
-    });
+    this.#discard(this.get(copyName(database.uuid, range, local)));
+    this.#create({ database, range, local }, true);
   }
 
   #discard(copy: Copy): void {
-    const { disk } = this.#host;
-    copy.discard();
-    this.#copies.delete(copy.name);
-    disk.delete(NODE_KEYS.copy + copy.name);
-    for (const { uuid } of copy.log.all) disk.delete(copy.keys.branch(uuid));
-    if (!isZero(copy.state.applied) || copy.state.retiredMinutes.length > 0) this.#host.compactor.clear(copy.keys.slot);
+    const { disk, compactor } = this.#host;
+    const { replica, storage, oldRevisions } = copy;
+    copy.close("discarded");
+    this.#copies.delete(replica.name);
+    disk.delete(NODE_KEYS.copy + replica.name);
+    for (const { uuid } of replica.log.all) disk.delete(storage.keys.branch(uuid));
+    if (!isZero(replica.applied) || oldRevisions.minutes.length > 0) compactor.clear(storage.keys.slot);
   }
 }

@@ -4,49 +4,44 @@ import type { Connection, Peers } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 
 const CHECK_MS = 250;
-/** Holds nothing. Writing it forces a sync. */
+/** This key holds nothing. Writing it forces a sync. */
 const PROBE_KEY = "~probe";
 
 export class DiskWatchdog {
-  readonly #env: Env;
-  readonly #disk: GroupCommit;
-  readonly #peers: Peers;
-  readonly #onChange: () => void;
   #health = HEALTHY_DISK;
   /** The quickest sync of a peer during the commit that began at `commit`. */
   #quickest = { commit: Number.NaN, syncMs: Number.POSITIVE_INFINITY };
   readonly #asked = new Set<Connection>();
   #cancelCheck: (() => void) | undefined;
 
-  constructor({ env, disk, peers }: { env: Env; disk: GroupCommit; peers: Peers }, onChange: () => void) {
-    this.#env = env;
-    this.#disk = disk;
-    this.#peers = peers;
-    this.#onChange = onChange;
-    disk.onCommit = () => this.#checkIn(LATE_COMMIT_MS);
+  constructor(
+    private readonly parts: { readonly env: Env; readonly disk: GroupCommit; readonly peers: Peers },
+    private readonly onChange: () => void,
+  ) {
+    parts.disk.onCommit = () => this.#scheduleCheck(LATE_COMMIT_MS);
   }
 
   /** Makes a sync for a peer that doubts its own disk. An idle disk would otherwise look healthy whatever its state. */
   probe(): Promise<void> {
-    this.#disk.put(PROBE_KEY, "");
-    return this.#disk.synced();
+    this.parts.disk.put(PROBE_KEY, "");
+    return this.parts.disk.synced();
   }
 
   close(): void {
-    this.#disk.onCommit = undefined;
+    this.parts.disk.onCommit = undefined;
     this.#cancelCheck?.();
   }
 
-  #checkIn(delayMs: number): void {
-    this.#cancelCheck ??= this.#env.after(delayMs, () => {
+  #scheduleCheck(delayMs: number): void {
+    this.#cancelCheck ??= this.parts.env.after(delayMs, () => {
       this.#cancelCheck = undefined;
       this.#check();
     });
   }
 
   #check(): void {
-    const disk = this.#disk;
-    const now = this.#env.now();
+    const { disk } = this.parts;
+    const now = this.parts.env.now();
     const commit = disk.committingSince;
     const commitMs = now - (commit ?? now);
     const peerSyncMs = this.#quickest.commit === commit ? this.#quickest.syncMs : Number.POSITIVE_INFINITY;
@@ -55,31 +50,31 @@ export class DiskWatchdog {
 
     if (disk.stalled) disk.put(PROBE_KEY, "");
     else if (commit === undefined) return;
-    // A late probe is no reason to ask for more, or slow disks would keep each other busy for ever.
-    const isInDoubt = commitMs >= LATE_COMMIT_MS && (disk.stalled || disk.hasUnsyncedBesides(PROBE_KEY));
-    if (isInDoubt) for (const peer of this.#peers.connections) void this.#ask(peer, commit as number);
-    this.#checkIn(disk.stalled ? CHECK_MS : Math.max(CHECK_MS, LATE_COMMIT_MS - commitMs));
+    // A commit that holds only a peer's probe starts no probes of its own, or slow disks would keep each other busy.
+    const isInDoubt = commitMs >= LATE_COMMIT_MS && (disk.stalled || disk.hasUnsyncedOtherThan(PROBE_KEY));
+    if (isInDoubt) for (const peer of this.parts.peers.connections) void this.#timePeerSync(peer, commit as number);
+    this.#scheduleCheck(disk.stalled ? CHECK_MS : Math.max(CHECK_MS, LATE_COMMIT_MS - commitMs));
   }
 
-  async #ask(peer: Connection, commit: number): Promise<void> {
+  async #timePeerSync(peer: Connection, commit: number): Promise<void> {
     if (!peer.peer || peer.remote.protocol < STATUS_PROTOCOL || this.#asked.has(peer)) return;
-    const askedAt = this.#env.now();
+    const askedAt = this.parts.env.now();
     this.#asked.add(peer);
     const answered = await peer.call("syncDisk", {}).catch(() => undefined);
     this.#asked.delete(peer);
-    const syncMs = this.#env.now() - askedAt;
-    if (!answered || commit !== this.#disk.committingSince) return;
+    const syncMs = this.parts.env.now() - askedAt;
+    if (!answered || commit !== this.parts.disk.committingSince) return;
     if (this.#quickest.commit !== commit || syncMs < this.#quickest.syncMs) this.#quickest = { commit, syncMs };
   }
 
   #announce(commitMs: number, peerSyncMs: number): void {
-    const { log } = this.#env;
+    const { log } = this.parts.env;
     const { stalled } = this.#health;
     const times = { commitMs: Math.round(commitMs), peerSyncMs: Math.round(peerSyncMs) };
     if (stalled) log.warn(times, "the disk is stalled: a sync is overdue, so other copies serve in this node's place");
     else log.info({}, "the disk has kept up for a while, so this node serves again");
-    this.#disk.stalled = stalled;
-    for (const connection of this.#peers.connections) connection.sendStatus();
-    this.#onChange();
+    this.parts.disk.stalled = stalled;
+    for (const connection of this.parts.peers.connections) connection.sendStatus();
+    this.onChange();
   }
 }

@@ -1,54 +1,57 @@
-/** How a node's copies stand against their peers': for readiness, for metrics, and before it stops. */
+/** Compares a node's copies with their peers: for its readiness probe, for its metrics, and before it stops. */
 import { type Clock, highestSeq, rangeName, ZERO } from "@shardfeed/core";
 import type { Lag } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 
+type Parts = Pick<Copy, "replica" | "quorum">;
+
 /** Under steady writes a copy is always a little behind, so it gets this long to fetch what its peers have now. */
 const CATCH_UP_MS = 500;
 
-/** Whether each peer of the copy has said what it holds. */
-export function hasHeardAll({ quorum }: Copy): boolean {
+export function hasHeardAllPeers({ quorum }: Parts): boolean {
   return quorum.peers.every((peer) => quorum.reports.has(peer));
 }
 
 /** Counts the copies that are behind a connected peer. A peer that is away cannot be waited for. */
-export async function countBehind(copies: readonly Copy[]): Promise<number> {
-  const caughtUp = copies.map((copy) => {
-    const sources = [...copy.quorum.reports.values()].filter(({ rebuilding }) => !rebuilding);
-    if (!copy.quorum.isVoter || sources.length === 0) return true;
-    const goal = sources.reduce((held, { clock }) => copy.log.join(held, clock), ZERO);
-    const { state } = copy;
-    // What has arrived counts, so that readiness does not come and go with every commit of a slow disk.
-    const holds = (): boolean =>
-      !state.rebuilding && [goal, state.durable].every((clock) => copy.log.includes(state.applied, clock));
-    return copy.changes.until(() => copy.closed || holds(), CATCH_UP_MS);
+export function countBehind(copies: readonly Parts[]): Promise<number> {
+  return countLate(copies, CATCH_UP_MS, ({ replica, quorum }) => {
+    const sources = [...quorum.reports.values()].filter(({ rebuilding }) => !rebuilding);
+    if (!quorum.isVoter || sources.length === 0) return () => true;
+    const goal = sources.reduce((held, { clock }) => replica.log.join(held, clock), ZERO);
+    // Unsynced entries count, so that readiness does not come and go with every commit of a slow disk.
+    return () => !replica.state.rebuilding && replica.hasApplied(goal) && replica.hasApplied(replica.durable);
   });
-  return (await Promise.all(caughtUp)).filter((done) => !done).length;
 }
 
-/** Waits until every connected peer has synced what each copy holds now. Counts the copies of which that is not so. */
-export async function handOver(copies: readonly Copy[], timeoutMs: number): Promise<number> {
-  const handed = copies.map((copy) => {
-    const { applied } = copy.state;
-    const taken = (): boolean =>
-      [...copy.quorum.reports.values()].every(({ clock }) => copy.log.includes(clock, applied));
-    return copy.changes.until(() => copy.closed || taken(), timeoutMs);
+/** Waits until every connected peer has synced what each copy holds now. Counts the copies for which time ran out. */
+export function handOver(copies: readonly Parts[], timeoutMs: number): Promise<number> {
+  return countLate(copies, timeoutMs, ({ replica: { log, applied }, quorum }) => {
+    return () => [...quorum.reports.values()].every(({ clock }) => log.includes(clock, applied));
   });
-  return (await Promise.all(handed)).filter((done) => !done).length;
 }
 
-/** The copy's own lag, and that of each peer which is away and so cannot speak for itself. */
-export function lagsOf(copy: Copy): Lag[] {
-  const { database, quorum, host, log, clock } = copy;
-  const all = [...quorum.reports.values()].reduce((held, report) => log.join(held, report.clock), clock);
+/** The copy's own lag, and that of each peer which is away and so cannot report its own. */
+export function lagsOf({ replica, quorum }: Parts): Lag[] {
+  const { database, range, log, synced } = replica;
+  const all = [...quorum.reports.values()].reduce((held, report) => log.join(held, report.clock), synced);
   const lagOf = (node: string, held: Clock): Lag => {
     const lacked = log.beyond(all, held);
     let writes = log.count(log.join(held, lacked)) - log.count(held);
-    // A branch that has not arrived yet follows what this copy holds, as far as can be told.
+    // Where a branch that has not arrived yet begins is unknown, so it is taken to follow what this copy holds.
     for (const [branch, seq] of Object.entries(lacked))
       if (!log.has(branch)) writes += Math.max(1, seq - highestSeq(held));
-    return { node, database: database.name, uuid: database.uuid, range: rangeName(copy.range, database.q), writes };
+    return { node, database: database.name, uuid: database.uuid, range: rangeName(range, database.q), writes };
   };
   const away = [...quorum.lastHeld].filter(([peer]) => !quorum.reports.has(peer));
-  return [lagOf(host.node, clock), ...away.map(([peer, held]) => lagOf(peer, held))];
+  return [lagOf(replica.node, synced), ...away.map(([peer, held]) => lagOf(peer, held))];
+}
+
+/** Counts the copies whose conditions do not come true in time. A copy that closes meanwhile is not late. */
+async function countLate(
+  copies: readonly Parts[],
+  timeoutMs: number,
+  conditionOf: (copy: Parts) => () => boolean,
+): Promise<number> {
+  const waits = copies.map((copy) => copy.replica.until(conditionOf(copy), timeoutMs).catch(() => true));
+  return (await Promise.all(waits)).filter((isDone) => !isDone).length;
 }

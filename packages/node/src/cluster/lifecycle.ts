@@ -1,3 +1,4 @@
+/** A node from its start to its stop: whether it is ready, what its requests have cost, and how it drains. */
 import { ApiError, Condition, type Env } from "@shardfeed/core";
 import {
   clusterDate,
@@ -13,7 +14,7 @@ import {
 } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 import type { Copies } from "./copies.js";
-import { countBehind, handOver, hasHeardAll, lagsOf } from "./health.js";
+import { countBehind, handOver, hasHeardAllPeers, lagsOf } from "./health.js";
 
 interface Parts {
   readonly name: string;
@@ -23,18 +24,16 @@ interface Parts {
   readonly copies: Copies;
 }
 
-type Handler = (params: object, peer: string) => unknown;
+type Handler = (params: { copy?: string }, peer: string) => unknown;
 
 /** How long a node that has just started waits for the others. After that they may be waiting for it. */
 const JOIN_GRACE_MS = 5000;
-/** Longer than a caller that was refused waits to try again. */
+/** Longer than a process that was refused waits before it tries again, so that the cause is reported without a gap. */
 const REFUSAL_REMEMBERED_MS = 3000;
 const FINISH_MS_MAX = 2000;
 const HAND_OVER_MS_MAX = 2000;
 
-/** A node's time in service: whether it is fit for it, what it has done, and its orderly leaving. */
 export class NodeLifecycle {
-  readonly #parts: Parts;
   readonly #requests = counter("node_requests_total", "Requests from coordinators and other nodes.", [
     "method",
     "outcome",
@@ -46,30 +45,28 @@ export class NodeLifecycle {
   #writes = 0;
   #draining = false;
 
-  constructor(parts: Parts) {
-    this.#parts = parts;
+  constructor(private readonly parts: Parts) {
     this.#finished = new Condition(parts.env);
   }
 
-  /** The node has begun to listen. */
-  begin(): void {
-    this.#joinedAt = this.#parts.env.now();
+  onListening(): void {
+    this.#joinedAt = this.parts.env.now();
   }
 
   /** A coordinator has said which copies belong here. */
-  configured(): void {
+  onConfigured(): void {
     this.#configured = true;
   }
 
-  /** The same handlers, counted, and closed to routed requests once the node drains. */
-  oversee(requests: Handlers["requests"]): Handlers["requests"] {
+  /** Wraps the handlers so that they are measured, and refuse once the node drains or their copy has closed. */
+  wrap(requests: Handlers["requests"]): Handlers["requests"] {
     const entries = Object.entries(requests as Record<string, Handler>);
-    return Object.fromEntries(entries.map(([method, handle]) => [method, this.#overseen(method, handle)]));
+    return Object.fromEntries(entries.map(([method, handle]) => [method, this.#wrapHandler(method, handle)]));
   }
 
-  /** Why an orchestrator should not yet stop the next node, if it should not. */
+  /** Why the node is not ready, if it is not. In a rolling restart, the next node must wait until this one is. */
   async unreadiness(): Promise<string | undefined> {
-    const { env, peers, copies, disk } = this.#parts;
+    const { env, peers, copies, disk } = this.parts;
     if (disk.stalled) return "The disk is stalled: its syncs are overdue, and those of other nodes are not.";
     const behind = await countBehind(copies.all);
     if (this.#draining) return "The node is stopping.";
@@ -78,14 +75,14 @@ export class NodeLifecycle {
     }
     if (env.now() - this.#joinedAt < JOIN_GRACE_MS) {
       if (!this.#configured) return "Waiting for a coordinator.";
-      if (!copies.all.every(hasHeardAll)) return "Waiting for other nodes.";
+      if (!copies.all.every(hasHeardAllPeers)) return "Waiting for other nodes.";
     }
     return behind > 0 ? `Copies that are catching up: ${behind}.` : undefined;
   }
 
   /** Sends new requests on to other copies, finishes the writes under way, and lets the peers take what it holds. */
   async drain(): Promise<void> {
-    const { env, copies } = this.#parts;
+    const { env, copies } = this.parts;
     this.#draining = true;
     await this.#finished.until(() => this.#writes === 0, FINISH_MS_MAX);
     const behind = await handOver(copies.all, HAND_OVER_MS_MAX);
@@ -94,13 +91,13 @@ export class NodeLifecycle {
   }
 
   lags(): Lag[] {
-    return worstLags(this.#parts.copies.all.filter(({ local }) => !local).flatMap(lagsOf));
+    return worstLags(this.parts.copies.all.filter(({ replica }) => !replica.local).flatMap(lagsOf));
   }
 
   collectMetrics(scrape: Scrape): void {
-    const { env, disk, copies, peers } = this.#parts;
-    const held = copies.all.filter(({ local }) => !local);
-    const rebuilding = held.filter(({ state }) => state.rebuilding);
+    const { env, disk, copies, peers } = this.parts;
+    const held = copies.all.filter(({ replica }) => !replica.local);
+    const rebuilding = held.filter(({ replica }) => replica.state.rebuilding);
     const sharing = new Set(held.flatMap(({ quorum }) => quorum.peers));
     const links = [...sharing].map((peer): Sample => [{ peer }, Number(!!peers.get(peer))]);
     const now = env.now();
@@ -115,17 +112,21 @@ export class NodeLifecycle {
     scrape.lags(this.lags());
   }
 
-  #overseen(method: string, handle: Handler): Handler {
-    const { name, env } = this.#parts;
+  #wrapHandler(method: string, handle: Handler): Handler {
+    const { name, env, copies } = this.parts;
     const writes = Number(method === "write");
     return async (params, peer) => {
       const began = env.now();
       let outcome = "ok";
       this.#writes += writes;
       try {
-        // On this reason the coordinator goes to the next copy at once, and never forces this one.
+        // For this reason, the coordinator goes to the next copy at once, and never forces this one.
         if (this.#draining && "route" in params) throw new Refusal("absent", `${name} is stopping`);
-        return await handle(params, peer);
+        const copy = params.copy === undefined ? undefined : copies.find(params.copy);
+        const answer = await handle(params, peer);
+        // A copy that has closed meanwhile may have read keys that were being deleted.
+        copy?.storage.assertOpen();
+        return answer;
       } catch (error) {
         outcome = error instanceof Refusal || error instanceof ApiError ? "refused" : "failed";
         throw error;

@@ -1,36 +1,35 @@
-import {
-  type Branch,
-  type Clock,
-  Condition,
-  copyName,
-  type DatabaseRecord,
-  type Env,
-  FailoverLog,
-  type Holdings,
-  holdersOf,
-  movesOf,
-} from "@shardfeed/core";
+/**
+ * One range on this node. `Copy` only builds the parts, passes events between them, and writes their state with each
+ * commit. Each part is given the few others that it uses, and the dependencies run one way, in the order of the
+ * constructor. The request handlers, named `serve…`, pick the parts that they need in the same way.
+ */
+import { type DatabaseRecord, type Env, holdersOf, movesOf, type ReplicaState } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
-import { type Peers, Refusal } from "@shardfeed/wire";
+import type { Notice, Peers } from "@shardfeed/wire";
+import { Collector } from "../gc/collector.js";
 import type { Compactor } from "../gc/compactor.js";
 import { OldRevisions } from "../gc/old-revisions.js";
+import { SweepQueue } from "../gc/sweep-queue.js";
 import { Sweeper } from "../gc/sweeper.js";
+import { Admission } from "../replication/admission.js";
 import { Ownership } from "../replication/ownership.js";
 import { Quorum } from "../replication/quorum.js";
-import { Replication } from "../replication/replication.js";
+import { Replicator } from "../replication/replicator.js";
 import { Blobs } from "../storage/blobs.js";
 import { ChannelIndex } from "../storage/channel-index.js";
 import { EntryLog } from "../storage/entry-log.js";
-import type { GroupCommit, Participant } from "../storage/group-commit.js";
+import type { GroupCommit } from "../storage/group-commit.js";
 import { type FamilyHost, KeyFamily } from "../storage/key-family.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
 import type { WrittenChannels } from "../storage/written-channels.js";
+import { Merger } from "../write/merger.js";
 import { Writer } from "../write/writer.js";
-import { BackgroundTask } from "./background-task.js";
+import { CopyStorage } from "./copy-storage.js";
 import { Documents } from "./documents.js";
-import { type CopyState, checkState, refold } from "./state.js";
+import { type CopyIdentity, Replica } from "./replica.js";
+import { encodeState, type StoredState } from "./stored-state.js";
 
-/** Sizes that trade only speed. */
+/** Sizes that affect only speed. The simulation makes them small, to reach the paths that large data takes. */
 export interface Tuning {
   /** The entries in one batch of replication. */
   readonly pullEntries: number;
@@ -42,7 +41,7 @@ export interface Tuning {
   readonly hashBytesMax: number;
 }
 
-/** What a copy needs of its node. */
+/** What all the copies of a node share. */
 export interface Host {
   readonly node: string;
   readonly env: Env;
@@ -53,249 +52,169 @@ export interface Host {
   readonly sandbox: Sandbox;
   readonly tuning: Tuning;
   readonly writtenChannels: WrittenChannels;
-  /** Rule 10: replaces the copy with an empty one. */
-  rebuild(copy: Copy): void;
+  /** Replaces the copy with an empty one (rule 10). */
+  rebuild(identity: CopyIdentity): void;
 }
 
-export interface CopyIdentity {
-  readonly database: DatabaseRecord;
-  readonly range: number;
-  /** Whether this is the range's log of `_local` documents. */
-  readonly local: boolean;
-}
-
-/** Long enough for sweeps to share commits, short enough that scans seldom meet replaced entries. */
-const TIDY_DELAY_MS = 200;
-/** Under writes the durable clock is saved with the next of them, and a commit of its own would be in their way. */
-const SAVE_DELAY_MS = 1000;
-const GARBAGE_BYTES_MIN = 128 * 1024;
-
-/** A range on this node: its clocks, and the parts that act on them. */
-export class Copy implements Holdings, Participant {
-  readonly name: string;
-  readonly range: number;
-  readonly local: boolean;
-  readonly env: Env;
-  readonly disk: GroupCommit;
-  readonly keys: CopyKeys;
-  readonly log = new FailoverLog();
-  readonly state: CopyState;
-  /** Notified whenever a clock, or what is known of the peers, changes. */
-  readonly changes: Condition;
+export class Copy {
+  readonly storage: CopyStorage;
+  readonly replica: Replica;
+  readonly oldRevisions: OldRevisions;
   readonly blobs: Blobs;
   readonly channels: ChannelIndex;
   readonly entries: EntryLog;
+  readonly sweeps: SweepQueue;
   readonly documents: Documents;
-  readonly sweeper = new Sweeper(this);
-  readonly retired = new OldRevisions(this);
-  readonly quorum = new Quorum(this);
-  readonly replication = new Replication(this);
-  readonly ownership = new Ownership(this);
-  readonly writer = new Writer(this);
-  database: DatabaseRecord;
-  /** The frontier of what is synced. Only this is ever reported, or shown on a feed. */
-  clock: Clock;
-  /** The state as it is on disk. */
-  stored: CopyState;
-  /** The version of the database's record at the last commit, before which all that the copy took is in `clock`. */
-  storedVersion = 0;
-  closed = false;
-
-  /** Its keys are being deleted, so its state must not be written again. A copy that is only closed still commits. */
-  #discarded = false;
-  #sealedDurable: Clock;
-  readonly #tidying = new BackgroundTask(this, () => this.#tidy());
+  readonly collector: Collector;
+  readonly quorum: Quorum;
+  readonly replicator: Replicator;
+  readonly ownership: Ownership;
+  readonly admission: Admission;
+  readonly writer: Writer;
+  readonly #merger: Merger;
+  /** The version of the database's record at the last commit. All that the copy took under older ones is synced. */
+  syncedVersion = 0;
 
   constructor(
     readonly host: Host,
-    { database, range, local }: CopyIdentity,
-    stored: CopyState,
-    branches: readonly Branch[],
+    identity: CopyIdentity,
+    { state, bookkeeping }: StoredState,
   ) {
-    this.name = copyName(database.uuid, range, local);
-    this.database = database;
-    this.range = range;
-    this.local = local;
-    this.env = host.env;
-    this.disk = host.disk;
-    this.keys = new CopyKeys(stored.slot);
-    for (const branch of branches) this.log.add(branch);
-    this.stored = stored;
-    this.state = { ...stored };
-    refold(this.log, this.state);
-    this.clock = this.state.applied;
-    this.#sealedDurable = this.durable;
-    this.changes = new Condition(host.env);
-    this.blobs = new Blobs(host.disk, this.keys, (blob) => this.retired.keepBlob(blob));
-    const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, branches.length === 0);
-    this.documents = new Documents(this, family(this.keys.document("")));
-    this.channels = new ChannelIndex(
-      host.disk,
-      this.keys,
-      this.log,
-      family(this.keys.channel("")),
-      host.writtenChannels,
-    );
-    this.entries = new EntryLog(host.disk, this.keys, this, host.tuning.lookUps);
+    const { node, env, peers, compactor } = host;
+    const keys = new CopyKeys(bookkeeping.slot);
+    const storage = new CopyStorage(keys, host.disk, { prepareCommit: () => this.#prepareCommit() }, node);
+    storage.garbageBytes = bookkeeping.garbageBytes;
+    const replica = new Replica(identity, state, { node, env, storage, onLearned: (old) => this.#onLearned(old) });
+    const oldRevisions = new OldRevisions({ replica, storage }, bookkeeping.oldRevisionMinutes);
+    const blobs = new Blobs(storage, keys, (blob) => oldRevisions.keepBlob(blob));
+    const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, state.log.isEmpty);
+    const channels = new ChannelIndex(storage, keys, state.log, family(keys.channel("")), host.writtenChannels);
+    const entries = new EntryLog(storage, keys, { blobs, channels }, host.tuning.lookUps);
+    const sweeps = new SweepQueue(storage, bookkeeping.sweeps);
+    const records = family(keys.document(""));
+    const documents = new Documents({ replica, storage, records, entries, sweeps, oldRevisions }, bookkeeping.counts);
+    const sweeper = new Sweeper({ replica, storage, entries, channels, sweeps, documents });
+    const quorum = new Quorum({ replica, peers, disk: storage.disk });
+    const [onNewEntries, rebuild] = [() => this.ownership.resign(), () => host.rebuild(replica)];
+    const replicator = new Replicator({ replica, storage, blobs, documents, quorum, onNewEntries, rebuild });
+    const ownership = new Ownership({ replica, quorum, replicator });
+    const admission = new Admission({ replica, quorum, replicator, ownership, documents });
+    const writer = new Writer({ replica, storage, entries, documents, quorum });
+    this.#merger = new Merger({ replica, storage, documents, quorum, ownership, admission, writer });
+    this.collector = new Collector({ replica, storage, blobs, oldRevisions, documents, sweeper, compactor });
+    this.storage = storage;
+    this.replica = replica;
+    this.oldRevisions = oldRevisions;
+    this.blobs = blobs;
+    this.channels = channels;
+    this.entries = entries;
+    this.sweeps = sweeps;
+    this.documents = documents;
+    this.quorum = quorum;
+    this.replicator = replicator;
+    this.ownership = ownership;
+    this.admission = admission;
+    this.writer = writer;
   }
 
   /** Begins the copy's background work. */
   start(): void {
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
-    this.quorum.learn();
-    this.#changed();
-  }
-
-  get durable(): Clock {
-    return this.state.durable;
-  }
-
-  get trimmed(): Clock {
-    return this.state.trimmed;
-  }
-
-  addBranch(branch: Branch): void {
-    if (this.log.has(branch.uuid)) return;
-    this.log.add(branch);
-    this.disk.put(this.keys.branch(branch.uuid), JSON.stringify(branch));
-  }
-
-  /** Takes note of what is known to be durable, as far as this copy has it. */
-  learnDurable(clock: Clock): void {
-    const durable = this.log.join(this.durable, this.log.meet(clock, this.clock));
-    if (durable === this.durable) return;
-    this.state.durable = durable;
-    this.#changed();
-  }
-
-  /** Follows a trim, if this copy has all that it covers. */
-  learnTrimmed(trimmed: Clock): void {
-    if (this.log.includes(this.trimmed, trimmed) || !this.log.includes(this.clock, trimmed)) return;
-    this.state.trimmed = this.log.join(this.trimmed, trimmed);
-    this.learnDurable(this.trimmed);
-    this.#tidying.within(0);
-    this.touch();
-  }
-
-  /** Has the state written with the next commit. */
-  touch(): void {
-    if (!this.#discarded) this.disk.enlist(this);
-  }
-
-  /** The durable clock grows just after a commit, and is not worth a commit of its own at once. */
-  saveDurable(): void {
-    if (this.durable !== this.#sealedDurable) this.touch();
-  }
-
-  prepareCommit(): () => void {
-    if (this.#discarded) return () => undefined;
-    const pulled = this.writer.takeAttached();
-    this.entries.flush();
-    this.sweeper.flush();
-    checkState(this.log, this.state, this.clock);
-    const { applied } = this.state;
-    const { version } = this.database;
-    this.#sealedDurable = this.durable;
-    const waiting = pulled ? new Set(this.quorum.peers) : this.replication.takeWriters();
-    const stored = { ...this.state };
-    this.disk.put(NODE_KEYS.copy + this.name, JSON.stringify(stored));
-    return () => {
-      if (this.closed) return;
-      const before = this.stored;
-      this.clock = applied;
-      this.stored = stored;
-      this.storedVersion = version;
-      this.quorum.synced(before, waiting);
-      this.#changed();
-    };
+    this.quorum.learnFromReports();
+    this.#review();
   }
 
   /** Takes a newer record of the database. */
   configure(database: DatabaseRecord): void {
+    const { replica } = this;
     const groupOf = (record: DatabaseRecord): string =>
-      JSON.stringify([record.placement[this.range], holdersOf(record, this.range)]);
-    const regrouped = groupOf(database) !== groupOf(this.database);
-    this.database = database;
-    if (movesOf(database).some(({ range }) => range === this.range)) this.touch();
-    if (!regrouped) return;
+      JSON.stringify([record.placement[replica.range], holdersOf(record, replica.range)]);
+    const hasNewGroup = groupOf(database) !== groupOf(replica.database);
+    replica.database = database;
+    // A move waits for `syncedVersion` to rise, which takes a commit.
+    if (movesOf(database).some(({ range }) => range === replica.range)) this.storage.markDirty();
+    if (!hasNewGroup) return;
     this.ownership.revoke();
-    this.quorum.regroup();
-    this.#changed();
+    this.quorum.onGroupChanged();
+    this.#review();
   }
 
-  /** A peer has connected or gone. */
-  peerChanged(node: string): void {
-    this.quorum.peerChanged(node);
-    this.ownership.peerChanged(node);
-    this.#changed();
+  onPush(push: Notice<"push">, writer: string): void {
+    this.ownership.revoke(writer);
+    this.replicator.onPush(push);
   }
 
-  refusal(reason: Refusal["reason"], cause: string, readerOnly = false): Refusal {
-    return new Refusal(reason, `${this.host.node} ${cause}`, this.log.count(this.clock), readerOnly);
+  onReport(report: Notice<"report">, peer: string): void {
+    if (!this.quorum.peers.includes(peer)) return;
+    this.quorum.onReport(report, peer);
+    this.replicator.review();
+    this.replica.notify();
   }
 
-  /** Call after every wait, before touching storage. */
-  checkOpen(): void {
-    if (this.closed) throw this.refusal("absent", "has closed its copy");
-  }
-
-  /** Drops replaced revisions without waiting for their five minutes, and frees their space. */
-  async compact(always: boolean): Promise<void> {
-    await this.#sweep();
-    if (!always && !this.#hasMuchGarbage()) return;
-    await this.retired.expire(true);
-    if (this.state.garbageBytes > 0) await this.#reclaim();
-  }
-
-  close(): void {
-    this.closed = true;
-    this.#tidying.stop();
-    this.replication.stop();
-    this.writer.stop();
-    this.documents.close();
-    this.channels.close();
-    this.changes.notify();
-  }
-
-  discard(): void {
-    this.#discarded = true;
-    this.close();
-  }
-
-  #changed(): void {
-    const saveInMs = this.durable === this.#sealedDurable ? undefined : SAVE_DELAY_MS;
-    const dueInMs = this.sweeper.hasWork ? TIDY_DELAY_MS : (saveInMs ?? this.retired.expiresInMs);
-    if (dueInMs !== undefined) this.#tidying.within(dueInMs);
-    this.replication.review();
-    this.writer.review();
-    this.changes.notify();
-  }
-
-  async #tidy(): Promise<void> {
-    const { retired } = this;
-    this.saveDurable();
-    await this.#sweep();
-    await retired.expire(false);
-    const { expiresInMs } = retired;
-    if (expiresInMs !== undefined) this.#tidying.within(expiresInMs);
-    // While writes go on, LevelDB compacts by itself.
-    else if (this.#hasMuchGarbage()) void this.#reclaim();
-  }
-
-  #hasMuchGarbage(): boolean {
-    return this.state.garbageBytes > Math.max(GARBAGE_BYTES_MIN, this.state.bodyBytes / 4);
-  }
-
-  async #sweep(): Promise<void> {
-    while (await this.sweeper.step()) {
-      await this.disk.synced();
-      this.checkOpen();
+  /** A peer has connected or disconnected. */
+  onPeerChanged(peer: string): void {
+    this.quorum.onPeerChanged(peer);
+    // A peer that is away may take over without saying so, which matters only once it is back.
+    if (this.quorum.connection(peer)) {
+      this.admission.onPeerConnected(peer);
+      this.ownership.revoke();
     }
+    this.#review();
   }
 
-  #reclaim(): Promise<void> {
-    this.state.garbageBytes = 0;
-    this.touch();
-    return this.host.compactor.compact(this.keys.slot);
+  /** This node's disk, or a peer's, has stalled or recovered. */
+  onDisksChanged(): void {
+    if (this.quorum.shouldStepAside()) this.ownership.revoke();
+    this.#merger.review();
+    this.replica.notify();
+  }
+
+  close(status: "closed" | "discarded"): void {
+    if (status === "closed") this.collector.saveDurable();
+    this.storage.close(status);
+    for (const part of [this.collector, this.replicator, this.#merger, this.documents, this.channels]) part.close();
+    this.replica.close();
+  }
+
+  /** Puts the copy's state into the commit that is about to begin. Returns what to do once that is synced. */
+  #prepareCommit(): () => void {
+    const { storage, replica, documents, sweeps } = this;
+    if (storage.discarded) return () => undefined;
+    const { state, database } = replica;
+    // Peers that could not take an attachment with its push will pull it, so they must all hear of this commit at once.
+    const waiting = this.writer.takeHasAttachments() ? new Set(this.quorum.peers) : this.replicator.takeWriters();
+    this.entries.flush();
+    sweeps.flush(state.applied);
+    const bookkeeping = {
+      slot: storage.keys.slot,
+      counts: documents.counts,
+      garbageBytes: storage.garbageBytes,
+      sweeps: sweeps.pending,
+      oldRevisionMinutes: this.oldRevisions.minutes,
+    };
+    storage.put(NODE_KEYS.copy + replica.name, encodeState({ state, bookkeeping }));
+    this.collector.onDurableSaved();
+    return () => {
+      if (storage.closed) return;
+      replica.apply({ kind: "sync", clock: state.applied });
+      this.syncedVersion = database.version;
+      this.quorum.onSynced(state, waiting);
+      this.#review();
+    };
+  }
+
+  #onLearned(before: ReplicaState): void {
+    this.#review();
+    if (this.replica.trimmed === before.trimmed) return;
+    this.collector.hurry();
+    this.storage.markDirty();
+  }
+
+  /** Lets each part look for work after a change. */
+  #review(): void {
+    this.collector.review();
+    this.replicator.review();
+    this.#merger.review();
+    this.replica.notify();
   }
 }

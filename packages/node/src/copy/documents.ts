@@ -1,4 +1,9 @@
+/**
+ * A copy's index from document ids to entries. Every entry is stored through `add`, whether it was written here or
+ * replicated, which keeps each document's record, the bitmap of heads and the copy's counts in step with the log.
+ */
 import {
+  assert,
   type BranchId,
   type Clock,
   decodeLeaves,
@@ -7,35 +12,47 @@ import {
   idOf,
   isOutstanding,
   type Leaf,
+  maySkip,
   mergeTrees,
   nextRemovals,
   type Position,
   type Removal,
   type Row,
-  repeats,
-  replacementOf,
+  repeatsTwin,
   revOf,
   sameLeaves,
   UNSTAMPED,
 } from "@shardfeed/core";
-import type { Stored } from "../storage/entry-log.js";
+import type { OldRevisions } from "../gc/old-revisions.js";
+import type { SweepQueue } from "../gc/sweep-queue.js";
+import type { EntryLog, StoredEntry } from "../storage/entry-log.js";
 import type { KeyFamily } from "../storage/key-family.js";
-import type { Copy } from "./copy.js";
+import type { CopyStorage } from "./copy-storage.js";
+import type { Replica } from "./replica.js";
+import type { DocumentCounts } from "./stored-state.js";
 
-/** What the heads say together. */
+interface Parts {
+  readonly replica: Pick<Replica, "log" | "durable" | "local">;
+  readonly storage: CopyStorage;
+  readonly records: KeyFamily;
+  readonly entries: EntryLog;
+  readonly sweeps: Pick<SweepQueue, "add">;
+  readonly oldRevisions: Pick<OldRevisions, "keep">;
+}
+
+/** The document as its merged heads give it. The first three members describe the winning revision. */
 interface Summary {
-  /** Of the winner. */
   readonly rev: string;
   readonly deleted: boolean;
   readonly bytes: number;
-  /** Whether the heads have different leaves. */
-  readonly split: boolean;
+  /** The heads have different leaves, so the owner must write an entry that has them all (rule 5). */
+  readonly needsMerge: boolean;
 }
 
 interface Positions {
-  /** In scan order. None while a copy that is catching up has only stubs of the document. */
+  /** In scan order. Empty while a copy that is catching up has only removal markers of the document. */
   readonly heads: readonly Position[];
-  /** The latest entries that are no heads, while no durable entry is known to imply them. */
+  /** The latest entries that are no longer heads, for as long as their replacements are not known to be durable. */
   readonly replaced: readonly Position[];
   readonly removals: readonly Removal[];
 }
@@ -53,160 +70,160 @@ type StoredRecord = [
 ];
 
 const NO_POSITIONS: Positions = { heads: [], replaced: [], removals: [] };
-const [DELETED, SPLIT] = [1, 2];
-/** Forgetting one only means that a scan shows it until it is swept. */
+const [DELETED, NEEDS_MERGE] = [1, 2];
+/** The most `replaced` positions that a record keeps. An entry that it forgets is only shown until it is swept. */
 export const REPLACED_KEPT = 32;
 
 export function decodeRecord(text: string): DocumentRecord {
   const [rev, flags, bytes, heads, replaced, removals] = JSON.parse(text) as StoredRecord;
-  return { rev, deleted: (flags & DELETED) !== 0, bytes, heads, replaced, removals, split: (flags & SPLIT) !== 0 };
+  return { rev, deleted: !!(flags & DELETED), bytes, heads, replaced, removals, needsMerge: !!(flags & NEEDS_MERGE) };
 }
 
-/** A copy's entries by document: which are the heads, and what they say together. */
-export class Documents {
-  readonly #copy: Copy;
-  readonly #records: KeyFamily;
+/** Adds a document to the counts, or with a `sign` of -1 takes it out of them. */
+export function countDocument(counts: DocumentCounts, { deleted, bytes, needsMerge }: Summary, sign: 1 | -1): void {
+  if (deleted) counts.deleted += sign;
+  else counts.live += sign;
+  if (!deleted) counts.bodyBytes += sign * bytes;
+  if (needsMerge) counts.needingMerge += sign;
+  assert(Math.min(counts.live, counts.deleted, counts.needingMerge) >= 0, "no count of documents is negative");
+}
 
-  constructor(copy: Copy, records: KeyFamily) {
-    this.#copy = copy;
-    this.#records = records;
+export class Documents {
+  readonly #counts: DocumentCounts;
+
+  constructor(
+    private readonly parts: Parts,
+    counts: DocumentCounts,
+  ) {
+    this.#counts = { ...counts };
+  }
+
+  get counts(): Readonly<DocumentCounts> {
+    return this.#counts;
+  }
+
+  /** Replaces counts that were stored wrongly: see recovery.ts. */
+  resetCounts(counts: DocumentCounts): void {
+    Object.assign(this.#counts, counts);
   }
 
   record(id: string): DocumentRecord | undefined {
-    const text = this.#records.get(id);
+    const text = this.parts.records.get(id);
     return text === undefined ? undefined : decodeRecord(text);
   }
 
-  /** The merged heads. */
+  /** The leaves of all the heads together, winner first. */
   leaves(record: DocumentRecord | undefined): readonly Leaf[] {
     return record ? mergeTrees(this.#trees(record.heads)) : [];
   }
 
-  /** The merged heads, as one entry. */
-  merged(id: string, record: DocumentRecord): Stored {
-    if (record.heads.length === 1) return this.#copy.entries.load(record.heads[0] as Position);
+  /** The same, in the form of one entry. */
+  merged(id: string, record: DocumentRecord): StoredEntry {
+    if (record.heads.length === 1) return this.parts.entries.load(record.heads[0] as Position);
     const text = encodeEntry(UNSTAMPED, id, this.leaves(record));
     return { text, row: decodeRow(text) };
   }
 
-  /** Rule 4: the durable entry, if any, that makes this entry of the document needless. */
-  replacementOf(position: Position, { heads, replaced }: DocumentRecord): Position | undefined {
-    return replacementOf(this.#copy.log, position, [...heads, ...replaced], this.#copy.durable);
+  /** Whether a durable entry of the document replaces the one at `position` (rule 4). */
+  isDurablyReplaced(position: Position, { heads, replaced }: DocumentRecord): boolean {
+    return maySkip(this.parts.replica, position, [...heads, ...replaced]);
   }
 
-  /** Whether a reader with this clock already has all that a head says, from another head. */
+  /** Whether a reader at `clock` has already been given all that a head says, by another head with the same leaves. */
   isRepeat(branch: BranchId, row: Row, clock: Clock): boolean {
-    const { log, entries } = this.#copy;
+    const { replica, entries } = this.parts;
     const record = entries.twins.has(branch, row.seq) ? this.record(idOf(row)) : undefined;
-    if (!record || record.split || !entries.heads.has(branch, row.seq)) return false;
-    return record.heads.some(
-      (twin) =>
-        twin[0] !== branch &&
-        this.#copy.log.covers(clock, ...twin) &&
-        repeats(log, [branch, row.seq], row.previous, twin),
-    );
+    if (!record || record.needsMerge || !entries.heads.has(branch, row.seq)) return false;
+    const passed = record.heads.filter((twin) => twin[0] !== branch && replica.log.covers(clock, ...twin));
+    return passed.some((twin) => repeatsTwin(replica.log, [branch, row.seq], row.previous, twin));
   }
 
-  /** Stores a stub, or a whole entry as a head, unless the document already has it. */
-  add(branch: BranchId, entry: Stored, id: string, before: DocumentRecord | undefined): void {
-    const { log, entries, sweeper, durable } = this.#copy;
-    const { seq, extras } = entry.row;
+  /** Stores an entry as a head, or stores a removal marker. Does nothing if the document already has it. */
+  add(branch: BranchId, entry: StoredEntry, id: string, before: DocumentRecord | undefined): void {
+    const { replica, entries, sweeps } = this.parts;
+    const { log } = replica;
+    const { seq, extras, isRemovalMarker } = entry.row;
     const position: Position = [branch, seq];
     const isKnown = (head: Position): boolean => log.compare(head, position) === 0 || log.implies(head, position);
-    if (extras.stub ? entries.get(position) : before?.heads.some(isKnown)) return;
+    if (isRemovalMarker ? entries.get(position) : before?.heads.some(isKnown)) return;
     entries.put(branch, entry);
 
     let { heads, replaced, removals } = before ?? NO_POSITIONS;
     if (removals.length > 0 || extras.removed) {
-      const next = nextRemovals(log, removals, position, extras, durable);
-      for (const removal of next.superseded) sweeper.order(removal);
+      const next = nextRemovals(replica, removals, position, extras);
+      for (const removal of next.superseded) sweeps.add(removal);
       removals = next.removals;
     }
-    if (!extras.stub && before) {
+    if (!isRemovalMarker && before) {
       const implied = heads.filter((head) => log.implies(position, head));
       for (const head of implied) this.#replace(id, head, entry.row);
       heads = [...heads.filter((head) => !implied.includes(head)), position].sort((a, b) => log.compare(a, b));
-      replaced = [...replaced.filter((old) => !this.replacementOf(old, before)), ...implied].slice(-REPLACED_KEPT);
-    } else if (!extras.stub) {
+      replaced = [...replaced.filter((old) => !this.isDurablyReplaced(old, before)), ...implied].slice(-REPLACED_KEPT);
+    } else if (!isRemovalMarker) {
       heads = [position];
     }
-    this.#save(id, before, { heads, replaced, removals }, extras.stub ? undefined : entry);
+    this.#save(id, before, { heads, replaced, removals }, isRemovalMarker ? undefined : entry);
   }
 
-  /** Takes an entry's removals out of the record after a trim, and with `asHead` the entry too. */
+  /** Takes a purged entry's removals out of the document's record, and with `asHead` the entry itself too. */
   forget(id: string, before: DocumentRecord, [branch, seq]: Position, asHead: boolean): void {
     const isOther = (other: Position | Removal): boolean => other[0] !== branch || other[1] !== seq;
     const heads = asHead ? before.heads.filter(isOther) : before.heads;
     const removals = before.removals.filter(
-      (removal) => isOther(removal) && isOutstanding(this.#copy.log, removal, this.#copy.durable),
+      (removal) => isOther(removal) && isOutstanding(this.parts.replica, removal),
     );
     this.#save(id, before, { heads, replaced: before.replaced, removals }, undefined);
   }
 
   close(): void {
-    this.#records.close();
+    this.parts.records.close();
   }
 
   #replace(id: string, head: Position, successor: Row): void {
-    const { entries, retired, sweeper, state } = this.#copy;
+    const { entries, oldRevisions, sweeps, storage } = this.parts;
     const old = entries.load(head);
-    retired.keep(id, old, successor);
-    state.garbageBytes += old.text.length;
+    oldRevisions.keep(id, old, successor);
+    storage.garbageBytes += old.text.length;
     entries.heads.set(...head, false);
-    sweeper.order(head);
+    sweeps.add(head);
   }
 
   /** `latest` is a head that has just been stored, which spares reading it back. */
-  #save(id: string, before: DocumentRecord | undefined, positions: Positions, latest: Stored | undefined): void {
-    const { disk, keys, entries } = this.#copy;
+  #save(id: string, before: DocumentRecord | undefined, positions: Positions, latest: StoredEntry | undefined): void {
+    const { storage, records, entries } = this.parts;
     const { heads, replaced, removals } = positions;
     const after = this.#summarise(heads, latest);
-    const flags = (after.deleted ? DELETED : 0) | (after.split ? SPLIT : 0);
+    const flags = (after.deleted ? DELETED : 0) | (after.needsMerge ? NEEDS_MERGE : 0);
     const stored: StoredRecord = [after.rev, flags, after.bytes, heads, replaced, removals];
-    if (heads.length + removals.length > 0) this.#records.put(id, JSON.stringify(stored));
-    else this.#records.delete(id);
-    if (heads.length > 1 && !after.split) for (const head of heads) entries.twins.set(...head, true);
-    if (after.split) disk.put(keys.split(id), "");
-    else if (before?.split) disk.delete(keys.split(id));
-    if (before?.heads.length) this.#count(before, -1);
-    if (heads.length > 0) this.#count(after, 1);
+    if (heads.length + removals.length > 0) records.put(id, JSON.stringify(stored));
+    else records.delete(id);
+    if (heads.length > 1 && !after.needsMerge) for (const head of heads) entries.twins.set(...head, true);
+    if (after.needsMerge) storage.put(storage.keys.needsMerge(id), "");
+    else if (before?.needsMerge) storage.delete(storage.keys.needsMerge(id));
+    if (heads.length > 0) countDocument(this.#counts, after, 1);
+    if (before?.heads.length) countDocument(this.#counts, before, -1);
   }
 
-  #summarise(heads: readonly Position[], latest: Stored | undefined): Summary {
+  #summarise(heads: readonly Position[], latest: StoredEntry | undefined): Summary {
+    // Most writes leave one head without attachments, whose row says all that is needed.
     if (heads.length === 1 && latest && !latest.row.extras.blobs) {
       const { text, row } = latest;
-      return {
-        rev: revOf(row),
-        deleted: row.deleted,
-        bytes: text.indexOf("\t", row.length + 1) - row.length - 1,
-        split: false,
-      };
+      const bytes = text.indexOf("\t", row.length + 1) - row.length - 1;
+      return { rev: revOf(row), deleted: row.deleted, bytes, needsMerge: false };
     }
     const trees = this.#trees(heads);
     const [winner] = mergeTrees(trees);
-    if (!winner) return { rev: "", deleted: true, bytes: 0, split: false };
+    if (!winner) return { rev: "", deleted: true, bytes: 0, needsMerge: false };
     const bytes = winner.attachments.reduce((sum, { length }) => sum + length, winner.body.length);
-    return {
-      rev: winner.rev,
-      deleted: winner.deleted,
-      bytes,
-      split: trees.some((tree) => !sameLeaves(tree, trees[0] ?? [])),
-    };
+    const needsMerge = trees.some((tree) => !sameLeaves(tree, trees[0] ?? []));
+    return { rev: winner.rev, deleted: winner.deleted, bytes, needsMerge };
   }
 
-  /** Of `_local` documents only the last in scan order counts, so they never need a merge. */
+  /** Of a `_local` document's heads only the last in scan order counts, so it never needs a merge. */
   #trees(heads: readonly Position[]): Leaf[][] {
-    return (this.#copy.local ? heads.slice(-1) : heads).map((head) => {
-      const { text, row } = this.#copy.entries.load(head);
+    return (this.parts.replica.local ? heads.slice(-1) : heads).map((head) => {
+      const { text, row } = this.parts.entries.load(head);
       return decodeLeaves(text, row);
     });
-  }
-
-  #count({ deleted, bytes, split }: Summary, sign: 1 | -1): void {
-    const { state } = this.#copy;
-    if (deleted) state.deleted += sign;
-    else state.documents += sign;
-    if (!deleted) state.bodyBytes += sign * bytes;
-    if (split) state.splits += sign;
   }
 }

@@ -1,38 +1,37 @@
-/** Rule 9: whether a reader may have missed a deletion that has been trimmed. */
-import { type Clock, isTooOld, isZero, mayHaveMissed, type Reader, sinceTrimmedError } from "@shardfeed/core";
-import type { Params, View } from "@shardfeed/wire";
+/** Asks rule 9 whether a reader may have missed a trimmed deletion, and acts on the verdict. */
+import { type Clock, checkReaderAge, isPurged, type Reader, sinceTrimmedError } from "@shardfeed/core";
+import { isForced, type Params, type View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
+
+type Parts = Pick<Copy, "replica" | "channels">;
 
 const PURGE_TIMEOUT_MS = 8000;
 
 /** What has been trimmed that this view would have shown. Only a channel's own removals concern its readers. */
-export function trimmedFor(copy: Copy, { channels }: View): Clock {
-  if (!channels) return copy.trimmed;
-  return channels.reduce(
-    (clock, channel) => copy.log.join(clock, copy.channels.clocks(channel).trimmed),
-    copy.state.unseen,
-  );
+export function relevantTrim({ replica, channels }: Parts, view: View): Clock {
+  if (!view.channels) return replica.trimmed;
+  const { log, state } = replica;
+  return view.channels.reduce((clock, name) => log.join(clock, channels.clocks(name).trimmed), state.inheritedTrim);
 }
 
-/** The reader's `start` from here on: it is known to need no deletion that this covers. */
-export async function startOf(copy: Copy, reader: Reader, { from, view, route }: Params<"scan">): Promise<Clock> {
-  const { clock, start, end } = reader;
-  const { state } = copy;
-  // A reader that has been given nothing could begin anew, but `active_only` has promised it every later deletion.
-  if (isZero(clock)) return view.activeOnly && from !== "zero" ? copy.log.join(start, copy.trimmed) : copy.durable;
-  if (!isTooOld(copy.log, clock, start, trimmedFor(copy, view))) return start;
-  if (view.acceptGap) return copy.log.join(start, copy.trimmed);
-
-  const paging = view.paging || !isZero(start) || !isZero(end);
-  if (isTooOld(copy.log, clock, start, state.unseen)) {
-    // This copy was rebuilt after the trim and cannot tell what it dropped. Another may know better.
-    if ((paging || view.channels) && !route.force)
-      throw copy.refusal("behind", "was rebuilt after the last trim", true);
-  } else if (paging) {
-    const purged = (): boolean => copy.log.includes(state.purged, copy.trimmed);
-    if (!(await copy.changes.until(purged, PURGE_TIMEOUT_MS)) || !purged())
-      throw copy.refusal("settling", "is trimming");
-    if (!mayHaveMissed(copy.log, state.drops, clock, start)) return copy.log.join(start, copy.trimmed);
+/** Resolves to the reader's `start` from here on, or fails with a 410 or a refusal. */
+export async function checkAge(copy: Parts, reader: Reader, { from, view, route }: Params<"scan">): Promise<Clock> {
+  const { replica } = copy;
+  const intent = {
+    relevantTrim: () => relevantTrim(copy, view),
+    readsChannels: !!view.channels,
+    keepsStart: view.activeOnly && from !== "zero",
+    acceptsGap: view.acceptGap,
+    isPaging: view.paging,
+  };
+  let verdict = checkReaderAge(replica.state, reader, intent);
+  if (verdict === "purging") {
+    await replica.until(() => isPurged(replica.state), PURGE_TIMEOUT_MS);
+    verdict = checkReaderAge(replica.state, reader, intent);
   }
+  if (typeof verdict === "object") return verdict.start;
+  if (verdict === "purging") throw replica.refusal("settling", "is trimming");
+  if (verdict === "unknown" && !isForced(route))
+    throw replica.refusal("behind", "was rebuilt after the last trim", true);
   throw sinceTrimmedError();
 }

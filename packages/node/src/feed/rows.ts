@@ -1,9 +1,10 @@
-/** From the entries that a scan found to the rows of a feed. */
+/** Turns the entries that a scan found into the rows of a feed, as JSON text that the coordinator only passes on. */
 import {
   AS_STUB,
   type Attachment,
   type AttachmentForm,
   type Clock,
+  compileFields,
   DATA_GAP,
   idOf,
   nameGap,
@@ -16,38 +17,37 @@ import type { Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { attachmentsOf, readData } from "../read/serve-blob.js";
 import type { Slice } from "../scan/scan.js";
-import type { Stored } from "../storage/entry-log.js";
-import { projectionOf } from "./filter.js";
-import type { Passed } from "./filter-pass.js";
+import type { StoredEntry } from "../storage/entry-log.js";
+import type { Matched } from "./filter-scan.js";
 
 export type Rows = Pick<Result<"scan">, "runs" | "rows">;
 
-/** Turns one batch into rows, as one view shows them. */
 export class RowMaker {
-  readonly #copy: Copy;
-  readonly #view: View;
-  readonly #horizon: Clock;
+  /** Cuts a document's JSON down to a selector's `fields`, if it has any. */
   readonly #project: (document: string) => string;
   readonly #channels: ReadonlySet<string> | undefined;
 
-  constructor(copy: Copy, view: View, horizon: Clock) {
-    this.#copy = copy;
-    this.#view = view;
-    this.#horizon = horizon;
-    this.#project = projectionOf(view);
-    this.#channels = view.channels && new Set(view.channels);
+  constructor(
+    private readonly copy: Pick<Copy, "replica" | "entries" | "documents" | "blobs">,
+    private readonly view: View,
+    private readonly horizon: Clock,
+  ) {
+    const { filter, channels } = view;
+    this.#project =
+      filter?.kind === "selector" && filter.fields ? compileFields(filter.fields) : (document) => document;
+    this.#channels = channels && new Set(channels);
   }
 
-  /** Leaves out what the reader has no use for. `start` is where it began. */
+  /** Leaves out the entries that the reader has no use for, and the slices that are then empty. */
   select(slices: readonly Slice[], start: Clock): Slice[] {
-    const { documents } = this.#copy;
-    const wanted = ({ branch, from }: Slice, { row }: Stored): boolean => {
+    const { documents } = this.copy;
+    const wanted = ({ branch, from }: Slice, { row }: StoredEntry): boolean => {
       if (!this.#isPresent(row)) {
         if (this.#channels && this.#removed(row).length === 0) return false;
-        if (this.#view.activeOnly && this.#copy.log.covers(start, branch, row.seq)) return false;
+        if (this.view.activeOnly && this.copy.replica.log.covers(start, branch, row.seq)) return false;
       }
       // A write that was retried on another copy is in the log twice, but is one change.
-      return this.#view.descending || !documents.isRepeat(branch, row, from);
+      return this.view.descending || !documents.isRepeat(branch, row, from);
     };
     return slices
       .map((slice) => ({ ...slice, entries: slice.entries.filter((entry) => wanted(slice, entry)) }))
@@ -55,55 +55,56 @@ export class RowMaker {
   }
 
   async render(slices: readonly Slice[], placeAt: (clock: Clock) => Place, bytesMax: number): Promise<Rows> {
-    const { includeDocs, attachments, gaps, allLeaves } = this.#view;
+    const { includeDocs, attachments, gaps, allLeaves } = this.view;
     const docs = includeDocs ? slices.map(({ entries }) => entries.map((entry) => this.#documentOf(entry))) : [];
     const named = attachments ? attachmentsOf(docs.flat().filter((doc) => !!doc)) : [];
     const inlinedMax = gaps ? 2 * bytesMax : Number.POSITIVE_INFINITY;
-    const data = named.length > 0 ? await readData(this.#copy, named, inlinedMax) : undefined;
+    const data = named.length > 0 ? await readData(this.copy, named, inlinedMax) : undefined;
     let rows = "";
     const runs = slices.map(({ branch, from, entries }, slice): Run => {
-      entries.forEach(({ row, revs }: Passed, index) => {
+      entries.forEach(({ row, revs }: Matched, index) => {
         rows += renderChange(row, allLeaves, revs);
         const removed = this.#channels && this.#removed(row);
         if (removed?.length) rows += `,"removed":${JSON.stringify(removed)}`;
         rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], data)}}\n` : "}\n";
       });
-      const clock = { ...from, [branch]: (entries[0] as Stored).row.seq };
+      const clock = { ...from, [branch]: (entries[0] as StoredEntry).row.seq };
       return {
         branch,
         seqs: entries.map(({ row }) => row.seq),
         place: placeAt(clock),
-        passed: this.#copy.log.count(clock),
+        passed: this.copy.replica.log.count(clock),
       };
     });
     return { runs, rows };
   }
 
-  #renderDocument(row: Row, entry: Stored | undefined, data: ReadonlyMap<string, string> | undefined): string {
+  #renderDocument(row: Row, entry: StoredEntry | undefined, data: ReadonlyMap<string, string> | undefined): string {
     if (!entry) return `{"_id":${row.idJson},"_rev":${row.revJson},"_removed":true}`;
     const render = (form: AttachmentForm): string =>
-      this.#project(renderWinner(entry.text, entry.row, this.#view.conflicts, form));
+      this.#project(renderWinner(entry.text, entry.row, this.view.conflicts, form));
     if (!data || !entry.row.extras.blobs) return render(AS_STUB);
-    // A projection reads the document as JSON, so until then a gap has a mark that is valid there.
-    const mark = this.#view.filter ? `<${this.#copy.env.randomHex(16)}>` : DATA_GAP;
+    // A projection parses the document, and `DATA_GAP` is not valid in JSON. So a random mark stands in until that is done.
+    const mark = this.view.filter ? `<${this.copy.replica.env.randomHex(16)}>` : DATA_GAP;
     const gapOf = ({ blob, length }: Attachment): string => mark + nameGap({ id: idOf(row), blob, length }) + mark;
     const json = render((attachment) => `"data":"${data.get(attachment.blob) ?? gapOf(attachment)}"`);
     return mark === DATA_GAP ? json : json.replaceAll(mark, DATA_GAP);
   }
 
-  /** The whole entry whose winner goes with a row, unless the document is in none of the reader's channels. */
-  #documentOf(entry: Stored): Stored | undefined {
+  /** The entry whose winner is included with a row. There is none if the document has left all of the reader's channels. */
+  #documentOf(entry: StoredEntry): StoredEntry | undefined {
     if (!this.#channels || this.#isPresent(entry.row)) return entry;
     if (!entry.row.isRemovalMarker) return undefined;
-    // A stub has no body, but its document may still be in another of the channels.
-    const { documents, entries } = this.#copy;
+    // A removal marker has no body, but its document may still be in another of the channels.
+    const { documents, entries } = this.copy;
     const head = documents
       .record(idOf(entry.row))
-      ?.heads.findLast((position) => this.#copy.log.covers(this.#horizon, ...position));
+      ?.heads.findLast((position) => this.copy.replica.log.covers(this.horizon, ...position));
     const current = head && entries.load(head);
     return current && this.#isPresent(current.row) ? current : undefined;
   }
 
+  /** Whether the row shows the document as existing, from this reader's point of view. */
   #isPresent(row: Row): boolean {
     const channels = this.#channels;
     return channels ? !!row.extras.channels?.some((channel) => channels.has(channel)) : !row.deleted;

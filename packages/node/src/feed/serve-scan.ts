@@ -1,12 +1,19 @@
+/**
+ * Answers a coordinator's request for one batch of a range's feed. It checks that this copy can serve the reader (rules 7,
+ * 8 and 9), scans from the reader's place (rule 3), and renders the rows with the places from which to go on (rule 6).
+ */
 import {
   attachedBytes,
   BEGINNING,
   type Clock,
   decodeLeaves,
   foldPlace,
+  type Holdings,
   highestSeq,
   holdsPlace,
   idOf,
+  isPlaceLost,
+  isTimeTooOld,
   isZero,
   mayServe,
   type Place,
@@ -15,129 +22,125 @@ import {
   sinceTrimmedError,
   ZERO,
 } from "@shardfeed/core";
-import type { Params, Result } from "@shardfeed/wire";
+import { type Params, type Result, roleOf } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { survey } from "../replication/survey.js";
 import { ChannelSource } from "../scan/channel-source.js";
-import { logSource, type ScanOptions } from "../scan/scan.js";
+import { horizonOf, logSource, type ScanOptions } from "../scan/scan.js";
 import { clockBefore } from "../scan/time-search.js";
-import type { Stored } from "../storage/entry-log.js";
-import { scanView, scanViewBackwards } from "./filter.js";
-import { startOf, trimmedFor } from "./reader-age.js";
+import type { StoredEntry } from "../storage/entry-log.js";
+import { scanView } from "./filter.js";
+import type { FilterParts } from "./filter-scan.js";
+import { checkAge, relevantTrim } from "./reader-age.js";
 import { RowMaker } from "./rows.js";
 
+export type FeedParts = FilterParts &
+  Pick<Copy, "blobs" | "channels" | "sweeps" | "quorum" | "replicator" | "admission">;
+type Request = Params<"scan">;
 type Batch = Result<"scan">;
 
-/** Rule 3: how far a feed reaches. */
-export function horizonOf(copy: Copy, durableOnly: boolean): Clock {
-  return !durableOnly && copy.quorum.inMinority ? copy.clock : copy.log.meet(copy.durable, copy.clock);
-}
-
 /** The place of a reader that has caught up to `clock`. */
-export function placeAfter(copy: Copy, clock: Clock): Place {
+export function placeAfter(copy: Holdings, clock: Clock): Place {
   return foldPlace(copy, { clock, end: ZERO, start: ZERO }, []);
 }
 
-/** One batch of a range's feed. */
-export async function serveScan(copy: Copy, params: Params<"scan">): Promise<Batch> {
-  const { route, from, view } = params;
-  await copy.ownership.prepare(route);
-  if (route.fresh) await copy.ownership.untilShown();
-  const given = typeof from === "object" && !view.descending ? from : BEGINNING;
-  const admitted = await admit(copy, given);
-  if (view.descending) return readBackwards(copy, params);
-
-  let place = admitted;
-  if (from === "now") place = placeAfter(copy, horizonOf(copy, view.durableOnly));
-  else if (typeof from === "number") place = await placeAtTime(copy, from, params);
-  const batch = await readOn(copy, place, params);
-  return admitted === given ? batch : { ...batch, rollback: highestSeq(admitted.clock) };
+export async function serveScan(copy: FeedParts, request: Request): Promise<Batch> {
+  await copy.admission.admit(request.route);
+  if (roleOf(request.route) !== "continuing") await copy.admission.untilVisible();
+  return readBatch(copy, request);
 }
 
-/** Rules 7 and 8: the place to serve, which is `place` itself unless it was rolled back. */
-async function admit(copy: Copy, place: Place): Promise<Place> {
-  if (mayServe(copy, place) && (holdsPlace(copy, place) || !copy.quorum.allConnected)) return place;
-  const { complete } = await survey(copy, false);
-  const current = await copy.ownership.untilCurrent();
-  if (complete && current && !holdsPlace(copy, place)) return rollBack(copy, place);
-  if (!mayServe(copy, place)) throw copy.refusal("behind", "lacks writes that the reader must get");
+/** For a request that has been admitted. */
+export async function readBatch(copy: FeedParts, request: Request): Promise<Batch> {
+  const { from, view } = request;
+  const given = typeof from === "object" && !view.descending ? from : BEGINNING;
+  const checked = await checkPlace(copy, given);
+  if (view.descending) return readBackwards(copy, request);
+
+  let place = checked;
+  if (from === "now") place = placeAfter(copy.replica, horizonOf(copy, view.durableOnly));
+  else if (typeof from === "number") place = await placeAtTime(copy, from, request);
+  const batch = await readForwards(copy, place, request);
+  return checked === given ? batch : { ...batch, rollback: highestSeq(checked.clock) };
+}
+
+/** Returns `place` itself, or where it was rolled back to if it is lost. Refuses if another copy may do better. */
+async function checkPlace(copy: FeedParts, place: Place): Promise<Place> {
+  const { replica } = copy;
+  // While a copy is away, a position that is not here cannot be known to be lost, so there is no point in a survey.
+  if (mayServe(replica, place) && (holdsPlace(replica, place) || !copy.quorum.allConnected)) return place;
+  const { complete } = await survey(copy, "look");
+  await copy.admission.untilCurrent();
+  if (isPlaceLost(replica, place, complete)) return rollBack(replica, place);
+  if (!mayServe(replica, place)) throw replica.refusal("behind", "lacks writes that the reader must get");
   return place;
 }
 
-async function placeAtTime(copy: Copy, time: number, { view }: Params<"scan">): Promise<Place> {
+async function placeAtTime(copy: FeedParts, time: number, { view }: Request): Promise<Place> {
+  const { replica } = copy;
   // A reader from before the database was created holds nothing, whatever has been trimmed.
-  const clock =
-    time <= copy.database.createdAt ? ZERO : await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
-  const { droppedAt, purged } = copy.state;
-  // The search cannot see what has been trimmed, and may have passed over it.
-  if (time <= droppedAt && !isZero(clock) && !view.acceptGap) throw sinceTrimmedError();
-  return foldPlace(copy, { clock, end: ZERO, start: purged }, []);
+  const isNew = time <= replica.database.createdAt;
+  const clock = isNew ? ZERO : await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
+  if (isTimeTooOld(replica.state, time, clock) && !view.acceptGap) throw sinceTrimmedError();
+  return foldPlace(replica, { clock, end: ZERO, start: replica.state.purged }, []);
 }
 
-async function readOn(copy: Copy, place: Place, params: Params<"scan">): Promise<Batch> {
-  const { log } = copy;
-  const { view } = params;
-  const given = readerAt(log, place);
-  copy.learnDurable(copy.log.join(given.end, given.start));
-  const start = await startOf(copy, given, params);
-  // What was trimmed of a channel has been purged, so a reader that is past all of that needs no look-up of each.
-  const isPast = (clock: Clock): boolean => log.includes(log.join(given.clock, start), clock);
-  const isPastAll = (): boolean => [copy.trimmed, copy.state.purged, copy.state.unseen].every(isPast);
-  const checkUnchanged = (): void => {
-    if (mayServe(copy, place) && (isPastAll() || isPast(trimmedFor(copy, view)))) return;
-    throw copy.refusal("settling", "was trimmed, or fell behind, during the scan");
+async function readForwards(copy: FeedParts, place: Place, request: Request): Promise<Batch> {
+  const { replica } = copy;
+  const { log } = replica;
+  const { view } = request;
+  const reader = readerAt(log, place);
+  replica.learn(log.join(reader.end, reader.start));
+  const start = await checkAge(copy, reader, request);
+  const isPast = (clock: Clock): boolean => log.includes(log.join(reader.clock, start), clock);
+  const checkStillServable = (): void => {
+    const { trimmed, purged, inheritedTrim } = replica.state;
+    // A reader that is past every trim of the whole range is spared a look-up for each of its channels.
+    const isPastTrims = (): boolean =>
+      [trimmed, purged, inheritedTrim].every(isPast) || isPast(relevantTrim(copy, view));
+    if (mayServe(replica, place) && isPastTrims()) return;
+    throw replica.refusal("settling", "was trimmed, or fell behind, during the scan");
   };
 
-  checkUnchanged();
+  checkStillServable();
   const horizon = horizonOf(copy, view.durableOnly);
-  const options = scanOptions(copy, params);
-  const { slices, reached, owed } = await scanView(copy, given.clock, horizon, options, view);
-  checkUnchanged();
+  const options = scanOptions(copy, request);
+  const { slices, reached, snapshotEnd } = await scanView({ copy, from: reader.clock, horizon, options, view });
+  checkStillServable();
 
-  const end = copy.log.join(given.end, owed);
-  const placeAt = (clock: Clock): Place => foldPlace(copy, { clock, end, start }, place.folded);
+  const end = log.join(reader.end, snapshotEnd);
+  const placeAt = (clock: Clock): Place => foldPlace(replica, { clock, end, start }, place.folded);
   const maker = new RowMaker(copy, view, horizon);
-  const rows = await maker.render(maker.select(slices, start), placeAt, params.bytesMax);
-  const goal = copy.log.join(horizon, end);
-  // A count can leave out an entry whose replacement is not yet durable, and a zero must mean the end.
-  const pending = copy.log.includes(reached, goal) ? 0 : Math.max(1, await options.source.count(reached, horizon));
-  const before = { from: placeAt(given.clock), passedBefore: log.count(given.clock) };
-  return {
-    ...before,
-    ...rows,
-    reached: placeAt(reached),
-    passed: log.count(reached),
-    pending,
-    adrift: !holdsPlace(copy, place),
-  };
+  const rows = await maker.render(maker.select(slices, start), placeAt, request.bytesMax);
+  // The count can miss an entry whose replacement is not yet durable, and only the very end may be reported as zero.
+  const isAtEnd = log.includes(reached, log.join(horizon, end));
+  const pending = isAtEnd ? 0 : Math.max(1, await options.source.count(reached, horizon));
+  const before = { from: placeAt(reader.clock), passedBefore: log.count(reader.clock) };
+  const after = { reached: placeAt(reached), passed: log.count(reached) };
+  const hasUnknownPositions = !holdsPlace(replica, place);
+  return { ...before, ...rows, ...after, pending, adrift: hasUnknownPositions };
 }
 
-/** For `descending`, a place is what remains to be read, and is never folded. */
-async function readBackwards(copy: Copy, params: Params<"scan">): Promise<Batch> {
-  const { log } = copy;
-  const { from, view } = params;
+/** For `descending`, a place is the clock that remains to be read, and is never folded. */
+async function readBackwards(copy: FeedParts, request: Request): Promise<Batch> {
+  const { log, synced } = copy.replica;
+  const { from, view } = request;
   const rest =
-    typeof from === "object" ? log.meet(log.frontier(from.clock), copy.clock) : horizonOf(copy, view.durableOnly);
-  const options = scanOptions(copy, params);
-  const { slices, reached } = await scanViewBackwards(copy, rest, options, view);
+    typeof from === "object" ? log.meet(log.frontier(from.clock), synced) : horizonOf(copy, view.durableOnly);
+  const options = scanOptions(copy, request);
+  const { slices, reached } = await scanView({ copy, from: ZERO, horizon: rest, options, view });
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock: log.unfold(clock) });
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
-  const rows = await maker.render(maker.select(slices, rest), placeAt, params.bytesMax);
+  const rows = await maker.render(maker.select(slices, rest), placeAt, request.bytesMax);
   const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));
-  return {
-    from: placeAt(rest),
-    passedBefore: log.count(rest),
-    ...rows,
-    reached: placeAt(reached),
-    passed: log.count(reached),
-    pending,
-  };
+  const before = { from: placeAt(rest), passedBefore: log.count(rest) };
+  return { ...before, ...rows, reached: placeAt(reached), passed: log.count(reached), pending };
 }
 
-function scanOptions(copy: Copy, { limit, bytesMax, view }: Params<"scan">): ScanOptions {
+function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanOptions {
   const { channels, descending, includeDocs, attachments } = view;
-  const weigh = ({ text, row }: Stored): number => {
-    // A stub's row may be given the document as it is now.
+  const extraBytes = ({ text, row }: StoredEntry): number => {
+    // A removal marker has no body, but its row may be given the document as it is now.
     if (row.isRemovalMarker) return copy.documents.record(idOf(row))?.bytes ?? 0;
     return attachments && row.extras.blobs ? attachedBytes(decodeLeaves(text, row).slice(0, 1)) : 0;
   };
@@ -146,8 +149,8 @@ function scanOptions(copy: Copy, { limit, bytesMax, view }: Params<"scan">): Sca
     entries: limit,
     bytes: bytesMax,
     whole: includeDocs,
-    stubs: !!channels,
+    removalMarkers: !!channels,
     untilPurged: !!channels,
-    weigh: includeDocs && (attachments || channels) ? weigh : undefined,
+    extraBytes: includeDocs && (attachments || channels) ? extraBytes : undefined,
   };
 }

@@ -1,74 +1,71 @@
+/**
+ * Holds a coordinator's `watch` request until the range's feed has more, so that live feeds need no polling. The answer can
+ * bring the new rows with it, and name the channels that they are in, so that only those channels' listeners wake.
+ */
 import { ApiError, type Clock } from "@shardfeed/core";
-import { type Params, Refusal, type Result, type Route, type ScanRequest, WATCH_MS } from "@shardfeed/wire";
-import type { Copy } from "../copy/copy.js";
-import { logSource, scan } from "../scan/scan.js";
-import { horizonOf, placeAfter, serveScan } from "./serve-scan.js";
+import { isForced, type Params, Refusal, type Result, type Route, type ScanRequest, WATCH_MS } from "@shardfeed/wire";
+import { horizonOf, logSource, scan } from "../scan/scan.js";
+import { type FeedParts, placeAfter, readBatch } from "./serve-scan.js";
 
-const BATCH = { entries: 2000, bytes: 1024 * 1024, whole: false, stubs: true, untilPurged: true };
+type Answer = Result<"watch">;
+
+const BATCH = { entries: 2000, bytes: 1024 * 1024, whole: false, removalMarkers: true, untilPurged: true };
 const BATCHES_MAX = 10;
 const CHANNELS_MAX = 20_000;
 
-/** Holds a coordinator's request until the feed has more, so that nothing polls. */
-export async function serveWatch(copy: Copy, params: Params<"watch">): Promise<Result<"watch">> {
-  const { route, seen: before, nameChannels, order } = params;
-  const { quorum } = copy;
-  await copy.ownership.prepare(route);
-  if (before) {
+export async function serveWatch(copy: FeedParts, params: Params<"watch">): Promise<Answer> {
+  const { route, seen, nameChannels, order: request } = params;
+  const { replica, quorum } = copy;
+  const { log } = replica;
+  await copy.admission.admit(route);
+  if (seen) {
     const { inMinority } = quorum;
-    const moved = (): boolean =>
-      !copy.log.includes(before.shown, horizonOf(copy, false)) ||
-      !copy.log.includes(before.durable, horizonOf(copy, true));
-    // Cut off from its peers, this copy may be the wrong one to follow.
-    const isUnfit = (): boolean => !route.force && copy.ownership.standsAside(route.live);
-    await copy.changes.until(() => copy.closed || quorum.inMinority !== inMinority || isUnfit() || moved(), WATCH_MS);
-    copy.checkOpen();
-    if (isUnfit()) throw copy.ownership.stalledRefusal();
+    const hasMore = (): boolean =>
+      !log.includes(seen.shown, horizonOf(copy, false)) || !log.includes(seen.durable, horizonOf(copy, true));
+    const isUnfit = (): boolean => !isForced(route) && quorum.shouldStepAside(route.live);
+    // A copy that is cut off from its peers may be the wrong one to follow, so the coordinator must choose again.
+    await replica.until(() => quorum.inMinority !== inMinority || isUnfit() || hasMore(), WATCH_MS);
+    if (isUnfit()) throw quorum.stalledRefusal();
   }
-  const shown = horizonOf(copy, false);
-  const horizon = { shown, durable: horizonOf(copy, true) };
-  if (!before) return { horizon };
+  const horizon = { shown: horizonOf(copy, false), durable: horizonOf(copy, true) };
+  if (!seen) return { horizon };
   const scanned =
-    order && (await scanAhead(copy, route, order, order.view.durableOnly ? before.durable : before.shown));
+    request && (await scanAhead(copy, route, request, request.view.durableOnly ? seen.durable : seen.shown));
   if (!nameChannels) return { horizon, scanned };
-  // What was shown already is news again only when it becomes durable.
-  const from = copy.log.includes(before.durable, horizon.durable) ? before.shown : before.durable;
-  return { horizon, scanned, channels: await channelsBetween(copy, from, shown) };
+  // Entries that have been shown already are news again, to readers with `durable=true`, when they become durable.
+  const from = log.includes(seen.durable, horizon.durable) ? seen.shown : seen.durable;
+  return { horizon, scanned, channels: await channelsBetween(copy, from, horizon.shown) };
 }
 
-/** The batch for a reader that has caught up to `clock`, unless it must ask for itself to hear why there is none. */
+/** The batch for a reader that has caught up to `clock`. If that fails, the reader asks for itself and hears why. */
 async function scanAhead(
-  copy: Copy,
+  copy: FeedParts,
   route: Route,
-  order: ScanRequest,
+  request: ScanRequest,
   clock: Clock,
-): Promise<Result<"watch">["scanned"]> {
-  const from = placeAfter(copy, clock);
+): Promise<Answer["scanned"]> {
+  const from = placeAfter(copy.replica, clock);
   try {
-    return {
-      from,
-      batch: await serveScan(copy, {
-        copy: copy.name,
-        route: { ...route, fresh: false, renew: false },
-        from,
-        ...order,
-      }),
-    };
+    copy.admission.checkRoute(route);
+    return { from, batch: await readBatch(copy, { copy: copy.replica.name, route, from, ...request }) };
   } catch (error) {
     if (error instanceof Refusal || error instanceof ApiError) return undefined;
     throw error;
   }
 }
 
-/** The channels that have entries between two clocks, unless those are too many to say. */
-async function channelsBetween(copy: Copy, from: Clock, horizon: Clock): Promise<string[] | undefined> {
+/** The channels that have entries between two clocks, or undefined if every listener should wake. */
+async function channelsBetween(copy: FeedParts, from: Clock, horizon: Clock): Promise<string[] | undefined> {
+  const { replica } = copy;
   const channels = new Set<string>();
   for (let [clock, batches] = [from, 0]; batches < BATCHES_MAX && channels.size <= CHANNELS_MAX; batches++) {
     const { slices, reached } = await scan(copy, clock, horizon, { ...BATCH, source: logSource(copy) });
     for (const { row } of slices.flatMap(({ entries }) => entries)) {
       for (const channel of [...(row.extras.channels ?? []), ...(row.extras.removed ?? [])]) channels.add(channel);
     }
-    // A trim may have taken a removal away, and its channel's readers must find that out.
-    if (copy.log.includes(reached, horizon)) return copy.log.includes(from, copy.trimmed) ? [...channels] : undefined;
+    // A trim may have deleted a removal between the clocks, and that channel's readers must find it out.
+    if (replica.log.includes(reached, horizon))
+      return replica.log.includes(from, replica.trimmed) ? [...channels] : undefined;
     clock = reached;
   }
   return undefined;

@@ -1,28 +1,26 @@
+/** Gives disk space back. It works on one copy at a time, to leave the thread pool to requests. */
 import type { Env } from "@shardfeed/core";
 import type { GroupCommit } from "../storage/group-commit.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
 
-/** Gives disk space back, one slot at a time, to leave the thread pool to requests. */
 export class Compactor {
-  readonly #disk: GroupCommit;
-  readonly #env: Env;
   readonly #waiting = new Map<string, Promise<void>>();
   #last: Promise<void> = Promise.resolve();
   #closed = false;
 
-  constructor(disk: GroupCommit, env: Env) {
-    this.#disk = disk;
-    this.#env = env;
-  }
+  constructor(
+    private readonly disk: GroupCommit,
+    private readonly env: Env,
+  ) {}
 
-  /** LevelDB frees what was deleted only when later writes happen to make it compact those keys. */
+  /** Left alone, LevelDB frees what was deleted only when later writes happen to make it compact those keys. */
   compact(slot: string): Promise<void> {
-    return this.#enqueue(`compact ${slot}`, () => this.#disk.store.compact(new CopyKeys(slot).all));
+    return this.#enqueue(`compact ${slot}`, () => this.disk.store.compact(new CopyKeys(slot).all));
   }
 
-  /** Deletes all the keys of a dropped copy. What is left at a stop is taken up at the next start. */
+  /** Deletes all the keys of a discarded copy. If the node stops first, it finishes this at its next start. */
   clear(slot: string): void {
-    const disk = this.#disk;
+    const { disk } = this;
     const keys = new CopyKeys(slot).all;
     disk.put(NODE_KEYS.garbage + slot, "");
     void this.#enqueue(`clear ${slot}`, async () => {
@@ -40,10 +38,10 @@ export class Compactor {
     const run = async (): Promise<void> => {
       this.#waiting.delete(name);
       try {
-        await this.#disk.synced();
+        await this.disk.synced();
         if (!this.#closed) await work();
       } catch (err) {
-        if (!this.#closed) this.#env.log.warn({ err }, "could not give disk space back");
+        if (!this.#closed) this.env.log.warn({ err }, "could not give disk space back");
       }
     };
     if (!this.#waiting.has(name)) {

@@ -1,23 +1,26 @@
+/** Reads the data of attachments, for a coordinator, a peer that is replicating, or the rows of a feed. */
 import { type Attachment, decodeLeaves } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import type { Stored } from "../storage/entry-log.js";
+import type { StoredEntry } from "../storage/entry-log.js";
 
-/** Needs no route: a blob is the same on any copy that has it. */
-export async function serveBlob(copy: Copy, { blob, index }: Params<"readBlob">): Promise<Result<"readBlob">> {
+type Parts = Pick<Copy, "replica" | "blobs">;
+
+/** It needs no admission, since a blob is the same on any copy that has it. */
+export async function serveBlob(copy: Parts, { blob, index }: Params<"readBlob">): Promise<Result<"readBlob">> {
   const bytes = copy.blobs.has(blob) ? await copy.blobs.read(blob, index) : undefined;
-  if (!bytes) throw copy.refusal("absent", "does not have that attachment");
+  if (!bytes) throw copy.replica.refusal("absent", "does not have that attachment");
   return { bytes };
 }
 
-/** The winners' attachments of whole entries. */
-export function attachmentsOf(entries: readonly Stored[]): Attachment[] {
+/** The attachments of the entries' winning revisions. The entries must be whole. */
+export function attachmentsOf(entries: readonly StoredEntry[]): Attachment[] {
   return entries.flatMap(({ text, row }) => (row.extras.blobs ? (decodeLeaves(text, row)[0]?.attachments ?? []) : []));
 }
 
-/** The base64 of those attachments that fit in `bytesMax` together, by their blobs. One may be named many times. */
+/** By blob, the base64 of the attachments that fit in `bytesMax` together. A blob counts each time that it is named. */
 export async function readData(
-  copy: Copy,
+  copy: Parts,
   attachments: readonly Attachment[],
   bytesMax: number,
 ): Promise<Map<string, string>> {
@@ -30,7 +33,7 @@ export async function readData(
     room -= bytes;
     const chunks: Uint8Array[] = [];
     for (let index = 0; index * BLOB_CHUNK_BYTES < length; index++) {
-      chunks.push((await serveBlob(copy, { copy: copy.name, blob, index })).bytes);
+      chunks.push((await serveBlob(copy, { copy: copy.replica.name, blob, index })).bytes);
     }
     data.set(blob, Buffer.concat(chunks).toString("base64"));
   }

@@ -1,4 +1,8 @@
-import type { Clock, FailoverLog } from "@shardfeed/core";
+/**
+ * Holds pushes that arrive before the entries which they follow, as they do while a copy pulls to catch up. If they were
+ * discarded, a copy under steady writes would always have to pull once more, and would never catch up.
+ */
+import { followsOn, type ReplicaState } from "@shardfeed/core";
 import type { Notice } from "@shardfeed/wire";
 
 export type Push = Notice<"push">;
@@ -7,7 +11,6 @@ const LENGTH_MAX = 4 * 1024 * 1024;
 
 const lengthOf = ({ entries }: Push): number => entries.reduce((sum, text) => sum + text.length, 0);
 
-/** Pushes that came before what they follow. Without them a copy under load would never catch up. */
 export class EarlyPushes {
   readonly #pushes: Push[] = [];
   #length = 0;
@@ -17,16 +20,14 @@ export class EarlyPushes {
     this.#length += lengthOf(push);
   }
 
-  /** The oldest that leaves no gap after `held`. */
-  take(log: FailoverLog, held: Clock): Push | undefined {
-    const index = this.#pushes.findIndex(({ branch, after }) =>
-      after < branch.first ? log.includes(held, branch.base) : log.covers(held, branch.uuid, after),
-    );
+  /** Removes and returns the oldest push that the copy can now apply. */
+  take(state: ReplicaState): Push | undefined {
+    const index = this.#pushes.findIndex(({ branch, after }) => followsOn(state, branch, after));
     return index < 0 ? undefined : this.#remove(index);
   }
 
-  /** Drops the oldest until the rest fit. A pull brings them later. */
-  shed(): void {
+  /** Discards the oldest pushes until the rest fit. A pull brings their entries later. */
+  evict(): void {
     while (this.#length > LENGTH_MAX) this.#remove(0);
   }
 

@@ -1,58 +1,78 @@
-import { type Clock, holdersOf, majorityOf, sameClock, ZERO } from "@shardfeed/core";
-import type { Connection, Notice } from "@shardfeed/wire";
-import type { Copy } from "../copy/copy.js";
-import type { CopyState } from "../copy/state.js";
+/**
+ * What a copy knows of the range's other copies: which are connected, and what each has synced.
+ *
+ * After each commit a copy sends its peers a *report* of its clocks. Counting the reports tells every copy, with no
+ * further agreement, which entries are on a majority and so durable. An idle range sends nothing.
+ */
+import { type Clock, holdersOf, majorityOf, type ReplicaState, sameClock, ZERO } from "@shardfeed/core";
+import { type Connection, type Notice, type Peers, Refusal } from "@shardfeed/wire";
+import type { DiskStatus } from "../copy/copy-storage.js";
+import type { Replica } from "../copy/replica.js";
+import { SYNC_TIMEOUT_MS } from "../storage/group-commit.js";
 
 type Report = Notice<"report">;
 
-/** Reports that nobody waits for are sent on this beat, so that those of all copies share a frame. */
-const REPORT_BEAT_MS = 100;
+/** Reports that nobody waits for are sent at multiples of this interval, so that those of all copies share a frame. */
+const REPORT_INTERVAL_MS = 100;
 
-/** What a copy knows of the range's other copies, and so what is durable and what is stable. */
 export class Quorum {
-  /** From connected peers only: one that comes back may have lost its disk. */
-  readonly reports = new Map<string, Report>();
-  /** What each peer held when it was last heard, for display. */
-  readonly lastHeld = new Map<string, Clock>();
-  readonly #copy: Copy;
-  #reportIsDue = false;
+  readonly disk: DiskStatus;
+  readonly #replica: Replica;
+  readonly #links: Pick<Peers, "get">;
+  readonly #reports = new Map<string, Report>();
+  readonly #lastHeld = new Map<string, Clock>();
+  /** This copy's state as its last commit stored it, which is what it reports. */
+  #stored: ReplicaState;
+  #isReportScheduled = false;
 
-  constructor(copy: Copy) {
-    this.#copy = copy;
+  constructor({ replica, peers, disk }: { replica: Replica; peers: Pick<Peers, "get">; disk: DiskStatus }) {
+    this.disk = disk;
+    this.#replica = replica;
+    this.#links = peers;
+    this.#stored = replica.state;
   }
 
+  /** The latest report of each connected peer. One that has been away is not trusted, as it may have lost its disk. */
+  get reports(): ReadonlyMap<string, Report> {
+    return this.#reports;
+  }
+
+  /** What each peer held when it last reported, connected or not. This is only for display. */
+  get lastHeld(): ReadonlyMap<string, Clock> {
+    return this.#lastHeld;
+  }
+
+  /** The *voters*: the copies that count towards a majority. One that is joining or leaving only replicates. */
   get placement(): readonly string[] {
-    return this.#copy.database.placement[this.#copy.range] ?? [];
+    return this.#replica.database.placement[this.#replica.range] ?? [];
   }
 
   get majority(): number {
     return majorityOf(this.placement.length);
   }
 
-  /** Whether this copy counts towards a majority. One that is joining or leaving only replicates. */
   get isVoter(): boolean {
-    return this.placement.includes(this.#copy.host.node);
+    return this.placement.includes(this.#replica.node);
   }
 
   /** The other copies, voters or not. */
   get peers(): string[] {
-    const { database, range, host } = this.#copy;
-    return holdersOf(database, range).filter((node) => node !== host.node);
+    const { database, range, node } = this.#replica;
+    return holdersOf(database, range).filter((holder) => holder !== node);
   }
 
-  /** How many voters this copy can reach, itself included. */
-  get reachable(): number {
-    const { node, peers } = this.#copy.host;
-    return this.placement.filter((voter) => voter === node || peers.get(voter)).length;
+  /** This copy is included. */
+  get reachableVoters(): number {
+    return this.placement.filter((voter) => voter === this.#replica.node || this.connection(voter)).length;
   }
 
   /** How many of the other voters have said that their disks are stalled. */
-  get stalled(): number {
-    return this.placement.filter((voter) => this.#copy.host.peers.get(voter)?.stalled).length;
+  get stalledVoters(): number {
+    return this.placement.filter((voter) => this.connection(voter)?.stalled).length;
   }
 
   get connections(): Connection[] {
-    return this.peers.flatMap((node) => this.#copy.host.peers.get(node) ?? []);
+    return this.peers.flatMap((peer) => this.connection(peer) ?? []);
   }
 
   get allConnected(): boolean {
@@ -60,98 +80,117 @@ export class Quorum {
   }
 
   get inMinority(): boolean {
-    return this.reachable < this.majority;
+    return this.reachableVoters < this.majority;
   }
 
+  /** What every copy has synced. */
   get stable(): Clock {
-    return this.peers.reduce(
-      (clock, node) => this.#copy.log.meet(clock, this.lastHeld.get(node) ?? ZERO),
-      this.#copy.clock,
-    );
+    const { log, synced } = this.#replica;
+    return this.peers.reduce((clock, peer) => log.meet(clock, this.#lastHeld.get(peer) ?? ZERO), synced);
+  }
+
+  connection(node: string): Connection | undefined {
+    return this.#links.get(node);
   }
 
   /** How many voters, this one included, are known to have synced `clock`. */
-  holders(clock: Clock): number {
-    return this.#votes().filter((held) => this.#copy.log.includes(held, clock)).length;
+  countHolders(clock: Clock): number {
+    return this.#votes().filter((held) => this.#replica.log.includes(held, clock)).length;
   }
 
-  /** A peer counts only if both sides take it for a voter, since either's record may be the older. */
-  #votes(): Clock[] {
-    const clocks = this.isVoter ? [this.#copy.clock] : [];
-    for (const [peer, { voter, clock }] of this.reports) if (voter && this.placement.includes(peer)) clocks.push(clock);
-    return clocks;
+  haveAllPurged(clock: Clock): boolean {
+    const states = [this.#stored, ...this.#reports.values()];
+    return states.filter(({ purged }) => this.#replica.log.includes(purged, clock)).length > this.peers.length;
   }
 
-  /** The range's copies have changed. */
-  regroup(): void {
-    for (const peer of this.lastHeld.keys()) {
+  /** Whether this node's disk is stalled, and one of the `reachable` nodes can serve the range in its place. */
+  shouldStepAside(reachable: readonly string[] = this.placement): boolean {
+    const isFit = (node: string): boolean =>
+      this.connection(node)?.stalled === false && this.#reports.get(node)?.rebuilding === false;
+    return this.disk.stalled && reachable.some(isFit);
+  }
+
+  /** The refusal claims that the copy holds nothing, so the coordinator forces it only when every other has failed. */
+  stalledRefusal(): Refusal {
+    return new Refusal("behind", `${this.#replica.node} is waiting for its disk`, 0);
+  }
+
+  /** Waits until this copy has synced `clock`, or `isSafe` holds. Refuses if another copy could answer sooner. */
+  async untilSynced(clock: Clock, isSafe = (): boolean => false): Promise<void> {
+    const isDone = (): boolean => this.#replica.hasSynced(clock) || isSafe();
+    await this.#replica.until(() => isDone() || this.shouldStepAside(), SYNC_TIMEOUT_MS);
+    if (!isDone()) throw this.stalledRefusal();
+  }
+
+  /** Copies have joined or left the range. */
+  onGroupChanged(): void {
+    for (const peer of this.#lastHeld.keys()) {
       if (this.peers.includes(peer)) continue;
-      this.reports.delete(peer);
-      this.lastHeld.delete(peer);
+      this.#reports.delete(peer);
+      this.#lastHeld.delete(peer);
     }
-    for (const connection of this.connections) this.report(connection, true);
-    this.learn();
+    this.exchangeReports();
+    this.learnFromReports();
   }
 
-  heard(report: Report, peer: string): void {
-    const copy = this.#copy;
-    if (!this.peers.includes(peer)) return;
-    this.reports.set(peer, report);
-    this.lastHeld.set(peer, report.clock);
-    if (report.ask) this.report(copy.host.peers.get(peer));
-    this.learn();
-    copy.replication.review();
-    copy.changes.notify();
+  onReport(report: Report, peer: string): void {
+    this.#reports.set(peer, report);
+    this.#lastHeld.set(peer, report.clock);
+    if (report.ask) this.reportTo(peer);
+    this.learnFromReports();
   }
 
   /**
-   * A commit has ended. Peers hear of it only if it changed what they care about, so idle copies are silent. Of new
-   * entries only the `waiting` need to hear at once, such as their writer. The others hear of many commits together.
+   * A commit has stored `state`. Peers hear of it only if it changed something that they care about. Of new entries only
+   * the `waiting` peers hear at once, such as the writer that needs a quorum. The others hear of many commits together.
    */
-  synced(before: CopyState, waiting: ReadonlySet<string> | undefined): void {
-    const after = this.#copy.stored;
-    const changed = (name: "applied" | "trimmed" | "purged"): boolean => !sameClock(before[name], after[name]);
-    const urgent = changed("trimmed") || changed("purged") || before.rebuilding !== after.rebuilding;
-    this.learn();
-    if (!urgent && !changed("applied")) return;
-    for (const connection of this.connections) if (urgent || waiting?.has(connection.peer)) this.report(connection);
-    if (urgent || this.#reportIsDue) return;
-    this.#reportIsDue = true;
-    const { env } = this.#copy;
-    env.after(Math.ceil(REPORT_BEAT_MS - (env.now() % REPORT_BEAT_MS)), () => {
-      this.#reportIsDue = false;
-      if (!this.#copy.closed) for (const connection of this.connections) this.report(connection);
+  onSynced(state: ReplicaState, waiting: ReadonlySet<string> | undefined): void {
+    const before = this.#stored;
+    this.#stored = state;
+    const changed = (clock: "applied" | "trimmed" | "purged"): boolean => !sameClock(before[clock], state[clock]);
+    const isUrgent = changed("trimmed") || changed("purged") || before.rebuilding !== state.rebuilding;
+    this.learnFromReports();
+    if (!isUrgent && !changed("applied")) return;
+    for (const peer of this.peers) if (isUrgent || waiting?.has(peer)) this.reportTo(peer);
+    if (isUrgent || this.#isReportScheduled) return;
+    this.#isReportScheduled = true;
+    const { env } = this.#replica;
+    env.after(Math.ceil(REPORT_INTERVAL_MS - (env.now() % REPORT_INTERVAL_MS)), () => {
+      this.#isReportScheduled = false;
+      for (const peer of this.peers) this.reportTo(peer);
     });
   }
 
-  peerChanged(node: string): void {
-    this.reports.delete(node);
-    this.report(this.#copy.host.peers.get(node));
+  onPeerChanged(peer: string): void {
+    this.#reports.delete(peer);
+    this.reportTo(peer);
   }
 
-  report(connection: Connection | undefined, ask = false): void {
-    const { name, log, clock, durable, stored } = this.#copy;
-    const { applied, trimmed, purged, rebuilding } = stored;
-    const held = log.meet(durable, clock);
-    connection?.notify("report", {
-      copy: name,
-      clock: applied,
-      durable: held,
-      trimmed,
-      purged,
-      rebuilding,
-      voter: this.isVoter,
-      ask,
-    });
+  /** Reports to every peer, and asks each for its own report. */
+  exchangeReports(): void {
+    for (const peer of this.peers) this.reportTo(peer, true);
+  }
+
+  reportTo(peer: string, ask = false): void {
+    const { name, log, synced, durable, closed } = this.#replica;
+    const { applied, trimmed, purged, rebuilding } = this.#stored;
+    const clocks = { clock: applied, durable: log.meet(durable, synced), trimmed, purged };
+    if (!closed)
+      this.connection(peer)?.notify("report", { copy: name, ...clocks, rebuilding, voter: this.isVoter, ask });
   }
 
   /** Works out what is durable and trimmed from what the copies have reported. */
-  learn(): void {
-    const copy = this.#copy;
-    for (const report of this.reports.values()) {
-      copy.learnDurable(report.durable);
-      copy.learnTrimmed(report.trimmed);
-    }
-    copy.learnDurable(copy.log.heldByQuorum(copy.clock, this.#votes(), this.majority));
+  learnFromReports(): void {
+    const replica = this.#replica;
+    for (const { durable, trimmed } of this.#reports.values()) replica.learn(durable, trimmed);
+    replica.learn(replica.log.heldByQuorum(replica.synced, this.#votes(), this.majority));
+  }
+
+  /** A peer counts only if both sides take it for a voter, since either may have the older record of the database. */
+  #votes(): Clock[] {
+    const clocks = this.isVoter ? [this.#replica.synced] : [];
+    for (const [peer, { voter, clock }] of this.#reports)
+      if (voter && this.placement.includes(peer)) clocks.push(clock);
+    return clocks;
   }
 }

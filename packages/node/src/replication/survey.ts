@@ -1,40 +1,51 @@
-/** Asks a range's other copies what they hold at this moment, and waits briefly to hold it too. */
-import type { Clock } from "@shardfeed/core";
+/**
+ * A survey asks the range's other copies what they hold at this moment, and waits briefly for this copy to hold it too.
+ * Reports can be out of date. A survey cannot, so it is used wherever an answer must reflect every acknowledged write.
+ */
+import { type Census, type Clock, holdsEverything } from "@shardfeed/core";
 import { type Connection, Refusal, Unanswered } from "@shardfeed/wire";
-import type { Copy } from "../copy/copy.js";
+import type { Replica } from "../copy/replica.js";
+import type { Quorum } from "./quorum.js";
 
-export interface Survey {
-  /** Every other copy said all that it has. One whose disk is stalled does not. */
-  readonly allAnswered: boolean;
+export interface SurveyParts {
+  readonly replica: Replica;
+  readonly quorum: Quorum;
+  readonly replicator: { readonly isFetchingPush: boolean; hurry(): void };
+}
+
+export interface Survey extends Census {
   /** Some copy is still connected, and did not answer. */
   readonly unanswered: boolean;
   /** Every other copy answered, and this one has now synced all that exists. */
   readonly complete: boolean;
-  /** This copy now has all that those which are still connected had when they were asked. */
+  /** This copy now holds all that the peers which are still connected held when they were asked. */
   readonly caughtUp: boolean;
+  /** A copy that comes earlier in the placement is taking over at the same moment. */
   readonly busy: boolean;
-  /** All that this copy and those that answered hold. */
-  readonly exists: Clock;
 }
 
 const ANSWER_TIMEOUT_MS = 2500;
 const CATCH_UP_TIMEOUT_MS = 1500;
 
-/** With `takeOver` the others let go of the range. Writes can then go on at once, so this copy's sync is not awaited. */
-export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
+/** For a takeover, the peers also give up the range. Writes can then begin at once, so no sync is waited for. */
+export async function survey(
+  { replica, quorum, replicator }: SurveyParts,
+  purpose: "look" | "takeOver",
+): Promise<Survey> {
+  const takeOver = purpose === "takeOver";
   const held = new Map<Connection, Clock>();
   const silent: Connection[] = [];
-  const { database, state, replication, log } = copy;
+  const { database, log } = replica;
   let busy = false;
-  let partial = false;
+  let isPartial = false;
   await Promise.all(
-    copy.quorum.connections.map(async (connection) => {
+    quorum.connections.map(async (connection) => {
       try {
-        const answer = await connection.call("survey", { copy: copy.name, takeOver }, ANSWER_TIMEOUT_MS);
+        const answer = await connection.call("survey", { copy: replica.name, takeOver }, ANSWER_TIMEOUT_MS);
         held.set(connection, answer.clock);
         busy ||= answer.busy;
-        // Under a newer record there may be a copy that was not asked.
-        partial ||= answer.version > database.version || answer.stalled === true;
+        // A newer record may name a copy that was not asked, and a stalled copy leaves out what it has not synced.
+        isPartial ||= answer.version > database.version || answer.stalled === true;
       } catch (error) {
         if (error instanceof Unanswered) silent.push(connection);
         else if (!(error instanceof Refusal)) throw error;
@@ -42,14 +53,22 @@ export async function survey(copy: Copy, takeOver: boolean): Promise<Survey> {
     }),
   );
   const hasAll = (): boolean =>
-    [...held].every(([from, clock]) => log.includes(state.applied, clock) || !from.open) &&
-    !(takeOver && replication.fetchingPush);
-  if (!hasAll()) replication.hurry();
-  const caughtUp = !busy && (await copy.changes.until(() => copy.closed || hasAll(), CATCH_UP_TIMEOUT_MS));
-  copy.checkOpen();
-  const exists = [...held.values()].reduce((all, clock) => log.join(all, clock), takeOver ? copy.clock : state.applied);
-  if (!takeOver) await copy.ownership.untilSynced(state.applied);
-  const allAnswered = !partial && copy.database === database && held.size === copy.quorum.peers.length;
-  const unanswered = silent.some(({ open }) => open);
-  return { allAnswered, unanswered, complete: allAnswered && log.includes(copy.clock, exists), caughtUp, busy, exists };
+    [...held].every(([peer, clock]) => replica.hasApplied(clock) || !peer.open) &&
+    !(takeOver && replicator.isFetchingPush);
+  if (!hasAll()) replicator.hurry();
+  const caughtUp = !busy && (await replica.until(hasAll, CATCH_UP_TIMEOUT_MS));
+  const exists = [...held.values()].reduce(
+    (all, clock) => log.join(all, clock),
+    takeOver ? replica.synced : replica.applied,
+  );
+  if (!takeOver) await quorum.untilSynced(replica.applied);
+  const allAnswered = !isPartial && replica.database === database && held.size === quorum.peers.length;
+  const census = { allAnswered, exists };
+  return {
+    ...census,
+    unanswered: silent.some(({ open }) => open),
+    complete: holdsEverything(replica, census),
+    caughtUp,
+    busy,
+  };
 }

@@ -1,85 +1,74 @@
-import {
-  type BranchId,
-  type Clock,
-  idOf,
-  isCurrent,
-  isOutstanding,
-  type Position,
-  removalMarkerOf,
-} from "@shardfeed/core";
+/** Leaves replaced entries (rule 4) and trimmed tombstones (rule 9) out of a scan, and keeps the scan within its budget. */
+import { type BranchId, type Clock, idOf, type Position, removalMarkerOf, removalsToTell } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
-import type { Budget, Stored } from "../storage/entry-log.js";
+import type { Budget, StoredEntry } from "../storage/entry-log.js";
 
-export interface SieveOptions extends Budget {
-  /** Whether whole entries are needed, or rows will do. */
+export type ScanParts = Pick<Copy, "replica" | "entries" | "documents">;
+
+export interface FilterOptions extends Budget {
+  /** Whether whole entries are needed, or their rows will do. */
   readonly whole: boolean;
-  /** Whether a replaced entry is shown as a stub while it has removals to tell. */
-  readonly stubs: boolean;
-  /** Shows what has been trimmed but not yet deleted, for a reader whose age was checked against what has. */
+  /** Whether a replaced entry is shown as a removal marker, while some channel's readers must still be told of it. */
+  readonly removalMarkers: boolean;
+  /** Shows what has been trimmed and not yet purged. A channel's reader is refused only for what has been purged. */
   readonly untilPurged?: boolean;
-  /** Bytes that an entry will cost beyond its text. */
-  readonly weigh?: ((entry: Stored) => number) | undefined;
+  /** What an entry will cost beyond its text. */
+  readonly extraBytes?: ((entry: StoredEntry) => number) | undefined;
 }
 
-/** Decides which stored entries a scan shows (rules 4 and 9), and keeps its budget. */
 export class ScanFilter {
-  /** A durable clock that covers every entry for whose sake another was passed over. */
-  owed: Clock;
   readonly budget: { entries: number; bytes: number };
-  readonly #copy: Copy;
-  readonly #options: SieveOptions;
 
-  constructor(copy: Copy, options: SieveOptions) {
-    this.owed = copy.durable;
+  /** `skippedFor` covers the replacements of the entries that are skipped before they even get here. */
+  constructor(
+    private readonly copy: ScanParts,
+    private readonly options: FilterOptions,
+    private skippedFor = copy.replica.durable,
+  ) {
     this.budget = { entries: options.entries, bytes: options.bytes };
-    this.#copy = copy;
-    this.#options = options;
   }
 
   get full(): boolean {
     return this.budget.entries <= 0 || this.budget.bytes <= 0;
   }
 
+  /** See `Scanned`. An entry that was swept during the scan has been skipped too, without passing through here. */
+  get snapshotEnd(): Clock {
+    const { log, state } = this.copy.replica;
+    return log.join(this.skippedFor, state.sweptFor);
+  }
+
   /** Adds the entries to show to `shown`. If the budget runs out before the last, returns the seq that it got to. */
-  sift(branch: BranchId, entries: readonly Stored[], shown: Stored[]): number | undefined {
-    const copy = this.#copy;
-    const { whole, weigh, untilPurged } = this.#options;
-    copy.checkOpen();
-    const trimmedSeq = untilPurged ? 0 : copy.log.seqOn(copy.trimmed, branch);
-    for (const found of entries) {
-      const { seq, deleted } = found.row;
-      let entry: Stored | undefined;
+  select(branch: BranchId, found: readonly StoredEntry[], shown: StoredEntry[]): number | undefined {
+    const { replica, entries } = this.copy;
+    const { whole, extraBytes, untilPurged } = this.options;
+    const trimmedSeq = untilPurged ? 0 : replica.log.seqOn(replica.trimmed, branch);
+    for (const stored of found) {
+      const { seq, deleted } = stored.row;
+      let entry: StoredEntry | undefined;
       if (!deleted || seq > trimmedSeq)
-        entry = copy.entries.heads.has(branch, seq) ? found : this.#replaced([branch, seq], seq <= trimmedSeq);
+        entry = entries.heads.has(branch, seq) ? stored : this.#replaced([branch, seq], seq <= trimmedSeq);
       if (entry) {
-        if (whole) entry = copy.entries.whole(branch, entry);
+        if (whole) entry = entries.loadRest(branch, entry);
         shown.push(entry);
         this.budget.entries--;
-        if (weigh) this.budget.bytes -= weigh(entry);
+        if (extraBytes) this.budget.bytes -= extraBytes(entry);
       }
-      this.budget.bytes -= (entry ?? found).text.length;
-      if (this.full && found !== entries.at(-1)) return seq;
+      this.budget.bytes -= (entry ?? stored).text.length;
+      if (this.full && stored !== found.at(-1)) return seq;
     }
     return undefined;
   }
 
-  /** What to show of an entry that is no head. It is read again, because it may have been swept meanwhile. */
-  #replaced(position: Position, trimmed: boolean): Stored | undefined {
-    const { documents, entries, log, durable } = this.#copy;
+  /** What to show of an entry that is not a head. It is read again, because it may have been swept meanwhile. */
+  #replaced(position: Position, isTrimmed: boolean): StoredEntry | undefined {
+    const { replica, documents, entries } = this.copy;
     const entry = entries.get(position);
     const record = entry && documents.record(idOf(entry.row));
     if (!record) return undefined;
-    if (!entry.row.isRemovalMarker && !documents.replacementOf(position, record)) return entry;
-    this.owed = this.#copy.log.join(this.owed, durable);
-    if (!this.#options.stubs || trimmed) return undefined;
-    // If no later entry is here, and none is still to come, they were lost, and the removal is void with them.
-    if (!record.heads.some((head) => log.implies(head, position)) && isCurrent(this.#copy)) return undefined;
-    const removed = record.removals
-      .filter(
-        (removal) =>
-          removal[0] === position[0] && removal[1] === position[1] && isOutstanding(this.#copy.log, removal, durable),
-      )
-      .map(([, , channel]) => channel);
+    if (!entry.row.isRemovalMarker && !documents.isDurablyReplaced(position, record)) return entry;
+    this.skippedFor = replica.log.join(this.skippedFor, replica.durable);
+    const removed = this.options.removalMarkers && !isTrimmed ? removalsToTell(replica, position, record) : [];
     return removed.length > 0 ? removalMarkerOf(entry.row, removed) : undefined;
   }
 }

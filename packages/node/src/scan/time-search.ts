@@ -2,14 +2,16 @@
 import { type Clock, type Row, SKEW_MS_MAX, type Stretch, ZERO } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 
+type Parts = Pick<Copy, "replica" | "entries">;
+
 const ONE_ENTRY = { entries: 1, bytes: 1 };
 
 /** The furthest clock within `horizon` that covers no stored entry written at `time` or later. */
-export async function clockBefore(copy: Copy, horizon: Clock, time: number): Promise<Clock> {
-  const { log } = copy;
+export async function clockBefore(copy: Parts, horizon: Clock, time: number): Promise<Clock> {
+  const { log } = copy.replica;
   let clock = ZERO;
   for (const stretch of log.stretches(ZERO, horizon)) {
-    // Nodes' clocks differ, so a branch may seem older than its base. A position would still imply the base.
+    // Nodes' wall clocks differ, so a branch may seem older than its base. It is left out, since it would imply the base.
     if (!log.includes(clock, log.branch(stretch.branch).base)) continue;
     const { later } = await entriesAround(copy, stretch, time);
     const seq = later ? later.seq - 1 : stretch.last;
@@ -19,12 +21,12 @@ export async function clockBefore(copy: Copy, horizon: Clock, time: number): Pro
 }
 
 /**
- * The furthest clock within `horizon` that is known to be older than `time`. An entry that has been swept has no time
- * left, and one that is stamped in the future has no true one. Those count as old only once an old entry implies them.
+ * The furthest clock within `horizon` that is known to be older than `time`. A swept entry's time is gone, and a time in
+ * the future must be wrong. Such entries count as old only once an entry that is known to be old implies them.
  */
-export async function clockOlderThan(copy: Copy, horizon: Clock, time: number): Promise<Clock> {
-  const { log } = copy;
-  const future = copy.env.date() + SKEW_MS_MAX;
+export async function clockOlderThan(copy: Parts, horizon: Clock, time: number): Promise<Clock> {
+  const { log } = copy.replica;
+  const future = copy.replica.env.date() + SKEW_MS_MAX;
   let [old, notYoung] = [ZERO, ZERO];
   for (const stretch of log.stretches(ZERO, horizon)) {
     const { branch, first, last } = stretch;
@@ -39,7 +41,7 @@ export async function clockOlderThan(copy: Copy, horizon: Clock, time: number): 
 
 /** The last entry before `time`, and the first from then on. A binary search will do: times never fall along a branch. */
 async function entriesAround(
-  copy: Copy,
+  copy: Parts,
   { branch, first, last }: Stretch,
   time: number,
 ): Promise<{ earlier?: Row; later?: Row }> {
@@ -47,7 +49,6 @@ async function entriesAround(
   for (let [low, high] = [first, last]; low <= high; ) {
     const middle = Math.floor((low + high) / 2);
     const [entry] = (await copy.entries.read({ branch, first: middle, last: high }, ONE_ENTRY)).entries;
-    copy.checkOpen();
     if (entry && entry.row.time < time) [found.earlier, low] = [entry.row, entry.row.seq + 1];
     else [found.later, high] = [entry?.row ?? found.later, middle - 1];
   }

@@ -20,7 +20,7 @@ export interface ChannelClocks {
 /** The postings of the seqs from `base` on, in any order, so the blocks of several channels can be concatenated. */
 export interface Block {
   readonly base: number;
-  readonly marks: string;
+  readonly postings: string;
 }
 
 /** `through` is the seq up to which the blocks are complete. */
@@ -45,9 +45,9 @@ function findPosting(block: string, seq: number, removal: boolean): number {
   return block.indexOf(encodePosting(seq, removal), block.indexOf(":") + 1);
 }
 
-export function forEachPosting({ base, marks }: Block, visit: (seq: number, removal: boolean) => void): void {
-  for (let at = 0; at < marks.length; at++) {
-    const code = marks.charCodeAt(at) - FIRST_CODE;
+export function forEachPosting({ base, postings }: Block, visit: (seq: number, removal: boolean) => void): void {
+  for (let at = 0; at < postings.length; at++) {
+    const code = postings.charCodeAt(at) - FIRST_CODE;
     visit(base + (code >> 1), (code & 1) === 1);
   }
 }
@@ -57,7 +57,7 @@ export class ChannelIndex {
   #changed: Map<string, Channel> | undefined;
 
   constructor(
-    private readonly disk: GroupCommit,
+    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete" | "store">,
     private readonly keys: CopyKeys,
     private readonly log: FailoverLog,
     private readonly storedClocks: KeyFamily,
@@ -116,7 +116,10 @@ export class ChannelIndex {
       gte === this.#blockKey(key, [branch, last])
         ? [this.disk.get(gte) ?? "0:"]
         : await this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
-    const blocks = texts.map((text) => ({ base: Number.parseInt(text, 10), marks: text.slice(text.indexOf(":") + 1) }));
+    const blocks = texts.map((text) => ({
+      base: Number.parseInt(text, 10),
+      postings: text.slice(text.indexOf(":") + 1),
+    }));
     if (blocks.length < blocksMax) return { blocks, through: reverse ? first : last };
     const { base } = blocks.at(-1) as Block;
     return { blocks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };

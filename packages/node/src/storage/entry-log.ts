@@ -7,7 +7,7 @@ import type { CopyKeys } from "./keys.js";
 import { PositionSet } from "./position-set.js";
 
 /** An entry as it is stored. For a large entry `text` is only the row, and `EntryLog.whole` loads the rest. */
-export interface Stored {
+export interface StoredEntry {
   readonly text: string;
   readonly row: Row;
 }
@@ -29,7 +29,7 @@ export class EntryLog {
   readonly twins: PositionSet;
 
   constructor(
-    private readonly disk: GroupCommit,
+    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete" | "store" | "fail">,
     private readonly keys: CopyKeys,
     private readonly indexes: { readonly blobs: Blobs; readonly channels: ChannelIndex },
     private readonly lookUpsMax: number,
@@ -39,7 +39,7 @@ export class EntryLog {
   }
 
   /** Stores a whole entry, which becomes a head, or a removal marker, which does not. */
-  put(branch: BranchId, { text, row }: Stored): void {
+  put(branch: BranchId, { text, row }: StoredEntry): void {
     const { seq, extras } = row;
     const inline = text.length <= INLINE_LENGTH_MAX || row.isRemovalMarker;
     this.disk.put(this.keys.entry(branch, seq), inline ? text : text.slice(0, row.length));
@@ -51,7 +51,7 @@ export class EntryLog {
     if (extras.removed) for (const channel of extras.removed) this.indexes.channels.add(channel, [branch, seq], true);
   }
 
-  get([branch, seq]: Position): Stored | undefined {
+  get([branch, seq]: Position): StoredEntry | undefined {
     const text = this.disk.get(this.keys.entry(branch, seq));
     return text === undefined ? undefined : { text, row: decodeRow(text) };
   }
@@ -62,11 +62,11 @@ export class EntryLog {
   }
 
   /** As `row`, but loads the whole entry. */
-  load(position: Position): Stored {
-    return this.whole(position[0], this.get(position) ?? this.#failMissing(position));
+  load(position: Position): StoredEntry {
+    return this.loadRest(position[0], this.get(position) ?? this.#failMissing(position));
   }
 
-  whole(branch: BranchId, stored: Stored): Stored {
+  loadRest(branch: BranchId, stored: StoredEntry): StoredEntry {
     const { text, row } = stored;
     if (text.length > row.length || row.isRemovalMarker) return stored;
     const rest = this.disk.get(this.keys.beside(branch, row.seq)) ?? this.#failMissing([branch, row.seq]);
@@ -74,7 +74,7 @@ export class EntryLog {
   }
 
   /** Deletes an entry, given exactly as `get` returned it. If `removed` names channels, a removal marker is kept. */
-  reduce(branch: BranchId, { text, row }: Stored, removed: readonly string[]): void {
+  deleteEntry(branch: BranchId, { text, row }: StoredEntry, removed: readonly string[]): void {
     const { blobs, channels } = this.indexes;
     const { seq, extras } = row;
     blobs.addRefs(extras.blobs ?? [], -1);
@@ -98,9 +98,9 @@ export class EntryLog {
    * Reads entries from one end of a synced stretch: as many as the budget allows, and at least one if there are any.
    * `through` is the seq up to which the result is complete.
    */
-  async read(stretch: Stretch, budget: Budget, reverse = false): Promise<{ entries: Stored[]; through: number }> {
+  async read(stretch: Stretch, budget: Budget, reverse = false): Promise<{ entries: StoredEntry[]; through: number }> {
     const { branch, first, last } = stretch;
-    let entries: Stored[] = [];
+    let entries: StoredEntry[] = [];
     if (this.#prefersLookUps(stretch, budget, reverse)) {
       for (let [seq, bytes] = [reverse ? last : first, 0]; seq >= first && seq <= last; seq += reverse ? -1 : 1) {
         const entry = this.get([branch, seq]);
@@ -127,7 +127,7 @@ export class EntryLog {
   }
 
   /** A damaged store can omit keys silently, so each read is checked against the bitmap of heads. */
-  #checkNoHeadMissing({ branch, first, last }: Stretch, entries: readonly Stored[]): void {
+  #checkNoHeadMissing({ branch, first, last }: Stretch, entries: readonly StoredEntry[]): void {
     let heads = 0;
     for (const { row } of entries) if (this.heads.has(branch, row.seq)) heads++;
     if (heads === this.heads.count(branch, first, last)) return;

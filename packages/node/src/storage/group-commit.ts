@@ -91,7 +91,7 @@ export class GroupCommit {
     }
   }
 
-  hasUnsyncedBesides(key: string): boolean {
+  hasUnsyncedOtherThan(key: string): boolean {
     const hasOthers = (changes?: ChangeMap): boolean => !!changes && changes.size > Number(changes.has(key));
     return this.#participants.size > 0 || hasOthers(this.#pending) || hasOthers(this.#writing);
   }
@@ -125,7 +125,7 @@ export class GroupCommit {
   }
 
   /** Waits until there is room in the next commit, or the disk is stalled. */
-  async untilClear(): Promise<void> {
+  async untilUncongested(): Promise<void> {
     if (await this.#progress.until(() => !this.congested || this.#stalled, SYNC_TIMEOUT_MS)) return;
     throw new ApiError("service_unavailable", "Writes are arriving faster than the disks take them.");
   }

@@ -12,7 +12,7 @@ export interface Identity {
 }
 
 /** Reads the identity, and throws unless this program may use the store as node `name`. A new store suits any node. */
-export function checkedIdentity(disk: GroupCommit, name: string): Identity {
+export function loadIdentity(disk: GroupCommit, name: string): Identity {
   const stored = disk.get(NODE_KEYS.identity);
   const found = stored === undefined ? newIdentity(name, undefined) : (JSON.parse(stored) as Identity);
   const { version } = newIdentity(name, found.floor);

@@ -5,7 +5,7 @@
  */
 import type { GroupCommit } from "./group-commit.js";
 import { type HashPool, HashSet } from "./hash-set.js";
-import { pagesOf } from "./store.js";
+import { readPages } from "./store.js";
 
 /** What the families of one node share. */
 export interface FamilyHost {
@@ -61,7 +61,7 @@ export class KeyFamily {
     this.#state = "loading";
     // `put` remembers names from this point on. All earlier names are in the store once the sync is done.
     await disk.synced();
-    for await (const page of pagesOf(disk.store, this.prefix)) {
+    for await (const page of readPages(disk.store, this.prefix)) {
       for (const [name] of page) this.#remember(name);
       if (this.#state !== "loading") return;
     }

@@ -75,7 +75,7 @@ export class CopyKeys {
     return `${this.slot}.i${branch}${sortable(block)}`;
   }
 
-  split(id: string): string {
+  needsMerge(id: string): string {
     return `${this.slot}.m${id}`;
   }
 

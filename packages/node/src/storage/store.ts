@@ -47,7 +47,7 @@ export function successor(key: string): string {
 }
 
 /** Every key and value under `prefix`, with the prefix taken off the keys. Each page is from a snapshot of its own. */
-export async function* pagesOf(store: Store, prefix: string): AsyncGenerator<[name: string, value: string][]> {
+export async function* readPages(store: Store, prefix: string): AsyncGenerator<[name: string, value: string][]> {
   for (let { gte, lt } = withPrefix(prefix); ; ) {
     const page = await store.entries({ gte, lt, limit: 1000, bytesMax: 1024 * 1024 });
     const last = page.at(-1);
@@ -59,6 +59,6 @@ export async function* pagesOf(store: Store, prefix: string): AsyncGenerator<[na
 
 export async function readAll(store: Store, prefix: string): Promise<[name: string, value: string][]> {
   const all: [string, string][] = [];
-  for await (const page of pagesOf(store, prefix)) all.push(...page);
+  for await (const page of readPages(store, prefix)) all.push(...page);
   return all;
 }

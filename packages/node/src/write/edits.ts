@@ -1,3 +1,4 @@
+/** Checks each edit of a write against its document, and appends an entry for each that is accepted. */
 import {
   applyEdit,
   applyLocalEdit,
@@ -16,78 +17,85 @@ import type { Params } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { DocumentRecord } from "../copy/documents.js";
 
+export type EditParts = Pick<Copy, "replica" | "storage" | "entries" | "blobs" | "documents" | "writer" | "host">;
+
 export interface Applied {
-  /** For the first edits, and for all unless the next commit is full. There may be none. */
+  /** One result for each edit applied. Shorter than the input when the commit filled up; the caller sends the rest again. */
   readonly results: (string | Rejection)[];
-  /** What the results rest on, and so what must be synced before they are told. */
-  readonly taken: Clock;
+  /** The entries that the results speak of, which must be on a quorum before the client gets a 201. */
+  readonly dependsOn: Clock;
 }
 
-/** An entry holds every leaf, so from this many on, revisions that are replicated side by side share one. */
+/** An entry holds every leaf. So from this many leaves on, replicated revisions of one document share a single entry. */
 const MANY_LEAVES = 8;
-/** A name takes at least four characters of a list. */
+/** A body this short cannot be in many channels, since each name takes at least four characters. */
 const NARROW_BODY_LENGTH_MAX = 4 * NARROW_CHANNELS_MAX;
 const PARSED_BODY_LENGTH_MIN = 4096;
 
-/** Checks each edit against its document, and appends the entries. The copy must be owning. */
-export function applyEdits(copy: Copy, params: Params<"write">): Applied {
+/** The copy must be the range's owner. */
+export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   const { edits, requestId, offset, newEdits } = params;
-  const { state, documents, writer, disk } = copy;
-  const { revsLimit } = copy.database.settings;
+  const { replica, storage, documents, writer } = copy;
+  const { revsLimit } = replica.database.settings;
   const blobs = new Map(params.blobs);
-  const before = state.applied;
+  const before = replica.applied;
   const results: (string | Rejection)[] = [];
-  let taken = ZERO;
+  let dependsOn = ZERO;
   let unwritten: readonly Leaf[] | undefined;
   for (const [index, edit] of edits.entries()) {
-    // A record that cannot be read stops the node. The edit is judged outside that guard, so no client's input can.
-    const record = disk.atomically(() => documents.record(edit.id));
-    const leaves = copy.local ? [] : (unwritten ?? disk.atomically(() => documents.leaves(record)));
+    // A record that cannot be read stops the node. The edit is checked outside `atomically`, so a client's input cannot.
+    const record = storage.atomically(() => documents.record(edit.id));
+    const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };
-    const outcome = copy.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
+    const outcome = replica.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
-      if (!unwritten && !admitChannels(copy, outcome.leaves, record)) break;
-      const refusal = edit.attachments.length > 0 ? disk.atomically(() => storeBlobs(copy, edit, blobs)) : undefined;
-      if (!refusal) unwritten = outcome.leaves;
-      results.push(refusal ?? outcome.rev);
+      if (!unwritten && !reservePostings(copy, outcome.leaves, record)) break;
+      const rejection =
+        edit.attachments.length > 0 ? storage.atomically(() => storeBlobs(copy, edit, blobs)) : undefined;
+      if (!rejection) unwritten = outcome.leaves;
+      results.push(rejection ?? outcome.rev);
     } else {
-      taken = join(taken, Object.fromEntries(record?.heads ?? []));
+      // The document already has this revision, as when a write is retried. The answer still waits for its quorum.
+      dependsOn = join(dependsOn, Object.fromEntries(record?.heads ?? []));
       results.push(outcome.rev);
     }
-    const goesOn = !newEdits && edits[index + 1]?.id === edit.id && !disk.congested;
-    if (unwritten && !(goesOn && unwritten.length >= MANY_LEAVES)) {
+    const hasMoreRevisions = !newEdits && edits[index + 1]?.id === edit.id && !storage.disk.congested;
+    if (unwritten && !(hasMoreRevisions && unwritten.length >= MANY_LEAVES)) {
       writer.append(edit.id, unwritten, record);
       unwritten = undefined;
     }
-    // A small edit can replace a large document. The coordinator sends the rest again.
-    if (disk.congested) break;
+    // Even small edits can fill the commit, by replacing large documents.
+    if (storage.disk.congested) break;
   }
-  return { results, taken: state.applied === before ? taken : join(taken, state.applied) };
+  return { results, dependsOn: replica.applied === before ? dependsOn : join(dependsOn, replica.applied) };
 }
 
-/** Whether the next commit has room for the channels that an edit enters and leaves. It always has for a few. */
-function admitChannels(copy: Copy, [winner]: readonly Leaf[], record: DocumentRecord | undefined): boolean {
-  if (copy.local || !winner) return true;
+/** Whether the next commit has room for the channels that an edit enters and leaves. There is always room for a few. */
+function reservePostings(copy: EditParts, [winner]: readonly Leaf[], record: DocumentRecord | undefined): boolean {
+  if (copy.replica.local || !winner) return true;
   const { writtenChannels } = copy.host;
-  // A body too short to name many channels spares the look-up of its row.
   const heads = record && record.bytes > NARROW_BODY_LENGTH_MAX ? record.heads : [];
   const before = heads.reduce((sum, head) => sum + (copy.entries.row(head).extras.channels?.length ?? 0), 0);
   const after = winner.body.length > NARROW_BODY_LENGTH_MAX ? channelCountOf(winner) : 0;
   if (Math.max(before, after) <= NARROW_CHANNELS_MAX) return true;
   if (writtenChannels.widePostings >= WIDE_CHANNELS_MAX) return false;
   writtenChannels.widePostings += before + after;
-  // The count is reset when a copy's part of a commit is sealed, and the edit may yet be refused.
-  copy.touch();
+  // The count is reset when a copy joins a commit, so this one must join the next even if the edit is then rejected.
+  copy.storage.markDirty();
   return true;
 }
 
-/** Odd names can spoil the guess, so a body that could hold very many is parsed. */
+/** Unusual names can spoil the estimate, so a body that is long enough to hold very many is parsed. */
 function channelCountOf(leaf: Leaf): number {
   return leaf.body.length > PARSED_BODY_LENGTH_MIN ? channelsOf(leaf).length : guessChannelCount(leaf.body);
 }
 
-function storeBlobs(copy: Copy, { attachments }: Edit, blobs: ReadonlyMap<string, Uint8Array>): Rejection | undefined {
+function storeBlobs(
+  copy: EditParts,
+  { attachments }: Edit,
+  blobs: ReadonlyMap<string, Uint8Array>,
+): Rejection | undefined {
   for (const attachment of attachments) {
     if ("stub" in attachment) continue;
     const bytes = blobs.get(attachment.blob);

@@ -1,26 +1,24 @@
-/** Passes a request that only the owner can serve to an owner that the request's coordinator cannot reach. */
-import { type Params, Refusal, type Result, Unanswered } from "@shardfeed/wire";
-import type { Copy } from "../copy/copy.js";
+/** Passes a write or a trim on to the range's owner, if this copy can reach that owner and the coordinator cannot. */
+import { type Params, Refusal, type Result, routeAs, Unanswered } from "@shardfeed/wire";
+import type { Ownership } from "../replication/ownership.js";
 
-/** As long as a coordinator waits for a trim, which is the slower of the two. */
+/** As long as a coordinator waits for a trim, which is the slower of the two requests. */
 const TIMEOUT_MS = 60_000;
 
 /**
- * Serves a request here, which takes the range over, only if there is no such owner or it fails to answer.
- * `sender` is "" for a coordinator. What a node has relayed is not relayed again.
+ * If there is no such owner, or it fails to answer, `serveHere` takes the range over. `sender` is "" for a coordinator.
+ * A request that a node has relayed is not relayed again.
  */
-export function relayOr<M extends "write" | "trim">(
-  serve: (copy: Copy, params: Params<M>) => Promise<Result<M>>,
-  method: M,
-  copy: Copy,
-  params: Params<M>,
-  sender: string,
+export function relayToOwner<M extends "write" | "trim">(
+  ownership: Pick<Ownership, "ownerOutOfReach">,
+  { method, params, sender }: { method: M; params: Params<M>; sender: string },
+  serveHere: () => Promise<Result<M>>,
 ): Promise<Result<M>> {
-  const owner = sender === "" ? copy.ownership.unreachedOwner(params.route) : undefined;
-  if (!owner) return serve(copy, params);
-  const route = { ...params.route, live: [...params.route.live, owner.peer], renew: false };
+  const owner = sender === "" ? ownership.ownerOutOfReach(params.route) : undefined;
+  if (!owner) return serveHere();
+  const route = routeAs("owner", { version: params.route.version, live: [...params.route.live, owner.peer] });
   return owner.call(method, { ...params, route }, TIMEOUT_MS).catch((error) => {
-    if (error instanceof Refusal || error instanceof Unanswered) return serve(copy, params);
+    if (error instanceof Refusal || error instanceof Unanswered) return serveHere();
     throw error;
   });
 }

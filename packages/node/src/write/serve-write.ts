@@ -1,67 +1,74 @@
-/** Rule 1: a write is appended by the range's owner, and answered once any `w` copies have synced it. */
-import type { Clock } from "@shardfeed/core";
-import type { Params, Result } from "@shardfeed/wire";
+/**
+ * Rule 1, Write: the range's owner checks and appends a write, pushes it to the other copies at once, and answers when any
+ * `w` copies have synced it. The owner's disk is only one of those, so one slow disk does not slow the write.
+ *
+ * `quorum: true` becomes a 201. If all the copies that can be reached have synced and they are too few, it is a 202.
+ */
+import { type Clock, mayAppend } from "@shardfeed/core";
+import { isForced, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { SYNC_TIMEOUT_MS } from "../storage/group-commit.js";
-import { applyEdits } from "./edits.js";
+import { applyEdits, type EditParts } from "./edits.js";
+
+type Parts = EditParts & Pick<Copy, "quorum" | "ownership" | "admission">;
 
 const QUORUM_TIMEOUT_MS = 5000;
-/** A copy that is being rebuilt may need minutes, and every write would wait for it in vain. */
+/** Used when the quorum needs a copy that is being rebuilt. That may take minutes, and every write would wait in vain. */
 const REBUILDING_TIMEOUT_MS = 1000;
 
-export async function serveWrite(copy: Copy, params: Params<"write">): Promise<Result<"write">> {
+export async function serveWrite(copy: Parts, params: Params<"write">): Promise<Result<"write">> {
   const { route } = params;
-  const { state, ownership, disk, quorum } = copy;
-  if (disk.congested) await disk.untilClear();
-  await ownership.prepare(route, route.own);
-  if (disk.congested && disk.stalled) throw ownership.stalledRefusal();
-  if (!copy.log.includes(state.applied, state.trimmed)) throw copy.refusal("behind", "is older than the last trim");
-  if (!ownership.owning) throw copy.refusal("settling", "is taking over");
+  const { replica, ownership, admission, quorum } = copy;
+  const { disk } = quorum;
+  if (disk.congested) await disk.untilUncongested();
+  await admission.admit(route, "change");
+  if (disk.congested && disk.stalled) throw quorum.stalledRefusal();
+  if (!mayAppend(replica.state)) throw replica.refusal("behind", "is older than the last trim");
+  if (!ownership.isOwner) throw replica.refusal("settling", "is taking over");
 
-  const { results, taken } = applyEdits(copy, params);
-  copy.writer.ship();
+  const { results, dependsOn } = applyEdits(copy, params);
+  copy.writer.push();
   const w = Math.min(params.w, quorum.placement.length);
   await untilStored(copy, w);
-  const acknowledged = await untilHeld(copy, taken, w);
-  copy.checkOpen();
-  ownership.promise(taken);
-  // Cut off during the wait. After a 202 the client would go on with the majority, which lacks the write.
-  if (!acknowledged && !route.force && quorum.inMinority && route.live.length >= quorum.majority)
-    throw copy.refusal("isolated", "cannot reach its peers");
-  return { results, quorum: acknowledged };
+  const hasQuorum = await untilOnQuorum(copy, dependsOn, w);
+  admission.noteAcknowledged(dependsOn);
+  // This copy was cut off during the wait. After a 202 the client would go on with the majority, which lacks the write.
+  if (!hasQuorum && !isForced(route) && quorum.inMinority && route.live.length >= quorum.majority)
+    throw replica.refusal("isolated", "cannot reach its peers");
+  return { results, quorum: hasQuorum };
 }
 
-function isHeld(copy: Copy, clock: Clock, w: number): boolean {
-  return (w <= copy.quorum.majority && copy.log.includes(copy.durable, clock)) || copy.quorum.holders(clock) >= w;
+function isOnQuorum({ replica, quorum }: Parts, clock: Clock, w: number): boolean {
+  return (w <= quorum.majority && replica.log.includes(replica.durable, clock)) || quorum.countHolders(clock) >= w;
 }
 
 /**
- * Waits until all that the answer rests on, even a conflict's, is on this disk or on `w` others. A copy that loses the
- * range while its disk is stalled refuses instead: its successor did not wait for these entries, and may have taken a
- * racing update. The coordinator then asks the successor, which recognises the write if it has it.
+ * Waits until all that the copy has applied is on its own disk or on `w` others, since even a 409 reveals such entries.
+ *
+ * A copy that loses the range while its disk is stalled refuses instead. Its successor did not wait for these entries, and
+ * may have taken a racing update. The coordinator then asks the successor, which recognises the write if it has it.
  */
-async function untilStored(copy: Copy, w: number): Promise<void> {
-  const { ownership, disk } = copy;
+async function untilStored(copy: Parts, w: number): Promise<void> {
+  const { replica, ownership, quorum } = copy;
   const { epoch } = ownership;
-  const { applied } = copy.state;
-  const isDeposed = (): boolean => disk.stalled && ownership.epoch !== epoch;
-  const isStored = (): boolean => copy.log.includes(copy.clock, applied) || isHeld(copy, applied, w);
-  await copy.changes.until(() => copy.closed || isDeposed() || isStored(), SYNC_TIMEOUT_MS);
-  copy.checkOpen();
-  if (isDeposed() || !isStored()) throw ownership.stalledRefusal();
+  const { applied } = replica;
+  const isDeposed = (): boolean => quorum.disk.stalled && ownership.epoch !== epoch;
+  const isStored = (): boolean => replica.hasSynced(applied) || isOnQuorum(copy, applied, w);
+  await replica.until(() => isDeposed() || isStored(), SYNC_TIMEOUT_MS);
+  if (isDeposed() || !isStored()) throw quorum.stalledRefusal();
 }
 
-/** Waits until `w` copies have synced `clock`, or all that can be expected to have. */
-async function untilHeld(copy: Copy, clock: Clock, w: number): Promise<boolean> {
-  const { quorum, disk } = copy;
-  if (isHeld(copy, clock, w)) return true;
+/** Waits until `w` copies have synced `clock`, or all those that can be expected to. Tells whether they were `w`. */
+async function untilOnQuorum(copy: Parts, clock: Clock, w: number): Promise<boolean> {
+  const { replica, quorum } = copy;
+  if (isOnQuorum(copy, clock, w)) return true;
   const rebuilding = quorum.placement.filter((voter) => quorum.reports.get(voter)?.rebuilding).length;
-  // The peers may be as slow as this disk, and be a whole commit behind it.
-  const timeoutMs = (quorum.reachable - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS) + disk.lastSyncMs;
+  const timeoutMs = quorum.reachableVoters - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
   // A stalled disk is waited for only if there is no majority without it.
   const expected = (): number =>
-    Math.max(quorum.reachable - quorum.stalled, Math.min(quorum.reachable, quorum.majority));
-  const isOver = (): boolean => copy.closed || isHeld(copy, clock, w) || quorum.holders(clock) >= expected();
-  await copy.changes.until(isOver, timeoutMs);
-  return isHeld(copy, clock, w);
+    Math.max(quorum.reachableVoters - quorum.stalledVoters, Math.min(quorum.reachableVoters, quorum.majority));
+  const isOver = (): boolean => isOnQuorum(copy, clock, w) || quorum.countHolders(clock) >= expected();
+  // The peers' disks may be as slow as this one, and a whole commit behind it.
+  await replica.until(isOver, timeoutMs + quorum.disk.lastSyncMs);
+  return isOnQuorum(copy, clock, w);
 }

@@ -1,0 +1,43 @@
+/**
+ * Rule 8, Rollback: a position counts as lost only when every copy has been asked for it, and none has it.
+ *
+ * A copy that is away may come back with the position, and giving it up early would repeat rows for no reason. Once
+ * the loss is certain, a reader is moved back to what exists and is told, and a copy stops waiting for the lost entries.
+ */
+import type { Clock } from "../log/clock.js";
+import { BEGINNING, foldPlace, holdsPlace, type Place, readerAt } from "../token/place.js";
+import { type Holdings, isCurrent } from "./state.js";
+
+/** What a copy found when it asked its peers what they hold. It must have asked after the request began. */
+export interface Census {
+  /** Every other copy of the range said all that it holds. */
+  readonly allAnswered: boolean;
+  /** All that this copy and those that answered hold between them. */
+  readonly exists: Clock;
+}
+
+/** Whether the copy has synced everything that any copy holds. */
+export function holdsEverything({ log, synced }: Holdings, { allAnswered, exists }: Census): boolean {
+  return allAnswered && log.includes(synced, exists);
+}
+
+/** Whether entries that the copy knows to be durable or trimmed, which `expected` covers, are on no copy. */
+export function areEntriesLost({ log }: Holdings, expected: Clock, { allAnswered, exists }: Census): boolean {
+  return allAnswered && !log.includes(exists, expected);
+}
+
+/** Whether a reader has positions that are on no copy. `complete` is what `holdsEverything` said of the census. */
+export function isPlaceLost(copy: Holdings, place: Place, complete: boolean): boolean {
+  return complete && isCurrent(copy) && !holdsPlace(copy, place);
+}
+
+/**
+ * Cuts a lost place back to what exists. If the reader's `end` or `start` is lost, it was spared some entries because of
+ * others that it will now never get. Only a new beginning is safe then.
+ */
+export function rollBack(copy: Holdings, place: Place): Place {
+  const { log, synced } = copy;
+  if (!log.includes(synced, place.end) || !log.includes(synced, place.start)) return BEGINNING;
+  const reader = readerAt(log, place);
+  return foldPlace(copy, { ...reader, clock: log.meet(reader.clock, synced) }, []);
+}

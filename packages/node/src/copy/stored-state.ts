@@ -1,0 +1,82 @@
+/** The record that a copy stores about itself with each commit that changes it. Release 0.1.0 fixed its members' names. */
+import { type Branch, type Clock, emptyReplica, FailoverLog, type ReplicaState, refold } from "@shardfeed/core";
+
+/** What the record holds besides the clocks. Each member belongs to one part of the copy. */
+export interface Bookkeeping {
+  /** The prefix of the copy's keys. */
+  readonly slot: string;
+  readonly counts: DocumentCounts;
+  readonly garbageBytes: number;
+  /** The sweep tasks that are still to be done, from `first` up to but not including `next`. */
+  readonly sweeps: { readonly first: number; readonly next: number };
+  /** The minutes from which old revisions are still kept, oldest first. */
+  readonly oldRevisionMinutes: readonly number[];
+}
+
+export interface DocumentCounts {
+  live: number;
+  deleted: number;
+  bodyBytes: number;
+  needingMerge: number;
+}
+
+export interface StoredState {
+  readonly state: ReplicaState;
+  readonly bookkeeping: Bookkeeping;
+}
+
+type Json = Pick<ReplicaState, "applied" | "durable" | "trimmed" | "purged" | "rebuilding"> &
+  Record<"droppedAt" | "documents" | "deleted" | "bodyBytes" | "garbageBytes" | "splits", number> &
+  Record<"sweepFirst" | "sweepNext", number> & {
+    slot: string;
+    unseen: Clock;
+    drops: ReplicaState["trimHistory"];
+    retiredMinutes: readonly number[];
+  };
+
+export function emptyState(slot: string, rebuilding: boolean): StoredState {
+  const counts = { live: 0, deleted: 0, bodyBytes: 0, needingMerge: 0 };
+  return {
+    state: emptyReplica(new FailoverLog(), rebuilding),
+    bookkeeping: { slot, counts, garbageBytes: 0, sweeps: { first: 0, next: 0 }, oldRevisionMinutes: [] },
+  };
+}
+
+export function encodeState({ state, bookkeeping }: StoredState): string {
+  const { applied, durable, trimmed, purged, rebuilding } = state;
+  const { slot, counts, garbageBytes, sweeps, oldRevisionMinutes } = bookkeeping;
+  return JSON.stringify({
+    slot,
+    rebuilding,
+    applied,
+    durable,
+    trimmed,
+    purged,
+    unseen: state.inheritedTrim,
+    documents: counts.live,
+    deleted: counts.deleted,
+    bodyBytes: counts.bodyBytes,
+    garbageBytes,
+    splits: counts.needingMerge,
+    sweepFirst: sweeps.first,
+    sweepNext: sweeps.next,
+    drops: state.trimHistory,
+    droppedAt: state.newestPurgedAt,
+    retiredMinutes: oldRevisionMinutes,
+  } satisfies Json);
+}
+
+export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, readonly Branch[]>): StoredState {
+  const json = JSON.parse(text) as Json;
+  const { slot, applied, durable, trimmed, purged, deleted, bodyBytes, garbageBytes } = json;
+  const log = new FailoverLog();
+  for (const branch of branchesBySlot.get(slot) ?? []) log.add(branch);
+  const trims = { inheritedTrim: json.unseen, trimHistory: json.drops, newestPurgedAt: json.droppedAt };
+  const state = refold({ ...emptyReplica(log, json.rebuilding), applied, durable, trimmed, purged, ...trims });
+  const counts = { live: json.documents, deleted, bodyBytes, needingMerge: json.splits };
+  const sweeps = { first: json.sweepFirst, next: json.sweepNext };
+  return {
+    state: { ...state, synced: state.applied },
+    bookkeeping: { slot, counts, garbageBytes, sweeps, oldRevisionMinutes: json.retiredMinutes },
+  };
+}

@@ -1,0 +1,96 @@
+/** Decides when a copy does its housekeeping: sweeping, expiring old revisions, compacting, and saving its durable clock. */
+import type { Clock } from "@shardfeed/core";
+import { BackgroundTask } from "../copy/background-task.js";
+import type { CopyStorage } from "../copy/copy-storage.js";
+import type { Documents } from "../copy/documents.js";
+import type { Replica } from "../copy/replica.js";
+import type { Blobs } from "../storage/blobs.js";
+import type { Compactor } from "./compactor.js";
+import type { OldRevisions } from "./old-revisions.js";
+import type { Sweeper } from "./sweeper.js";
+
+interface Parts {
+  readonly replica: Pick<Replica, "name" | "env" | "durable">;
+  readonly storage: CopyStorage;
+  readonly blobs: Pick<Blobs, "collect">;
+  readonly oldRevisions: Pick<OldRevisions, "expire" | "expiresInMs">;
+  readonly documents: Pick<Documents, "counts">;
+  readonly sweeper: Sweeper;
+  readonly compactor: Pick<Compactor, "compact">;
+}
+
+/** Long enough for sweeps to share commits, and short enough that scans seldom meet replaced entries. */
+const SWEEP_DELAY_MS = 200;
+/** The durable clock grows just after a commit. Under writes the next commit saves it, so one of its own can wait. */
+const SAVE_DELAY_MS = 1000;
+const GARBAGE_BYTES_MIN = 128 * 1024;
+
+export class Collector {
+  readonly #task: BackgroundTask;
+  #savedDurable: Clock;
+
+  constructor(private readonly parts: Parts) {
+    this.#task = new BackgroundTask(parts.replica, () => this.#run());
+    this.#savedDurable = parts.replica.durable;
+  }
+
+  review(): void {
+    const { replica, sweeper, oldRevisions } = this.parts;
+    const saveInMs = replica.durable === this.#savedDurable ? undefined : SAVE_DELAY_MS;
+    const dueInMs = sweeper.hasWork ? SWEEP_DELAY_MS : (saveInMs ?? oldRevisions.expiresInMs);
+    if (dueInMs !== undefined) this.#task.schedule(dueInMs);
+  }
+
+  /** A trim is waiting for this copy's purge. */
+  hurry(): void {
+    this.#task.schedule(0);
+  }
+
+  saveDurable(): void {
+    if (this.parts.replica.durable !== this.#savedDurable) this.parts.storage.markDirty();
+  }
+
+  onDurableSaved(): void {
+    this.#savedDurable = this.parts.replica.durable;
+  }
+
+  /** Deletes old revisions without waiting for them to expire, and frees their space. Unless `always`, only if much. */
+  async compact(always: boolean): Promise<void> {
+    const { storage, oldRevisions, blobs } = this.parts;
+    await this.#sweepAll();
+    if (!always && !this.#hasMuchGarbage()) return;
+    await oldRevisions.expire(blobs, true);
+    if (storage.garbageBytes > 0) await this.#freeSpace();
+  }
+
+  close(): void {
+    this.#task.close();
+  }
+
+  async #run(): Promise<void> {
+    const { oldRevisions, blobs } = this.parts;
+    this.saveDurable();
+    await this.#sweepAll();
+    await oldRevisions.expire(blobs, false);
+    const { expiresInMs } = oldRevisions;
+    if (expiresInMs !== undefined) this.#task.schedule(expiresInMs);
+    // While old revisions are kept, there have been recent writes, and those make LevelDB compact by itself.
+    else if (this.#hasMuchGarbage()) void this.#freeSpace();
+  }
+
+  #hasMuchGarbage(): boolean {
+    const { storage, documents } = this.parts;
+    return storage.garbageBytes > Math.max(GARBAGE_BYTES_MIN, documents.counts.bodyBytes / 4);
+  }
+
+  async #sweepAll(): Promise<void> {
+    while (await this.parts.sweeper.step()) await this.parts.storage.disk.synced();
+  }
+
+  #freeSpace(): Promise<void> {
+    const { storage, compactor } = this.parts;
+    storage.garbageBytes = 0;
+    storage.markDirty();
+    return compactor.compact(storage.keys.slot);
+  }
+}
