@@ -5,8 +5,8 @@
 //
 // Both take --kinds A,B, which gives every seed those kinds of fault in place of its own mix.
 //
-// The fingerprint of many seeds covers what the clients did and saw and when, and every byte sent or stored. It does not
-// depend on --jobs, so a change that is meant to alter no behaviour can show that by leaving it the same.
+// The fingerprint of many seeds covers what the clients did and saw, and when, and every byte sent or stored.
+// It does not depend on --jobs, so a refactoring can show that it changed nothing by leaving it the same.
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { availableParallelism } from "node:os";

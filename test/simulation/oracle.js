@@ -26,7 +26,10 @@ import { required, Violation } from "./errors.js";
 /** @typedef {{ position: Position, leaves: Leaf[], revs: string, row: Row, sentAt?: number }} Entry */
 /** @typedef {NodeMachine["disk"]} Disk */
 
-/** The members of a body that the checks read. Every edit has a different `n`. @type {(body: string) => { n: number }} */
+/**
+ * The members of a body that the checks read. Every edit has a different `n`.
+ * @type {(body: string) => { n: number }}
+ */
 export const parseBody = JSON.parse;
 
 /** @type {(text: string) => CopyState} */

@@ -211,7 +211,8 @@ export class Reader {
     const predates = ({ succeededAt }) =>
       succeededAt < this.#begunAt && faults.disksLost === this.#disksLostAtBeginning;
     if (writers.trims.every((trim) => hasPassed(trim) || predates(trim))) return false;
-    // Unless a copy has been rebuilt, a channel's reader may get 410 only if it has not read one of that channel's removals.
+    // Unless a copy has been rebuilt, a channel's reader may get 410 only if it has not read one of that
+    // channel's removals.
     if (!interest.channels || faults.disksLost > 0 || dropped.length > 0 || db.version > 1) return true;
     /** @type {(id: string) => (entry: Entry) => boolean} */
     const isUnread = (id) => (entry) =>

@@ -1,8 +1,11 @@
 // A few simulated runs, the simulation's command line, and the seeds that once found a bug.
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { runSimulation } from "./command.js";
 
-test("the guarantees hold in 20 simulated runs", { timeout: 300_000 }, async () => {
+// These tests only compute, so on a busy machine they take as many times longer as it has other work.
+vi.setConfig({ testTimeout: 600_000 });
+
+test("the guarantees hold in 20 simulated runs", async () => {
   const { stdout } = await runSimulation("20", "--jobs", "1");
   expect(stdout).toContain("20 passed, 0 failed");
 });

@@ -168,9 +168,8 @@ export class Writers {
     });
     if (!outcome) return false;
     const calm = run.faults.calmSince(begunAt);
-    run.world.note(
-      `  ${outcome.quorum ? 201 : 202} ${outcome.results.map((result) => (typeof result === "string" ? result.slice(0, 6) : result.error))}`,
-    );
+    const results = outcome.results.map((result) => (typeof result === "string" ? result.slice(0, 6) : result.error));
+    run.world.note(`  ${outcome.quorum ? 201 : 202} ${results}`);
     run.count(outcome.quorum ? "201" : "202");
     if (!outcome.quorum && calm && !w) run.report("202 although a majority was up");
     outcome.results.forEach((rev, index) => {

@@ -12,7 +12,9 @@ export class FeedReader {
     this.#lines = splitLines(message.setEncoding("utf8"));
   }
 
-  /** Like `row` and `event`, this resolves to undefined at the end of the response, and rejects if that is cut short. */
+  /**
+   * Like `row` and `event`, this resolves to undefined at the end of the response, and rejects if that is cut short.
+   */
   async line() {
     const { value } = await this.#lines.next();
     if (value !== undefined) this.text += `${value}\n`;

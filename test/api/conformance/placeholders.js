@@ -16,7 +16,9 @@ export function fill(value, kept) {
   return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, fill(member, kept)]));
 }
 
-/** Fills in a path, escaping the values, and the quotes, brackets and non-ASCII letters that a case may write plainly. */
+/**
+ * Fills in a path, escaping the values, and the quotes, brackets and non-ASCII letters that a case may write plainly.
+ */
 export function fillPath(path, kept) {
   return path
     .replace(PLACEHOLDER, (_, name) => encodeURIComponent(lookUp(name, kept)))

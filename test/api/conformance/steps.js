@@ -13,7 +13,9 @@ const STORED = either(201, 202);
 const REQUEST_MEMBERS = ["as", "headers", "body", "eventually", "meanwhile"];
 const ANSWER_MEMBERS = ["status", "fails", "responseHeaders", "json", "ids", "text", "bytes", "parts", "takesMs"];
 
-/** For each kind of step, its function and the other members that it may have. What the function returns can be kept. */
+/**
+ * For each kind of step, its function and the other members that it may have. What the function returns can be kept.
+ */
 const KINDS = {
   ...Object.fromEntries(
     ["get", "head", "put", "post", "delete"].map((method) => [
