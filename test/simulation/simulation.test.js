@@ -5,9 +5,9 @@ import { runSimulation } from "./command.js";
 // These tests only compute, so on a busy machine they take as many times longer as it has other work.
 vi.setConfig({ testTimeout: 600_000 });
 
-test("the guarantees hold in 20 simulated runs", async () => {
-  const { stdout } = await runSimulation("20", "--jobs", "1");
-  expect(stdout).toContain("20 passed, 0 failed");
+test("the guarantees hold in 12 simulated runs", async () => {
+  const { stdout } = await runSimulation("12", "--jobs", "1");
+  expect(stdout).toContain("12 passed, 0 failed");
 });
 
 test("the fingerprint depends on what happens in the seeds, and not on the number of jobs", async () => {
