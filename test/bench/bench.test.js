@@ -1,3 +1,4 @@
+// The benchmark's own checks must notice a wrong answer, or its figures mean nothing.
 import { describe, expect, test } from "vitest";
 import { checkFeed, checkHeard, checkWritten } from "./checks.js";
 import { bodyOf, idOf, Ledger, numberOf } from "./documents.js";

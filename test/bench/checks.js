@@ -1,4 +1,4 @@
-// What a right answer is. Each check throws on a wrong one.
+// Checks of the answers that the benchmark gets, so that a wrong answer cannot count as a fast one. Each check throws.
 import { isDeepStrictEqual } from "node:util";
 import { bodyOf, idOf, numberOf } from "./documents.js";
 

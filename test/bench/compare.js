@@ -1,4 +1,4 @@
-// The workloads against Shardfeed and then against CouchDB, run after run.
+// Runs the workloads against Shardfeed and then against CouchDB, several times over.
 import { measure } from "./measure.js";
 import { withPeak } from "./proc.js";
 import { comparisonTable, cpuTable, show, verdictOf } from "./report.js";

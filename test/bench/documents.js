@@ -1,4 +1,4 @@
-// The documents. Each follows from its number, so millions can be checked without being kept.
+// The benchmark's documents. Each is computed from its number, so millions can be checked without being kept.
 
 export const GROUPS = 100;
 export const CHANNELS = 1000;
@@ -52,7 +52,7 @@ export function bodyOf(number, version) {
 
 const RECORD_BYTES = 20;
 
-/** The revision that a server last acknowledged for each document, outside the heap to spare the collector. */
+/** The revision that a server last acknowledged for each document, kept off the heap to spare the collector. */
 export class Ledger {
   /** Documents are numbered from 0 without gaps. */
   count = 0;

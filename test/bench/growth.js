@@ -1,4 +1,4 @@
-// What grows faster than the job? Each item gives columns of figures, with its baseline first.
+// Looks for costs that grow faster than the data or the load. Each item gives columns of figures, baseline first.
 import { setTimeout as sleep } from "node:timers/promises";
 import { checkDocument, checkWritten, jsonOf } from "./checks.js";
 import { idOf } from "./documents.js";

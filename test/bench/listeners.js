@@ -1,4 +1,4 @@
-// Readers of a continuous feed.
+// Many readers of a continuous feed, for timing how long a write takes to reach them all.
 import { until } from "../support/until.js";
 import { checkHeard, wrong } from "./checks.js";
 import { inParallel, Response } from "./http.js";
@@ -7,7 +7,7 @@ export const HEARTBEAT_MS = 10_000;
 const OPENING_AT_ONCE = 250;
 const ROW_MS_MAX = 60_000;
 
-/** They last until the server's `http` is closed. */
+/** The listeners last until the server's `http` is closed. */
 export class Listeners {
   #db;
   /** For each listener, what it has been sent since the last check. */

@@ -1,4 +1,4 @@
-// Figures as Markdown tables.
+// Prints the benchmark's figures as Markdown tables.
 import { median } from "./measure.js";
 
 export function show(value, unit = "") {

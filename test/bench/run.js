@@ -1,4 +1,4 @@
-// npm run bench. See docs/measurements.md.
+// The command behind `npm run bench`. docs/measurements.md describes its workloads and results.
 import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus, loadavg, totalmem } from "node:os";
 import { parseArgs } from "node:util";

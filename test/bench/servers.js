@@ -1,4 +1,4 @@
-// The two servers, behind one interface.
+// Shardfeed and CouchDB behind one interface, so that a workload runs against either.
 import { randomBytes } from "node:crypto";
 import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -47,7 +47,7 @@ class Server {
     this.http.close();
   }
 
-  /** Lets replication and compaction finish, for at most `ms`: all of it, if the processes are unknown. */
+  /** Lets replication and compaction finish, for at most `ms`. If the processes are unknown, it waits all of `ms`. */
   async settle(ms) {
     for (let left = ms; left > 0; left -= QUIET.windowMs) {
       const before = cpuSecondsOf(this.pids());

@@ -1,4 +1,4 @@
-// Scenarios in which no process dies, but a disk, a clock or a processor lets it down. See scenarios.js for the form.
+// Scenarios in which no process dies, but a disk, a clock or a processor misbehaves. scenarios.js explains the form.
 import { setTimeout as sleep } from "node:timers/promises";
 import { cpuSecondsOf } from "../bench/proc.js";
 import { COORDINATOR, until } from "../support/cluster.js";
@@ -107,7 +107,7 @@ async function allSlow(stage) {
   await writers.progress(16);
   for (const node of trial.nodes)
     trial.expect((await cluster.machines.get(node, "/_ready")).status === 200, `${node} was not ready`);
-  trial.expect(!cluster.output().includes("stalled"), "a node stood aside");
+  trial.expect(!cluster.output().includes("stalled"), "a node reported a stalled disk");
   trial.expect((await branchesOf(cluster, DB)) === branches, "a range changed hands");
   for (const node of trial.nodes) cluster.machines.mendDisk(node);
 }
@@ -247,7 +247,7 @@ async function wholeLoad(stage) {
   const { machines } = trial.cluster;
   cities.batch = 500;
   await underWrites(stage);
-  for (let turn = 0; !cities.isWhole && trial.complaints.length === 0; turn++) {
+  for (let turn = 0; !cities.isWhole && trial.problems.length === 0; turn++) {
     const node = trial.nodes[turn % trial.nodes.length];
     if (turn % 2 === 0) machines.hangDisk(node);
     else machines.slowDisk(node, SLOW_SYNC_MS);

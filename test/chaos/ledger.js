@@ -1,4 +1,4 @@
-// The accounts of a chaos run: what was acknowledged, against what the feed showed and what is stored. No I/O.
+// Compares the writes that a chaos run had acknowledged with what the feed showed and what is stored. It does no I/O.
 
 const keyOf = ({ id, rev }) => `${id} ${rev}`;
 const generationOf = ({ rev }) => Number.parseInt(rev, 10);
@@ -18,7 +18,7 @@ export class Ledger {
   /** `{ from, to }`: when a kill was signalled, and when it had surely taken effect. */
   kills = [];
 
-  /** Writes off all but the first `count` writes, as a restore of every node does. */
+  /** Forgets all but the first `count` writes, because a restore of every node loses the later ones. */
   keepOnly(count) {
     const gone = new Set(this.writes.splice(count).map(keyOf));
     this.rows = this.rows.filter((row) => !gone.has(keyOf(row)));

@@ -1,4 +1,4 @@
-// Heavy clients beside a bystander, who has the same credentials and address. In each scenario no node may be dropped,
+// Heavy clients beside a bystander, who has the same credentials and address. In each scenario no node may be lost,
 // no process may pass 512 MiB, and the bystander's writes must all be 201, with a median within ten times that of idle.
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
@@ -13,7 +13,7 @@ const RSS_MIB_MAX = 512;
 const SLOWDOWN_MAX = 10;
 const SMALL_READ_MS_MAX = 5000;
 const IDLE_MS = 1000;
-/** New processes are slow, which would flatter the ratio. */
+/** A new process is slow, so an idle figure taken without a warm-up would make the ratio look too good. */
 const WARM_UP_WRITES = 2000;
 const WRITE_INTERVAL_MS = 10;
 const READ_INTERVAL_MS = 250;
@@ -49,7 +49,7 @@ async function timeDuring(work, intervalMs, request) {
   return answers;
 }
 
-/** Runs `load` on the database `heavy` beside the bystander, and holds the cluster to the bounds. */
+/** Runs `load` on the database `heavy` beside the bystander, and checks the bounds above. */
 async function beside({ trial, cities }, heavy, load) {
   const { cluster } = trial;
   const { http } = cluster;
@@ -63,7 +63,7 @@ async function beside({ trial, cities }, heavy, load) {
     `${quiet.path}/_all_docs?limit=10&include_docs=true`,
     `${heavy.path}/_changes?limit=10`,
   ];
-  // Idle means idle: under the load the bystander has the cities to contend with too.
+  // The cities are paused for the idle figure only. Under the load, the bystander competes with them too.
   cities.paused = true;
   for (let count = 0; count < WARM_UP_WRITES; count += 8) await Promise.all(Array.from({ length: 8 }, write));
   const idleMs = median((await timeDuring(sleep(IDLE_MS), WRITE_INTERVAL_MS, write)).map(({ ms }) => ms));
@@ -92,7 +92,7 @@ async function beside({ trial, cities }, heavy, load) {
   );
 }
 
-/** Has `count` clients repeat a request for `durationMs`, and then hang up. Unless `read`, they take only the headers. */
+/** `count` clients repeat a request for `durationMs`, and then hang up. Unless `read` is set, they read only headers. */
 async function crowd(trial, { count = READERS, method = "GET", path, body, headers, read, durationMs }) {
   const { url, auth } = trial.cluster.http;
   const statuses = new Set();
@@ -161,7 +161,7 @@ function attachments(path, read) {
   };
 }
 
-/** The documents enter their channels, leave them and come back, and then a trim drops what is left of that. */
+/** The documents enter their channels, leave them and come back, and then a trim deletes the removal markers. */
 async function wideDocuments({ trial, cities, short }) {
   const db = await createDatabase(trial.cluster.http, "heavy", { q: 8, n: 3 });
   const ids = makeIds("doc", short ? 10 : 200);
@@ -171,7 +171,7 @@ async function wideDocuments({ trial, cities, short }) {
     for (const isIn of [true, false, true, false]) {
       const began = performance.now();
       const docs = ids.map((_id, at) => ({ _id, _rev: revs[at]?.rev, channels: isIn ? channelsOf(_id) : [] }));
-      // The suite's own client gives up after a minute, and this one is meant to wait.
+      // The harness's client gives up on a silent request, and this request is meant to wait for longer.
       const options = { method: "POST", headers: JSON_BODY, body: JSON.stringify({ docs }) };
       const answer = await fetch(`${db.http.url}${db.path}/_bulk_docs`, options);
       revs = await answer.json();

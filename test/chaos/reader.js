@@ -1,3 +1,4 @@
+// The chaos run's reader, which pages through the feed or tails it as a real consumer would.
 import { until } from "../support/until.js";
 
 const PAGE_ROWS = 50;
@@ -8,7 +9,7 @@ export class Reader {
   since = "0";
   /** The responses that told of a rollback. */
   rollbacks = 0;
-  /** When it began to tail, if it did. */
+  /** When the reader began to tail, if it did. */
   tailedFrom;
   #trial;
   #pages = 0;
@@ -29,7 +30,7 @@ export class Reader {
     }
     if (rollback) this.rollbacks++;
     trial.expect(!rollback === !answer.headers["x-shardfeed-rollback"], "a rollback's header and body disagree");
-    // Clients resume from either kind of token.
+    // Real clients resume from a row's token as well as from `last_seq`, so this one uses both.
     this.since = this.#pages++ % 2 === 1 && results.length > 0 ? results.at(-1).seq : last_seq;
     return pending === 0;
   }

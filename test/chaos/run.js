@@ -1,4 +1,6 @@
-// npm run chaos -- [--short] [scenario…]
+// Injects faults into real clusters under load, and prints what a reader missed, lost or got twice in each scenario.
+//
+//   npm run chaos -- [--short] [scenario…]
 import { parseArgs } from "node:util";
 import { startCluster } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";

@@ -1,3 +1,5 @@
+// The scenarios in which nodes crash, freeze, lose their disks or are restored from backups.
+//
 // Each scenario begins with `documents` documents on every copy and a reader at zero, and ends with every node up.
 // `bounds` holds what differs from DEFAULT_BOUNDS in verdict.js.
 import { setTimeout as sleep } from "node:timers/promises";
@@ -79,7 +81,7 @@ async function restoreOne({ trial, reader, writers, documents }) {
   await Promise.all([trial.revive("node1"), writers.write(documents / 10)]);
   await reader.read();
 
-  // The worse case: it comes back alone, and numbers new writes without knowing what it has forgotten.
+  // The harder case: node1 comes back alone, and numbers new writes without knowing what it has forgotten.
   await trial.kill(...othersThan(trial, "node1"));
   await trial.restore("node1");
   await trial.start("node1");
@@ -92,7 +94,7 @@ async function restoreAll({ trial, reader, writers, documents }) {
   await reader.read();
   for (const node of trial.nodes) trial.backUp(node);
   const backedUp = trial.ledger.writes.length;
-  // Its ranges go on in branches that the backups know nothing of; the other ranges in branches that they know.
+  // After a restart, node1's ranges are on branches that the backups lack. The other ranges stay on known branches.
   await trial.kill("node1");
   await trial.revive("node1");
   await writers.write(documents / 10);
@@ -102,7 +104,7 @@ async function restoreAll({ trial, reader, writers, documents }) {
   trial.ledger.keepOnly(backedUp);
   writers.rewind();
   await trial.revive(...trial.nodes);
-  // Twice as many as were lost, so that the seqs pass the reader's.
+  // Write twice as many as were lost, so that the seqs pass the reader's.
   await writers.write(documents / 5);
 }
 
@@ -128,7 +130,7 @@ async function race({ trial, reader, writers, documents }) {
   await rounds();
   await trial.kill("node1");
   await rounds();
-  // Its ranges are handed back in the middle of these.
+  // node1 gets its ranges back in the middle of the next rounds.
   await trial.start("node1");
   await rounds();
   const wrong = outcomes.filter((outcome) => outcome !== RACE_OUTCOME);

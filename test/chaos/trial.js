@@ -11,13 +11,13 @@ export class Trial {
   ledger = new Ledger();
   /** `{ what, excused }`. Only a read while a majority is down is excused. */
   failures = [];
-  /** What a scenario expected besides the ledger's counts, and did not get. */
-  complaints = [];
+  /** The scenario's own expectations that were not met. The ledger's counts are checked separately. */
+  problems = [];
   /** What a scenario measured, for the lines below the table. */
   notes = [];
   slowestMs = 0;
   repairMs;
-  /** Nodes from their kill until they are connected again. */
+  /** The nodes that were killed and have not yet connected again. */
   #down = new Set();
   #majorityBackAt = Number.NEGATIVE_INFINITY;
 
@@ -26,8 +26,8 @@ export class Trial {
     this.nodes = cluster.nodes;
   }
 
-  expect(condition, complaint) {
-    if (!condition) this.complaints.push(complaint);
+  expect(condition, problem) {
+    if (!condition) this.problems.push(problem);
   }
 
   note(text) {
@@ -99,7 +99,7 @@ export class Trial {
     this.cluster.thaw(node);
   }
 
-  /** Leaves the node stopped. */
+  /** Puts a node's backup in place of its directory, and leaves the node stopped. */
   async restore(node) {
     await this.wipe(node);
     cpSync(this.#backupOf(node), this.cluster.dirOf(node), { recursive: true });

@@ -1,15 +1,15 @@
-// Turns what a scenario left behind into a row of the table, and a list of the bounds that it broke.
+// Turns a scenario's records into a row of the table, and a list of the bounds that it broke.
 
 const DEFAULT_BOUNDS = {
-  /** Or "in flight", or "any". */
+  /** Which repeated revisions are allowed: "none", those of writes "in flight" at a kill, or "any". */
   repeats: "none",
-  /** Exactly this many. */
+  /** The reader must be told of exactly this many rollbacks. */
   rollbacks: 0,
   stallMs: Number.POSITIVE_INFINITY,
   repairMs: Number.POSITIVE_INFINITY,
 };
 
-export function measure({ ledger, failures, complaints, slowestMs, repairMs }, { rollbacks, tailedFrom }, stored) {
+export function measure({ ledger, failures, problems, slowestMs, repairMs }, { rollbacks, tailedFrom }, stored) {
   return {
     writes: ledger.writes.length,
     missed: ledger.missed(),
@@ -18,7 +18,7 @@ export function measure({ ledger, failures, complaints, slowestMs, repairMs }, {
     ...ledger.repeats(),
     inFlight: ledger.inFlight().length,
     failures,
-    complaints,
+    problems,
     rollbacks,
     stallMs: Math.max(slowestMs, tailedFrom === undefined ? 0 : ledger.longestLag(tailedFrom)),
     repairMs,
@@ -40,7 +40,7 @@ export function breachesOf(result, ownBounds) {
     result.rollbacks !== bounds.rollbacks && `told of ${result.rollbacks} rollbacks, not ${bounds.rollbacks}`,
     atMost("a stall", result.stallMs, bounds.stallMs),
     atMost("a repair", result.repairMs, bounds.repairMs),
-    ...new Set(result.complaints),
+    ...new Set(result.problems),
   ].filter(Boolean);
 }
 
@@ -64,7 +64,7 @@ const line = (cells) => `| ${cells.map((cell, index) => String(cell).padEnd(TITL
 
 export const TABLE_HEAD = `${line(TITLES)}\n${line(TITLES.map((title) => "-".repeat(title.length)))}`;
 
-/** A scenario that broke off has no `result`. */
+/** A scenario that threw has no `result`. */
 export function tableRow(name, result, breaches) {
   return line([name, ...COLUMNS.map(([, cell]) => (result ? cell(result) : "?")), breaches.length ? "NO" : "yes"]);
 }

@@ -1,3 +1,4 @@
+// The chaos run's accounting must notice each kind of breach, or a passing run would prove nothing.
 import { expect, test } from "vitest";
 import { Ledger } from "./ledger.js";
 import { breachesOf, measure } from "./verdict.js";
@@ -18,7 +19,7 @@ function judge({ rows = [A1, A2, B2], stored = [A2, B2], kills = [], keep = 4, r
   ledger.rows = rows.map((row) => ({ ...row, at: readAt }));
   ledger.kills = kills;
   ledger.keepOnly(keep);
-  const trial = { ledger, failures: [], complaints: [], slowestMs: 5, ...rest };
+  const trial = { ledger, failures: [], problems: [], slowestMs: 5, ...rest };
   return breachesOf(measure(trial, { rollbacks: 0, tailedFrom: 0, ...rest }, stored), bounds);
 }
 
@@ -51,7 +52,7 @@ test.each([
   ["a stall of 3001 ms, over 3000 ms", { readAt: 3001 }, { stallMs: 3000 }],
   ["a stall of 3001 ms, over 3000 ms", { slowestMs: 3001 }, { stallMs: 3000 }],
   ["a repair of 5001 ms, over 5000 ms", { repairMs: 5001 }, { repairMs: 5000 }],
-  ["two won a race", { complaints: ["two won a race"] }],
+  ["two won a race", { problems: ["two won a race"] }],
 ])("out of bounds %#: %s", (breach, run, bounds) => {
   expect(judge(run, bounds)).toEqual([breach]);
 });

@@ -1,3 +1,4 @@
+// The chaos run's write load.
 import { until } from "../support/until.js";
 
 const CLIENTS = 8;
@@ -7,8 +8,8 @@ const FILLER = "x".repeat(200);
 /** Clients that create, update and delete documents, and enter each acknowledgement in the ledger. */
 export class Writers {
   /**
-   * Whether a document may be written again. Off, each is touched at most once more: a lone copy may lack the last
-   * revision, and would rightly answer 409.
+   * Whether a document may be written again. If not, each is written at most once more, because a lone copy may lack
+   * the last revision and would rightly answer 409.
    */
   rewrite = true;
   onlyCreate = false;
@@ -64,7 +65,7 @@ export class Writers {
     return (await Promise.all(Array.from({ length: CLIENTS }, update))).sort();
   }
 
-  /** Goes back to what the ledger now says, after it has written some writes off. */
+  /** Takes the documents' revisions from the ledger again, after `keepOnly` has made it forget some writes. */
   rewind() {
     this.#idle = this.#trial.ledger.finalWrites().filter(({ deleted }) => !deleted);
   }

@@ -6,6 +6,7 @@ import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { useCluster, useDir, usePorts, useProcess } from "../support/fixtures.js";
 import { shardfeed } from "../support/processes.js";
 import { startProxy } from "../support/proxy.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 const seesOnly = (http, nodes) =>
   until(async () => (await http.read("/_membership")).all_nodes.join() === nodes.join(), { what: `only ${nodes}` });
@@ -99,7 +100,7 @@ test("with a coordinator on each side of a partition, both sides' writes survive
 });
 
 test("a quiet listener whose last rows were lost is sent away to be told, once every copy is back", async () => {
-  const cluster = await useCluster();
+  const cluster = await sharedCluster();
   const db = await createDatabase(cluster.http, "db", { q: 1, n: 3 });
   await db.write(["kept"]);
   await db.untilReplicated();

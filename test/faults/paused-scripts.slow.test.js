@@ -3,13 +3,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { LIMITS } from "@shardfeed/core";
 import { expect, test } from "vitest";
 import { COORDINATOR, until } from "../support/cluster.js";
-import { useCluster } from "../support/fixtures.js";
+import { sharedCluster } from "../support/shared-cluster.js";
 
 /** Spins for half a second on the wall, so that the pause finds it running. */
 const SLOW = "function () { log('begun'); for (var end = Date.now() + 500; Date.now() < end; ); return true; }";
 
 test("a coordinator that is paused for longer than a script may run blames no validator, and creates a database", async () => {
-  const cluster = await useCluster();
+  const cluster = await sharedCluster();
   const { http } = cluster;
   await http.put("/db", undefined, { q: 1 });
   await http.put("/db/_design/app", { validate_doc_update: SLOW });

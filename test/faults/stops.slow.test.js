@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { readAll } from "../../packages/node/dist/storage/store.js";
 import { createDatabase, idsOf } from "../support/database.js";
 import { useCluster } from "../support/fixtures.js";
+import { BIN } from "../support/processes.js";
 
 const OLD_IDENTITY = JSON.stringify({ version: 2, name: "node1" });
 /** What a commit writes last: the copy's state, its bitmaps, its channels' clocks and its new sweeps. */
@@ -87,6 +88,8 @@ test.each(["node1", "node2"])("an exception in the middle of a change stops %s b
   const cluster = await useCluster();
   const db = await createDatabase(cluster.http, "db", { q: 1, n: 3 });
   await cluster.kill(node);
+  // The preloaded script patches a built module, of which the bundle has its own copy.
+  cluster.bin = BIN;
   await cluster.start(node, {
     env: { NODE_OPTIONS: `--import ${new URL("../support/break-append.js", import.meta.url)}` },
   });

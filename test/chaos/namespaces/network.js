@@ -1,4 +1,4 @@
-// A network of its own: a namespace for each process, joined by a bridge in one more. Nothing leads out of it.
+// A closed network, with a namespace for each process. A bridge in one more namespace, the hub, joins them.
 import { execFileSync } from "node:child_process";
 
 export const HUB = "hub";
@@ -41,7 +41,7 @@ export class Network {
     }
   }
 
-  /** Drops every packet between a host and the others, without a word to either side. */
+  /** Drops every packet between a host and the others, and tells neither side. */
   cut(host, others) {
     const set = `{ ${others.map(addressOf).join(", ")} }`;
     const rules = `table ip cut {
@@ -55,7 +55,7 @@ export class Network {
     ip(this.on(host, "nft", "delete", "table", "ip", "cut"));
   }
 
-  /** The links go with their namespaces. */
+  /** Deleting a namespace also deletes its links. */
   remove() {
     for (const host of this.#made.splice(0)) ip(["netns", "delete", this.namespaceOf(host)]);
   }

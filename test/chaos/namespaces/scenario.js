@@ -1,4 +1,4 @@
-// Run by main.js, in the hub's namespace.
+// Grows and shrinks a cluster under writes and partitions. main.js runs this in the hub's namespace.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
@@ -64,13 +64,13 @@ async function scenario() {
   const traffic = await startTraffic({ http, nodes: NODES }, { q: 8, seed: 10_000 });
 
   await nodes("add", ...NEW.map(named), "--rebalance", "--no-wait");
-  // An end of the move under way, and the owner of some ranges, loses everyone.
+  // Isolate a node that takes part in the current move and owns some ranges.
   const { move } = await untilStatus("a move", (status) => status.move);
   const isStalled = (status) => status.waiting_for && !isLive(status, move.from);
   await partition(traffic, move.from, [COORDINATOR, ...allBut(move.from)], isStalled);
   assert.deepEqual(Object.values(copiesOf(await nodes("wait"))), [4, 4, 4, 4, 4, 4]);
 
-  // A node that is to take copies loses the other nodes, but not the coordinator.
+  // Cut a node that is to receive copies off from the other nodes, but not from the coordinator.
   const removal = partition(traffic, "node5", allBut("node5"), (status) => status.waiting_for);
   await Promise.all([removal, nodes("remove", ...OLD, "--no-wait")]);
   assert.deepEqual(copiesOf(await nodes("wait")), { node4: 8, node5: 8, node6: 8 });
@@ -94,5 +94,5 @@ try {
 }
 await Promise.all(processes.map((child) => child.destroy()));
 removeTempDir(dir);
-// After a failure the writers are still at work.
+// After a failure the writers are still running, and would keep the process alive.
 process.exit();
