@@ -1,4 +1,4 @@
-/** A node: the process that keeps copies of ranges. This file starts and stops it, and lists the messages that it serves. */
+/** Starts and stops a node, the process that keeps copies of ranges, and lists the messages that it serves. */
 import { type Env, messageOf, OperatorError } from "@shardfeed/core";
 import {
   clusterDate,
@@ -111,8 +111,8 @@ export class StorageNode {
     const disk = this.#disk;
     const { changes } = disk;
     disk.atomically(() => this.#member.configure(params));
-    // A coordinator that only reconnects must not wait for a slow disk. Nor is a stalled disk waited for: if the change is
-    // lost with it, the coordinator sends it again when the node next connects.
+    // A coordinator that only reconnects must not wait for a slow disk. Nor is a stalled disk waited for: if the change
+    // is lost with it, the coordinator sends it again when the node next connects.
     if (disk.changes !== changes) this.#configured = disk.syncedOrStalled();
     await this.#configured.catch(() => {
       this.#configured = disk.syncedOrStalled();

@@ -1,9 +1,9 @@
 /**
  * A range's failover log: the list of its branches, and the arithmetic on clocks that needs that list.
  *
- * A position implies the earlier seqs of its branch and the branch's base. So a clock has two forms. The *unfolded* form
- * names every branch that it has reached, and grows with every failover. The *frontier* names only the positions that no
- * other implies, which is usually one. Copies and tokens hold frontiers.
+ * A position implies the earlier seqs of its branch and the branch's base. So a clock has two forms. The *unfolded*
+ * form names every branch that it has reached, and grows with every failover. The *frontier* names only the positions
+ * that no other implies, which is usually one. Copies and tokens hold frontiers.
  */
 import { assert } from "../errors.js";
 import { type BranchId, beyond, type Clock, covers, heldByQuorum, join, meet, type Position, ZERO } from "./clock.js";
@@ -32,8 +32,8 @@ export interface Stretch {
 }
 
 /**
- * The methods that are named like the functions in clock.ts take a frontier to stand for all that it implies. Their cost
- * follows the size of the frontier, not the length of the log.
+ * The methods that are named like the functions in clock.ts take a frontier to stand for all that it implies. Their
+ * cost follows the size of the frontier, not the length of the log.
  *
  * A branch is added only with or after the branches of its base. Positions on branches that the log does not have pass
  * through every method unchanged.
@@ -87,7 +87,7 @@ export class FailoverLog {
     return { ...Object.fromEntries(earlier), [branch]: seq };
   }
 
-  /** Steps a frontier back to just before a position, for a backward scan. Its branch must be the last in scan order. */
+  /** Steps a frontier back to before a position, for a backward scan. Its branch must be the last in scan order. */
   before(frontier: Clock, [branch, seq]: Position): Clock {
     const { [branch]: _cut, ...others } = frontier;
     const { first, base } = this.branch(branch);
@@ -173,7 +173,7 @@ export class FailoverLog {
     );
   }
 
-  /** The seqs that `horizon` stands for and `from` does not, in scan order. This is the route of every scan (rule 3). */
+  /** The seqs that `horizon` stands for and `from` does not, in scan order. Every scan reads these (rule 3). */
   stretches(from: Clock, horizon: Clock): Stretch[] {
     const lasts = new Map(Object.entries(horizon));
     const passed = new Map<Branch, number>();
@@ -267,10 +267,10 @@ function compareBranches(a: Branch, b: Branch): number {
 }
 
 /**
- * A write that is retried on another copy can be in the log twice, as two entries with the same leaves. This tells whether
- * a reader that has `twin` can be spared `entry`. It cannot if `entry` replaces an older state that `twin` does not: that
- * state could have reached the reader after `twin`, and must not be its last row. `previous` is the highest seq among the
- * heads that `entry` replaced.
+ * A write that is retried on another copy can be in the log twice, as two entries with the same leaves. This tells
+ * whether a reader that has `twin` can be spared `entry`. It cannot if `entry` replaces an older state that `twin` does
+ * not: that state could have reached the reader after `twin`, and must not be its last row. `previous` is the highest
+ * seq among the heads that `entry` replaced.
  */
 export function repeatsTwin(log: FailoverLog, entry: Position, previous: number, twin: Position): boolean {
   const twinPast = log.unfold({ [twin[0]]: twin[1] });

@@ -2,7 +2,8 @@
  * Rule 2, Branch: a copy numbers its writes on a branch that only it can write to.
  *
  * Two copies, or one copy before and after a restore from a backup, must never give one position to different entries.
- * So a branch has a random uuid, and which branch is open is never stored: the first write after any start opens a new one.
+ * So a branch has a random uuid, and which branch is open is never stored: the first write after any start opens a new
+ * one.
  */
 import { type Clock, highestSeq, type Position } from "../log/clock.js";
 import type { Branch } from "../log/failover-log.js";
@@ -24,8 +25,8 @@ const BRANCH_INTERVAL_MS = 1000;
 
 /**
  * After entries from another copy have arrived, a new branch shrinks every frontier, and so every token, back to one
- * position. That is worth a branch only once a second. But the next entry must imply the `heads` of its document, in order
- * to replace them, and also every trimmed tombstone, so a new branch opens at once if the open one does not.
+ * position. That is worth a branch only once a second. But the next entry must imply the `heads` of its document, in
+ * order to replace them, and also every trimmed tombstone, so a new branch opens at once if the open one does not.
  */
 export function mayContinueBranch(
   state: ReplicaState,

@@ -2,8 +2,8 @@
  * Rule 10, Rebuild: a copy that is older than the last trim starts again from nothing, and a copy that started from
  * nothing neither owns nor serves its range until it has caught up.
  *
- * An old copy can no longer get the trimmed tombstones, so it would keep deleted documents and bring them back. An empty
- * copy that served at once would tell clients that their documents do not exist.
+ * An old copy can no longer get the trimmed tombstones, so it would keep deleted documents and bring them back. An
+ * empty copy that served at once would tell clients that their documents do not exist.
  */
 import { type Clock, includes } from "../log/clock.js";
 import { awaitsEntries } from "./skipping.js";
@@ -38,7 +38,7 @@ export function mayAppend({ log, applied, trimmed }: ReplicaState): boolean {
   return log.includes(applied, trimmed);
 }
 
-/** Whether a rebuilding copy has caught up with a peer that is not rebuilding, or with all its peers if all of them are. */
+/** Whether a rebuilding copy has caught up with a peer that is not rebuilding, or else with all of its peers. */
 export function isRebuilt(
   state: ReplicaState,
   reports: Iterable<{ readonly clock: Clock; readonly rebuilding: boolean }>,

@@ -1,8 +1,8 @@
 /**
  * Rule 8, Rollback: a position counts as lost only when every copy has been asked for it, and none has it.
  *
- * A copy that is away may come back with the position, and giving it up early would repeat rows for no reason. Once
- * the loss is certain, a reader is moved back to what exists and is told, and a copy stops waiting for the lost entries.
+ * A copy that is away may come back with the position, and giving it up early would repeat rows for no reason. Once the
+ * loss is certain, a reader is moved back to what exists and is told, and a copy stops waiting for the lost entries.
  */
 import type { Clock } from "../log/clock.js";
 import { BEGINNING, foldPlace, holdsPlace, type Place, readerAt } from "../token/place.js";
@@ -32,8 +32,8 @@ export function isPlaceLost(copy: Holdings, place: Place, complete: boolean): bo
 }
 
 /**
- * Cuts a lost place back to what exists. If the reader's `end` or `start` is lost, it was spared some entries because of
- * others that it will now never get. Only a new beginning is safe then.
+ * Cuts a lost place back to what exists. If the reader's `end` or `start` is lost, it was spared some entries because
+ * of others that it will now never get. Only a new beginning is safe then.
  */
 export function rollBack(copy: Holdings, place: Place): Place {
   const { log, synced } = copy;

@@ -2,7 +2,8 @@
  * Rule 4, Skip: a scan leaves out an old entry of a document only if a durable entry replaces it.
  *
  * As in CouchDB, a feed shows only a document's latest change. But if the later entry were on a minority and were then
- * lost, a reader that had been spared the earlier one would have neither. The same holds for deleting the earlier entry.
+ * lost, a reader that had been spared the earlier one would have neither. The same holds for deleting the earlier
+ * entry.
  */
 import { NO_CHANNELS, type Removal } from "../log/channels.js";
 import type { Clock, Position } from "../log/clock.js";
@@ -26,7 +27,7 @@ export function awaitsEntries({ log, applied, durable, trimmed }: ReplicaState):
   return !log.includes(applied, durable) || !log.includes(applied, trimmed);
 }
 
-/** The rule within a channel: its readers are told of a removal until a durable entry in the same channel replaces it. */
+/** Within a channel, readers are told of a removal until a durable entry in the same channel replaces it. */
 export function isOutstanding({ log, durable }: Durability, [, , , replacedBy]: Removal): boolean {
   return !replacedBy || !log.covers(durable, ...replacedBy);
 }

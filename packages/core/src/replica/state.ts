@@ -18,7 +18,7 @@ export interface ReplicaState extends Holdings {
   readonly applied: Clock;
   /** The trimmed tombstones up to here have also been deleted from this copy's disk. */
   readonly purged: Clock;
-  /** What had been trimmed before this copy got that far. It never saw those tombstones, so `trimHistory` lacks them. */
+  /** What was trimmed before this copy got that far. It never saw those tombstones, so `trimHistory` lacks them. */
   readonly inheritedTrim: Clock;
   /** A summary of the tombstones that this copy purged itself. */
   readonly trimHistory: readonly TrimSpan[];

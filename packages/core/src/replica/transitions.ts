@@ -21,7 +21,7 @@ export type ReplicaEvent =
   | { readonly kind: "branches" }
   /** A peer answered a pull. The other members are that peer's state, which this copy inherits with its entries. */
   | ({ readonly kind: "batch"; readonly reached: Clock } & Pick<ReplicaState, "durable" | "trimmed" | "newestPurgedAt">)
-  /** Someone knows these entries to be durable or trimmed: a peer, a count of the peers' reports, or a reader's token. */
+  /** Someone knows these entries to be durable or trimmed: a peer, a count of reports, or a reader's token. */
   | { readonly kind: "report"; readonly durable?: Clock; readonly trimmed?: Clock }
   /** A commit has ended. `clock` is what was applied when it began. */
   | { readonly kind: "sync"; readonly clock: Clock }
@@ -125,8 +125,8 @@ function transition(state: ReplicaState, event: ReplicaEvent): ReplicaState {
 }
 
 /**
- * The peer's scan skipped the entries that its `durable` replaces, and the tombstones that its `trimmed` covers. So this
- * copy takes both clocks even if they are ahead of it, and is not current until it has caught up with them.
+ * The peer's scan skipped the entries that its `durable` replaces, and the tombstones that its `trimmed` covers. So
+ * this copy takes both clocks even if they are ahead of it, and is not current until it has caught up with them.
  */
 function onBatch(state: ReplicaState, batch: Extract<ReplicaEvent, { kind: "batch" }>): ReplicaState {
   const { log } = state;

@@ -1,6 +1,6 @@
 /**
- * Rule 9, Trim: tombstones are deleted only up to a clock that every copy holds, and a reader that may have missed one of
- * them is told so with a 410. Otherwise it would keep a deleted document for ever, and never know.
+ * Rule 9, Trim: tombstones are deleted only up to a clock that every copy holds, and a reader that may have missed one
+ * of them is told so with a 410. Otherwise it would keep a deleted document for ever, and never know.
  *
  * A removal from a channel is a tombstone as far as that channel's readers go, and is trimmed in the same way.
  */
@@ -65,12 +65,12 @@ export function isPurged({ log, purged, trimmed }: ReplicaState): boolean {
   return log.includes(purged, trimmed);
 }
 
-/** A copy that is catching up waits with its purge, since it may not yet have the entries that the tombstones replace. */
+/** A copy that is catching up waits with its purge, as it may still lack the entries that the tombstones replace. */
 export function mayPurge({ log, synced, trimmed }: Holdings): boolean {
   return log.includes(synced, trimmed);
 }
 
-/** Notes one purged tombstone. The list is kept short by merging spans, which only makes `mayHaveMissed` more cautious. */
+/** Notes one purged tombstone. Merging spans keeps the list short, and only makes `mayHaveMissed` more cautious. */
 export function addToTrimHistory(history: readonly TrimSpan[], [branch, seq]: Position, born: number): TrimSpan[] {
   const absorbed = history.filter((span) => span.born >= born);
   const clock = absorbed.reduce((all, span) => join(all, span.clock), { [branch]: seq });

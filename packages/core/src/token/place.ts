@@ -70,8 +70,9 @@ export function advancePlace(place: Place, branch: BranchId, seq: number): Place
 }
 
 /**
- * Rule 7. A copy may serve a reader if it is current, knows the branches that the token has folded, and holds the entries
- * that the reader is still due. It need not hold all that the reader has passed, since it will not send those again.
+ * Rule 7. A copy may serve a reader if it is current, knows the branches that the token has folded, and holds the
+ * entries that the reader is still due. It need not hold all that the reader has passed, since it will not send those
+ * again.
  */
 export function mayServe(copy: Holdings, place: Place): boolean {
   const { log, synced } = copy;

@@ -13,7 +13,7 @@ import { WrittenChannels } from "../storage/written-channels.js";
 
 export class Copies {
   readonly databases = new Map<string, DatabaseRecord>();
-  /** The uuids of deleted databases. They are kept for good, so that a coordinator with an old catalog cannot bring a database back. */
+  /** The uuids of deleted databases, kept so that a coordinator with an old catalog cannot bring a database back. */
   readonly dropped = new Set<string>();
   readonly #host: Host;
   readonly #copies = new Map<string, Copy>();

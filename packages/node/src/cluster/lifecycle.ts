@@ -119,17 +119,17 @@ export class NodeLifecycle {
       const began = env.now();
       let outcome = "ok";
       this.#writes += writes;
+      const copy = params.copy === undefined ? undefined : copies.find(params.copy);
       try {
         // For this reason, the coordinator goes to the next copy at once, and never forces this one.
         if (this.#draining && "route" in params) throw new Refusal("absent", `${name} is stopping`);
-        const copy = params.copy === undefined ? undefined : copies.find(params.copy);
         const answer = await handle(params, peer);
         // A copy that has closed meanwhile may have read keys that were being deleted.
         copy?.storage.assertOpen();
         return answer;
       } catch (error) {
         outcome = error instanceof Refusal || error instanceof ApiError ? "refused" : "failed";
-        throw error;
+        throw error instanceof ApiError && copy?.storage.closed ? copy.storage.closedRefusal() : error;
       } finally {
         this.#requests.inc({ method, outcome });
         this.#durations.observe({ method }, (env.now() - began) / 1000);

@@ -1,8 +1,8 @@
 /**
  * One copy's way to the node's group commit, which is cut when the copy closes.
  *
- * A copy can close during any `await`: its node stops, its database is dropped, or it is moved or rebuilt. Its tasks do not
- * have to check for that. They are refused as soon as they begin a change or a range read here, look up a key of a
+ * A copy can close during any `await`: its node stops, its database is dropped, or it is moved or rebuilt. Its tasks do
+ * not have to check for that. They are refused as soon as they begin a change or a range read here, look up a key of a
  * discarded copy, or wait in `Replica.until`. And `NodeLifecycle.wrap` lets no answer out of a copy that has closed.
  */
 import { Refusal } from "@shardfeed/wire";

@@ -1,7 +1,7 @@
 /**
- * Repairs a copy that release 0.1.0 left half written. When that release stopped in an orderly way, its last commit could
- * hold a sweep, a purge or an append without the copy's state and bitmaps that go with it. The entries and the documents'
- * records in such a commit are whole, so everything else can be worked out from them again.
+ * Repairs a copy that release 0.1.0 left half written. When that release stopped in an orderly way, its last commit
+ * could hold a sweep, a purge or an append without the copy's state and bitmaps that go with it. The entries and the
+ * documents' records in such a commit are whole, so everything else can be worked out from them again.
  */
 import { idOf, isPurged, type Position, ZERO } from "@shardfeed/core";
 import { readPages } from "../storage/store.js";
@@ -11,7 +11,7 @@ import type { DocumentCounts } from "./stored-state.js";
 
 type Parts = Pick<Copy, "replica" | "storage" | "entries" | "channels" | "documents" | "sweeps">;
 
-/** Call before the copies start. Each is repaired within one commit, so after a crash the repair is simply made again. */
+/** Call before the copies start. Each is repaired within one commit, so after a crash the repair is made again. */
 export async function recoverCopies(copies: readonly Parts[], mayBeTorn: boolean): Promise<void> {
   for (const copy of copies) {
     const { database, range, env } = copy.replica;

@@ -126,7 +126,7 @@ export class Replica implements CopyIdentity, Holdings {
     this.#changes.notify();
   }
 
-  /** Says how many writes the copy holds, so that the coordinator can choose the most advanced if all of them refuse. */
+  /** Says how many writes the copy holds, so that the coordinator can choose the most advanced if all refuse. */
   refusal(reason: Refusal["reason"], cause: string, readerOnly = false): Refusal {
     return new Refusal(reason, `${this.node} ${cause}`, this.log.count(this.synced), readerOnly);
   }

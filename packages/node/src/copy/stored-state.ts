@@ -1,4 +1,4 @@
-/** The record that a copy stores about itself with each commit that changes it. Release 0.1.0 fixed its members' names. */
+/** The record that a copy stores about itself whenever it changes. Release 0.1.0 fixed its members' names. */
 import { type Branch, type Clock, emptyReplica, FailoverLog, type ReplicaState, refold } from "@shardfeed/core";
 
 /** What the record holds besides the clocks. Each member belongs to one part of the copy. */

@@ -1,4 +1,4 @@
-/** Filters on ids. They give just what a scan would, but find it through the documents' records where that is cheaper. */
+/** Filters on ids. They give what a scan would, but find it through the documents' records where that is cheaper. */
 import { type BranchId, type Clock, DESIGN_PREFIX, idOf, isDesignId, nextTurn } from "@shardfeed/core";
 import { REPLACED_KEPT } from "../copy/documents.js";
 import type { Scanned, Slice } from "../scan/scan.js";

@@ -84,14 +84,15 @@ export class RowMaker {
     const render = (form: AttachmentForm): string =>
       this.#project(renderWinner(entry.text, entry.row, this.view.conflicts, form));
     if (!data || !entry.row.extras.blobs) return render(AS_STUB);
-    // A projection parses the document, and `DATA_GAP` is not valid in JSON. So a random mark stands in until that is done.
+    // A projection parses the document, and `DATA_GAP` is not valid in JSON. So a random mark stands in until that is
+    // done.
     const mark = this.view.filter ? `<${this.copy.replica.env.randomHex(16)}>` : DATA_GAP;
     const gapOf = ({ blob, length }: Attachment): string => mark + nameGap({ id: idOf(row), blob, length }) + mark;
     const json = render((attachment) => `"data":"${data.get(attachment.blob) ?? gapOf(attachment)}"`);
     return mark === DATA_GAP ? json : json.replaceAll(mark, DATA_GAP);
   }
 
-  /** The entry whose winner is included with a row. There is none if the document has left all of the reader's channels. */
+  /** The entry whose winner goes with a row. There is none if the document has left all of the reader's channels. */
   #documentOf(entry: StoredEntry): StoredEntry | undefined {
     if (!this.#channels || this.#isPresent(entry.row)) return entry;
     if (!entry.row.isRemovalMarker) return undefined;

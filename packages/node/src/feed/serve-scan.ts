@@ -1,6 +1,7 @@
 /**
- * Answers a coordinator's request for one batch of a range's feed. It checks that this copy can serve the reader (rules 7,
- * 8 and 9), scans from the reader's place (rule 3), and renders the rows with the places from which to go on (rule 6).
+ * Answers a coordinator's request for one batch of a range's feed. It checks that this copy can serve the reader (rules
+ * 7, 8 and 9), scans from the reader's place (rule 3), and renders the rows with the places from which to go on (rule
+ * 6).
  */
 import {
   attachedBytes,

@@ -1,6 +1,6 @@
 /**
- * Holds a coordinator's `watch` request until the range's feed has more, so that live feeds need no polling. The answer can
- * bring the new rows with it, and name the channels that they are in, so that only those channels' listeners wake.
+ * Holds a coordinator's `watch` request until the range's feed has more, so that live feeds need no polling. The answer
+ * can bring the new rows with it, and name the channels that they are in, so that only those channels' listeners wake.
  */
 import { ApiError, type Clock } from "@shardfeed/core";
 import { isForced, type Params, Refusal, type Result, type Route, type ScanRequest, WATCH_MS } from "@shardfeed/wire";

@@ -1,4 +1,4 @@
-/** Decides when a copy does its housekeeping: sweeping, expiring old revisions, compacting, and saving its durable clock. */
+/** Decides when a copy sweeps, expires old revisions, compacts, and saves its durable clock. */
 import type { Clock } from "@shardfeed/core";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";

@@ -1,7 +1,7 @@
 /**
  * Keeps replaced revisions and their attachments for five more minutes. A replicator that has just read a feed's row
- * asks for that very revision, and would fail if a newer write had removed it. They are stored by the minute in which they
- * were replaced, so that a whole minute can be deleted as one range of keys.
+ * asks for that very revision, and would fail if a newer write had removed it. They are stored by the minute in which
+ * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
 import {
   decodeLeaves,

@@ -1,6 +1,6 @@
 /**
- * Deletes what no scan shows any more. To *sweep* is to delete an entry that a durable one has replaced (rule 4), and to
- * *purge* is to delete a tombstone or a removal that has been trimmed (rule 9).
+ * Deletes what no scan shows any more. To *sweep* is to delete an entry that a durable one has replaced (rule 4), and
+ * to *purge* is to delete a tombstone or a removal that has been trimmed (rule 9).
  */
 import { type BranchId, idOf, isPurged, mayPurge, maySweep, type Position, postingCount } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";

@@ -1,6 +1,6 @@
 /**
- * The gate through which a coordinator's requests enter a copy. It brings the copy up to date, so that a client reads its
- * own writes on whichever copy answers, or else refuses, so that the coordinator tries another.
+ * The gate through which a coordinator's requests enter a copy. It brings the copy up to date, so that a client reads
+ * its own writes on whichever copy answers, or else refuses, so that the coordinator tries another.
  */
 import { type Clock, highestSeq, isCurrent, ZERO } from "@shardfeed/core";
 import { isForced, isOwnerRole, type Route, roleOf } from "@shardfeed/wire";
@@ -30,7 +30,7 @@ export class Admission {
 
   constructor(private readonly parts: Parts) {}
 
-  /** Resolves once the copy is fit to answer a request that came by `route`. A `change` needs the copy to be the owner. */
+  /** Resolves once the copy can answer a request that came by `route`. A `change` needs the copy to be the owner. */
   async admit(route: Route, purpose: "read" | "change" = "read"): Promise<void> {
     const { replica, ownership } = this.parts;
     const role = roleOf(route);

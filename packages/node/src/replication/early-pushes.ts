@@ -1,6 +1,6 @@
 /**
- * Holds pushes that arrive before the entries which they follow, as they do while a copy pulls to catch up. If they were
- * discarded, a copy under steady writes would always have to pull once more, and would never catch up.
+ * Holds pushes that arrive before the entries which they follow, as they do while a copy pulls to catch up. If they
+ * were discarded, a copy under steady writes would always have to pull once more, and would never catch up.
  */
 import { followsOn, type ReplicaState } from "@shardfeed/core";
 import type { Notice } from "@shardfeed/wire";

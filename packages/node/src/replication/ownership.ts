@@ -1,10 +1,10 @@
 /**
  * Whether this copy is its range's owner, and how it becomes that.
  *
- * Among copies that can reach each other, at most one is the owner. To take over, a copy tells the others to let go, and
- * catches up with what they then hold. This is not consensus: each side of a partition gets an owner, and rule 5 merges
- * their writes afterwards. Ownership only keeps two racing updates from both succeeding, and lets one copy answer reads
- * without asking the others.
+ * Among copies that can reach each other, at most one is the owner. To take over, a copy tells the others to let go,
+ * and catches up with what they then hold. This is not consensus: each side of a partition gets an owner, and rule 5
+ * merges their writes afterwards. Ownership only keeps two racing updates from both succeeding, and lets one copy
+ * answer reads without asking the others.
  */
 import { sleep, ZERO } from "@shardfeed/core";
 import { type Connection, isForced, type Params, type Result, type Route } from "@shardfeed/wire";
@@ -39,8 +39,8 @@ export class Ownership {
   }
 
   /**
-   * The peer that is taking the range's writes, if the coordinator that chose `route` cannot reach it. If this copy took
-   * the range, that peer's own coordinator would take it back, and so on, with a new branch for every write.
+   * The peer that is taking the range's writes, if the coordinator that chose `route` cannot reach it. If this copy
+   * took the range, that peer's own coordinator would take it back, and so on, with a new branch for every write.
    */
   ownerOutOfReach(route: Route): Connection | undefined {
     const { replica, quorum } = this.parts;

@@ -141,8 +141,9 @@ export class Quorum {
   }
 
   /**
-   * A commit has stored `state`. Peers hear of it only if it changed something that they care about. Of new entries only
-   * the `waiting` peers hear at once, such as the writer that needs a quorum. The others hear of many commits together.
+   * A commit has stored `state`. Peers hear of it only if it changed something that they care about. Of new entries
+   * only the `waiting` peers hear at once, such as the writer that needs a quorum. The others hear of many commits
+   * together.
    */
   onSynced(state: ReplicaState, waiting: ReadonlySet<string> | undefined): void {
     const before = this.#stored;

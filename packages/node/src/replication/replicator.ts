@@ -149,7 +149,7 @@ export class Replicator {
     replica.notify();
   }
 
-  /** Stores the entries that `known` does not cover. With `mayStop`, it returns the last seq taken if the commit fills. */
+  /** Stores the entries that `known` does not cover. With `mayStop`, returns the last seq if the commit fills. */
   #store(branch: BranchId, entries: readonly StoredEntry[], known: Clock, mayStop: boolean): number | undefined {
     const { replica, storage, documents } = this.parts;
     this.#writers ??= new Set();
@@ -211,7 +211,7 @@ export class Replicator {
     this.review();
   }
 
-  /** Takes one batch. A `refill` also stores entries that this copy's clock covers, since it may have been spared them. */
+  /** Takes one batch. A `refill` also stores entries that the copy's clock covers, as it may have been spared them. */
   async #pull(connection: Connection, from: Clock, refill: boolean): Promise<Batch> {
     const { replica, storage, rebuild } = this.parts;
     const { log, name } = replica;

@@ -11,7 +11,7 @@ const PULL_BYTES = 1024 * 1024;
 /** Indexing an entry in one channel costs the asker about as much as storing this much text. */
 const POSTING_BYTES = 256;
 
-/** What an entry costs the asker beyond its text. It fetches all of a batch's attachments before it stores any entry. */
+/** What an entry costs the asker beyond its text. It fetches a batch's attachments before it stores any entry. */
 function extraBytes({ text, row }: StoredEntry): number {
   return (row.extras.blobs ? attachedBytes(decodeLeaves(text, row)) : 0) + postingCount(row) * POSTING_BYTES;
 }

@@ -1,4 +1,4 @@
-/** Gives a scan the entries of some channels, from the channel index. Its cost follows the channels, not the database. */
+/** Gives a scan the entries of some channels, from their index. Its cost follows the channels, not the database. */
 import { type BranchId, type Clock, nextTurn, type Stretch } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 import { BLOCK_SEQS, type Block, forEachPosting } from "../storage/channel-index.js";

@@ -1,4 +1,4 @@
-/** Leaves replaced entries (rule 4) and trimmed tombstones (rule 9) out of a scan, and keeps the scan within its budget. */
+/** Leaves replaced entries (rule 4) and trimmed tombstones (rule 9) out of a scan, and keeps it within its budget. */
 import { type BranchId, type Clock, idOf, type Position, removalMarkerOf, removalsToTell } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 import type { Budget, StoredEntry } from "../storage/entry-log.js";

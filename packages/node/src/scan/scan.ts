@@ -1,9 +1,9 @@
 /**
  * Rule 3, One scan: feeds and replication read the log in the same way, and every copy reads it in the same order.
  *
- * Branches are sorted by their first seq and then by uuid, which puts each entry after all that it implies. A scan returns,
- * in that order, the entries that a clock does not cover. So a clock is all that a reader or a peer needs to go on from
- * any copy. Replication scans all that is synced, and a feed stops at the horizon.
+ * Branches are sorted by their first seq and then by uuid, which puts each entry after all that it implies. A scan
+ * returns, in that order, the entries that a clock does not cover. So a clock is all that a reader or a peer needs to
+ * go on from any copy. Replication scans all that is synced, and a feed stops at the horizon.
  */
 import { type BranchId, type Clock, type Stretch, ZERO } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
@@ -27,7 +27,7 @@ export interface Scanned {
 
 /** Where a scan's entries come from: the whole log, or an index into it. It reads in one direction. */
 export interface Source {
-  /** Whether it is cheap to find that a stretch has no entries, so that a scan can go on looking with no budget left. */
+  /** Whether it is cheap to find that a stretch has no entries, so a scan can go on looking with no budget left. */
   readonly sparse: boolean;
   /** The next entries of a stretch, within the budget, and the seq up to which there are no others. */
   read(stretch: Stretch, budget: Budget): Promise<{ entries: StoredEntry[]; through: number }>;
@@ -41,7 +41,8 @@ export interface ScanOptions extends FilterOptions {
 
 /**
  * How far a feed reaches: to what is durable, so that no reader is shown a write that may yet be lost. While only a
- * minority is reachable nothing can become durable, so the feed reaches to what is synced, unless the reader declines that.
+ * minority is reachable nothing can become durable, so the feed reaches to what is synced, unless the reader declines
+ * that.
  */
 export function horizonOf({ replica, quorum }: Pick<Copy, "replica" | "quorum">, durableOnly: boolean): Clock {
   return !durableOnly && quorum.inMinority ? replica.synced : replica.log.meet(replica.durable, replica.synced);
@@ -70,7 +71,8 @@ export async function scan(copy: ScanParts, from: Clock, horizon: Clock, options
     const slice: Slice = { branch, from: reached, entries: [] };
     for (let { first } = stretch; first <= last && (source.sparse || !filter.full); ) {
       const { entries, through } = await source.read({ branch, first, last }, filter.budget);
-      // A full batch still passes empty stretches, so the page with a channel's last row can say that nothing is pending.
+      // A full batch still passes empty stretches, so the page with a channel's last row can say that nothing is
+      // pending.
       if (filter.full && entries.length > 0) break;
       const seq = filter.select(branch, entries, slice.entries) ?? through;
       reached = log.join(reached, { [branch]: seq });

@@ -11,7 +11,8 @@ export async function clockBefore(copy: Parts, horizon: Clock, time: number): Pr
   const { log } = copy.replica;
   let clock = ZERO;
   for (const stretch of log.stretches(ZERO, horizon)) {
-    // Nodes' wall clocks differ, so a branch may seem older than its base. It is left out, since it would imply the base.
+    // Nodes' wall clocks differ, so a branch may seem older than its base. It is left out, since it would imply the
+    // base.
     if (!log.includes(clock, log.branch(stretch.branch).base)) continue;
     const { later } = await entriesAround(copy, stretch, time);
     const seq = later ? later.seq - 1 : stretch.last;
@@ -21,8 +22,8 @@ export async function clockBefore(copy: Parts, horizon: Clock, time: number): Pr
 }
 
 /**
- * The furthest clock within `horizon` that is known to be older than `time`. A swept entry's time is gone, and a time in
- * the future must be wrong. Such entries count as old only once an entry that is known to be old implies them.
+ * The furthest clock within `horizon` that is known to be older than `time`. A swept entry's time is gone, and a time
+ * in the future must be wrong. Such entries count as old only once an entry that is known to be old implies them.
  */
 export async function clockOlderThan(copy: Parts, horizon: Clock, time: number): Promise<Clock> {
   const { log } = copy.replica;
@@ -39,7 +40,7 @@ export async function clockOlderThan(copy: Parts, horizon: Clock, time: number):
   return old;
 }
 
-/** The last entry before `time`, and the first from then on. A binary search will do: times never fall along a branch. */
+/** The last entry before `time`, and the first from then on. Times never fall along a branch, so it can bisect. */
 async function entriesAround(
   copy: Parts,
   { branch, first, last }: Stretch,

@@ -2,7 +2,7 @@
  * A copy's index from each channel to the positions of its entries. A posting says that an entry is in a channel, or
  * that it removes its document from the channel. The postings of 1,024 consecutive seqs are stored as one block: the
  * first seq, a colon, and one character for each posting. So a dense channel needs few keys, and a sparse one no
- * padding. docs/guides/channels.md compares this layout with others.
+ * padding. docs/measurements.md compares this layout with others.
  */
 import { createHash } from "node:crypto";
 import { type Clock, type FailoverLog, isZero, join, type Position, type Stretch, ZERO } from "@shardfeed/core";

@@ -1,6 +1,6 @@
 /**
  * The `Store` on LevelDB. It adds the checks for damage that the binding leaves off (see integrity/ and
- * docs/guides/disks.md), and works around a bug in LevelDB's compactions (see write-queue.ts).
+ * docs/reference/disk-checks.md), and works around a bug in LevelDB's compactions (see write-queue.ts).
  */
 import { mkdirSync } from "node:fs";
 import { readdir } from "node:fs/promises";

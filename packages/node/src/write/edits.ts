@@ -20,13 +20,13 @@ import type { DocumentRecord } from "../copy/documents.js";
 export type EditParts = Pick<Copy, "replica" | "storage" | "entries" | "blobs" | "documents" | "writer" | "host">;
 
 export interface Applied {
-  /** One result for each edit applied. Shorter than the input when the commit filled up; the caller sends the rest again. */
+  /** One for each edit applied. If the commit fills up they are fewer, and the caller sends the rest again. */
   readonly results: (string | Rejection)[];
   /** The entries that the results speak of, which must be on a quorum before the client gets a 201. */
   readonly dependsOn: Clock;
 }
 
-/** An entry holds every leaf. So from this many leaves on, replicated revisions of one document share a single entry. */
+/** An entry holds every leaf. So from this many leaves on, replicated revisions of one document share an entry. */
 const MANY_LEAVES = 8;
 /** A body this short cannot be in many channels, since each name takes at least four characters. */
 const NARROW_BODY_LENGTH_MAX = 4 * NARROW_CHANNELS_MAX;
@@ -43,7 +43,8 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   let dependsOn = ZERO;
   let unwritten: readonly Leaf[] | undefined;
   for (const [index, edit] of edits.entries()) {
-    // A record that cannot be read stops the node. The edit is checked outside `atomically`, so a client's input cannot.
+    // A record that cannot be read stops the node. The edit is checked outside `atomically`, so a client's input
+    // cannot.
     const record = storage.atomically(() => documents.record(edit.id));
     const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };

@@ -1,9 +1,9 @@
 /**
  * Rule 5, Merge: when a document has several heads with different leaves, the owner appends an entry with all of them.
  *
- * That happens after two copies took writes without knowing of each other, as in a partition. Neither write is discarded:
- * they become conflicting revisions, as in CouchDB. And since the merged entry implies both heads, every reader gets it
- * last, whichever of the two it was given first.
+ * That happens after two copies took writes without knowing of each other, as in a partition. Neither write is
+ * discarded: they become conflicting revisions, as in CouchDB. And since the merged entry implies both heads, every
+ * reader gets it last, whichever of the two it was given first.
  */
 import { isCurrent } from "@shardfeed/core";
 import { BackgroundTask } from "../copy/background-task.js";

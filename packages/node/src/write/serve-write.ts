@@ -1,6 +1,6 @@
 /**
- * Rule 1, Write: the range's owner checks and appends a write, pushes it to the other copies at once, and answers when any
- * `w` copies have synced it. The owner's disk is only one of those, so one slow disk does not slow the write.
+ * Rule 1, Write: the range's owner checks and appends a write, pushes it to the other copies at once, and answers when
+ * any `w` copies have synced it. The owner's disk is only one of those, so one slow disk does not slow the write.
  *
  * `quorum: true` becomes a 201. If all the copies that can be reached have synced and they are too few, it is a 202.
  */
@@ -13,7 +13,7 @@ import { applyEdits, type EditParts } from "./edits.js";
 type Parts = EditParts & Pick<Copy, "quorum" | "ownership" | "admission">;
 
 const QUORUM_TIMEOUT_MS = 5000;
-/** Used when the quorum needs a copy that is being rebuilt. That may take minutes, and every write would wait in vain. */
+/** For a quorum that needs a copy that is being rebuilt. That may take minutes, and every write would wait in vain. */
 const REBUILDING_TIMEOUT_MS = 1000;
 
 export async function serveWrite(copy: Parts, params: Params<"write">): Promise<Result<"write">> {
@@ -45,8 +45,8 @@ function isOnQuorum({ replica, quorum }: Parts, clock: Clock, w: number): boolea
 /**
  * Waits until all that the copy has applied is on its own disk or on `w` others, since even a 409 reveals such entries.
  *
- * A copy that loses the range while its disk is stalled refuses instead. Its successor did not wait for these entries, and
- * may have taken a racing update. The coordinator then asks the successor, which recognises the write if it has it.
+ * A copy that loses the range while its disk is stalled refuses instead. Its successor did not wait for these entries,
+ * and may have taken a racing update. The coordinator then asks the successor, which recognises the write if it has it.
  */
 async function untilStored(copy: Parts, w: number): Promise<void> {
   const { replica, ownership, quorum } = copy;

@@ -1,4 +1,4 @@
-/** Appends entries to this copy's own branch, opening a new one where rule 2 asks for it, and pushes them to the peers. */
+/** Appends entries to this copy's own branch, opening a new one where rule 2 says, and pushes them to the peers. */
 import {
   type Branch,
   channelsLeft,
