@@ -7,7 +7,7 @@ import { Violation } from "./errors.js";
 import { parseCopyState } from "./oracle.js";
 
 /** @import { Clock, Position } from "@shardfeed/core" */
-/** @import { CopyState } from "../../packages/node/dist/copy/state.js" */
+/** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Context } from "./context.js" */
 /** @import { NodeMachine } from "./machines.js" */
 
@@ -37,7 +37,7 @@ export function checkBookkeeping({ world, oracle }, { name, disk }) {
 }
 
 /**
- * @param {CopyState} state
+ * @param {StateRecord} state
  * @param {Clock} applied
  * @param {NodeMachine["disk"]} disk
  * @param {(letter: string) => [name: string, value: string][]} under The copy's keys of one kind.
@@ -46,7 +46,7 @@ export function checkBookkeeping({ world, oracle }, { name, disk }) {
 function* findErrors(state, applied, disk, under) {
   const keys = new CopyKeys(state.slot);
   const { sweepFirst, sweepNext } = state;
-  const tasks = Array.from({ length: sweepNext - sweepFirst }, (_, index) => keys.sweep(sweepFirst + index));
+  const tasks = Array.from({ length: sweepNext - sweepFirst }, (_, index) => keys.sweepTask(sweepFirst + index));
   if (under("s").length !== tasks.length || !tasks.every((key) => disk.has(key)))
     yield ["sweep tasks are not those that its state names", `${under("s").length} for [${sweepFirst}, ${sweepNext})`];
 
@@ -62,7 +62,7 @@ function* findErrors(state, applied, disk, under) {
 
   const present = records.filter((record) => record.heads.length > 0);
   const live = present.filter(({ deleted }) => !deleted);
-  /** @satisfies {Partial<CopyState>} */
+  /** @satisfies {Partial<StateRecord>} */
   const counts = {
     documents: live.length,
     deleted: present.length - live.length,

@@ -6,7 +6,7 @@ import { revsOf } from "./oracle.js";
 
 /** @import { DatabaseInfo } from "@shardfeed/coordinator" */
 /** @import { Leaf } from "@shardfeed/core" */
-/** @import { CopyState } from "../../packages/node/dist/copy/state.js" */
+/** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Context } from "./context.js" */
 
 /** @typedef {Map<string, readonly Leaf[]>} Truth The final leaves of each document, by id. */
@@ -28,11 +28,11 @@ export function hasConverged(run, cleanedUp) {
   return run.db.placement.every((_, range) => {
     const copies = copiesOf(run, range);
     if (!copies.every((copy) => copy !== undefined)) return false;
-    /** @type {(copy: CopyState, clock: "applied" | "trimmed") => boolean} */
+    /** @type {(copy: StateRecord, clock: "applied" | "trimmed") => boolean} */
     const same = (copy, clock) => sameClock(copy[clock], copies[0][clock]);
-    /** @param {CopyState} copy */
+    /** @param {StateRecord} copy */
     const isRepaired = (copy) => !copy.rebuilding && same(copy, "applied") && includes(copy.applied, copy.durable);
-    /** @param {CopyState} copy */
+    /** @param {StateRecord} copy */
     const isCleanedUp = (copy) =>
       sameClock(copy.durable, copy.applied) &&
       same(copy, "trimmed") &&

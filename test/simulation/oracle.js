@@ -19,7 +19,7 @@ import { CopyKeys, NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { required, Violation } from "./errors.js";
 
 /** @import { Branch, Clock, DatabaseRecord, Leaf, Position, Row } from "@shardfeed/core" */
-/** @import { CopyState } from "../../packages/node/dist/copy/state.js" */
+/** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Changes } from "../../packages/node/dist/storage/store.js" */
 /** @import { NodeMachine } from "./machines.js" */
 
@@ -32,7 +32,7 @@ import { required, Violation } from "./errors.js";
  */
 export const parseBody = JSON.parse;
 
-/** @type {(text: string) => CopyState} */
+/** @type {(text: string) => StateRecord} */
 export const parseCopyState = JSON.parse;
 
 /** @param {readonly { rev: string }[]} leaves */
@@ -53,7 +53,7 @@ export class Oracle {
   #versions = new WeakMap();
   /**
    * A cache by stored text, since the disks are polled far more often than they change.
-   * @type {Map<string, CopyState>}
+   * @type {Map<string, StateRecord>}
    */
   #states = new Map();
   /** By node, all the positions that it has ever had on disk. @type {Map<string, Clock>} */
@@ -182,5 +182,5 @@ export class Oracle {
  */
 function wholeEntry(disk, slot, branch, seq) {
   const keys = new CopyKeys(slot);
-  return required(disk.get(keys.entry(branch, seq))) + (disk.get(keys.beside(branch, seq)) ?? "");
+  return required(disk.get(keys.entry(branch, seq))) + (disk.get(keys.entryRest(branch, seq)) ?? "");
 }

@@ -1,6 +1,6 @@
 // One simulated run. It starts a cluster, takes random steps by clients and faults, heals everything, and then checks
 // the final state. The same seed always gives the same run.
-import { identityOf } from "@shardfeed/core";
+import { tokenIdentity } from "@shardfeed/core";
 import { checkBookkeeping } from "./bookkeeping.js";
 import { hasCode, required, Violation } from "./errors.js";
 import { Faults } from "./faults.js";
@@ -143,7 +143,7 @@ class Run {
    * @param {DatabaseRecord} db
    */
   isTokenFor(token, db) {
-    return token.identity === identityOf(db.uuid);
+    return token.identity === tokenIdentity(db.uuid);
   }
 
   /**

@@ -66,7 +66,7 @@ export class Catalog {
   }
 
   /** The uuids of deleted databases that some node has yet to confirm dropping. */
-  get drops(): string[] {
+  get pendingDrops(): string[] {
     return [...this.store.entries].flatMap(([key, nodes]) =>
       key.startsWith(DROP) && nodes !== "[]" ? [key.slice(DROP.length)] : [],
     );

@@ -30,10 +30,10 @@ export interface CatalogStore {
 export interface Sharing {
   /** False while `entries` may be out of date because the store does not answer. */
   readonly reachable: boolean;
-  /** A `refresh` that is cheap enough for every request. It covers only swaps whose writer has awaited `spread`. */
+  /** A `refresh` that is cheap enough for every request. It covers only swaps followed by `untilVisibleToAll`. */
   catchUp(): Promise<void> | undefined;
   /** Resolves once every process's `catchUp` covers the swaps made so far. */
-  spread(): Promise<void>;
+  untilVisibleToAll(): Promise<void>;
   /** Sets the one listener, which is called when the store may have lost changes that this process never saw. */
   onReload(listener: () => void): void;
 }

@@ -75,13 +75,13 @@ function contract(createStorage) {
     await Promise.all(Array.from({ length: 10 }, raise));
     const gone = first.databases.get("gone");
     expect(await first.drop(gone)).toBe(true);
-    expect(first.drops).toEqual([gone.uuid]);
+    expect(first.pendingDrops).toEqual([gone.uuid]);
     await Promise.all(gone.nodes.map((node) => first.confirmDrop(gone.uuid, node)));
     await first.close();
 
     const second = await Catalog.open(await open());
     expect([...second.databases.values()]).toEqual([recordOf("kept", 11)]);
-    expect([second.serverUuid, second.drops, second.wasDropped(gone.uuid)]).toEqual(["one", [], true]);
+    expect([second.serverUuid, second.pendingDrops, second.wasDropped(gone.uuid)]).toEqual(["one", [], true]);
     await second.close();
   });
 }

@@ -75,7 +75,7 @@ describe.skipIf(!hasEtcd("the etcd store under failures"))("the etcd store", () 
 
     proxy.mute();
     await set(writer, "a", "2");
-    await writer.sharing.spread();
+    await writer.sharing.untilVisibleToAll();
     await reader.sharing.catchUp();
     expect(reader.entries.get("a")).toBe("2");
   });

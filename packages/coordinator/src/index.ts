@@ -1,5 +1,5 @@
 /** The coordinator, and the interface through which the HTTP layer and the command line use it. */
-export { missingDatabase } from "./cluster/databases.js";
+export { databaseNotFound } from "./cluster/databases.js";
 export { Coordinator } from "./coordinator.js";
 export { type ReadAccount, ReadBudget } from "./routing/read-budget.js";
 export type * from "./service.js";

@@ -130,10 +130,10 @@ export interface Writer {
 }
 
 export interface ValidationService {
-  /** Whether these edits need validating. When it is false, `screen` would accept every one of them. */
-  concerns(db: DatabaseRecord, edits: readonly Edit[]): boolean;
+  /** Whether these edits need validating. When it is false, `validate` would accept every one of them. */
+  applies(db: DatabaseRecord, edits: readonly Edit[]): boolean;
   /** Validates edits before they are written. Returns, in order, each edit or the reason why it is refused. */
-  screen(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
+  validate(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
 }
 
 /** The members that come from `View` are passed on to the nodes, and are described there. */
@@ -203,7 +203,7 @@ export interface FeedCounts {
 
 export interface UpdateService {
   /** The hidden database whose feed is `_db_updates`. The first call creates it. */
-  notes(): Promise<DatabaseRecord>;
+  eventsDatabase(): Promise<DatabaseRecord>;
 }
 
 export interface DatabaseInfo {

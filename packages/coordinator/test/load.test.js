@@ -13,7 +13,7 @@ const MIB = 1024 * 1024;
 const env = { ...realEnv, now: () => Date.now() };
 const pass = (ms = 1) => vi.advanceTimersByTimeAsync(ms);
 const never = () => new Promise(() => {});
-const recipient = (begun = false) => ({ hasBegun: () => begun, cut: vi.fn() });
+const recipient = (begun = false) => ({ headersSent: () => begun, cut: vi.fn() });
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
@@ -96,7 +96,7 @@ test("the longest entry fits once it is alone, and a closed account holds nothin
   await pass();
   expect(budget.bytes).toBe(LIMITS.entryBytesMax);
   account.close();
-  account.give(LIMITS.entryBytesMax);
+  account.release(LIMITS.entryBytesMax);
   expect(budget.bytes).toBe(0);
 });
 
@@ -130,7 +130,7 @@ test("a reader that gives room back queues behind those that were waiting for it
     .open("a", recipient())
     .take(MIB, "finish")
     .then(() => served.push("newcomer"));
-  steady.give(MIB);
+  steady.release(MIB);
   void steady.take(MIB, "finish").then(() => served.push("steady"));
   await pass();
   expect(served).toEqual(["newcomer"]);
@@ -147,7 +147,7 @@ test("a paused client that holds little is not cut off for another group, nor a 
   paused.tryTake(1024, "next");
   paused.stalledAt = env.now();
   const [slow] = fill(budget, "a", 8 * MIB);
-  slow.sentRest(8 * MIB, env.now());
+  slow.markFullySent(8 * MIB, env.now());
   budget
     .open("a", recipient(true))
     .take(8 * MIB, "next")

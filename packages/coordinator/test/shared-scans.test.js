@@ -2,7 +2,7 @@
 import { expect, test, vi } from "vitest";
 import { SharedScans } from "../dist/feed/shared-scans.js";
 
-const nextTurn = () => new Promise(setImmediate);
+const yieldToEventLoop = () => new Promise(setImmediate);
 const request = { limit: 10, bytesMax: 1000, view: {} };
 const at = (seq) => ({ clock: { a: seq } });
 
@@ -35,7 +35,7 @@ test("only plain scans are predicted, and none for a while after one was left un
   expect(scans.predicted).toBe(request);
 
   scans.offer(at(2), request, "offered");
-  await nextTurn();
+  await yieldToEventLoop();
   expect(await scans.share(at(2), request, scan)).toBe("scanned");
   expect(scans.predicted).toBeUndefined();
   env.time += 1000;

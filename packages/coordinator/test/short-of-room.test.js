@@ -42,7 +42,7 @@ test.each([
   const reads = new ReadQueue(router, env, () => false);
   let peak = 0;
   const read = async () => {
-    const account = budget.open("db", { hasBegun: () => true, cut() {} });
+    const account = budget.open("db", { headersSent: () => true, cut() {} });
     const lengths = [];
     for await (const text of documents(reads, account)) {
       lengths.push(text.length);

@@ -23,7 +23,7 @@ export function sleep(env: Env, delayMs: number): Promise<void> {
 }
 
 /** Yields to the event loop, so that long work does not hold up input that has already arrived. */
-export function nextTurn(env: Env): Promise<void> {
+export function yieldToEventLoop(env: Env): Promise<void> {
   return new Promise((resolve) => env.soon(resolve));
 }
 

@@ -1,4 +1,4 @@
-import { agreedDate, HEALTHY_DISK, judgeDisk } from "@shardfeed/core";
+import { agreedDate, HEALTHY_DISK, nextDiskHealth } from "@shardfeed/core";
 import { expect, test } from "vitest";
 
 const NO_PEER = Number.POSITIVE_INFINITY;
@@ -10,13 +10,13 @@ test.each([
   ["is as slow as its peers'", 5000, 4000, false],
   ["hangs beside slow peers", 8000, 1000, true],
 ])("a commit that %s", (_, commitMs, peerSyncMs, stalled) => {
-  expect(judgeDisk(HEALTHY_DISK, { now: 0, commitMs, peerSyncMs }).stalled).toBe(stalled);
+  expect(nextDiskHealth(HEALTHY_DISK, { now: 0, commitMs, peerSyncMs }).stalled).toBe(stalled);
 });
 
 test("a stalled disk comes back once it has kept up for a while, and for twice as long after a relapse", () => {
   let health = HEALTHY_DISK;
   const stalledAt = (now, commitMs) => {
-    health = judgeDisk(health, { now, commitMs, peerSyncMs: 2 });
+    health = nextDiskHealth(health, { now, commitMs, peerSyncMs: 2 });
     return health.stalled;
   };
   expect([stalledAt(0, 2000), stalledAt(3000, 1000), stalledAt(7999, 0), stalledAt(8000, 0)]).toEqual([
@@ -30,8 +30,8 @@ test("a stalled disk comes back once it has kept up for a while, and for twice a
 });
 
 test("a stalled disk comes back when the others have become as slow", () => {
-  const stalled = judgeDisk(HEALTHY_DISK, { now: 0, commitMs: 2000, peerSyncMs: 2 });
-  expect(judgeDisk(stalled, { now: 5000, commitMs: 4000, peerSyncMs: 3000 }).stalled).toBe(false);
+  const stalled = nextDiskHealth(HEALTHY_DISK, { now: 0, commitMs: 2000, peerSyncMs: 2 });
+  expect(nextDiskHealth(stalled, { now: 5000, commitMs: 4000, peerSyncMs: 3000 }).stalled).toBe(false);
 });
 
 test.each([

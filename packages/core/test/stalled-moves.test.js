@@ -35,8 +35,8 @@ function decide(
     movesOf(database).map((move) => ({ database, move, obstacles, overdue })),
   );
   const live = membership.members.map(({ name }) => name);
-  const { begin, callOff } = decideMove({ databases, membership, live, stalled, pastObstacles, onePerDatabase }) ?? {};
-  if (callOff) return `call off ${callOff.database.name}/${callOff.move.range}`;
+  const { begin, cancel } = decideMove({ databases, membership, live, stalled, pastObstacles, onePerDatabase }) ?? {};
+  if (cancel) return `call off ${cancel.database.name}/${cancel.move.range}`;
   return begin ? `${begin.database.name}/${begin.range} ${begin.from}>${begin.to}` : "wait";
 }
 
@@ -123,11 +123,11 @@ function settle(before, membership, faulty, stallsAfterSwap) {
       movesOf(database).map((move) => ({ database, move, obstacles, overdue: true })),
     );
     expect(stalled.length).toBeLessThanOrEqual(MOVES_MAX);
-    const { begin, callOff } =
+    const { begin, cancel } =
       decideMove({ databases, membership, live, stalled, pastObstacles, onePerDatabase: false }) ?? {};
-    if (!begin && !callOff) return databases;
-    if (callOff) pastObstacles = obstacles;
-    let after = callOff ? endMove(callOff.database, callOff.move) : beginMove(begin);
+    if (!begin && !cancel) return databases;
+    if (cancel) pastObstacles = obstacles;
+    let after = cancel ? endMove(cancel.database, cancel.move) : beginMove(begin);
     if (begin) {
       const move = movesOf(after).at(-1);
       if (!holdersOf(after, move.range).includes(faulty)) after = endMove(swapMove(after, move), move);

@@ -95,12 +95,12 @@ test("a patched token is the one that a fresh writer gives, and decodes to the p
         ranges[index] = { node, place: advancePlace(place, moving[index], to) };
         writer.advance(index, to);
       }
-      const text = writer.spell(passed);
+      const text = writer.encode(passed);
       expect(tidy(decodeToken(text))).toEqual({ passed, identity, ranges });
       // The moving branch is encoded last, so the text may differ from that of `encodeToken`.
       const fresh = new TokenWriter(identity, ranges);
       for (const [each, uuid] of moving.entries()) fresh.set(each, ranges[each], uuid);
-      expect(text).toBe(fresh.spell(passed));
+      expect(text).toBe(fresh.encode(passed));
     }
   });
   expect(Math.min(...Object.values(met))).toBeGreaterThan(20);

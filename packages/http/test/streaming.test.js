@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { get } from "node:http";
 import { text as readText } from "node:stream/consumers";
-import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { setTimeout as sleep, setImmediate as yieldToEventLoop } from "node:timers/promises";
 import { ApiError, OperatorError } from "@shardfeed/core";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { env } from "../../coordinator/test/env.js";
@@ -14,7 +14,7 @@ const settings = { host: "127.0.0.1", port: 0, admin: undefined, version: "0", e
 async function serveFeed(step) {
   const feed = {
     reads: 0,
-    read: (sink) => nextTurn().then(() => step(feed.reads++, sink, feed)),
+    read: (sink) => yieldToEventLoop().then(() => step(feed.reads++, sink, feed)),
     wait: () => new Promise(() => {}),
     lastSeq: () => "1-x",
     pending: () => 0,

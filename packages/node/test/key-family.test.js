@@ -8,11 +8,11 @@ import { HashSet } from "../dist/storage/hash-set.js";
 import { KeyFamily } from "../dist/storage/key-family.js";
 
 const env = { ...realTime, soon: setImmediate };
-const nextTurn = () => new Promise(setImmediate);
+const yieldToEventLoop = () => new Promise(setImmediate);
 const names = (prefix, count) => Array.from({ length: count }, (_, index) => prefix + index);
 
 function createFamily(stored, { bytesLeft = 2 ** 20, missesMax = 3 } = {}) {
-  const store = new MemoryStore({ disk: new Map(stored.map((name) => [`d${name}`, "old"])), pause: nextTurn });
+  const store = new MemoryStore({ disk: new Map(stored.map((name) => [`d${name}`, "old"])), pause: yieldToEventLoop });
   const lookUps = vi.spyOn(store, "get");
   const disk = new GroupCommit(store, env, expect.unreachable);
   const hashes = { seed: 1, bytesLeft };
@@ -51,7 +51,7 @@ test("a family from an earlier run loads its names after some misses, and loses 
     added.push(`added${round}`);
     expect(family.get(added.at(-1))).toBeUndefined();
     family.put(added.at(-1), "new");
-    await nextTurn();
+    await yieldToEventLoop();
   }
   await disk.synced();
   lookUps.mockClear();

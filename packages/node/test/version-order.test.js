@@ -1,7 +1,7 @@
 // LevelDB 1.20 can put a key's versions out of order (see storage/write-queue.ts). The store must prevent that, and
 // must notice if another program has let it happen.
 import { randomBytes } from "node:crypto";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as yieldToEventLoop } from "node:timers/promises";
 import { openLevelStore } from "@shardfeed/node";
 import { Level } from "level";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -69,7 +69,7 @@ describe("an open store", () => {
       return gate.opened.then(clear).finally(() => snapshot.close());
     });
     const working = work();
-    await nextTurn();
+    await yieldToEventLoop();
     for (let n = 1; n <= 10; n++) await store.write(changes({ "11.a": "x", "12.k": `${n}:${megabyte()}` }));
     await store.compact(withPrefix("11."));
     gate.open();

@@ -6,7 +6,8 @@
  * lost data. A swap is one etcd transaction (see `Keyspace`), and returns once the mirror has caught up with it.
  *
  * A watch may lag, so the mirror counts as fresh only for `LEASE_MS` after a read of etcd's head has confirmed it.
- * `catchUp` renews that lease, and `spread` waits it out, after which no coordinator that reaches etcd misses a swap.
+ * `catchUp` renews that lease, and `untilVisibleToAll` waits it out, after which no coordinator that reaches etcd
+ * misses a swap.
  */
 import { ApiError, type Env, messageOf, OperatorError, sleep } from "@shardfeed/core";
 import pLimit from "p-limit";
@@ -106,7 +107,7 @@ export class EtcdStore implements CatalogStore, Sharing {
     return undefined;
   }
 
-  spread(): Promise<void> {
+  untilVisibleToAll(): Promise<void> {
     return sleep(this.#env, LEASE_MS + LEASE_MARGIN_MS);
   }
 

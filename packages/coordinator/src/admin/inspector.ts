@@ -7,7 +7,6 @@ import {
   encodeToken,
   highestSeq,
   holdersOf,
-  identityOf,
   isZero,
   join,
   moveOf,
@@ -15,6 +14,7 @@ import {
   rangeName,
   type Since,
   type Token,
+  tokenIdentity,
   ZERO,
 } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
@@ -43,7 +43,7 @@ export class ClusterInspector implements Inspector {
     return {
       documents: sum("documents"),
       deleted: sum("deleted"),
-      updateSeq: encodeToken({ passed: sum("passed"), identity: identityOf(db.uuid), ranges: summaries }),
+      updateSeq: encodeToken({ passed: sum("passed"), identity: tokenIdentity(db.uuid), ranges: summaries }),
       sizes: { active: sum("bodyBytes"), external: sum("bodyBytes"), file: sum("diskBytes") },
     };
   }

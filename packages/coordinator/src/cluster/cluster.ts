@@ -187,7 +187,7 @@ export class Cluster {
         const gone = [...this.#removedUuids].filter((uuid) => catalog.wasDropped(uuid));
         this.#changedNames.clear();
         this.#removedUuids.clear();
-        void this.broadcast({ databases, dropped: [...new Set([...catalog.drops, ...gone])] });
+        void this.broadcast({ databases, dropped: [...new Set([...catalog.pendingDrops, ...gone])] });
       };
       this.#timers.set(REBROADCAST, this.#env.after(REBROADCAST_MS, rebroadcast));
     }
@@ -261,7 +261,7 @@ export class Cluster {
       await this.#annotate();
       this.#adopted.add(node);
     });
-    await this.configure(connection, { databases: [...catalog.databases.values()], dropped: catalog.drops });
+    await this.configure(connection, { databases: [...catalog.databases.values()], dropped: catalog.pendingDrops });
     if (this.#peers.get(node) !== connection) return;
     this.#live.set(node, connection);
     this.changes.notify();

@@ -24,7 +24,7 @@ const CONNECT_STEPS_MAX = 13;
 const RECONNECT_QUIET_STEPS = 4;
 const DB_UPDATES_REVS_LIMIT = 10;
 
-export function missingDatabase(): ApiError {
+export function databaseNotFound(): ApiError {
   return new ApiError("not_found", "Database does not exist.");
 }
 
@@ -60,7 +60,7 @@ export class Databases implements DatabaseService {
     if (!databases.has(name)) await Promise.all([this.serverUuid(), this.catalog.refresh()]);
     else if (sharing) await sharing.catchUp();
     const database = databases.get(name);
-    if (!database || name === DB_UPDATES_DATABASE) throw missingDatabase();
+    if (!database || name === DB_UPDATES_DATABASE) throw databaseNotFound();
     return database;
   }
 
@@ -123,8 +123,11 @@ export class Databases implements DatabaseService {
 
   async drop(name: string): Promise<void> {
     const database = await this.get(name);
-    if (!(await this.catalog.drop(database))) throw missingDatabase();
-    await Promise.all([this.cluster.broadcast({ dropped: [database.uuid] }), this.catalog.sharing?.spread()]);
+    if (!(await this.catalog.drop(database))) throw databaseNotFound();
+    await Promise.all([
+      this.cluster.broadcast({ dropped: [database.uuid] }),
+      this.catalog.sharing?.untilVisibleToAll(),
+    ]);
   }
 
   onChange(listener: DatabaseListener): void {
@@ -138,12 +141,12 @@ export class Databases implements DatabaseService {
   ): Promise<void> {
     await this.serverUuid();
     await this.catalog.update(name, (known) => {
-      if (known?.uuid !== uuid) throw missingDatabase();
+      if (known?.uuid !== uuid) throw databaseNotFound();
       check?.(known);
       return { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } };
     });
     const changed = await this.get(name);
-    if (changed.uuid !== uuid) throw missingDatabase();
-    await Promise.all([this.cluster.broadcast({ databases: [changed] }), this.catalog.sharing?.spread()]);
+    if (changed.uuid !== uuid) throw databaseNotFound();
+    await Promise.all([this.cluster.broadcast({ databases: [changed] }), this.catalog.sharing?.untilVisibleToAll()]);
   }
 }

@@ -126,7 +126,7 @@ export class Mover {
     const isActive = (node: string): boolean =>
       membership.members.some(({ name, state }) => name === node && state === "active");
     const obsolete = this.moves.find(({ move }) => !move.swapped && !isActive(move.to));
-    if (obsolete) return void (await this.#callOff(obsolete.database, obsolete.move));
+    if (obsolete) return void (await this.#cancel(obsolete.database, obsolete.move));
     const removable = removableNodes([...catalog.databases.values()], membership);
     if (removable.length > 0) return void (await this.#remove(removable));
 
@@ -172,8 +172,8 @@ export class Mover {
   }
 
   async #carryOut(decision: Decision): Promise<void> {
-    if ("callOff" in decision) {
-      await this.#callOff(decision.callOff.database, decision.callOff.move);
+    if ("cancel" in decision) {
+      await this.#cancel(decision.cancel.database, decision.cancel.move);
       this.#stallTimeoutMs = Math.min(2 * this.#stallTimeoutMs, STALL_TIMEOUT_MS_MAX);
       return;
     }
@@ -182,7 +182,7 @@ export class Mover {
     await commitStep(this.context, database, beginMove(decision.begin));
   }
 
-  #callOff(database: DatabaseRecord, move: Move): Promise<void> {
+  #cancel(database: DatabaseRecord, move: Move): Promise<void> {
     this.#log(database, move, "calling a move off");
     return commitStep(this.context, database, endMove(database, move));
   }
@@ -209,6 +209,7 @@ export class Mover {
     const removed = await catalog.updateMembership((now) =>
       now.version === version && isStillDue() ? { members: after, rebalancing } : undefined,
     );
-    if (removed) for (const name of names) for (const uuid of catalog.drops) await catalog.confirmDrop(uuid, name);
+    if (removed)
+      for (const name of names) for (const uuid of catalog.pendingDrops) await catalog.confirmDrop(uuid, name);
   }
 }

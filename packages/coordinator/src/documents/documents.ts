@@ -84,7 +84,7 @@ export class Documents implements DocumentService {
     const only = ids.length === 1 ? await this.#readIfSmall(db, ids) : undefined;
     if (only !== undefined && account.tryTake(only.length, "next")) {
       yield toLeaves(only);
-      account.give(only.length);
+      account.release(only.length);
       return;
     }
     if (ids.length === 1) account.oversize ||= SMALL_DOCUMENT_BYTES_MAX;
@@ -131,7 +131,7 @@ export class Documents implements DocumentService {
         attempt: (node, { copy }) => node.call("readBlob", { copy, blob, index }),
       });
       yield bytes.subarray(offset - index * BLOB_CHUNK_BYTES, end - index * BLOB_CHUNK_BYTES);
-      account.give(size);
+      account.release(size);
       offset = (index + 1) * BLOB_CHUNK_BYTES;
     }
   }

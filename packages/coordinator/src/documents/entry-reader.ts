@@ -40,7 +40,7 @@ export class EntryReader {
       const entry = this.#entries.get(index) as string;
       this.#entries.delete(index);
       yield entry;
-      this.account.give(entry.length);
+      this.account.release(entry.length);
     }
   }
 
@@ -83,7 +83,7 @@ export class EntryReader {
 
   /** Discards every entry that was read ahead. The ids from index `first` on will be fetched again. */
   #discardFrom(first: number): void {
-    this.account.give(totalLength([...this.#entries.values()]));
+    this.account.release(totalLength([...this.#entries.values()]));
     this.#entries.clear();
     this.#groups = groupByRange(this.db, this.ids).map(({ target, indexes }) => ({
       target,

@@ -166,7 +166,7 @@ class ListingMerge {
   /** Discards a page except for its next id, which keeps the range's place in the merge. */
   #discardPage(cursor: RangeCursor, length: number): void {
     const { page, index, held } = cursor;
-    this.account.give(held);
+    this.account.release(held);
     const rest = { ...page, ids: page.ids.slice(index, index + 1), revs: [], docs: [] };
     Object.assign(cursor, { page: rest, index: 0, held: 0, discardedBytes: length });
   }

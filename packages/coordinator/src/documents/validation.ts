@@ -8,11 +8,11 @@ import {
   DESIGN_PREFIX,
   DesignDocument,
   type Edit,
+  findAncestor,
   isDesignId,
   isLocalId,
   isOnPath,
   type Leaf,
-  originOf,
   type Rejection,
   renderForValidator,
   type Script,
@@ -49,11 +49,11 @@ export class Validation implements ValidationService {
     private readonly sandbox: Sandbox,
   ) {}
 
-  concerns(db: DatabaseRecord, edits: readonly Edit[]): boolean {
+  applies(db: DatabaseRecord, edits: readonly Edit[]): boolean {
     return this.#isValidated(db) || edits.some(({ id }) => isDesignId(id));
   }
 
-  async screen(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]> {
+  async validate(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]> {
     const verdicts: (Edit | Rejection)[] = [...edits];
     const ordinary = [...edits.keys()].filter((index) => isOrdinary(edits[index] as Edit));
     const validators = ordinary.length > 0 && this.#isValidated(db) ? await this.#validators(db) : [];
@@ -126,7 +126,7 @@ export class Validation implements ValidationService {
 
   /** If a conflict branches from a revision that is no longer kept, the other branch's leaf is used in its place. */
   async #oldRevision(db: DatabaseRecord, leaves: readonly Leaf[], edit: Edit): Promise<Leaf | undefined> {
-    const origin = originOf(leaves, edit);
+    const origin = findAncestor(leaves, edit);
     if (!origin || origin.rev === origin.leaf.rev) return origin?.leaf;
     return (await this.documents.readReplaced(db, edit.id, origin.rev)) ?? origin.leaf;
   }

@@ -16,7 +16,7 @@ import {
   dbEventId,
   type Env,
   missingDbEvents,
-  parseNoteId,
+  parseDbEventId,
 } from "@shardfeed/core";
 import type { Databases } from "../cluster/databases.js";
 import type { DocumentService, Inspector, UpdateService } from "../service.js";
@@ -57,7 +57,7 @@ export class DbUpdates implements UpdateService {
     });
   }
 
-  async notes(): Promise<DatabaseRecord> {
+  async eventsDatabase(): Promise<DatabaseRecord> {
     if (!this.#eventsDb) await this.databases.createDbUpdates();
     // Without this wait, a first reader with `since=now` would be told of old databases as if they were new.
     await this.#checked.until(() => this.#unchecked?.size === 0, FIRST_CHECK_WAIT_MS);
@@ -89,7 +89,7 @@ export class DbUpdates implements UpdateService {
     const all = { skip: 0, limit: Number.POSITIVE_INFINITY, inclusiveEnd: true, descending: false };
     const idsOnly = { includeDocs: false, conflicts: false, local: false };
     const { pages } = await this.documents.list(eventsDb, { ...all, ...idsOnly });
-    for await (const page of pages) for (const { id } of page) names.add(parseNoteId(id).name);
+    for await (const page of pages) for (const { id } of page) names.add(parseDbEventId(id).name);
     this.#unchecked = names;
     for (const name of names) this.#enqueue(name, {});
     this.#checked.notify();

@@ -56,7 +56,7 @@ export class MergedFeed implements Feed {
 
   async read(sink: RowSink): Promise<boolean> {
     const { position, options, account, reads } = this.parts;
-    account.give(this.#emittedBytes);
+    account.release(this.#emittedBytes);
     this.#emittedBytes = 0;
     for (;;) {
       if (this.ended) return false;
@@ -178,7 +178,7 @@ export class MergedFeed implements Feed {
     try {
       if (need === "next" && !account.tryTake(bytes, need)) await account.take(bytes, need);
       const fetched = await reader.fetch(rows).catch((error) => {
-        account.give(bytes);
+        account.release(bytes);
         throw error;
       });
       state.failing = false;

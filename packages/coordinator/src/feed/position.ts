@@ -5,11 +5,11 @@
 import {
   advancePlace,
   type DatabaseRecord,
-  identityOf,
   isZero,
   type Place,
   type RangeToken,
   TokenWriter,
+  tokenIdentity,
 } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
@@ -38,12 +38,12 @@ export class FeedPosition {
     passed: number,
     private readonly seqInterval: number,
   ) {
-    this.#writer = new TokenWriter(identityOf(db.uuid), ranges);
+    this.#writer = new TokenWriter(tokenIdentity(db.uuid), ranges);
     this.#passed = passed;
   }
 
   get token(): string {
-    return this.#writer.spell(this.#passed);
+    return this.#writer.encode(this.#passed);
   }
 
   get pending(): number {

@@ -7,7 +7,7 @@ import { ApiError, type Env, hasReadRoom, LIMITS, type ReadNeed } from "@shardfe
 /** What the budget needs from the HTTP response that an account belongs to. */
 export interface Recipient {
   /** Whether the headers have been sent, so that it is too late to answer with an error status. */
-  hasBegun(): boolean;
+  headersSent(): boolean;
   cut(): void;
 }
 
@@ -113,7 +113,7 @@ export class ReadBudget {
 
   #refuseOverdue(): void {
     for (const waiter of this.#waiters) {
-      const waitMsMax = waiter.account.recipient.hasBegun() ? LIMITS.readResumeMsMax : LIMITS.readWaitMsMax;
+      const waitMsMax = waiter.account.recipient.headersSent() ? LIMITS.readResumeMsMax : LIMITS.readWaitMsMax;
       if (this.env.now() - waiter.since < waitMsMax) continue;
       const reason = "Other responses hold all the memory that this one may use. Ask again shortly.";
       this.#remove(waiter).reject(new ApiError("too_many_requests", reason));
@@ -170,25 +170,25 @@ export class ReadAccount {
 
   /** Replaces the bytes `taken` for a read with its answer's `length`. If that does not fit, holds neither. */
   exchange(taken: number, length: number, need: ReadNeed): boolean {
-    this.give(taken);
+    this.release(taken);
     if (length > taken * OVERSHOOT) return this.tryTake(length, need);
     this.#add(length);
     return true;
   }
 
   /** Call when the last `length` bytes are in the socket. Progress is invisible then, so a slow client is assumed. */
-  sentRest(length: number, now: number): void {
+  markFullySent(length: number, now: number): void {
     this.stalledAt = now + length / SLOW_CLIENT_BYTES_PER_MS;
   }
 
-  give(bytes: number): void {
+  release(bytes: number): void {
     this.#add(-bytes);
     if (bytes > 0) this.budget.wake();
   }
 
   close(): void {
     if (this.closed) return;
-    this.give(this.bytes);
+    this.release(this.bytes);
     this.closed = true;
     this.budget.forget(this);
   }
@@ -204,5 +204,5 @@ export class ReadAccount {
 
 /** An account for the coordinator's own reads. It has a separate budget, so that no client can hold them up. */
 export function internalAccount(env: Env): ReadAccount {
-  return new ReadBudget(env).open("", { hasBegun: () => true, cut: () => undefined });
+  return new ReadBudget(env).open("", { headersSent: () => true, cut: () => undefined });
 }

@@ -11,7 +11,7 @@ import type { Catalog } from "@shardfeed/catalog";
 import { ApiError, copyName, type DatabaseRecord, type Env, rangeName, sleep } from "@shardfeed/core";
 import { type Connection, isOwnerRole, Refusal, type Route, routeAs, Unanswered } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
-import { missingDatabase } from "../cluster/databases.js";
+import { databaseNotFound } from "../cluster/databases.js";
 import { type Candidate, candidates, chooseRole, type Intent, type Round, shouldOwn } from "./round.js";
 
 export interface Target {
@@ -129,7 +129,7 @@ export class Router {
   #beginRound(target: Target, isFirst: boolean): RoutedRound | undefined {
     const { range, local = false, intent = { kind: "read" } } = target;
     const db = this.catalog.databases.get(target.db.name);
-    if (db?.uuid !== target.db.uuid) throw missingDatabase();
+    if (db?.uuid !== target.db.uuid) throw databaseNotFound();
     const copy = copyName(db.uuid, range, local);
     const live = (db.placement[range] ?? []).filter((node) => this.cluster.connection(node));
     const ownership = this.#ownerships.get(copy) ?? this.#addOwnership(copy);

@@ -24,7 +24,7 @@ export function dbEventId(type: DbEventType, name: string): string {
   return `${type}:${name}`;
 }
 
-export function parseNoteId(id: string): { type: DbEventType; name: string } {
+export function parseDbEventId(id: string): { type: DbEventType; name: string } {
   const colon = id.indexOf(":");
   return { type: id.slice(0, colon) as DbEventType, name: id.slice(colon + 1) };
 }

@@ -29,7 +29,7 @@ const PROBATION_MS_MAX = 60_000;
 
 export const HEALTHY_DISK: DiskHealth = { stalled: false, since: Number.NEGATIVE_INFINITY, probationMs: 0 };
 
-export function judgeDisk(health: DiskHealth, { now, commitMs, peerSyncMs }: DiskObservation): DiskHealth {
+export function nextDiskHealth(health: DiskHealth, { now, commitMs, peerSyncMs }: DiskObservation): DiskHealth {
   if (health.stalled) {
     if (commitMs >= Math.max(LATE_COMMIT_MS, STALLED_RATIO * peerSyncMs)) return { ...health, since: now };
     return now - health.since < health.probationMs ? health : { ...health, stalled: false, since: now };

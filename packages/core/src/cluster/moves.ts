@@ -36,7 +36,7 @@ export interface MoveSituation {
   readonly onePerDatabase: boolean;
 }
 
-export type Decision = { readonly begin: PlannedMove } | { readonly callOff: StalledMove };
+export type Decision = { readonly begin: PlannedMove } | { readonly cancel: StalledMove };
 
 /** No move begins while this many are under way, because all of them copy at once if their obstacles clear together. */
 export const MOVES_MAX = 4;
@@ -73,8 +73,8 @@ export function decideMove(situation: MoveSituation): Decision | undefined {
   const clear = plan(databases, all);
   if (clear) return { begin: clear };
   // After the swap the old copy may hold acknowledged writes that the others lack, so the move must be completed.
-  const callOff = stalled.find((each) => each.overdue && !each.move.swapped && unblocksAnother(each));
-  if (callOff) return { callOff };
+  const cancel = stalled.find((each) => each.overdue && !each.move.swapped && unblocksAnother(each));
+  if (cancel) return { cancel };
   const retry = pastObstacles.length > 0 ? plan(databases, present) : undefined;
   return retry && { begin: retry };
 }

@@ -22,7 +22,7 @@ export interface Gap extends Pick<Attachment, "blob" | "length"> {
 }
 
 /** The name is made only of characters that need no escape in a JSON string. */
-export function nameGap({ id, blob, length }: Gap): string {
+export function encodeGap({ id, blob, length }: Gap): string {
   return `${Buffer.from(id).toString("base64url")}.${blob}.${length}`;
 }
 

@@ -13,7 +13,7 @@ export interface Origin {
 }
 
 /** Returns undefined for a new document, including one that takes the place of a deleted document. */
-export function originOf(leaves: readonly Leaf[], { rev, ancestors }: Edit): Origin | undefined {
+export function findAncestor(leaves: readonly Leaf[], { rev, ancestors }: Edit): Origin | undefined {
   if (!rev || leaves.length === 0) return undefined;
   for (const [steps, hash] of [hashOf(rev), ...ancestors].entries()) {
     const ancestor = `${generationOf(rev) - steps}-${hash}`;

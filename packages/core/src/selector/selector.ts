@@ -11,7 +11,7 @@ export interface Selector {
   /** A quick check on the text of a `Leaf.body`. False means that the document cannot pass. */
   mayMatch(body: string): boolean;
   /** Whether `matches` needs the members that a body lacks, such as `_id`. */
-  readonly needsWhole: boolean;
+  readonly needsSpecialMembers: boolean;
   /** At worst, matching takes time in proportion to this times the document's length. With a regex it is infinite. */
   readonly weight: number;
 }
@@ -28,7 +28,7 @@ export function compileSelector(json: string): Selector {
   return {
     matches: (document) => match(JSON.parse(document) as Json),
     mayMatch: compilePrefilter(root, (test) => compile({ ...test, path: [] }, collate)),
-    needsWhole: looksBeyondBody(root),
+    needsSpecialMembers: looksBeyondBody(root),
     weight: hasRegex ? Number.POSITIVE_INFINITY : terms + json.length / TERM_LENGTH,
   };
 }

@@ -36,7 +36,7 @@ const ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789
 const PAIRS = Array.from({ length: 4096 }, (_, bits) => ALPHABET.charAt(bits >> 6) + ALPHABET.charAt(bits & 63));
 const msgpack = new Packr({ useRecords: false, structuredClone: false });
 
-export function identityOf(databaseUuid: string): string {
+export function tokenIdentity(databaseUuid: string): string {
   return databaseUuid.slice(0, IDENTITY_BYTES * 2);
 }
 
@@ -108,7 +108,7 @@ export class TokenWriter {
   }
 
   /** Returns the token's text, with `passed` as its N. */
-  spell(passed: number): string {
+  encode(passed: number): string {
     this.#context ??= this.#contextAround(0);
     const { range, before, after, hash } = this.#context;
     const segment = this.#segments[range] as Segment;
@@ -151,7 +151,7 @@ function encodeSegment(token: RangeToken, range: number, moving: BranchId | unde
 }
 
 export function encodeToken({ passed, identity, ranges }: Token): string {
-  return new TokenWriter(identity, ranges).spell(passed);
+  return new TokenWriter(identity, ranges).encode(passed);
 }
 
 /** Reads `since` as clients and people send it: bare, or in the quotes that JSON or a word processor puts around it. */

@@ -1,5 +1,5 @@
 /** The handlers of `_changes` and `_db_updates`. Each parses its request, opens a feed and hands it to a response. */
-import { type Gap, parseNoteId } from "@shardfeed/core";
+import { type Gap, parseDbEventId } from "@shardfeed/core";
 import { type Call, databaseOf } from "../server/call.js";
 import { holdOf, responseAccount, waitForTurn } from "../server/intake.js";
 import { readFilter } from "./feed-filter.js";
@@ -30,10 +30,10 @@ export async function changes(call: Call): Promise<void> {
 export async function databaseUpdates(call: Call): Promise<void> {
   const { updates, feeds } = call.server.service;
   const { feedOptions, delivery } = parseFeedRequest(call);
-  const db = await updates.notes();
+  const db = await updates.eventsDatabase();
   const feed = await feeds.open(db, { ...feedOptions, account: responseAccount(call, db) });
   const row: FeedFormat["row"] = (seq, change, isFirst) => {
-    const { name, type } = parseNoteId((JSON.parse(change) as { id: string }).id);
+    const { name, type } = parseDbEventId((JSON.parse(change) as { id: string }).id);
     return delivery.format.row(seq, JSON.stringify({ db_name: name, type, seq }), isFirst, feed);
   };
   await new FeedResponse(call, feed, { ...delivery, format: { ...delivery.format, row } }).send();

@@ -34,7 +34,7 @@ export async function getDocument(call: Call): Promise<void> {
     await reply.sendOnly({ id, leaf, special, attsSince });
   } else {
     const json = renderDocument(id, leaf, special);
-    responseAccount(call, db).sentRest(json.length, server.env.now());
+    responseAccount(call, db).markFullySent(json.length, server.env.now());
     sendJsonText(res, 200, json, headers);
   }
 }

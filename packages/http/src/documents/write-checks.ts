@@ -53,8 +53,8 @@ function checkDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Chec
 
 function runValidators({ call, db, options }: Write, edits: readonly Edit[]): Promise<Checked> | undefined {
   const { validation } = call.server.service;
-  if (!validation.concerns(db, edits)) return undefined;
-  return validation.screen(db, edits, { newEdits: options.newEdits, ...scriptContext(call.user, db) });
+  if (!validation.applies(db, edits)) return undefined;
+  return validation.validate(db, edits, { newEdits: options.newEdits, ...scriptContext(call.user, db) });
 }
 
 async function checkUsersAndHashPasswords(write: Write, edits: readonly Edit[]): Promise<Checked> {

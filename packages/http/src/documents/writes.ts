@@ -12,12 +12,12 @@ import {
   type Edit,
   isLocalId,
   LIMITS,
-  nextTurn,
   parseBulkDocs,
   parseDocument,
   type Rejection,
   toEdit,
   Uploads,
+  yieldToEventLoop,
 } from "@shardfeed/core";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
 import { type Call, databaseOf } from "../server/call.js";
@@ -141,7 +141,7 @@ async function readBulk(call: Call): Promise<BulkWrite> {
     holdOf(call.req).take((documents - counted) * LIMITS.heldBytesPerDocument);
     counted = documents;
     if (step.done) return step.value;
-    await nextTurn(env);
+    await yieldToEventLoop(env);
   }
 }
 

@@ -1,6 +1,6 @@
 /** Checks a request against its route's audience: when its headers arrive, and again before it acts. */
 import type { IncomingMessage } from "node:http";
-import { missingDatabase } from "@shardfeed/coordinator";
+import { databaseNotFound } from "@shardfeed/coordinator";
 import {
   ApiError,
   accessError,
@@ -46,7 +46,7 @@ async function refreshAndCheck(call: Call, now: Moment): Promise<void> {
   if (call.db) {
     const hide = hideNotFound(call.user);
     const db = await service.databases.get(call.db.name).catch(hide);
-    call.db = db.uuid === call.db.uuid ? db : hide(missingDatabase());
+    call.db = db.uuid === call.db.uuid ? db : hide(databaseNotFound());
   }
   checkAllowed(call, call.db);
   call.authorizedAt = now;

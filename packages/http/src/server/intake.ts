@@ -70,7 +70,7 @@ export function waitForTurn(req: IncomingMessage): Promise<void> {
 export function responseAccount({ req, res, user }: Call, db: DatabaseRecord): ReadAccount {
   const hold = holdOf(req);
   if (hold.account) return hold.account;
-  const recipient = { hasBegun: () => res.headersSent, cut: () => res.destroy() };
+  const recipient = { headersSent: () => res.headersSent, cut: () => res.destroy() };
   const account = hold.intake.reads.open(`${db.uuid} ${user.name}`, recipient);
   hold.account = account;
   const { socket } = req;

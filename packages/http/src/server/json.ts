@@ -2,7 +2,7 @@
  * Reads the objects and lists in a request as pieces of JSON text, within limits. The functions named `InTurns` yield
  * to the event loop as they go, because the nodes disconnect a coordinator that is silent for 1.5 s.
  */
-import { ApiError, type Env, JsonReader, nextTurn, readJson, stringOf } from "@shardfeed/core";
+import { ApiError, type Env, JsonReader, readJson, stringOf, yieldToEventLoop } from "@shardfeed/core";
 
 /** `subject` names the list in errors and `unit` its elements. `parse` checks or converts each element's JSON. */
 interface ListRules {
@@ -64,7 +64,7 @@ async function inTurns(env: Env, hasItems: boolean, visit: Visit<void>, next: ()
   for (let [more, turnEnd] = [hasItems, env.now() + TURN_MS]; more; more = next()) {
     await visit();
     if (env.now() < turnEnd) continue;
-    await nextTurn(env);
+    await yieldToEventLoop(env);
     turnEnd = env.now() + TURN_MS;
   }
 }

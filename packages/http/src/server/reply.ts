@@ -106,7 +106,7 @@ export class ReplyStream {
 
   end(text: string): void {
     const rest = this.#takeBuffered() + text;
-    holdOf(this.res.req).account?.sentRest(rest.length, this.env.now());
+    holdOf(this.res.req).account?.markFullySent(rest.length, this.env.now());
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
     if (whole && wantsGzip(this.res)) sendCompressed(this.res, this.#headers, rest);
     else this.#start(false).end(rest);

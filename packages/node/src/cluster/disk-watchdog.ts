@@ -1,5 +1,5 @@
-/** Watches how long this node's commits take, and marks its disk as stalled or recovered by the rule in `judgeDisk`. */
-import { type Env, HEALTHY_DISK, judgeDisk, LATE_COMMIT_MS, STATUS_PROTOCOL } from "@shardfeed/core";
+/** Watches how long this node's commits take, and marks its disk as stalled or recovered by `nextDiskHealth`. */
+import { type Env, HEALTHY_DISK, LATE_COMMIT_MS, nextDiskHealth, STATUS_PROTOCOL } from "@shardfeed/core";
 import type { Connection, Peers } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 
@@ -45,7 +45,7 @@ export class DiskWatchdog {
     const commit = disk.committingSince;
     const commitMs = now - (commit ?? now);
     const peerSyncMs = this.#quickest.commit === commit ? this.#quickest.syncMs : Number.POSITIVE_INFINITY;
-    this.#health = judgeDisk(this.#health, { now, commitMs, peerSyncMs });
+    this.#health = nextDiskHealth(this.#health, { now, commitMs, peerSyncMs });
     if (this.#health.stalled !== disk.stalled) this.#announce(commitMs, peerSyncMs);
 
     if (disk.stalled) disk.put(PROBE_KEY, "");

@@ -25,11 +25,12 @@ export interface StoredState {
   readonly bookkeeping: Bookkeeping;
 }
 
-type Json = Pick<ReplicaState, "applied" | "durable" | "trimmed" | "purged" | "rebuilding"> &
-  Record<"droppedAt" | "documents" | "deleted" | "bodyBytes" | "garbageBytes" | "splits", number> &
-  Record<"sweepFirst" | "sweepNext", number> & {
+/** The stored form. `decodeState` shows what each member is called in the rest of the code. */
+export type StateRecord = Record<"applied" | "durable" | "trimmed" | "purged" | "unseen", Clock> &
+  Record<"documents" | "deleted" | "bodyBytes" | "garbageBytes" | "splits", number> &
+  Record<"sweepFirst" | "sweepNext" | "droppedAt", number> & {
     slot: string;
-    unseen: Clock;
+    rebuilding: boolean;
     drops: ReplicaState["trimHistory"];
     retiredMinutes: readonly number[];
   };
@@ -63,11 +64,11 @@ export function encodeState({ state, bookkeeping }: StoredState): string {
     drops: state.trimHistory,
     droppedAt: state.newestPurgedAt,
     retiredMinutes: oldRevisionMinutes,
-  } satisfies Json);
+  } satisfies StateRecord);
 }
 
 export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, readonly Branch[]>): StoredState {
-  const json = JSON.parse(text) as Json;
+  const json = JSON.parse(text) as StateRecord;
   const { slot, applied, durable, trimmed, purged, deleted, bodyBytes, garbageBytes } = json;
   const log = new FailoverLog();
   for (const branch of branchesBySlot.get(slot) ?? []) log.add(branch);

@@ -83,7 +83,7 @@ function candidatesOf(
       const losers = allLeaves && row.extras.others ? decodeLeaves(text, row).slice(1) : undefined;
       const body = winnerBody(text, row);
       if (!losers && selector && !selector.mayMatch(body)) continue;
-      inputs.push(selector && !selector.needsWhole ? body : renderWinner(text, row, true));
+      inputs.push(selector && !selector.needsSpecialMembers ? body : renderWinner(text, row, true));
       if (losers) for (const leaf of losers) inputs.push(renderDocument(idOf(row), leaf));
       candidates.push({ slice, entry, end: inputs.length });
     }

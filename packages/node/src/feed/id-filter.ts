@@ -1,5 +1,5 @@
 /** Filters on ids. They give what a scan would, but find it through the documents' records where that is cheaper. */
-import { type BranchId, type Clock, DESIGN_PREFIX, idOf, isDesignId, nextTurn } from "@shardfeed/core";
+import { type BranchId, type Clock, DESIGN_PREFIX, idOf, isDesignId, yieldToEventLoop } from "@shardfeed/core";
 import { REPLACED_KEPT } from "../copy/documents.js";
 import type { Scanned, Slice } from "../scan/scan.js";
 import { ScanFilter } from "../scan/scan-filter.js";
@@ -51,7 +51,7 @@ async function lookUp({ copy, from, horizon }: ViewScan, ids: readonly string[])
   // What becomes durable during the look-ups counts only where it hides an entry, or a busy feed would never end.
   let skippedFor = log.meet(replica.durable, horizon);
   for (const [index, id] of ids.entries()) {
-    if ((index + 1) % LOOK_UPS_PER_TURN === 0) await nextTurn(replica.env);
+    if ((index + 1) % LOOK_UPS_PER_TURN === 0) await yieldToEventLoop(replica.env);
     const record = documents.record(id);
     if (!record) continue;
     const { heads, replaced } = record;

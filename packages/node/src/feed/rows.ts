@@ -6,8 +6,8 @@ import {
   type Clock,
   compileFields,
   DATA_GAP,
+  encodeGap,
   idOf,
-  nameGap,
   type Place,
   type Row,
   renderChange,
@@ -87,7 +87,7 @@ export class RowMaker {
     // A projection parses the document, and `DATA_GAP` is not valid in JSON. So a random mark stands in until that is
     // done.
     const mark = this.view.filter ? `<${this.copy.replica.env.randomHex(16)}>` : DATA_GAP;
-    const gapOf = ({ blob, length }: Attachment): string => mark + nameGap({ id: idOf(row), blob, length }) + mark;
+    const gapOf = ({ blob, length }: Attachment): string => mark + encodeGap({ id: idOf(row), blob, length }) + mark;
     const json = render((attachment) => `"data":"${data.get(attachment.blob) ?? gapOf(attachment)}"`);
     return mark === DATA_GAP ? json : json.replaceAll(mark, DATA_GAP);
   }

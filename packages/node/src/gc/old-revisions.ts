@@ -47,7 +47,7 @@ export class OldRevisions {
     for (const leaf of decodeLeaves(text, row)) {
       if (surviving.has(leaf.rev)) continue;
       const entry = encodeEntry(UNSTAMPED, id, [{ ...leaf, ancestors: [], writes: [] }]);
-      storage.put(storage.keys.retired(this.#currentMinute(), JSON.stringify([id, leaf.rev])), entry);
+      storage.put(storage.keys.oldRevision(this.#currentMinute(), JSON.stringify([id, leaf.rev])), entry);
     }
   }
 
@@ -58,7 +58,7 @@ export class OldRevisions {
     if (!path) return undefined;
     const ancestors = path.ancestors.slice(generationOf(path.rev) - generationOf(rev));
     for (const minute of this.minutes) {
-      const text = storage.get(storage.keys.retired(minute, JSON.stringify([id, rev])));
+      const text = storage.get(storage.keys.oldRevision(minute, JSON.stringify([id, rev])));
       if (text) return encodeEntry(UNSTAMPED, id, [{ ...(decodeLeaves(text)[0] as Leaf), ancestors }]);
     }
     return undefined;
@@ -68,7 +68,7 @@ export class OldRevisions {
   keepBlob(blob: string): number {
     const { storage } = this.parts;
     const minute = this.#currentMinute();
-    storage.put(storage.keys.retired(minute, BLOB + blob), blob);
+    storage.put(storage.keys.oldRevision(minute, BLOB + blob), blob);
     storage.markDirty();
     return minute;
   }
@@ -81,12 +81,12 @@ export class OldRevisions {
     for (const minute of this.minutes.filter((each) => all || each <= lastDue)) {
       this.#firstOpenMinute = Math.max(this.#firstOpenMinute, minute + 1);
       await disk.synced();
-      const noted = await readAll(store, keys.retired(minute, BLOB));
+      const noted = await readAll(store, keys.oldRevision(minute, BLOB));
       storage.atomically(() => {
         for (const [, blob] of noted) storage.garbageBytes += blobs.collect(blob, minute);
       });
       await disk.synced();
-      await store.clear({ gte: keys.retired(minute, ""), lt: keys.retired(minute + 1, "") });
+      await store.clear({ gte: keys.oldRevision(minute, ""), lt: keys.oldRevision(minute + 1, "") });
       this.minutes = this.minutes.filter((other) => other !== minute);
       storage.markDirty();
     }

@@ -44,7 +44,7 @@ export class SweepQueue {
   flush(clock: Clock): void {
     if (this.#uncommitted.length === 0) return;
     const task: SweepTask = { clock, needless: this.#uncommitted };
-    this.storage.put(this.storage.keys.sweep(this.#next++), JSON.stringify(task));
+    this.storage.put(this.storage.keys.sweepTask(this.#next++), JSON.stringify(task));
     this.#uncommitted = [];
   }
 
@@ -56,7 +56,7 @@ export class SweepQueue {
 
   removeOldest(): void {
     assert(!this.isEmpty, "only recorded sweeps are carried out");
-    this.storage.delete(this.storage.keys.sweep(this.#first++));
+    this.storage.delete(this.storage.keys.sweepTask(this.#first++));
   }
 
   /** Passes the tasks that release 0.1.0 carried out and deleted without counting them, and returns how many. */
@@ -67,6 +67,6 @@ export class SweepQueue {
   }
 
   #read(): string | undefined {
-    return this.storage.get(this.storage.keys.sweep(this.#first));
+    return this.storage.get(this.storage.keys.sweepTask(this.#first));
   }
 }

@@ -1,5 +1,5 @@
 /** Gives a scan the entries of some channels, from their index. Its cost follows the channels, not the database. */
-import { type BranchId, type Clock, nextTurn, type Stretch } from "@shardfeed/core";
+import { type BranchId, type Clock, type Stretch, yieldToEventLoop } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";
 import { BLOCK_SEQS, type Block, forEachPosting } from "../storage/channel-index.js";
 import type { Budget, StoredEntry } from "../storage/entry-log.js";
@@ -91,7 +91,7 @@ export class ChannelSource implements Source {
   async #mapYielding<T>(channels: readonly string[], lookUp: (channel: string) => T | Promise<T>): Promise<T[]> {
     const found: T[] = [];
     for (let from = 0; from < channels.length; from += CHANNELS_PER_TURN) {
-      if (from > 0) await nextTurn(this.copy.replica.env);
+      if (from > 0) await yieldToEventLoop(this.copy.replica.env);
       found.push(...(await Promise.all(channels.slice(from, from + CHANNELS_PER_TURN).map(lookUp))));
     }
     return found;

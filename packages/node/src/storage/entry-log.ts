@@ -43,7 +43,7 @@ export class EntryLog {
     const { seq, extras } = row;
     const inline = text.length <= INLINE_LENGTH_MAX || row.isRemovalMarker;
     this.disk.put(this.keys.entry(branch, seq), inline ? text : text.slice(0, row.length));
-    if (!inline) this.disk.put(this.keys.beside(branch, seq), text.slice(row.length));
+    if (!inline) this.disk.put(this.keys.entryRest(branch, seq), text.slice(row.length));
     if (!row.isRemovalMarker) this.heads.set(branch, seq, true);
     if (extras.blobs) this.indexes.blobs.addRefs(extras.blobs, 1);
     if (extras.channels)
@@ -69,7 +69,7 @@ export class EntryLog {
   loadRest(branch: BranchId, stored: StoredEntry): StoredEntry {
     const { text, row } = stored;
     if (text.length > row.length || row.isRemovalMarker) return stored;
-    const rest = this.disk.get(this.keys.beside(branch, row.seq)) ?? this.#failMissing([branch, row.seq]);
+    const rest = this.disk.get(this.keys.entryRest(branch, row.seq)) ?? this.#failMissing([branch, row.seq]);
     return { text: text + rest, row };
   }
 
@@ -81,7 +81,7 @@ export class EntryLog {
     for (const channel of extras.channels ?? []) channels.delete(channel, [branch, seq], false);
     for (const channel of extras.removed ?? [])
       if (!removed.includes(channel)) channels.delete(channel, [branch, seq], true);
-    if (text.length === row.length && !row.isRemovalMarker) this.disk.delete(this.keys.beside(branch, seq));
+    if (text.length === row.length && !row.isRemovalMarker) this.disk.delete(this.keys.entryRest(branch, seq));
     if (removed.length > 0) this.disk.put(this.keys.entry(branch, seq), removalMarkerOf(row, removed).text);
     else this.disk.delete(this.keys.entry(branch, seq));
     this.heads.set(branch, seq, false);

@@ -63,7 +63,7 @@ export class CopyKeys {
     return `${this.slot}.e${branch}${sortable(seq)}`;
   }
 
-  beside(branch: BranchId, seq: number): string {
+  entryRest(branch: BranchId, seq: number): string {
     return `${this.slot}.t${branch}${sortable(seq)}`;
   }
 
@@ -95,11 +95,11 @@ export class CopyKeys {
     return `${this.slot}.c${sha256}${sortable(index)}`;
   }
 
-  sweep(index: number): string {
+  sweepTask(index: number): string {
     return `${this.slot}.s${sortable(index)}`;
   }
 
-  retired(minute: number, what: string): string {
+  oldRevision(minute: number, what: string): string {
     return `${this.slot}.r${sortable(minute)}${what}`;
   }
 }

@@ -1,7 +1,7 @@
 /** Checks a directory for damage before LevelDB opens it, because LevelDB's recovery deletes the evidence. */
 import { closeSync, fstatSync, openSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as yieldToEventLoop } from "node:timers/promises";
 import { FieldReader } from "./bytes.js";
 import { checkNoDamageRecorded, Damage } from "./damage.js";
 import { readRecords } from "./log-file.js";
@@ -51,7 +51,7 @@ export async function checkDirectory(dir: string): Promise<Rewrite[]> {
     } finally {
       closeSync(fd);
     }
-    await nextTurn();
+    await yieldToEventLoop();
   }
   return ordered ? [] : checkVersionOrder(dir, manifest, keysInLogs);
 }

@@ -7,7 +7,7 @@
  */
 import { closeSync, existsSync, openSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { setImmediate as nextTurn } from "node:timers/promises";
+import { setImmediate as yieldToEventLoop } from "node:timers/promises";
 import { Damage } from "./damage.js";
 import { fileName, type Manifest, type TableRecord } from "./manifest.js";
 import { readEntries } from "./table-file.js";
@@ -73,7 +73,7 @@ export async function checkVersionOrder(
     stepBytes += found.key.length + found.value.length;
     if (stepBytes < STEP_BYTES) continue;
     stepBytes = 0;
-    await nextTurn();
+    await yieldToEventLoop();
   }
   return rewrites;
 }
