@@ -6,10 +6,7 @@ import { BaseSequencer, parseCLI } from "vitest/node";
 import { WAIT_MS_MAX } from "./test/support/until.js";
 
 const ALL = ["test/**/*.test.js", "packages/*/test/**/*.test.js"];
-const SLOW = [
-  ...ALL.map((pattern) => pattern.replace(".test.js", ".slow.test.js")),
-  "test/operations/packaging.test.js",
-];
+const SLOW = ALL.map((pattern) => pattern.replace(".test.js", ".slow.test.js"));
 /** Most files keep a cluster of four processes busy, so a worker can use more than one core. */
 const WORKERS = Math.min(availableParallelism(), Math.max(2, Math.floor(availableParallelism() / 3)));
 

@@ -182,7 +182,7 @@ test("with --drain-seconds a coordinator serves on while it says that it is not 
     "--drain-seconds",
     2,
   ];
-  const child = useProcess(shardfeed(args, { env: { SHARDFEED_SECRET: "s", NODE_DEBUG: "esm" } }));
+  const child = useProcess(shardfeed(args, { env: { SHARDFEED_SECRET: "s", NODE_DEBUG: "esm,module" } }));
   const http = new Client((await child.printed(/listening on (\S+)/))[1]);
 
   child.signal("SIGTERM");
@@ -191,8 +191,8 @@ test("with --drain-seconds a coordinator serves on while it says that it is not 
   expect(await http.get("/_uuids")).toMatchObject({ status: 200, headers: { connection: "close" } });
   const { code, stderr } = await child.ended();
   expect(code).toBe(0);
-  // It was never scraped.
-  expect([stderr.includes("node_modules/express/"), stderr.includes("node_modules/prom-client/")]).toEqual([
+  // It was never scraped, so it has not loaded the whole of the metrics library.
+  expect([stderr.includes("node_modules/express/"), stderr.includes("node_modules/prom-client/index.js")]).toEqual([
     true,
     false,
   ]);

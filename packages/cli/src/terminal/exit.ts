@@ -1,7 +1,7 @@
 /** The exit statuses of the commands, and the error that carries one. */
 import { OperatorError } from "@shardfeed/core";
 
-/** Each status is documented in docs/reference/commands.md or docs/guides/tools.md. */
+/** Each status is documented in docs/reference/commands.md. */
 export const EXIT = {
   /** A bad flag, or a request that the server refused. */
   failed: 1,
