@@ -2,14 +2,8 @@
  * The catalog as a coordinator uses it: the cluster's members, its databases' records, and the drop records of deleted
  * databases. Reads answer from memory. Each change is a compare-and-swap, planned again if another got in first.
  */
-import {
-  ApiError,
-  type DatabaseRecord,
-  FIRST_PROTOCOL,
-  type Membership,
-  NO_MEMBERS,
-  OperatorError,
-} from "@shardfeed/core";
+import type { DatabaseRecord, Membership } from "@shardfeed/core";
+import { ApiError, FIRST_PROTOCOL, NO_MEMBERS, OperatorError } from "@shardfeed/core";
 import { CATALOG_VERSION, COPY_OF_ETCD, DATABASE, DROP, FLOOR, MEMBERS, SERVER, VERSION } from "./keys.js";
 import type { CatalogStore, Sharing, Swap } from "./store.js";
 import { floorEntries, readFloor, versionProblem } from "./version.js";

@@ -1,14 +1,7 @@
 /** Starts and stops a node, the process that keeps copies of ranges, and lists the messages that it serves. */
 import { type Env, messageOf, OperatorError } from "@shardfeed/core";
-import {
-  clusterDate,
-  type Handlers,
-  type Listener,
-  type Network,
-  type Params,
-  Peers,
-  type Result,
-} from "@shardfeed/wire";
+import type { Handlers, Listener, Network, Params, Result } from "@shardfeed/wire";
+import { clusterDate, Peers } from "@shardfeed/wire";
 import { ClusterMember } from "./cluster/cluster-member.js";
 import { Copies } from "./cluster/copies.js";
 import { DiskWatchdog } from "./cluster/disk-watchdog.js";

@@ -25,7 +25,7 @@ function openCopy() {
 test("a closed copy begins no change and no range read, but still commits what it had changed", () => {
   const { commits, storage } = openCopy();
   const change = vi.fn();
-  storage.close("closed");
+  storage.status = "closed";
   expect(() => storage.atomically(change)).toThrow(CLOSED.message);
   expect(() => storage.store).toThrow(CLOSED.message);
   storage.put("state", "last");
@@ -35,7 +35,7 @@ test("a closed copy begins no change and no range read, but still commits what i
 
 test("a discarded copy neither reads nor writes, and does not stop the node over it", () => {
   const { commits, storage } = openCopy();
-  storage.close("discarded");
+  storage.status = "discarded";
   storage.markDirty();
   expect(() => storage.get("key")).toThrow(CLOSED.message);
   expect(() => storage.put("key", "value")).toThrow(CLOSED.message);

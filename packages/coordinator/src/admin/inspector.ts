@@ -1,6 +1,7 @@
 /** Describes databases, their ranges, channels and tokens, for the routes that report on them. */
 import {
   ApiError,
+  belongsTo,
   type Clock,
   copyName,
   type DatabaseRecord,
@@ -20,7 +21,6 @@ import {
 import type { Result } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
-import { belongsTo } from "../feed/tokens.js";
 import type { Router } from "../routing/router.js";
 import type { DatabaseInfo, Inspector } from "../service.js";
 

@@ -1,9 +1,8 @@
 /** Compacts and trims whole databases. */
-import { ApiError, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
+import { ApiError, belongsTo, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
-import { belongsTo } from "../feed/tokens.js";
 import type { Router } from "../routing/router.js";
 import type { MaintenanceService } from "../service.js";
 

@@ -6,15 +6,8 @@
  * a copy and that the `--node` flags contradict. A flag, `nodes add`, or a node that has not moved verifies it.
  */
 import type { Catalog } from "@shardfeed/catalog";
-import {
-  isCallable,
-  isLost,
-  type Member,
-  type MemberRecord,
-  type Membership,
-  memberNamed,
-  withVerified,
-} from "@shardfeed/core";
+import type { Member, MemberRecord, Membership } from "@shardfeed/core";
+import { isCallable, isLost, memberNamed, withVerified } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
 
 /** Applies the `--node` flags: a known member takes the given address, and an unknown one is added. */

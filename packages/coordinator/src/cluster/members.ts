@@ -1,15 +1,7 @@
 /** Checks and records an operator's changes to the set of nodes. The mover then moves the copies to match. */
 import type { Catalog } from "@shardfeed/catalog";
-import {
-  ApiError,
-  countCopies,
-  isLost,
-  LIMITS,
-  type Member,
-  type MemberRecord,
-  type MemberState,
-  memberNamed,
-} from "@shardfeed/core";
+import type { Member, MemberRecord, MemberState } from "@shardfeed/core";
+import { ApiError, countCopies, isLost, LIMITS, memberNamed } from "@shardfeed/core";
 import type { ClusterStatus, MemberService, NodeStatus, ReplaceOptions } from "../service.js";
 import type { Cluster } from "./cluster.js";
 import type { Mover } from "./mover.js";

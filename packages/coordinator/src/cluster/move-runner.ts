@@ -1,7 +1,4 @@
-/**
- * Takes one move through its steps, and reports its progress. Each move has its own runner, so a slow node delays only
- * the moves that need it.
- */
+/** Takes one move through its steps. Each has its own runner, so a slow node delays only the moves that need it. */
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,

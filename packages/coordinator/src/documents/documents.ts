@@ -1,13 +1,6 @@
 /** Reads and writes documents. A request is divided among the ranges, and the results are put back in its order. */
-import {
-  type Attachment,
-  type DatabaseRecord,
-  decodeLeaves,
-  type Edit,
-  type Env,
-  type Leaf,
-  type Rejection,
-} from "@shardfeed/core";
+import type { Attachment, DatabaseRecord, Edit, Env, Leaf, Rejection } from "@shardfeed/core";
+import { decodeLeaves } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import { documentTarget, groupByRange, type RangeGroup } from "../routing/by-range.js";

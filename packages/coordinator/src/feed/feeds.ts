@@ -1,17 +1,7 @@
 /** Opens feeds: works out where each range starts, fetches the first batches, and tracks the feeds that are open. */
 import type { Catalog } from "@shardfeed/catalog";
-import {
-  ApiError,
-  BEGINNING,
-  type DatabaseRecord,
-  type Env,
-  encodeToken,
-  isZero,
-  LIMITS,
-  rangeName,
-  rangeOf,
-  type Token,
-} from "@shardfeed/core";
+import type { DatabaseRecord, Env, Token } from "@shardfeed/core";
+import { ApiError, BEGINNING, belongsTo, encodeToken, isZero, LIMITS, rangeName, rangeOf } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import { internalAccount } from "../routing/read-budget.js";
@@ -24,7 +14,6 @@ import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
 import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
-import { belongsTo } from "./tokens.js";
 
 export class Feeds implements FeedService {
   rollbacks = 0;

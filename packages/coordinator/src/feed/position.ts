@@ -2,15 +2,8 @@
  * Tracks a feed's position in every range, and turns batches into rows with tokens. The position moves only as rows are
  * emitted, so a token never passes a row that was not sent.
  */
-import {
-  advancePlace,
-  type DatabaseRecord,
-  isZero,
-  type Place,
-  type RangeToken,
-  TokenWriter,
-  tokenIdentity,
-} from "@shardfeed/core";
+import type { DatabaseRecord, Place, RangeToken } from "@shardfeed/core";
+import { advancePlace, isZero, TokenWriter, tokenIdentity } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
 import type { Batch } from "./batch.js";

@@ -210,3 +210,8 @@ function openEnvelope(body: string): Buffer {
     throw damagedTokenError("it is cut short or runs on");
   }
 }
+
+/** False for a token of any other database, including an earlier one of the same name. */
+export function belongsTo(since: Since, db: { readonly uuid: string; readonly q: number }): since is Token {
+  return typeof since === "object" && since.identity === tokenIdentity(db.uuid) && since.ranges.length === db.q;
+}

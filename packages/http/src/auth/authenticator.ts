@@ -6,15 +6,8 @@ import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Service } from "@shardfeed/coordinator";
-import {
-  ANONYMOUS,
-  ApiError,
-  type Env,
-  isServerAdmin,
-  OperatorError,
-  SERVER_ADMIN_ROLE,
-  type User,
-} from "@shardfeed/core";
+import type { Env, User } from "@shardfeed/core";
+import { ANONYMOUS, ApiError, isServerAdmin, OperatorError, SERVER_ADMIN_ROLE } from "@shardfeed/core";
 import { metricsToken, presents } from "@shardfeed/wire";
 import { type Account, accountRevoked, findAccount } from "./accounts.js";
 import { Cookies, type Session } from "./cookies.js";

@@ -1,17 +1,7 @@
 /** Streams revisions as JSON or as multipart, with their attachments read a chunk at a time. */
 import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
-import {
-  AS_STUB,
-  type Attachment,
-  type AttachmentForm,
-  DATA_GAP,
-  type DatabaseRecord,
-  generationOf,
-  hashOf,
-  knownGeneration,
-  type Leaf,
-  renderDocument,
-} from "@shardfeed/core";
+import type { Attachment, AttachmentForm, DatabaseRecord, Leaf } from "@shardfeed/core";
+import { AS_STUB, DATA_GAP, generationOf, hashOf, knownGeneration, renderDocument } from "@shardfeed/core";
 import { encodeBase64 } from "../server/base64.js";
 import type { Call } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";

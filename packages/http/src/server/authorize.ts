@@ -1,17 +1,8 @@
 /** Checks a request against its route's audience: when its headers arrive, and again before it acts. */
 import type { IncomingMessage } from "node:http";
 import { databaseNotFound } from "@shardfeed/coordinator";
-import {
-  ApiError,
-  accessError,
-  type DatabaseRecord,
-  type DatabaseSettings,
-  isDatabaseAdmin,
-  isServerAdmin,
-  USER_ID_PREFIX,
-  USERS_DATABASE,
-  type User,
-} from "@shardfeed/core";
+import type { DatabaseRecord, DatabaseSettings, User } from "@shardfeed/core";
+import { ApiError, accessError, isDatabaseAdmin, isServerAdmin, USER_ID_PREFIX, USERS_DATABASE } from "@shardfeed/core";
 import { permissionError, securityOf } from "../auth/permissions.js";
 import { type Call, databaseOf, type Moment, pathParam, type ServerContext } from "./call.js";
 

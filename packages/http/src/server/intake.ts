@@ -19,9 +19,7 @@ export class Intake {
   }
 }
 
-/**
- * One request's share of the totals. It lasts until the handler ends, since a write outlives a client that hangs up.
- */
+/** One request's share of the totals. It lasts until the handler ends, as a write outlives a client that hangs up. */
 export class Hold {
   /** The response's share of the read budget, which can outlast the handler. See `responseAccount`. */
   account: ReadAccount | undefined;

@@ -15,9 +15,7 @@ export const NO_STORE = { "Cache-Control": "no-store" };
 const STALL_TIMEOUT_MS = 10 * 60_000;
 /** Small pieces are buffered up to this length, to save writes to the socket. */
 const BUFFERED_LENGTH_MIN = 32 * 1024;
-/**
- * Longer text is written in pieces, because the socket copies each write and keeps the copy until all of it is sent.
- */
+/** Longer text is written in pieces, because the socket keeps a copy of each write until all of it is sent. */
 const PIECE_LENGTH_MAX = 512 * 1024;
 /** After writing a piece this long, the response yields to other requests. */
 const TURN_LENGTH_MIN = 16 * 1024;

@@ -5,9 +5,7 @@ import type { Env } from "@shardfeed/core";
 const WAITING_PER_START = 200;
 
 export class Turns {
-  /**
-   * One queue for each kind of request. They are served round-robin: a queue moves to the end of the map when served.
-   */
+  /** One queue for each kind of request, served round-robin: a queue moves to the end of the map when served. */
   readonly #waiting = new Map<string, (() => void)[]>();
   #count = 0;
 

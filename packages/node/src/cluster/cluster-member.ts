@@ -5,15 +5,8 @@
  * cluster's. So a node that cannot tell that it is at its recorded address is *displaced*, and calls nobody until a
  * coordinator has reached it.
  */
-import {
-  type Env,
-  higherFloor,
-  isCallable,
-  type Membership,
-  memberNamed,
-  NO_MEMBERS,
-  verifiedBy,
-} from "@shardfeed/core";
+import type { Env, Membership } from "@shardfeed/core";
+import { higherFloor, isCallable, memberNamed, NO_MEMBERS, verifiedBy } from "@shardfeed/core";
 import type { Network, Params, Peers, Result } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 import { putIdentity } from "../storage/identity.js";

@@ -1,17 +1,7 @@
 /** A node from its start to its stop: whether it is ready, what its requests have cost, and how it drains. */
 import { ApiError, Condition, type Env } from "@shardfeed/core";
-import {
-  clusterDate,
-  counter,
-  durationHistogram,
-  type Handlers,
-  type Lag,
-  type Peers,
-  Refusal,
-  type Sample,
-  type Scrape,
-  worstLags,
-} from "@shardfeed/wire";
+import type { Handlers, Lag, Peers, Sample, Scrape } from "@shardfeed/wire";
+import { clusterDate, counter, durationHistogram, Refusal, worstLags } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 import type { Copies } from "./copies.js";
 import { countBehind, handOver, hasHeardAllPeers, lagsOf } from "./health.js";

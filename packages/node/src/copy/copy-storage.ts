@@ -20,7 +20,7 @@ export class CopyStorage {
   /** Roughly how much has been deleted since the copy was last compacted. */
   garbageBytes = 0;
   /** A closed copy still commits what it had changed. A discarded one does not, since its keys are being deleted. */
-  #status: "open" | "closed" | "discarded" = "open";
+  status: "open" | "closed" | "discarded" = "open";
 
   constructor(
     readonly keys: CopyKeys,
@@ -40,11 +40,7 @@ export class CopyStorage {
   }
 
   get closed(): boolean {
-    return this.#status !== "open";
-  }
-
-  get discarded(): boolean {
-    return this.#status === "discarded";
+    return this.status !== "open";
   }
 
   /** Every change to the copy's keys runs in here. See `GroupCommit.atomically`. */
@@ -76,11 +72,7 @@ export class CopyStorage {
 
   /** Has the copy's state written with the next commit. */
   markDirty(): void {
-    if (!this.discarded) this.commits.enlist(this.participant);
-  }
-
-  close(status: "closed" | "discarded"): void {
-    this.#status = status;
+    if (this.status !== "discarded") this.commits.enlist(this.participant);
   }
 
   assertOpen(): void {
@@ -92,7 +84,7 @@ export class CopyStorage {
   }
 
   #unlessDiscarded(): GroupCommit {
-    if (this.discarded) this.assertOpen();
+    if (this.status === "discarded") this.assertOpen();
     return this.commits;
   }
 }

@@ -171,7 +171,7 @@ export class Copy {
 
   close(status: "closed" | "discarded"): void {
     if (status === "closed") this.collector.saveDurable();
-    this.storage.close(status);
+    this.storage.status = status;
     for (const part of [this.collector, this.replicator, this.#merger, this.documents, this.channels]) part.close();
     this.replica.close();
   }
@@ -179,7 +179,7 @@ export class Copy {
   /** Puts the copy's state into the commit that is about to begin. Returns what to do once that is synced. */
   #prepareCommit(): () => void {
     const { storage, replica, documents, sweeps } = this;
-    if (storage.discarded) return () => undefined;
+    if (storage.status === "discarded") return () => undefined;
     const { state, database } = replica;
     // Peers that could not take an attachment with its push will pull it, so they must all hear of this commit at once.
     const waiting = this.writer.takeHasAttachments() ? new Set(this.quorum.peers) : this.replicator.takeWriters();

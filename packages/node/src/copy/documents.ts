@@ -89,23 +89,11 @@ export function countDocument(counts: DocumentCounts, { deleted, bytes, needsMer
 }
 
 export class Documents {
-  readonly #counts: DocumentCounts;
-
+  /** Only this class changes `counts`, except that recovery.ts replaces counts that were stored wrongly. */
   constructor(
     private readonly parts: Parts,
-    counts: DocumentCounts,
-  ) {
-    this.#counts = { ...counts };
-  }
-
-  get counts(): Readonly<DocumentCounts> {
-    return this.#counts;
-  }
-
-  /** Replaces counts that were stored wrongly: see recovery.ts. */
-  resetCounts(counts: DocumentCounts): void {
-    Object.assign(this.#counts, counts);
-  }
+    readonly counts: DocumentCounts,
+  ) {}
 
   record(id: string): DocumentRecord | undefined {
     const text = this.parts.records.get(id);
@@ -200,8 +188,8 @@ export class Documents {
     if (heads.length > 1 && !after.needsMerge) for (const head of heads) entries.twins.set(...head, true);
     if (after.needsMerge) storage.put(storage.keys.needsMerge(id), "");
     else if (before?.needsMerge) storage.delete(storage.keys.needsMerge(id));
-    if (heads.length > 0) countDocument(this.#counts, after, 1);
-    if (before?.heads.length) countDocument(this.#counts, before, -1);
+    if (heads.length > 0) countDocument(this.counts, after, 1);
+    if (before?.heads.length) countDocument(this.counts, before, -1);
   }
 
   #summarise(heads: readonly Position[], latest: StoredEntry | undefined): Summary {

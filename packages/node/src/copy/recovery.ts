@@ -17,7 +17,7 @@ export async function recoverCopies(copies: readonly Parts[], mayBeTorn: boolean
     const { database, range, env } = copy.replica;
     // Counting reads the whole copy, so it is done only where a count can be wrong.
     const isTorn = mayBeTorn && (wasPurging(copy) || !unrecordedPositions(copy).next().done);
-    if (isTorn) copy.documents.resetCounts(await recount(copy));
+    if (isTorn) Object.assign(copy.documents.counts, await recount(copy));
     const sweeps = copy.sweeps.skipFinished();
     if (!isTorn && sweeps === 0) continue;
     const repaired = isTorn && { tombstones: forgetPurgedHeads(copy), entries: recoverEntries(copy) };

@@ -2,19 +2,8 @@
  * The one owner of a copy's state. The other parts read the clocks here, and change them only by giving an event to
  * `apply` or `learn`, which run the state machine in core/src/replica/transitions.ts.
  */
-import {
-  type Branch,
-  type Clock,
-  Condition,
-  copyName,
-  type DatabaseRecord,
-  type Env,
-  type FailoverLog,
-  type Holdings,
-  type ReplicaEvent,
-  type ReplicaState,
-  step,
-} from "@shardfeed/core";
+import type { Branch, Clock, DatabaseRecord, Env, Holdings, ReplicaEvent, ReplicaState } from "@shardfeed/core";
+import { Condition, copyName, step } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { CopyStorage } from "./copy-storage.js";
 
@@ -39,7 +28,7 @@ export class Replica implements CopyIdentity, Holdings {
   readonly local: boolean;
   readonly node: string;
   readonly env: Env;
-  readonly log: FailoverLog;
+  readonly log: Holdings["log"];
   /** The newest record that the node has been given. */
   database: DatabaseRecord;
   readonly #changes: Condition;

@@ -8,7 +8,7 @@ export interface Bookkeeping {
   readonly counts: DocumentCounts;
   readonly garbageBytes: number;
   /** The sweep tasks that are still to be done, from `first` up to but not including `next`. */
-  readonly sweeps: { readonly first: number; readonly next: number };
+  readonly sweeps: { first: number; next: number };
   /** The minutes from which old revisions are still kept, oldest first. */
   readonly oldRevisionMinutes: readonly number[];
 }
@@ -44,27 +44,14 @@ export function emptyState(slot: string, rebuilding: boolean): StoredState {
 }
 
 export function encodeState({ state, bookkeeping }: StoredState): string {
-  const { applied, durable, trimmed, purged, rebuilding } = state;
+  const { applied, durable, trimmed, purged, rebuilding, inheritedTrim, trimHistory, newestPurgedAt } = state;
   const { slot, counts, garbageBytes, sweeps, oldRevisionMinutes } = bookkeeping;
-  return JSON.stringify({
-    slot,
-    rebuilding,
-    applied,
-    durable,
-    trimmed,
-    purged,
-    unseen: state.inheritedTrim,
-    documents: counts.live,
-    deleted: counts.deleted,
-    bodyBytes: counts.bodyBytes,
-    garbageBytes,
-    splits: counts.needingMerge,
-    sweepFirst: sweeps.first,
-    sweepNext: sweeps.next,
-    drops: state.trimHistory,
-    droppedAt: state.newestPurgedAt,
-    retiredMinutes: oldRevisionMinutes,
-  } satisfies StateRecord);
+  const { live, deleted, bodyBytes, needingMerge } = counts;
+  const clocks = { applied, durable, trimmed, purged };
+  const trims = { unseen: inheritedTrim, drops: trimHistory, droppedAt: newestPurgedAt };
+  const sizes = { documents: live, deleted, bodyBytes, garbageBytes, splits: needingMerge };
+  const queues = { sweepFirst: sweeps.first, sweepNext: sweeps.next, retiredMinutes: oldRevisionMinutes };
+  return JSON.stringify({ slot, rebuilding, ...clocks, ...trims, ...sizes, ...queues } satisfies StateRecord);
 }
 
 export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, readonly Branch[]>): StoredState {

@@ -1,18 +1,6 @@
 /** Turns the entries that a scan found into the rows of a feed, as JSON text that the coordinator only passes on. */
-import {
-  AS_STUB,
-  type Attachment,
-  type AttachmentForm,
-  type Clock,
-  compileFields,
-  DATA_GAP,
-  encodeGap,
-  idOf,
-  type Place,
-  type Row,
-  renderChange,
-  renderWinner,
-} from "@shardfeed/core";
+import type { Attachment, AttachmentForm, Clock, Place, Row } from "@shardfeed/core";
+import { AS_STUB, compileFields, DATA_GAP, encodeGap, idOf, renderChange, renderWinner } from "@shardfeed/core";
 import type { Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { attachmentsOf, readData } from "../read/serve-blob.js";

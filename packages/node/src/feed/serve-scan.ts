@@ -27,11 +27,12 @@ import { type Params, type Result, roleOf } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { survey } from "../replication/survey.js";
 import { ChannelSource } from "../scan/channel-source.js";
-import { horizonOf, logSource, type ScanOptions } from "../scan/scan.js";
+import { horizonOf, logSource, type Scanned, type ScanOptions } from "../scan/scan.js";
 import { clockBefore } from "../scan/time-search.js";
 import type { StoredEntry } from "../storage/entry-log.js";
-import { scanView } from "./filter.js";
-import type { FilterParts } from "./filter-scan.js";
+import { scanByContent } from "./content-filter.js";
+import { type FilterParts, scanUnfiltered, type ViewScan } from "./filter-scan.js";
+import { scanDesign, scanIds } from "./id-filter.js";
 import { checkAge, relevantTrim } from "./reader-age.js";
 import { RowMaker } from "./rows.js";
 
@@ -136,6 +137,14 @@ async function readBackwards(copy: FeedParts, request: Request): Promise<Batch> 
   const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));
   const before = { from: placeAt(rest), passedBefore: log.count(rest) };
   return { ...before, ...rows, reached: placeAt(reached), passed: log.count(reached), pending };
+}
+
+/** With a filter, the entries may be none although more are pending, or more than were asked for. */
+function scanView(viewScan: ViewScan): Promise<Scanned> {
+  const { filter } = viewScan.view;
+  if (!filter || viewScan.options.entries === 0) return scanUnfiltered(viewScan, viewScan.options);
+  if (filter.kind === "ids") return scanIds(viewScan, filter.ids);
+  return filter.kind === "design" ? scanDesign(viewScan) : scanByContent(viewScan, filter);
 }
 
 function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanOptions {

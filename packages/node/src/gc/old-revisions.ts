@@ -3,16 +3,8 @@
  * asks for that very revision, and would fail if a newer write had removed it. They are stored by the minute in which
  * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
-import {
-  decodeLeaves,
-  encodeEntry,
-  generationOf,
-  isOnPath,
-  type Leaf,
-  type Row,
-  revOf,
-  UNSTAMPED,
-} from "@shardfeed/core";
+import type { Leaf, Row } from "@shardfeed/core";
+import { decodeLeaves, encodeEntry, generationOf, isOnPath, revOf, UNSTAMPED } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";

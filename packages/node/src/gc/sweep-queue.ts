@@ -16,24 +16,15 @@ interface SweepTask {
 }
 
 export class SweepQueue {
-  #first: number;
-  #next: number;
   #uncommitted: Garbage[] = [];
 
   constructor(
     private readonly storage: CopyStorage,
-    { first, next }: Bookkeeping["sweeps"],
-  ) {
-    this.#first = first;
-    this.#next = next;
-  }
-
-  get pending(): Bookkeeping["sweeps"] {
-    return { first: this.#first, next: this.#next };
-  }
+    readonly pending: Bookkeeping["sweeps"],
+  ) {}
 
   get isEmpty(): boolean {
-    return this.#first === this.#next;
+    return this.pending.first === this.pending.next;
   }
 
   add(garbage: Position | Removal): void {
@@ -44,7 +35,7 @@ export class SweepQueue {
   flush(clock: Clock): void {
     if (this.#uncommitted.length === 0) return;
     const task: SweepTask = { clock, needless: this.#uncommitted };
-    this.storage.put(this.storage.keys.sweepTask(this.#next++), JSON.stringify(task));
+    this.storage.put(this.storage.keys.sweepTask(this.pending.next++), JSON.stringify(task));
     this.#uncommitted = [];
   }
 
@@ -56,17 +47,17 @@ export class SweepQueue {
 
   removeOldest(): void {
     assert(!this.isEmpty, "only recorded sweeps are carried out");
-    this.storage.delete(this.storage.keys.sweepTask(this.#first++));
+    this.storage.delete(this.storage.keys.sweepTask(this.pending.first++));
   }
 
   /** Passes the tasks that release 0.1.0 carried out and deleted without counting them, and returns how many. */
   skipFinished(): number {
-    const first = this.#first;
-    while (!this.isEmpty && this.#read() === undefined) this.#first++;
-    return this.#first - first;
+    const { first } = this.pending;
+    while (!this.isEmpty && this.#read() === undefined) this.pending.first++;
+    return this.pending.first - first;
   }
 
   #read(): string | undefined {
-    return this.storage.get(this.storage.keys.sweepTask(this.#first));
+    return this.storage.get(this.storage.keys.sweepTask(this.pending.first));
   }
 }
