@@ -18,15 +18,13 @@ COPY docker/healthcheck.js /app/docker/healthcheck.js
 RUN ln -s /app/packages/cli/bin/shardfeed.js /usr/local/bin/shardfeed \
  && install -d -o node -g node /data
 ENV NODE_ENV=production
-# These make glibc return freed memory and keep V8's heap small, as `cluster` does for its nodes.
+# These make glibc return freed memory, as `cluster` does for its nodes.
 ENV MALLOC_ARENA_MAX=2 MALLOC_MMAP_THRESHOLD_=131072 MALLOC_TRIM_THRESHOLD_=1048576
-ENV NODE_OPTIONS=--max-semi-space-size=8
 # This is the base image's user `node`. It is given by number, so that Kubernetes can tell that it is not root.
 USER 1000:1000
 WORKDIR /data
 VOLUME /data
 EXPOSE 5984
 HEALTHCHECK --interval=5s --timeout=4s --start-period=60s --retries=3 CMD ["node", "/app/docker/healthcheck.js"]
-# NODE_OPTIONS does not accept this flag.
-ENTRYPOINT ["node", "--heap-growing-percent=40", "/usr/local/bin/shardfeed"]
+ENTRYPOINT ["shardfeed"]
 CMD ["cluster", "--dir", "/data", "--host", "0.0.0.0"]

@@ -5,7 +5,7 @@ import { text as readText } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { LIMITS } from "@shardfeed/core";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { Hold, Intake } from "../../packages/http/dist/server/intake.js";
+import { RequestBudget, Reservation } from "../../packages/http/dist/server/intake.js";
 import { Client, startCluster, until } from "../support/cluster.js";
 
 const MIB = 1024 * 1024;
@@ -88,12 +88,12 @@ test("bodies beyond the total get 429, small writes go on, and room returns", as
 });
 
 test("a write beyond those that may be in progress is refused until one ends", () => {
-  const intake = new Intake();
-  const holds = names(LIMITS.writesMax).map(() => new Hold(intake));
+  const intake = new RequestBudget();
+  const holds = names(LIMITS.writesMax).map(() => new Reservation(intake));
   for (const hold of holds) hold.beginWrite();
-  expect(() => new Hold(intake).beginWrite()).toThrow("At most 10000 writes");
+  expect(() => new Reservation(intake).beginWrite()).toThrow("At most 10000 writes");
   holds[0].release();
-  expect(() => new Hold(intake).beginWrite()).not.toThrow();
+  expect(() => new Reservation(intake).beginWrite()).not.toThrow();
 });
 
 test("the largest body of tiny members is read without losing a node", async () => {

@@ -121,7 +121,7 @@ class Shardfeed extends Server {
   }
 
   #run(...args) {
-    this.#processes.push(shardfeed(args, { env: this.#env }));
+    this.#processes.push(shardfeed(args, { asCommand: true, env: this.#env }));
     return this.#processes.at(-1);
   }
 }

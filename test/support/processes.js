@@ -169,11 +169,13 @@ export class Process {
 /**
  * Starts the `shardfeed` command: this checkout's, unless `bin` is the path of another.
  * @param {(string | number)[]} args
- * @param {ProcessOptions & { bin?: string }} [options]
+ * @param {ProcessOptions & { bin?: string, asCommand?: boolean }} [options] With `asCommand` the file is executed, as a shell
+ *   would do it, which gives Node its launch flags.
  */
-export function shardfeed(args, { bin = BIN, cwd, env } = {}) {
+export function shardfeed(args, { bin = BIN, asCommand = false, cwd, env } = {}) {
   // Node would spend a tenth of a second reading the machine's extra certificates, which loopback has no use for.
   const options = { cwd, env: { NODE_EXTRA_CA_CERTS: undefined, ...env } };
+  if (asCommand) return new Process(bin, args.map(String), options);
   return new Process(process.execPath, [bin, ...args.map(String)], options);
 }
 

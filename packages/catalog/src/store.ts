@@ -30,7 +30,7 @@ export interface CatalogStore {
 export interface Sharing {
   /** False while `entries` may be out of date because the store does not answer. */
   readonly reachable: boolean;
-  /** A `refresh` that is cheap enough for every request. It covers only swaps followed by `untilVisibleToAll`. */
+  /** A cheap `refresh`, for every request. It surely sees a change only if its writer awaited `untilVisibleToAll`. */
   catchUp(): Promise<void> | undefined;
   /** Resolves once every process's `catchUp` covers the swaps made so far. */
   untilVisibleToAll(): Promise<void>;

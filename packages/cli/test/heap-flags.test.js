@@ -1,12 +1,16 @@
-// The V8 flags that `cluster` gives its nodes, as seen in the command that it prints for a node that died.
+// The V8 flags that the command gives its own process, and that `cluster` gives its nodes.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { announcementOf, useDir, useProcess } from "../../../test/support/fixtures.js";
 import { shardfeed } from "../../../test/support/processes.js";
 
-test.each([
+const CASES = [
   ["", ["--heap-growing-percent=40", "--max-semi-space-size=8"]],
   ["--max-semi-space-size=32", ["--heap-growing-percent=40"]],
-])("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_OPTIONS, flags) => {
+];
+
+test.each(CASES)("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_OPTIONS, flags) => {
   const args = ["cluster", "--dir", useDir(), "--port", 0, "--nodes", 1];
   const cluster = useProcess(shardfeed(args, { env: { NODE_OPTIONS } }));
   const { pids } = await announcementOf(cluster);
@@ -15,4 +19,16 @@ test.each([
   const [, command] = await cluster.printed(/node1 was killed.*\n(.+)\n/);
 
   expect(command.match(/--[\w-]+=\d+/g)).toEqual(flags);
+});
+
+test.each(CASES)("with NODE_OPTIONS=%j, the command replaces its shell with Node and %j", async (given, flags) => {
+  const preload = join(useDir(), "print.cjs");
+  writeFileSync(preload, "console.log(JSON.stringify({ pid: process.pid, flags: process.execArgv.toSorted() }));");
+  const env = { NODE_OPTIONS: `${given} --require ${JSON.stringify(preload)}` };
+
+  const command = useProcess(shardfeed(["--version"], { asCommand: true, env }));
+
+  const [line] = await command.printed(/\{.*\}/);
+  expect(JSON.parse(line)).toEqual({ pid: command.pid, flags });
+  expect((await command.ended()).code).toBe(0);
 });

@@ -29,7 +29,7 @@ import { bulkDocuments, copyDocument, deleteDocument, postDocument, putDocument 
 import { authorize, currentMoment } from "./server/authorize.js";
 import { type Call, type Handler, type Method, type Route, route, type ServerContext } from "./server/call.js";
 import { sendError } from "./server/errors.js";
-import { holdOf } from "./server/intake.js";
+import { reservationOf } from "./server/intake.js";
 import { checkEscapes, Options } from "./server/options.js";
 import * as ui from "./ui/files.js";
 
@@ -147,7 +147,7 @@ function releasingHold(handler: Handler): Handler {
     try {
       await handler(call);
     } finally {
-      holdOf(call.req).release();
+      reservationOf(call.req).release();
     }
   };
 }

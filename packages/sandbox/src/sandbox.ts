@@ -16,7 +16,7 @@ interface Waiter {
 }
 
 const THREADS_MAX = 4;
-/** One database cannot hold every thread. Its threads also run different programs, so one cannot hold them all. */
+/** Keeps one database from taking every thread. Its threads run different scripts, so no script takes all of them. */
 const THREADS_PER_DATABASE_MAX = 2;
 const ADD_THREAD_AFTER_MS = 100;
 const WAIT_STEP_MS = 1000;
@@ -72,7 +72,7 @@ export class Sandbox {
   #wait(waiter: Waiter): void {
     waiter.cancelTimer = this.env.after(WAIT_STEP_MS, () => {
       waiter.waitedMs += WAIT_STEP_MS;
-      // A task may wait longer behind its own request, because if that overruns, this one gets the same error.
+      // Wait longer while the same feed's filter is running: if that overruns, this task gets its error, not a 503.
       const isBehindSameRequest = this.#threads.some(({ task }) => task && isSameRequest(task, waiter.task));
       if (waiter.waitedMs < (isBehindSameRequest ? JOB_MS_MAX : WAIT_MS_MAX)) this.#wait(waiter);
       else this.#remove(waiter).reject(busyError());

@@ -7,7 +7,7 @@ const REASONS = ["settling", "outdated", "behind", "isolated", "absent"] as cons
 
 /**
  * A copy declines a request that another copy, or a later try, may serve.
- * - settling: it is about to connect to a peer that the coordinator can reach;
+ * - settling: it is in a brief transition, such as connecting or taking over, so the same copy should be tried again;
  * - outdated: it has an older record of the database than the coordinator, or none;
  * - behind: it lacks something that the request needs;
  * - isolated: it reaches only a minority, although the coordinator reaches more;

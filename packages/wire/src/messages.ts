@@ -3,7 +3,7 @@
  * checked against its schema on arrival. docs/architecture.md defines the words used here, under "Words".
  *
  * Release 0.1.0 may be at the other end, so no member can be renamed. A clock is unfolded (it names every branch that
- * it covers) unless it is said to be a frontier. JSON from users travels as text.
+ * it covers) unless it is said to be a frontier, or is in a place or a base. JSON from users travels as text.
  */
 import { checkedSeqOf } from "@shardfeed/core";
 import * as v from "valibot";

@@ -45,7 +45,7 @@ export class Follower {
     return !!this.#watch;
   }
 
-  /** Brings the mirror up to `found`, or resolves false. `known` was its head before etcd answered with `found`. */
+  /** Tells whether the mirror reached etcd's head, `found`. `known`, its earlier head, reveals a restore of etcd. */
   async catchUpTo(found: Head, known: Head): Promise<boolean> {
     const wasRolledBack = found.revision <= known.revision && found.id !== known.id;
     const arrived = (): boolean => this.head.revision >= found.revision;

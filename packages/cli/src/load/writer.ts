@@ -113,7 +113,7 @@ export class Writer {
       return items.map(({ edit }) => failed.get(`${edit.rev} ${edit.id}`));
     }
     if (!isRetry) return rows;
-    // An attempt that failed may have been stored all the same, and a document then conflicts with itself.
+    // A failed attempt may have been stored, so a retry's conflict may be with our own write.
     for (const [index, { edit }] of items.entries()) {
       if (rows[index]?.error === "conflict" && (await this.#isStored(edit))) rows[index] = undefined;
     }

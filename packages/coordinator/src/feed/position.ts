@@ -1,5 +1,5 @@
 /**
- * Tracks a feed's position in every range, and turns batches into rows with tokens. The position moves only as rows are
+ * Tracks a feed's place in every range, and turns batches into rows with tokens. The position moves only as rows are
  * emitted, so a token never passes a row that was not sent.
  */
 import type { DatabaseRecord, Place, RangeToken } from "@shardfeed/core";

@@ -1,6 +1,6 @@
 /**
  * Spares a paging reader a request to every range for every page. A fetch reads several pages' worth, and the rows that
- * a page did not send are cached under its last token. They are used only while the range has not changed.
+ * a page did not send are cached under its last token. They last 0.5 s, or until this coordinator writes.
  */
 import type { Env, Place } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";

@@ -27,7 +27,7 @@ export interface Target {
 export type Attempt<T> = (connection: Connection, to: { readonly copy: string; readonly route: Route }) => Promise<T>;
 
 /** What this coordinator believes about the owner of a range. The copies decide among themselves who really is. */
-interface Ownership {
+interface OwnerHint {
   owner: string | undefined;
   /** Whether `owner` has answered since it was chosen. */
   confirmed: boolean;
@@ -37,7 +37,7 @@ interface Ownership {
   changedAt: number;
 }
 
-type RoutedRound = Round & { readonly db: DatabaseRecord; readonly copy: string; readonly ownership: Ownership };
+type RoutedRound = Round & { readonly db: DatabaseRecord; readonly copy: string; readonly ownership: OwnerHint };
 type Answer<T> = { readonly value: T } | undefined;
 
 const RETRY_BUDGET_MS = 4000;
@@ -50,7 +50,7 @@ const NEW_DATABASE_MS_MAX = 1000;
 export class Router {
   /** How many reads were served by a copy other than the reader's own. */
   substitutions = 0;
-  readonly #ownerships = new Map<string, Ownership>();
+  readonly #ownerships = new Map<string, OwnerHint>();
 
   constructor(
     private readonly cluster: Pick<Cluster, "connection" | "configure">,
@@ -140,7 +140,7 @@ export class Router {
     return round;
   }
 
-  #addOwnership(copy: string): Ownership {
+  #addOwnership(copy: string): OwnerHint {
     const ownership = { owner: undefined, confirmed: false, probeAfter: 0, changedAt: Number.NEGATIVE_INFINITY };
     this.#ownerships.set(copy, ownership);
     return ownership;

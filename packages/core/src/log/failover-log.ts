@@ -268,9 +268,9 @@ function compareBranches(a: Branch, b: Branch): number {
 
 /**
  * A write that is retried on another copy can be in the log twice, as two entries with the same leaves. This tells
- * whether a reader that has `twin` can be spared `entry`. It cannot if `entry` replaces an older state that `twin` does
- * not: that state could have reached the reader after `twin`, and must not be its last row. `previous` is the highest
- * seq among the heads that `entry` replaced.
+ * whether a reader that has `twin` can do without `entry`. It cannot if `entry` replaces an older state that `twin`
+ * does not: that state could have reached the reader after `twin`, and must not be its last row. `previous` is the
+ * highest seq among the heads that `entry` replaced.
  */
 export function repeatsTwin(log: FailoverLog, entry: Position, previous: number, twin: Position): boolean {
   const twinPast = log.unfold({ [twin[0]]: twin[1] });

@@ -2,7 +2,7 @@
  * Rule 4, Skip: a scan leaves out an old entry of a document only if a durable entry replaces it.
  *
  * As in CouchDB, a feed shows only a document's latest change. But if the later entry were on a minority and were then
- * lost, a reader that had been spared the earlier one would have neither. The same holds for deleting the earlier
+ * lost, a reader whose scan had skipped the earlier one would have neither. The same holds for deleting the earlier
  * entry.
  */
 import { NO_CHANNELS, type Removal } from "../log/channels.js";

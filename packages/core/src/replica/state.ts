@@ -5,7 +5,7 @@ import type { FailoverLog } from "../log/failover-log.js";
 /** The part of a copy's state that decides which readers it can serve. Every clock is a frontier of `log`. */
 export interface Holdings {
   readonly log: FailoverLog;
-  /** The entries that are on this copy's disk. Only these are reported to peers or shown on a feed. */
+  /** The entries that are on this copy's disk. Only these count towards a quorum, or are shown on a feed. */
   readonly synced: Clock;
   /** The entries that this copy knows to be synced on a majority. While it catches up, it may lack some of them. */
   readonly durable: Clock;
@@ -26,7 +26,7 @@ export interface ReplicaState extends Holdings {
   readonly newestPurgedAt: number;
   /** Covers every entry whose predecessor has been swept since the copy was opened. It is not stored. */
   readonly sweptFor: Clock;
-  /** The copy began empty after its database was created, and has not yet caught up. */
+  /** The copy started empty in an existing database, and has not yet caught up. */
   readonly rebuilding: boolean;
 }
 

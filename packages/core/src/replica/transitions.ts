@@ -42,7 +42,7 @@ export type ReplicaEvent =
   /** Such a stop may also have lost part of `trimHistory`, so the copy can no longer tell what it purged. */
   | { readonly kind: "forgetTrimHistory"; readonly time: number };
 
-/** Returns `state` itself if the event changes nothing that a caller needs to act on. */
+/** A report that teaches the copy nothing returns `state` itself. */
 export function step(state: ReplicaState, event: ReplicaEvent): ReplicaState {
   const next = transition(state, event);
   const { log } = state;
@@ -144,7 +144,7 @@ function onBatch(state: ReplicaState, batch: Extract<ReplicaEvent, { kind: "batc
 }
 
 /**
- * A report makes the copy skip nothing, so it counts only as far as the copy has synced. A copy that lags a little
+ * Unlike a pull, a report skips no entries, so it counts only as far as the copy has synced. A copy that lags a little
  * therefore stays current, and can still serve if it turns out to be the only survivor.
  */
 function onReport(state: ReplicaState, report: Extract<ReplicaEvent, { kind: "report" }>): ReplicaState {

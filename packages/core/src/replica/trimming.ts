@@ -47,7 +47,7 @@ export function checkReaderAge(copy: ReplicaState, { clock, start, end }: Reader
   if (isZero(clock)) return intent.keepsStart ? pastTrim() : { start: copy.durable };
   if (!isTooOld(log, clock, start, intent.relevantTrim())) return { start };
   if (intent.acceptsGap) return pastTrim();
-  // A reader in the middle of a sync is spared if it has not yet been given any of the documents that were deleted.
+  // A reader in the middle of a sync is exempt if it has not yet been given any of the documents that were deleted.
   const isMidSync = intent.isPaging || !isZero(start) || !isZero(end);
   if (isTooOld(log, clock, start, copy.inheritedTrim)) return isMidSync || intent.readsChannels ? "unknown" : "tooOld";
   if (!isMidSync) return "tooOld";

@@ -15,7 +15,7 @@ export interface Place {
   /** The branches in `clock` whose bases are left out. Only a copy that knows those branches can fill them in. */
   readonly folded: readonly BranchId[];
   /**
-   * The end of the reader's snapshot: it was spared older entries because entries up to here replace them, so its view
+   * The end of the reader's snapshot: scans skipped older entries because entries up to here replace them, so its view
    * may lack documents until it gets here. Only the part that it has not reached is kept, so this is zero from then on.
    */
   readonly end: Clock;

@@ -86,8 +86,8 @@ export class FeedResponse {
       await this.#sendRows();
       if (this.#hasGaps(this.#unsent)) await this.#flush();
     } catch (error) {
-      // A page's reader may take a well-formed end for the whole answer and never look for `error`. So only a
-      // continuous feed reports errors in its last line, and a longpoll only `not_found`.
+      // Clients mistake a well-formed end for success. So unless the feed is continuous, any error but `not_found`
+      // breaks the connection, and is not put in the last line.
       if (this.#inRow || !(error instanceof ApiError) || (until !== "stopped" && error.code !== "not_found"))
         throw error;
       this.#stop(error);

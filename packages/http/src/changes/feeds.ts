@@ -1,7 +1,7 @@
 /** The handlers of `_changes` and `_db_updates`. Each parses its request, opens a feed and hands it to a response. */
 import { type Gap, parseDbEventId } from "@shardfeed/core";
 import { type Call, databaseOf } from "../server/call.js";
-import { holdOf, responseAccount, waitForTurn } from "../server/intake.js";
+import { reservationOf, responseAccount, waitForTurn } from "../server/intake.js";
 import { readFilter } from "./feed-filter.js";
 import type { FeedFormat } from "./feed-formats.js";
 import { parseFeedRequest, parseRowOptions } from "./feed-request.js";
@@ -22,7 +22,7 @@ export async function changes(call: Call): Promise<void> {
 
   const feed = await feeds.open(db, feedOptions);
   // A live feed may last for days, and its request body must not count against the writers' memory all that time.
-  if (feedOptions.live) holdOf(call.req).release();
+  if (feedOptions.live) reservationOf(call.req).release();
   await new FeedResponse(call, feed, feedOptions.attachments ? { ...delivery, readGap } : delivery).send();
 }
 

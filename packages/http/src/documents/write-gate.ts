@@ -7,7 +7,7 @@ import { ApiError, type DatabaseRecord, type Edit, type Rejection, USERS_DATABAS
 import { securityTextOf } from "../auth/permissions.js";
 import { reauthorize } from "../server/authorize.js";
 import type { Call } from "../server/call.js";
-import { holdOf } from "../server/intake.js";
+import { reservationOf } from "../server/intake.js";
 import { WRITE_CHECKS, type Write, type WriteCheck } from "./write-checks.js";
 
 const ATTEMPTS_MAX = 3;
@@ -18,7 +18,7 @@ export async function writeDocuments(
   edits: readonly Edit[],
   options: WriteOptions,
 ): Promise<WriteOutcome> {
-  holdOf(call.req).beginWrite();
+  reservationOf(call.req).beginWrite();
   try {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       // A handler looks its database up before it reads the body, so `call.db` may be a newer record than `db`.

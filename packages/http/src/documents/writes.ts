@@ -21,7 +21,7 @@ import {
 } from "@shardfeed/core";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
 import { type Call, databaseOf } from "../server/call.js";
-import { holdOf } from "../server/intake.js";
+import { reservationOf } from "../server/intake.js";
 import { Options } from "../server/options.js";
 import { sendJson } from "../server/reply.js";
 import { agreedRev, documentIdOf, etagOf, locationOf, revOption } from "./ids.js";
@@ -36,7 +36,7 @@ export async function putDocument(call: Call): Promise<void> {
   const id = documentIdOf(call);
   const { text, uploads } = await readDocumentBody(call);
   const draft = parseDocument(text, uploads);
-  if (uploads.unpackedBytes > 0) holdOf(call.req).take(uploads.unpackedBytes);
+  if (uploads.unpackedBytes > 0) reservationOf(call.req).take(uploads.unpackedBytes);
   await writeOne(call, db, id, { ...draft, rev: agreedRev(call, draft.rev) }, { uploads });
 }
 
@@ -73,7 +73,7 @@ export async function copyDocument(call: Call): Promise<void> {
   const uploads = new Uploads();
   const attachments: Attachment[] = [];
   for (const attachment of originals) {
-    holdOf(call.req).take(attachment.length);
+    reservationOf(call.req).take(attachment.length);
     const bytes = await buffer(call.server.service.documents.readAttachment(db, source.id, attachment));
     attachments.push(uploads.add(attachment.name, attachment.contentType, bytes));
   }
@@ -138,7 +138,7 @@ async function readBulk(call: Call): Promise<BulkWrite> {
   for (let counted = 0; ; ) {
     const step = steps.next();
     const documents = step.done ? step.value.edits.length : step.value;
-    holdOf(call.req).take((documents - counted) * LIMITS.heldBytesPerDocument);
+    reservationOf(call.req).take((documents - counted) * LIMITS.heldBytesPerDocument);
     counted = documents;
     if (step.done) return step.value;
     await yieldToEventLoop(env);

@@ -5,7 +5,7 @@ import { createGunzip } from "node:zlib";
 import { ApiError, decodeJsonBytes, excerpt, LIMITS, messageOf } from "@shardfeed/core";
 import { reauthorize } from "./authorize.js";
 import type { Call } from "./call.js";
-import { type Hold, holdOf } from "./intake.js";
+import { type Reservation, reservationOf } from "./intake.js";
 
 const GUNZIP_CHUNK_BYTES = 64 * 1024;
 
@@ -60,20 +60,20 @@ async function receiveGzip(req: IncomingMessage, bytesMax: number): Promise<Buff
   const unpacked = createGunzip({ chunkSize: GUNZIP_CHUNK_BYTES }).end(packed);
   const invalid = (error: unknown): ApiError =>
     new ApiError("bad_request", `The body is not valid gzip: ${messageOf(error)}.`);
-  return collect(unpacked, holdOf(req), bytesMax, invalid).finally(() => unpacked.destroy());
+  return collect(unpacked, reservationOf(req), bytesMax, invalid).finally(() => unpacked.destroy());
 }
 
 /** The rest of a refused body is discarded as it arrives. Closing at once could keep the error from the client. */
 function receive(req: IncomingMessage, bytesMax: number): Promise<Buffer> {
   if (Number(req.headers["content-length"]) > bytesMax) throw tooLarge(bytesMax);
   if (req.destroyed) throw closedEarly();
-  return collect(req, holdOf(req), bytesMax, closedEarly, !req.complete);
+  return collect(req, reservationOf(req), bytesMax, closedEarly, !req.complete);
 }
 
 /** Charges bytes to `hold` as they arrive, so that a large Content-Length alone reserves no memory. */
 function collect(
   source: Readable,
-  hold: Hold,
+  hold: Reservation,
   bytesMax: number,
   toError: (error: unknown) => ApiError,
   checksSpeed = false,

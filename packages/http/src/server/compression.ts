@@ -4,7 +4,7 @@ import type { Writable } from "node:stream";
 import { constants, createGzip, gzipSync } from "node:zlib";
 import { LIMITS } from "@shardfeed/core";
 import type { Request } from "express";
-import { holdOf } from "./intake.js";
+import { reservationOf } from "./intake.js";
 
 /** A shorter body costs more to compress than to send. */
 export const COMPRESSED_LENGTH_MIN = 8 * 1024;
@@ -27,7 +27,7 @@ export function wantsGzip(res: ServerResponse): boolean {
 
 /** Begins a 200 and returns the stream for its body. If too many are being compressed already, this one is not. */
 export function startCompressed(res: ServerResponse, headers: OutgoingHttpHeaders): Writable {
-  const { intake } = holdOf(res.req);
+  const { intake } = reservationOf(res.req);
   // A pipelined response has no socket yet and may never emit `close`, which would leak its place in the count.
   if (res.destroyed || !res.socket || intake.compressions >= LIMITS.compressionsMax) return res.writeHead(200, headers);
   res.writeHead(200, { ...headers, "Content-Encoding": "gzip" });

@@ -6,7 +6,7 @@ import type { Call } from "./call.js";
 import { Turns } from "./turns.js";
 
 /** The totals of all the requests in progress on one coordinator. */
-export class Intake {
+export class RequestBudget {
   bytes = 0;
   writes = 0;
   compressions = 0;
@@ -20,13 +20,13 @@ export class Intake {
 }
 
 /** One request's share of the totals. It lasts until the handler ends, as a write outlives a client that hangs up. */
-export class Hold {
+export class Reservation {
   /** The response's share of the read budget, which can outlast the handler. See `responseAccount`. */
   account: ReadAccount | undefined;
   #bytes = 0;
   #writing = false;
 
-  constructor(readonly intake: Intake) {}
+  constructor(readonly intake: RequestBudget) {}
 
   /** Charges bytes to this request, or throws 429. Small requests have a reserve, so large ones cannot starve them. */
   take(bytes: number): void {
@@ -53,20 +53,20 @@ export class Hold {
   }
 }
 
-/** Every request is created with a hold: see message-classes.ts. */
-export function holdOf(req: IncomingMessage): Hold {
-  return (req as IncomingMessage & { hold: Hold }).hold;
+/** The request's memory reservation, which message-classes.ts attaches. */
+export function reservationOf(req: IncomingMessage): Reservation {
+  return (req as IncomingMessage & { hold: Reservation }).hold;
 }
 
 /** Waits for a turn of the event loop, so that requests that arrive in a burst are not all begun in one. */
 export function waitForTurn(req: IncomingMessage): Promise<void> {
   // Requests queue by database and reserved name, such as `/db/_changes`. A database's documents share one queue.
-  return holdOf(req).intake.turns.next(/^\/[^/?]*(\/_[a-z_]+)?/.exec(req.url ?? "")?.[0] ?? "");
+  return reservationOf(req).intake.turns.next(/^\/[^/?]*(\/_[a-z_]+)?/.exec(req.url ?? "")?.[0] ?? "");
 }
 
 /** The response's account in the read budget. It is open until the client has taken the last byte or has gone. */
 export function responseAccount({ req, res, user }: Call, db: DatabaseRecord): ReadAccount {
-  const hold = holdOf(req);
+  const hold = reservationOf(req);
   if (hold.account) return hold.account;
   const recipient = { headersSent: () => res.headersSent, cut: () => res.destroy() };
   const account = hold.intake.reads.open(`${db.uuid} ${user.name}`, recipient);

@@ -5,14 +5,14 @@
 import { IncomingMessage, type ServerOptions, ServerResponse } from "node:http";
 import type { Express } from "express";
 import type { ServerContext } from "./call.js";
-import { Hold, Intake } from "./intake.js";
+import { RequestBudget, Reservation } from "./intake.js";
 
 type Headers = Parameters<ServerResponse["writeHead"]>[1];
 
 export function messageClasses(app: Express, { env, metrics, shutdown }: ServerContext): ServerOptions {
-  const intake = new Intake(env);
+  const intake = new RequestBudget(env);
   class Request extends IncomingMessage {
-    readonly hold = new Hold(intake);
+    readonly hold = new Reservation(intake);
   }
   class Response<R extends IncomingMessage> extends ServerResponse<R> {
     readonly #began = env.now();

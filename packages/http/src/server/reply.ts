@@ -3,7 +3,7 @@ import type { OutgoingHttpHeaders, ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
 import type { Env } from "@shardfeed/core";
 import { COMPRESSED_LENGTH_MIN, sendCompressed, startCompressed, wantsGzip } from "./compression.js";
-import { holdOf, waitForTurn } from "./intake.js";
+import { reservationOf, waitForTurn } from "./intake.js";
 
 export const JSON_TYPE = "application/json";
 /** Keeps nginx from buffering a live feed, and other proxies from compressing it. */
@@ -104,7 +104,7 @@ export class ReplyStream {
 
   end(text: string): void {
     const rest = this.#takeBuffered() + text;
-    holdOf(this.res.req).account?.markFullySent(rest.length, this.env.now());
+    reservationOf(this.res.req).account?.markFullySent(rest.length, this.env.now());
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
     if (whole && wantsGzip(this.res)) sendCompressed(this.res, this.#headers, rest);
     else this.#start(false).end(rest);
@@ -128,7 +128,7 @@ export class ReplyStream {
   /** Waits for the client to read. Meanwhile the read budget sees the response as stalled, and may disconnect it. */
   #drained(sink: Writable): Promise<void> {
     const res = this.res;
-    const { account } = holdOf(res.req);
+    const { account } = reservationOf(res.req);
     if (account) account.stalledAt = this.env.now();
     return new Promise((resolve) => {
       const finish = (): void => {

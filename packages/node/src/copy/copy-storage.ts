@@ -2,8 +2,8 @@
  * One copy's way to the node's group commit, which is cut when the copy closes.
  *
  * A copy can close during any `await`: its node stops, its database is dropped, or it is moved or rebuilt. Its tasks do
- * not have to check for that. They are refused as soon as they begin a change or a range read here, look up a key of a
- * discarded copy, or wait in `Replica.until`. And `NodeLifecycle.wrap` lets no answer out of a copy that has closed.
+ * not have to check for that. They are refused as soon as they begin a change or a range read here, look up an entry of
+ * a discarded copy, or wait in `Replica.until`. And `NodeLifecycle.wrap` lets no answer out of a copy that has closed.
  */
 import { Refusal } from "@shardfeed/wire";
 import type { GroupCommit, Participant } from "../storage/group-commit.js";
@@ -43,7 +43,7 @@ export class CopyStorage {
     return this.status !== "open";
   }
 
-  /** Every change to the copy's keys runs in here. See `GroupCommit.atomically`. */
+  /** A task changes the copy's entries and indexes only in here. See `GroupCommit.atomically`. */
   atomically<T>(change: () => T): T {
     this.assertOpen();
     return this.commits.atomically(change);

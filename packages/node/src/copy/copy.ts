@@ -25,7 +25,7 @@ import type { WrittenChannels } from "../storage/written-channels.js";
 import { Merger } from "../write/merger.js";
 import { Writer } from "../write/writer.js";
 import { CopyStorage } from "./copy-storage.js";
-import { Documents } from "./documents.js";
+import { DocumentIndex } from "./documents.js";
 import { type CopyIdentity, Replica } from "./replica.js";
 import { encodeState, type StoredState } from "./stored-state.js";
 
@@ -64,7 +64,7 @@ export class Copy {
   readonly channels: ChannelIndex;
   readonly entries: EntryLog;
   readonly sweeps: SweepQueue;
-  readonly documents: Documents;
+  readonly documents: DocumentIndex;
   readonly collector: Collector;
   readonly quorum: Quorum;
   readonly replicator: Replicator;
@@ -92,7 +92,10 @@ export class Copy {
     const entries = new EntryLog(storage, keys, { blobs, channels }, host.tuning.lookUps);
     const sweeps = new SweepQueue(storage, bookkeeping.sweeps);
     const records = family(keys.document(""));
-    const documents = new Documents({ replica, storage, records, entries, sweeps, oldRevisions }, bookkeeping.counts);
+    const documents = new DocumentIndex(
+      { replica, storage, records, entries, sweeps, oldRevisions },
+      bookkeeping.counts,
+    );
     const sweeper = new Sweeper({ replica, storage, entries, channels, sweeps, documents });
     const quorum = new Quorum({ replica, peers, disk: storage.disk });
     const [onNewEntries, rebuild] = [() => this.ownership.resign(), () => host.rebuild(replica)];

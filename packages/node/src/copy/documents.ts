@@ -88,7 +88,7 @@ export function countDocument(counts: DocumentCounts, { deleted, bytes, needsMer
   assert(Math.min(counts.live, counts.deleted, counts.needingMerge) >= 0, "no count of documents is negative");
 }
 
-export class Documents {
+export class DocumentIndex {
   /** Only this class changes `counts`, except that recovery.ts replaces counts that were stored wrongly. */
   constructor(
     private readonly parts: Parts,

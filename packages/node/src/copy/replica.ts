@@ -1,5 +1,5 @@
 /**
- * The one owner of a copy's state. The other parts read the clocks here, and change them only by giving an event to
+ * Holds a copy's state. The other parts read the clocks here, and change them only by giving an event to
  * `apply` or `learn`, which run the state machine in core/src/replica/transitions.ts.
  */
 import type { Branch, Clock, DatabaseRecord, Env, Holdings, ReplicaEvent, ReplicaState } from "@shardfeed/core";

@@ -2,7 +2,7 @@
 import type { Clock } from "@shardfeed/core";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
-import type { Documents } from "../copy/documents.js";
+import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
 import type { Compactor } from "./compactor.js";
@@ -14,7 +14,7 @@ interface Parts {
   readonly storage: CopyStorage;
   readonly blobs: Pick<Blobs, "collect">;
   readonly oldRevisions: Pick<OldRevisions, "expire" | "expiresInMs">;
-  readonly documents: Pick<Documents, "counts">;
+  readonly documents: Pick<DocumentIndex, "counts">;
   readonly sweeper: Sweeper;
   readonly compactor: Pick<Compactor, "compact">;
 }

@@ -4,7 +4,7 @@
  */
 import { type BranchId, idOf, isPurged, mayPurge, maySweep, type Position, postingCount } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
-import type { Documents } from "../copy/documents.js";
+import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { ChannelIndex } from "../storage/channel-index.js";
 import type { EntryLog, StoredEntry } from "../storage/entry-log.js";
@@ -16,7 +16,7 @@ interface Parts {
   readonly entries: EntryLog;
   readonly channels: Pick<ChannelIndex, "has" | "delete" | "trim">;
   readonly sweeps: SweepQueue;
-  readonly documents: Pick<Documents, "record" | "forget" | "isDurablyReplaced">;
+  readonly documents: Pick<DocumentIndex, "record" | "forget" | "isDurablyReplaced">;
 }
 
 const DELETIONS_MAX = 1000;

@@ -4,13 +4,13 @@
  */
 import { type Clock, highestSeq, isCurrent, ZERO } from "@shardfeed/core";
 import { isForced, isOwnerRole, type Route, roleOf } from "@shardfeed/wire";
-import type { Documents } from "../copy/documents.js";
+import type { DocumentIndex } from "../copy/documents.js";
 import type { Ownership } from "./ownership.js";
 import { type SurveyParts, survey } from "./survey.js";
 
 interface Parts extends SurveyParts {
   readonly ownership: Ownership;
-  readonly documents: Pick<Documents, "counts">;
+  readonly documents: Pick<DocumentIndex, "counts">;
 }
 
 /** How long requests are put off for a peer that the coordinator reaches and this node does not yet. */

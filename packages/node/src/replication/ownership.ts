@@ -70,7 +70,8 @@ export class Ownership {
     quorum.reportTo(peer);
     // Nobody can pull entries that wait for a stalled disk. `serveWrite` does not acknowledge them after this answer.
     const held = stalled ? replica.synced : replica.applied;
-    // An asker that decides what is lost must know what the frontier stands for, or else be sent the unfolded clock.
+    // The peer may judge by this answer what is lost (rule 8). If it may not know our newest branches, it gets them
+    // all.
     const known = quorum.reports.get(peer)?.clock ?? ZERO;
     const clock = takeOver || Object.keys(held).every((uuid) => log.reaches(known, uuid)) ? held : log.unfold(held);
     return { clock, busy, version: database.version, stalled };

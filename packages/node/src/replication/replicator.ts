@@ -17,7 +17,7 @@ import {
 import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
-import type { Documents } from "../copy/documents.js";
+import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
 import type { StoredEntry } from "../storage/entry-log.js";
@@ -29,7 +29,7 @@ interface Parts {
   readonly replica: Replica;
   readonly storage: CopyStorage;
   readonly blobs: Pick<Blobs, "has" | "chunks" | "append">;
-  readonly documents: Pick<Documents, "add" | "record">;
+  readonly documents: Pick<DocumentIndex, "add" | "record">;
   readonly quorum: Quorum;
   /** Called when a pull brings new entries, which shows that another copy has been taking writes. */
   onNewEntries(): void;
@@ -211,7 +211,7 @@ export class Replicator {
     this.review();
   }
 
-  /** Takes one batch. A `refill` also stores entries that the copy's clock covers, as it may have been spared them. */
+  /** Takes one batch. A `refill` also stores entries that the copy's clock covers, which may have been skipped. */
   async #pull(connection: Connection, from: Clock, refill: boolean): Promise<Batch> {
     const { replica, storage, rebuild } = this.parts;
     const { log, name } = replica;
@@ -254,18 +254,18 @@ export class Replicator {
   }
 
   /**
-   * If the entries that this copy waits for are lost (rule 8), the older ones that it was spared because of them count
-   * again. So it scans every peer from the beginning. Otherwise copies that were restored from backups of different
-   * moments could differ for good.
+   * If the entries that this copy waits for are lost (rule 8), the older ones that its pulls skipped because of them
+   * count again. So it scans every peer from the beginning. Otherwise copies that were restored from backups of
+   * different moments could differ for good.
    */
   async #writeOffLosses(): Promise<void> {
     const { replica, quorum } = this.parts;
     const expected = replica.log.join(replica.durable, replica.trimmed);
-    const census = await survey({ replica, quorum, replicator: this }, "look");
-    if (!areEntriesLost(replica, expected, census)) return;
+    const found = await survey({ replica, quorum, replicator: this }, "look");
+    if (!areEntriesLost(replica, expected, found)) return;
     const { database, range, env } = replica;
     env.log.error({ database: database.name, range }, "durable writes are on no copy: rolling back");
-    replica.apply({ kind: "loss", exists: census.exists });
+    replica.apply({ kind: "loss", exists: found.exists });
     for (const connection of quorum.connections) {
       for (let from: Clock | undefined = ZERO; from; ) {
         const { reached, held }: Batch = await this.#pull(connection, from, true);

@@ -2,7 +2,7 @@
  * A survey asks the range's other copies what they hold at this moment, and waits briefly for this copy to hold it too.
  * Reports can be out of date. A survey cannot, so it is used wherever an answer must reflect every acknowledged write.
  */
-import { type Census, type Clock, holdsEverything } from "@shardfeed/core";
+import { type Clock, holdsEverything, type SurveyResult } from "@shardfeed/core";
 import { type Connection, Refusal, Unanswered } from "@shardfeed/wire";
 import type { Replica } from "../copy/replica.js";
 import type { Quorum } from "./quorum.js";
@@ -13,7 +13,7 @@ export interface SurveyParts {
   readonly replicator: { readonly isFetchingPush: boolean; hurry(): void };
 }
 
-export interface Survey extends Census {
+export interface Survey extends SurveyResult {
   /** Some copy is still connected, and did not answer. */
   readonly unanswered: boolean;
   /** Every other copy answered, and this one has now synced all that exists. */
@@ -63,11 +63,11 @@ export async function survey(
   );
   if (!takeOver) await quorum.untilSynced(replica.applied);
   const allAnswered = !isPartial && replica.database === database && held.size === quorum.peers.length;
-  const census = { allAnswered, exists };
+  const found = { allAnswered, exists };
   return {
-    ...census,
+    ...found,
     unanswered: silent.some(({ open }) => open),
-    complete: holdsEverything(replica, census),
+    complete: holdsEverything(replica, found),
     caughtUp,
     busy,
   };

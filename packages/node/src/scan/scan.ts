@@ -3,7 +3,7 @@
  *
  * Branches are sorted by their first seq and then by uuid, which puts each entry after all that it implies. A scan
  * returns, in that order, the entries that a clock does not cover. So a clock is all that a reader or a peer needs to
- * go on from any copy. Replication scans all that is synced, and a feed stops at the horizon.
+ * go on from any copy. Replication scans all that is synced, and a feed stops at `horizonOf`.
  */
 import { type BranchId, type Clock, type Stretch, ZERO } from "@shardfeed/core";
 import type { Copy } from "../copy/copy.js";

@@ -43,8 +43,8 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   let dependsOn = ZERO;
   let unwritten: readonly Leaf[] | undefined;
   for (const [index, edit] of edits.entries()) {
-    // A record that cannot be read stops the node. The edit is checked outside `atomically`, so a client's input
-    // cannot.
+    // A throw inside `atomically` stops the node. So records are read inside it, and a client's edit is checked
+    // outside.
     const record = storage.atomically(() => documents.record(edit.id));
     const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };

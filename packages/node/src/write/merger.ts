@@ -8,7 +8,7 @@
 import { isCurrent } from "@shardfeed/core";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
-import type { Documents } from "../copy/documents.js";
+import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Admission } from "../replication/admission.js";
 import type { Ownership } from "../replication/ownership.js";
@@ -19,7 +19,7 @@ import type { Writer } from "./writer.js";
 interface Parts {
   readonly replica: Replica;
   readonly storage: Pick<CopyStorage, "disk" | "keys" | "store">;
-  readonly documents: Pick<Documents, "counts" | "record" | "leaves">;
+  readonly documents: Pick<DocumentIndex, "counts" | "record" | "leaves">;
   readonly quorum: Pick<Quorum, "isVoter" | "placement" | "shouldStepAside">;
   readonly ownership: Pick<Ownership, "isOwner" | "takeOver">;
   readonly admission: Pick<Admission, "noteAcknowledged">;

@@ -2,7 +2,7 @@
  * Rule 1, Write: the range's owner checks and appends a write, pushes it to the other copies at once, and answers when
  * any `w` copies have synced it. The owner's disk is only one of those, so one slow disk does not slow the write.
  *
- * `quorum: true` becomes a 201. If all the copies that can be reached have synced and they are too few, it is a 202.
+ * `quorum: true` becomes a 201. It is a 202 if too few copies can be reached, or have synced in time.
  */
 import { type Clock, mayAppend } from "@shardfeed/core";
 import { isForced, type Params, type Result } from "@shardfeed/wire";

@@ -15,7 +15,7 @@ import {
   type Stamp,
 } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
-import type { DocumentRecord, Documents } from "../copy/documents.js";
+import type { DocumentIndex, DocumentRecord } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Quorum } from "../replication/quorum.js";
 import type { EntryLog } from "../storage/entry-log.js";
@@ -24,7 +24,7 @@ interface Parts {
   readonly replica: Replica;
   readonly storage: Pick<CopyStorage, "atomically">;
   readonly entries: Pick<EntryLog, "row">;
-  readonly documents: Pick<Documents, "add">;
+  readonly documents: Pick<DocumentIndex, "add">;
   readonly quorum: Pick<Quorum, "connections">;
 }
 
