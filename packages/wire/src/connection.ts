@@ -36,8 +36,17 @@ const HEARTBEAT = new Uint8Array(0);
 
 /** The cluster's time, as the processes at both ends of these connections agree on it. */
 export function clusterDate(env: Env, connections: readonly Connection[]): number {
-  const peerDates = connections.flatMap(({ peerDate }) => peerDate ?? []);
-  return agreedDate(env.date(), peerDates);
+  return agreedDate(env.date(), peerDates(connections));
+}
+
+/** How far this process's clock is ahead of the cluster's. It reads the clock once, so clocks that agree give 0. */
+export function clockSkewMs(env: Env, connections: readonly Connection[]): number {
+  const own = env.date();
+  return own - agreedDate(own, peerDates(connections));
+}
+
+function peerDates(connections: readonly Connection[]): number[] {
+  return connections.flatMap(({ peerDate }) => peerDate ?? []);
 }
 
 /** A connection closes itself when the peer falls silent, and is never reopened. */

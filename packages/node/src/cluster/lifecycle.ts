@@ -1,7 +1,7 @@
 /** A node from its start to its stop: whether it is ready, what its requests have cost, and how it drains. */
 import { ApiError, Condition, type Env } from "@shardfeed/core";
 import type { Handlers, Lag, Peers, Sample, Scrape } from "@shardfeed/wire";
-import { clusterDate, counter, durationHistogram, Refusal, worstLags } from "@shardfeed/wire";
+import { clockSkewMs, counter, durationHistogram, Refusal, worstLags } from "@shardfeed/wire";
 import type { GroupCommit } from "../storage/group-commit.js";
 import type { Copies } from "./copies.js";
 import { countBehind, handOver, hasHeardAllPeers, lagsOf } from "./health.js";
@@ -95,7 +95,7 @@ export class NodeLifecycle {
     scrape.gauge("disk_stalled", "Whether this node has stepped aside because its syncs are overdue.", +disk.stalled);
     const pendingMs = now - (disk.committingSince ?? now);
     scrape.gauge("sync_pending_seconds", "The age of the commit in progress.", pendingMs / 1000);
-    scrape.clockSkew(env.date() - clusterDate(env, peers.connections));
+    scrape.clockSkew(clockSkewMs(env, peers.connections));
     scrape.gauge("copies", "Copies of ranges on this node.", held.length);
     scrape.gauge("copies_rebuilding", "Copies that began empty and have not caught up.", rebuilding.length);
     scrape.gauge("peer_connected", "Whether a node that shares a range with this one is connected.", links);
