@@ -306,6 +306,7 @@ paths:
         - { $ref: "#/components/parameters/w" }
         - { $ref: "#/components/parameters/batch" }
         - { $ref: "#/components/parameters/new_edits" }
+        - { $ref: "#/components/parameters/validate" }
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/Document" } } }
@@ -501,7 +502,10 @@ paths:
     parameters: [{ $ref: "#/components/parameters/db" }]
     post:
       summary: Write many documents
-      parameters: [{ $ref: "#/components/parameters/w" }, { $ref: "#/components/parameters/new_edits" }]
+      parameters:
+        - { $ref: "#/components/parameters/w" }
+        - { $ref: "#/components/parameters/new_edits" }
+        - { $ref: "#/components/parameters/validate" }
       requestBody:
         required: true
         content:
@@ -787,6 +791,7 @@ components:
           - { $ref: "#/components/parameters/w" }
           - { $ref: "#/components/parameters/batch" }
           - { $ref: "#/components/parameters/new_edits" }
+          - { $ref: "#/components/parameters/validate" }
         requestBody:
           required: true
           content: { application/json: { schema: { $ref: "#/components/schemas/Document" } }, multipart/related: {} }
@@ -855,6 +860,7 @@ components:
     revs_info: { name: revs_info, in: query, schema: { type: boolean } }
     meta: { name: meta, in: query, schema: { type: boolean } }
     new_edits: { name: new_edits, in: query, schema: { type: boolean } }
+    validate: { name: validate, in: query, schema: { type: boolean, default: true } }
     durable: { name: durable, in: query, schema: { type: boolean } }
     active_only: { name: active_only, in: query, schema: { type: boolean } }
     accept_gap: { name: accept_gap, in: query, schema: { type: boolean } }

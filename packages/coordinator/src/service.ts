@@ -125,6 +125,8 @@ export interface DocumentService {
 /** Who is writing, and how, in the forms that `validate_doc_update` takes. */
 export interface Writer {
   readonly newEdits: boolean;
+  /** No `validate_doc_update` runs. One that is being written still takes effect for later writes. */
+  readonly skipsValidators: boolean;
   readonly userCtx: object;
   readonly security: object;
 }

@@ -56,7 +56,8 @@ export class Validation implements ValidationService {
   async validate(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]> {
     const verdicts: (Edit | Rejection)[] = [...edits];
     const ordinary = [...edits.keys()].filter((index) => isOrdinary(edits[index] as Edit));
-    const validators = ordinary.length > 0 && this.#isValidated(db) ? await this.#validators(db) : [];
+    const runsValidators = ordinary.length > 0 && !writer.skipsValidators && this.#isValidated(db);
+    const validators = runsValidators ? await this.#validators(db) : [];
     for (let at = 0; validators.length > 0 && at < ordinary.length; at += EDITS_AT_ONCE) {
       let checks = await this.#prepareChecks(db, ordinary.slice(at, at + EDITS_AT_ONCE), verdicts, writer.newEdits);
       for (const script of validators) checks = await this.#runValidator(db, script, checks, verdicts, writer);

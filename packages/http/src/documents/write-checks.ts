@@ -39,6 +39,7 @@ export type WriteCheck = (write: Write, edits: readonly Edit[]) => Promise<Check
 
 /** The checks run in this order, and each sees only the edits that the earlier ones passed. */
 export const WRITE_CHECKS: readonly WriteCheck[] = [
+  checkMaySkipValidators,
   checkDesignDocuments,
   (write, edits) => (write.db.name === USERS_DATABASE ? checkUsersAndHashPasswords(write, edits) : undefined),
   runValidators,
@@ -51,10 +52,22 @@ function checkDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Chec
   return edits.map((edit) => (isDesignId(edit.id) ? { error: code, reason: message } : edit));
 }
 
+/** An admin could remove the validators anyway, so `validate=false` gives them no new power. */
+function checkMaySkipValidators({ call, user, db, options }: Write): undefined {
+  if (call.options.flag("validate", true)) return;
+  if (!isDatabaseAdmin(user, securityOf(db))) throw accessError(user, "Only an admin may write with validate=false.");
+  if (options.newEdits) throw new ApiError("bad_request", "validate=false needs new_edits=false.");
+}
+
 function runValidators({ call, db, options }: Write, edits: readonly Edit[]): Promise<Checked> | undefined {
   const { validation } = call.server.service;
   if (!validation.applies(db, edits)) return undefined;
-  return validation.validate(db, edits, { newEdits: options.newEdits, ...scriptContext(call.user, db) });
+  const skipsValidators = !call.options.flag("validate", true);
+  return validation.validate(db, edits, {
+    newEdits: options.newEdits,
+    skipsValidators,
+    ...scriptContext(call.user, db),
+  });
 }
 
 async function checkUsersAndHashPasswords(write: Write, edits: readonly Edit[]): Promise<Checked> {
