@@ -5,6 +5,8 @@ import { text as readText } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Client, COORDINATOR, startCluster, until } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";
+import { PouchDB } from "../support/pouchdb.js";
+import { samplesOn } from "../support/samples.js";
 
 const APP = "https://app.example";
 const FORM = { "content-type": "application/x-www-form-urlencoded" };
@@ -140,6 +142,51 @@ test("_security reads back as written, and a change of role counts at once", asy
   }
   expect(await statusOf(owner.http.put(`${path}/_security`, {}))).toBe(200);
   expect(await statusOf(stranger.get(`${path}/a`))).toBe(200);
+});
+
+describe("a viewer", () => {
+  test.each([
+    ["who is signed in", { roles: ["v"] }, 403],
+    ["who is anonymous", { public: true }, 401],
+  ])("%s changes nothing but `_local` documents, on any route", async (_, viewers, refusal) => {
+    const http = viewers.public ? stranger : (await createUser(["v"])).http;
+    const path = `/db${serial++}`;
+    const samples = await samplesOn(admin, path.slice(1));
+    await admin.put(`${path}/_security`, { viewers });
+    const settings = ["_changes", "_security", "_revs_limit", "_retention"];
+    const state = () => Promise.all(settings.map((name) => admin.read(`${path}/${name}`)));
+    const before = await state();
+    for (const [method, described, url, options] of samples) {
+      if (described.startsWith("/{db}")) await http.request(method, url, options);
+    }
+    expect(await state()).toEqual(before);
+    expect(await statusOf(http.get(`${path}/_local/new`))).toBe(200);
+    expect(await statusOf(http.get(`${path}/doc/a`))).toBe(200);
+    expect(await statusOf(http.put(`${path}/other`, {}))).toBe(refusal);
+    const { body } = await http.post(`${path}/_bulk_docs`, { docs: [{ _id: "a" }, { _id: "_local/a" }] });
+    expect(body).toMatchObject([{ id: "a", reason: "You may read this db, but not write to it." }, { ok: true }]);
+  });
+
+  test("pulls with PouchDB, which keeps its checkpoint on the server", async () => {
+    const { name } = await createUser();
+    const db = await createSecured({ viewers: { names: [name] } });
+    await db.write(["a", "b"]);
+    const remote = new PouchDB(cluster.url + db.path, { auth: { username: name, password: "pw" } });
+    const local = new PouchDB("viewer", { adapter: "memory" });
+    expect(await local.replicate.from(remote)).toMatchObject({ ok: true, docs_written: 2 });
+    expect((await admin.read(`${db.path}/_local_docs`)).rows).toHaveLength(1);
+    expect(await statusOf(stranger.get(db.path))).toBe(401);
+  });
+
+  test("of `_users` gains nothing", async () => {
+    const [user, other] = [await createUser(), await createUser()];
+    const before = await admin.read("/_users/_security");
+    onTestFinished(() => admin.put("/_users/_security", before));
+    await admin.put("/_users/_security", { viewers: { public: true } });
+    expect(await statusOf(user.http.get(other.path))).toBe(404);
+    expect(await statusOf(stranger.get("/_users/_changes"))).toBe(401);
+    expect(await statusOf(user.http.put(user.path, await user.http.read(user.path)))).toBe(201);
+  });
 });
 
 describe("a live feed", () => {

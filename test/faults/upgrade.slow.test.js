@@ -7,7 +7,7 @@ import { readEtcd } from "../../packages/cli/dist/coordinator/etcd.js";
 import { realEnv } from "../../packages/cli/dist/server/env.js";
 import { Cluster } from "../../packages/coordinator/dist/cluster/cluster.js";
 import { startTraffic } from "../chaos/traffic.js";
-import { COORDINATOR, until } from "../support/cluster.js";
+import { Client, COORDINATOR, until } from "../support/cluster.js";
 import { createDatabase, idsOf } from "../support/database.js";
 import { hasEtcd, startEtcd } from "../support/etcd.js";
 import { useCluster, useDir } from "../support/fixtures.js";
@@ -161,6 +161,26 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
     cluster.bin = OLD;
     await expectRefusedStart(cluster, COORDINATOR, "the catalog has version 2");
     await expectRefusedStart(cluster, "node3", "storage version 3");
+  });
+
+  test("access rules that 0.1.0 does not know wait for the upgrade, and then shut it out", async () => {
+    const cluster = await useCluster({ nodes: 1, bin: OLD, admin: "root:secret" });
+    await createDatabase(cluster.http, "db", { q: 1 });
+    const secure = (security) => cluster.http.put("/db/_security", security);
+    expect((await secure({ readers: "ann", viewers: 1 })).status).toBe(200);
+    await restartAs(cluster, COORDINATOR, TODAY);
+    expect((await new Client(cluster.url).get("/db")).status).toBe(401);
+    expect(await secure({ viewers: { names: ["ann"] } })).toMatchObject({
+      status: 409,
+      body: { reason: expect.stringContaining("needs a later release on node1") },
+    });
+    expect((await secure({ members: { names: ["ann"] } })).status).toBe(200);
+
+    await restartAs(cluster, "node1", TODAY);
+    await until(async () => (await secure({ viewers: { names: ["ann"] } })).status === 200);
+    await cluster.kill(COORDINATOR);
+    cluster.bin = OLD;
+    await expectRefusedStart(cluster, COORDINATOR, "the catalog has version 2");
   });
 
   test("a member that was given up does not hold a feature back", async () => {

@@ -49,6 +49,11 @@ export interface DatabaseService {
     settings: Partial<DatabaseSettings>,
     check?: (current: DatabaseRecord) => void,
   ): Promise<void>;
+  /**
+   * Call before storing what a process below the level `protocol` would misread. Fails with `conflict`, naming `feature`
+   * and what to upgrade, while there is such a process. Otherwise it shuts them out for good, and is free from then on.
+   */
+  requireProtocol(protocol: number, feature: string): Promise<void>;
   /** Calls `listener` as soon as a database is created, changed or deleted, through any coordinator. */
   onChange(listener: (before: DatabaseRecord | undefined, after: DatabaseRecord | undefined) => void): void;
 }

@@ -130,6 +130,10 @@ export class Databases implements DatabaseService {
     ]);
   }
 
+  requireProtocol(protocol: number, feature: string): Promise<void> {
+    return this.cluster.requireProtocol(protocol, feature);
+  }
+
   onChange(listener: DatabaseListener): void {
     this.catalog.onDatabase(listener);
   }

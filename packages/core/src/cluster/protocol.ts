@@ -7,6 +7,8 @@
 export const FIRST_PROTOCOL = 1;
 /** From this level on, processes exchange their clocks and the health of their disks. */
 export const STATUS_PROTOCOL = 2;
+/** From this level on, coordinators know `viewers`, `readers` and `cloudant` in a `_security` object. */
+export const ACCESS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

@@ -1,5 +1,13 @@
 /** The routes for signing in and out, and for a database's `_security` object. */
-import { ApiError, LIMITS, parseObject, parseSecurity, USERS_DATABASE } from "@shardfeed/core";
+import {
+  ACCESS_PROTOCOL,
+  ApiError,
+  checkSecurity,
+  hasNewAccessRules,
+  LIMITS,
+  parseObject,
+  USERS_DATABASE,
+} from "@shardfeed/core";
 import { securityTextOf } from "../auth/permissions.js";
 import { configureAuthorized } from "../server/authorize.js";
 import { mediaTypeOf, readText } from "../server/body.js";
@@ -48,7 +56,11 @@ export async function getSecurity(call: Call): Promise<void> {
 export async function putSecurity(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const security = (await readText(call, LIMITS.securityBytesMax)).trim();
-  parseSecurity(security);
+  checkSecurity(security);
+  if (hasNewAccessRules(security)) {
+    const feature = "A security object with `viewers`, `readers` or Cloudant's members";
+    await call.server.service.databases.requireProtocol(ACCESS_PROTOCOL, feature);
+  }
   await configureAuthorized(call, db, { security });
   sendJson(call.res, 200, { ok: true });
 }

@@ -5,8 +5,8 @@ import {
   type DatabaseRecord,
   DEFAULT_SECURITY,
   isDatabaseAdmin,
-  isMember,
   isServerAdmin,
+  mayRead,
   parseSecurity,
   type Security,
   USERS_DATABASE,
@@ -16,7 +16,8 @@ import {
 /**
  * Who may use a route. `admin` is the server's admin. `document`, `member` and `databaseAdmin` are for routes with a
  * `:db`. The first two differ only in `_users`: there `member` allows only admins, while `document` allows any
- * signed-in user, who is then restricted to their own document.
+ * signed-in user, who is then restricted to their own document. Elsewhere both allow viewers too, whose writes the
+ * write gate refuses. So a route that changes anything but documents needs `databaseAdmin` or `admin`.
  */
 export type Audience = "anyone" | "document" | "member" | "databaseAdmin" | "admin";
 
@@ -50,5 +51,5 @@ export function permissionError(user: User, audience: Audience, db: DatabaseReco
   if (isUsersDb || audience === "databaseAdmin") {
     return isDatabaseAdmin(user, security) ? undefined : accessError(user, "You are not a db or server admin.");
   }
-  return isMember(user, security) ? undefined : accessError(user, "You are not allowed to access this db.");
+  return mayRead(user, security) ? undefined : accessError(user, "You are not allowed to access this db.");
 }

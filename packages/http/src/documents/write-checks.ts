@@ -1,4 +1,4 @@
-/** The rules that the write gate applies to each edit: those of design documents, of `_users`, and of validators. */
+/** The rules that the write gate applies to each edit: for viewers, design documents, `_users` and validators. */
 import type { WriteOptions } from "@shardfeed/coordinator";
 import {
   ApiError,
@@ -10,6 +10,7 @@ import {
   isDatabaseAdmin,
   isDesignId,
   isLocalId,
+  isMember,
   isServerAdmin,
   LIMITS,
   parseObject,
@@ -40,10 +41,18 @@ export type WriteCheck = (write: Write, edits: readonly Edit[]) => Promise<Check
 /** The checks run in this order, and each sees only the edits that the earlier ones passed. */
 export const WRITE_CHECKS: readonly WriteCheck[] = [
   checkMaySkipValidators,
+  checkViewer,
   checkDesignDocuments,
   (write, edits) => (write.db.name === USERS_DATABASE ? checkUsersAndHashPasswords(write, edits) : undefined),
   runValidators,
 ];
+
+/** A viewer writes only `_local` documents, in which replicators keep their checkpoints. */
+function checkViewer({ user, db }: Write, edits: readonly Edit[]): Checked | undefined {
+  if (isServerAdmin(user) || db.name === USERS_DATABASE || isMember(user, securityOf(db))) return undefined;
+  const { code, message } = accessError(user, "You may read this db, but not write to it.");
+  return edits.map((edit) => (isLocalId(edit.id) ? edit : { error: code, reason: message }));
+}
 
 function checkDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Checked | undefined {
   if (isServerAdmin(user) || !edits.some(({ id }) => isDesignId(id))) return undefined;
