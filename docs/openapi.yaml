@@ -111,7 +111,37 @@ paths:
           description: The answer.
           content: { application/json: { schema: { type: array, items: { type: string } } } }
         default: { $ref: "#/components/responses/Error" }
+  /_active_tasks:
+    get:
+      summary: List running tasks
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { type: array, items: { type: object } } } }
+        default: { $ref: "#/components/responses/Error" }
   /_dbs_info:
+    get:
+      summary: Describe the databases that _all_dbs lists
+      parameters:
+        - { $ref: "#/components/parameters/key" }
+        - { $ref: "#/components/parameters/startkey" }
+        - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/inclusive_end" }
+        - { $ref: "#/components/parameters/descending" }
+        - { $ref: "#/components/parameters/skip" }
+        - { $ref: "#/components/parameters/limit" }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [key, info]
+                  properties: { key: { type: string }, info: { $ref: "#/components/schemas/Database" } }
+        default: { $ref: "#/components/responses/Error" }
     post:
       summary: Describe several databases
       requestBody:
@@ -170,6 +200,8 @@ paths:
     get:
       summary: Say who is signed in
       security: []
+      parameters:
+        - { name: basic, in: query, description: Answer 401 to an anonymous client., schema: { type: boolean } }
       responses:
         "200":
           description: The answer.
@@ -189,6 +221,9 @@ paths:
     post:
       summary: Sign in for a cookie
       security: []
+      parameters:
+        - { name: next, in: query, description: A path to redirect to on success., schema: { type: string } }
+        - { name: fail, in: query, description: A path to redirect to on a wrong password., schema: { type: string } }
       requestBody:
         required: true
         content:
@@ -218,6 +253,7 @@ paths:
     delete:
       summary: Sign out
       security: []
+      parameters: [{ name: next, in: query, description: A path to redirect to., schema: { type: string } }]
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   /_cluster:
     get:
@@ -1047,7 +1083,14 @@ components:
       properties: { names: { type: array, items: { type: string } }, roles: { type: array, items: { type: string } } }
     Security:
       type: object
-      properties: { admins: { $ref: "#/components/schemas/Names" }, members: { $ref: "#/components/schemas/Names" } }
+      properties:
+        admins: { $ref: "#/components/schemas/Names" }
+        members: { $ref: "#/components/schemas/Names" }
+        viewers:
+          allOf: [{ $ref: "#/components/schemas/Names" }, { type: object, properties: { public: { type: boolean } } }]
+        readers: { description: "CouchDB's older name for members, which counts only without them." }
+        cloudant: { description: "Cloudant's roles for each name." }
+        couchdb_auth_only: { description: "Unless false, the roles in cloudant grant nothing." }
     Revisions: { type: object, additionalProperties: { type: array, items: { type: string } } }
     Retention: { type: object, required: [tombstones], properties: { tombstones: { type: [integer, string, "null"] } } }
     Node:

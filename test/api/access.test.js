@@ -1,5 +1,5 @@
 // Sessions, users, `_security`, throttling and CORS.
-import { pbkdf2Sync } from "node:crypto";
+import { createHash, pbkdf2Sync } from "node:crypto";
 import { Agent, get } from "node:http";
 import { text as readText } from "node:stream/consumers";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
@@ -93,6 +93,89 @@ describe("sessions", () => {
       expect(await post(headers)).toBe(403);
     }
   });
+});
+
+test.each([
+  ["/app?tab=1#top", "/app?tab=1#top"],
+  ["//other.example/a", "/other.example/a"],
+  ["/\\other.example", "/other.example"],
+  ["/\t/other.example", "/other.example"],
+  ["/.//other.example", "/other.example"],
+  ["/ü\r\nx: y", "/%C3%BCx:%20y"],
+])("a session's next=%j redirects within this server", async (next, location) => {
+  expect(await stranger.delete("/_session", { next })).toMatchObject({ status: 302, headers: { location } });
+});
+
+describe("a user who is replicated from CouchDB", () => {
+  const salt = "sält";
+  const sha1 = createHash("sha1").update(`pw${salt}`).digest("hex");
+  const derived = (secret, digest, bytes) => ({
+    salt,
+    iterations: 5,
+    derived_key: pbkdf2Sync(secret, salt, 5, bytes, digest).toString("hex"),
+  });
+
+  async function replicate(name, _rev, fields) {
+    const docs = [{ _id: `org.couchdb.user:${name}`, _rev, type: "user", name, roles: [], ...fields }];
+    expect((await admin.post("/_users/_bulk_docs", { new_edits: false, docs })).body).toEqual([]);
+  }
+  const signIn = (name, password) => statusOf(stranger.post("/_session", { name, password }));
+
+  test.each([
+    ["no scheme", { salt, password_sha: sha1, password: null }],
+    ["simple", { password_scheme: "simple", salt, password_sha: sha1 }],
+    ["simple+pbkdf2", { password_scheme: "simple+pbkdf2", pbkdf2_prf: "sha256", ...derived(sha1, "sha256", 32) }],
+    ["pbkdf2 by sha", { password_scheme: "pbkdf2", pbkdf2_prf: "sha", ...derived("pw", "sha1", 20) }],
+    ...[224, 256, 384, 512].map((bits) => [
+      `pbkdf2 by sha${bits}`,
+      { password_scheme: "pbkdf2", pbkdf2_prf: `sha${bits}`, ...derived("pw", `sha${bits}`, bits / 8) },
+    ]),
+  ])("signs in with a hash of %s", async (_, hash) => {
+    const name = `user${serial++}`;
+    await replicate(name, "1-a", hash);
+    expect([await signIn(name, "pw"), await signIn(name, sha1)]).toEqual([200, 401]);
+  });
+
+  test.each([
+    ["a spoiled hash", { ...couchHash("pw"), derived_key: "locked" }],
+    ["a second factor", { ...couchHash("pw"), totp: { key: "MFRGG" } }],
+    ["a deletion", { ...couchHash("pw"), _deleted: true }],
+  ])("is locked out by %s", async (_, fields) => {
+    const name = `user${serial++}`;
+    await replicate(name, "1-a", couchHash("pw"));
+    expect(await signIn(name, "pw")).toBe(200);
+    await replicate(name, "2-b", { _revisions: { start: 2, ids: ["b", "a"] }, ...fields });
+    expect(await signIn(name, "pw")).toBe(401);
+  });
+
+  test("sees the names in /_metrics with the role _metrics, and gains nothing else", async () => {
+    const [monitor, other] = [await createUser(["_metrics"]), await createUser()];
+    expect((await monitor.http.get("/_metrics")).text).toContain('node="node1"');
+    expect((await other.http.get("/_metrics")).text).not.toContain('node="node1"');
+    expect(await statusOf(monitor.http.get("/_all_dbs"))).toBe(401);
+  });
+});
+
+test("a path is authorized as it is routed, however it is spelled", async () => {
+  const [user, other] = [await createUser(), await createUser()];
+  const { path } = await createSecured({ members: { names: [user.name] } });
+  expect(await statusOf(user.http.get(user.path.replaceAll("/", "//")))).toBe(200);
+  expect(await statusOf(user.http.get(other.path.replaceAll("/", "//")))).toBe(404);
+  for (const url of ["//_users//_all_docs/", "/%5Fusers/%5fchanges"]) {
+    expect(await statusOf(user.http.get(url))).toBe(403);
+  }
+  for (const url of ["//_security", "/%5Fsecurity/"]) expect(await statusOf(user.http.put(path + url, {}))).toBe(403);
+  expect(await statusOf(user.http.delete(`/${path}//`))).toBe(401);
+  expect(await statusOf(stranger.get("//_all_dbs"))).toBe(401);
+});
+
+test("CouchDB's own routes of the server are not taken for databases", async () => {
+  for (const path of ["/_node/_local/_config", "/_node", "/_cluster_setup", "/_reshard/jobs", "/_search_analyze"]) {
+    expect(await statusOf(admin.get(path)), path).toBe(501);
+  }
+  for (const path of ["/_utils", "/_utils/", "/_utils/index.html"]) {
+    expect(await stranger.get(path)).toMatchObject({ status: 302, headers: { location: "/_ui" } });
+  }
 });
 
 describe("_users", () => {

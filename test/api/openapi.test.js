@@ -34,7 +34,7 @@ const operations = new Map(
 
 test("the description has the paths and methods of the route table", () => {
   const unnamed = (operation) => operation.replace(/[:*]\w+|{\w+}/g, "{}");
-  // A pattern stands for routes of CouchDB's that are refused.
+  // A pattern stands for routes of CouchDB's that are refused or redirected.
   const served = ROUTES.filter(({ path }) => !(path instanceof RegExp)).flatMap(({ path, methods }) =>
     [path].flat().flatMap((each) => Object.keys(methods).map((method) => `${method} ${each}`)),
   );

@@ -48,6 +48,8 @@ export async function samplesOn(http, name) {
     server("GET", "/_uuids", { query: { count: 2 } }),
     server("GET", "/_all_dbs", { query: { startkey: '"a"', limit: 5 } }),
     server("GET", "/_db_updates", { query: { limit: 5 } }),
+    server("GET", "/_active_tasks"),
+    server("GET", "/_dbs_info", { query: { startkey: '"a"', limit: 5 } }),
     server("POST", "/_dbs_info", { body: { keys: [name, "absent"] } }),
     server("POST", "/_session", { body: { name: "admin", password: "secret" } }),
     server("DELETE", "/_session"),

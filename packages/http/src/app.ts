@@ -1,7 +1,7 @@
 /**
  * Every route of the HTTP API, and the steps that a request goes through:
  *
- * 1. Express picks the first route whose path matches.
+ * 1. Express picks the first route whose path matches, once server/paths.ts has normalized it.
  * 2. `serve` authenticates the user (auth/) and checks them against the route's audience (server/authorize.ts).
  * 3. The handler calls the coordinator's `Service`. Every document write goes through documents/write-gate.ts.
  * 4. Whatever is thrown becomes an HTTP response in `sendError` (server/errors.ts).
@@ -11,6 +11,7 @@
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
 import * as access from "./admin/access.js";
+import { activeTasks } from "./admin/active-tasks.js";
 import * as cluster from "./admin/cluster.js";
 import * as databases from "./admin/databases.js";
 import * as inspection from "./admin/inspection.js";
@@ -31,6 +32,7 @@ import { type Call, type Handler, type Method, type Route, route, type ServerCon
 import { sendError } from "./server/errors.js";
 import { reservationOf } from "./server/intake.js";
 import { checkEscapes, Options } from "./server/options.js";
+import { normalizeUrl } from "./server/paths.js";
 import * as ui from "./ui/files.js";
 
 /** The routes with a reserved name, which always begins with an underscore. They are tried first. */
@@ -46,6 +48,8 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/_uuids", "anyone", { GET: status.uuids }),
   route("/_ui", "anyone", { GET: ui.page }),
   route("/_ui/:file", "anyone", { GET: ui.asset }),
+  route(/^\/_utils(?:\/|$)/, "anyone", { GET: ui.redirectToPage }),
+  route("/_active_tasks", "admin", { GET: activeTasks }),
 
   route("/_membership", "admin", { GET: cluster.membership }),
   route("/_cluster", "admin", { GET: cluster.status }),
@@ -55,7 +59,7 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/_cluster/nodes/:name/replace", "admin", { POST: cluster.replaceNode }),
 
   route("/_all_dbs", "admin", { GET: databases.list }),
-  route("/_dbs_info", "admin", { POST: databases.infoOfMany }),
+  route("/_dbs_info", "admin", { GET: databases.infoOfListed, POST: databases.infoOfMany }),
   route("/_db_updates", "admin", { GET: databaseUpdates }),
   ...UNSUPPORTED_ROUTES,
 
@@ -116,8 +120,11 @@ export function createApp(server: ServerContext): Express {
   if (server.auth.corsOrigins.length > 0) app.use(corsMiddleware(server.auth.corsOrigins));
   const reserved = Router({ caseSensitive: true });
   for (const each of RESERVED_ROUTES) reserved.all(each.path, dispatcher(server, each));
-  // Most requests are for an ordinary document. This test saves matching them against each reserved route.
-  app.use((req, res, next) => (req.url.includes("/_") ? reserved(req, res, next) : next()));
+  app.use((req, res, next) => {
+    req.url = normalizeUrl(req.url);
+    // Most requests are for an ordinary document. This test saves matching them against each reserved route.
+    return req.url.includes("/_") ? reserved(req, res, next) : next();
+  });
   for (const each of GENERAL_ROUTES) app.all(each.path, dispatcher(server, each));
   app.use((req: Request, res: Response) => serve(server, req, res, "admin", noSuchRoute));
   app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendError(res, error, server.env.log));

@@ -4,14 +4,39 @@ import { ApiError, type DatabaseRecord, LIMITS, majorityOf, stringOf } from "@sh
 import { readPosted } from "../server/body.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
 import { parseKeyRange, precedes } from "../server/options.js";
-import { sendJson } from "../server/reply.js";
+import { ReplyStream, sendJson } from "../server/reply.js";
 
-export async function list({ server, res, options }: Call): Promise<void> {
+/** `GET /_dbs_info` asks the nodes about this many databases at once. */
+const DESCRIBED_AT_ONCE_MAX = 16;
+
+export async function list(call: Call): Promise<void> {
+  sendJson(call.res, 200, await listedNames(call));
+}
+
+/** Describes the databases that `_all_dbs` would list, except any that is deleted meanwhile. */
+export async function infoOfListed(call: Call): Promise<void> {
+  const { service, env } = call.server;
+  const names = await listedNames(call);
+  const reply = new ReplyStream(call.res, env).compressible();
+  let separator = "";
+  await reply.add("[");
+  for (let at = 0; at < names.length && !reply.abandoned; at += DESCRIBED_AT_ONCE_MAX) {
+    const batch = names.slice(at, at + DESCRIBED_AT_ONCE_MAX);
+    for (const row of await Promise.all(batch.map((name) => infoRow(service, name)))) {
+      if (!row.info) continue;
+      await reply.add(separator + JSON.stringify(row));
+      separator = ",";
+    }
+  }
+  reply.end("]\n");
+}
+
+async function listedNames({ server, options }: Call): Promise<string[]> {
   const { startKey, endKey, inclusiveEnd, descending, skip, limit } = parseKeyRange(options.forListing());
   const names = (await server.service.databases.names())
     .filter((name) => startKey === undefined || !precedes(name, startKey, descending))
     .filter((name) => endKey === undefined || precedes(name, endKey, descending) || (inclusiveEnd && name === endKey));
-  sendJson(res, 200, (descending ? names.reverse() : names).slice(skip, skip + limit));
+  return (descending ? names.reverse() : names).slice(skip, skip + limit);
 }
 
 export async function infoOfMany(call: Call): Promise<void> {
@@ -21,15 +46,16 @@ export async function infoOfMany(call: Call): Promise<void> {
   if (!names?.every((name) => name !== undefined)) {
     throw new ApiError("bad_request", "The body must have a member `keys`, an array of database names.");
   }
-  const describe = async (key: string): Promise<object> => {
-    try {
-      return { key, info: await describeDatabase(service, await service.databases.get(key)) };
-    } catch (error) {
-      if (error instanceof ApiError && error.code === "not_found") return { key, error: error.code };
-      throw error;
-    }
-  };
-  sendJson(call.res, 200, await Promise.all(names.map(describe)));
+  sendJson(call.res, 200, await Promise.all(names.map((name) => infoRow(service, name))));
+}
+
+async function infoRow(service: Service, key: string): Promise<{ key: string; info?: object; error?: string }> {
+  try {
+    return { key, info: await describeDatabase(service, await service.databases.get(key)) };
+  } catch (error) {
+    if (error instanceof ApiError && error.code === "not_found") return { key, error: error.code };
+    throw error;
+  }
 }
 
 async function describeDatabase(service: Service, db: DatabaseRecord): Promise<object> {

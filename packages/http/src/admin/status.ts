@@ -1,5 +1,5 @@
 /** The routes about this server itself: its welcome, health checks and metrics, and `_uuids`. */
-import { ApiError, isServerAdmin, LIMITS } from "@shardfeed/core";
+import { ApiError, isServerAdmin, LIMITS, METRICS_ROLE, type User } from "@shardfeed/core";
 import { METRICS_HEADERS, Scrape } from "@shardfeed/wire";
 import type { Call } from "../server/call.js";
 import { NO_STORE, sendJson } from "../server/reply.js";
@@ -33,7 +33,8 @@ export function ready({ server, res }: Call): void {
 
 export async function metrics({ server, req, res }: Call): Promise<void> {
   const { auth } = server;
-  const scrape = new Scrape(auth.hasMetricsToken(req) || isServerAdmin(await auth.authenticate(req, res)));
+  const isTrusted = (user: User): boolean => isServerAdmin(user) || user.roles.includes(METRICS_ROLE);
+  const scrape = new Scrape(auth.hasMetricsToken(req) || isTrusted(await auth.authenticate(req, res)));
   server.metrics.collect(scrape);
   await server.service.collectMetrics(scrape);
   const text = await scrape.text();

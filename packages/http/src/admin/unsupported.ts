@@ -8,8 +8,27 @@ const REPLICATOR = "There is no built-in replicator. Run CouchDB's or PouchDB's,
 const PURGE = "Purging is not supported. Delete the document instead.";
 const SEARCH = "Search indexes are not supported. Build one from _changes.";
 const PARTITIONS = "Partitioned databases are not supported.";
+const CONFIGURATION = "Settings are flags and environment variables, and cannot be read or changed over HTTP.";
+const SETUP = "A cluster needs no setup. See /_cluster for its nodes, and /_all_dbs for its databases.";
 
-const SERVER_FEATURES = { _replicate: REPLICATOR, _replicator: REPLICATOR, _scheduler: REPLICATOR };
+const SERVER_FEATURES = {
+  _replicate: REPLICATOR,
+  _replicator: REPLICATOR,
+  _scheduler: REPLICATOR,
+  _node: `There are no routes for single nodes. See /_cluster and /_metrics. ${CONFIGURATION}`,
+  _config: CONFIGURATION,
+  _cluster_setup: SETUP,
+  _dbs: SETUP,
+  _nodes: SETUP,
+  _global_changes: "There is no such system database. Follow /_db_updates, which needs none.",
+  _reshard: "A database keeps its number of ranges. Copy it into a new one with another q.",
+  _search_analyze: SEARCH,
+  _nouveau_analyze: SEARCH,
+  _log: "Each process writes its log to stderr.",
+  _restart: "A process cannot be restarted over HTTP.",
+  _api: "Cloudant's own API is not supported. Set access with PUT /{db}/_security.",
+  _iam_session: "IAM is not supported. Sign in at /_session.",
+};
 const DATABASE_FEATURES = {
   _find: QUERIES,
   _index: QUERIES,
@@ -18,6 +37,9 @@ const DATABASE_FEATURES = {
   _purged_infos: PURGE,
   _purged_infos_limit: PURGE,
   _partition: PARTITIONS,
+  _search_cleanup: SEARCH,
+  _nouveau_cleanup: SEARCH,
+  _sync_shards: "The copies of a range catch up by themselves. See /{db}/_ranges.",
   _temp_view: VIEWS,
   _view_cleanup: VIEWS,
 };
@@ -30,6 +52,8 @@ const DESIGN_FEATURES = {
   _rewrite: "Rewrites are not supported.",
   _search: SEARCH,
   _search_info: SEARCH,
+  _nouveau: SEARCH,
+  _nouveau_info: SEARCH,
 };
 
 /** Many requests are matched against these routes, so each group of features shares one pattern. */

@@ -5,6 +5,8 @@ import {
   type DatabaseRecord,
   isStringList,
   isUserName,
+  isUserRole,
+  needsSecondFactor,
   type PasswordHash,
   parseObject,
   passwordHashOf,
@@ -51,7 +53,7 @@ export async function findAccount(
   const [[winner] = []] = await service.documents.read(db, [USER_ID_PREFIX + name]);
   if (!winner || winner.deleted) return undefined;
   const fields = parseObject(winner.body, "The user");
-  const hash = passwordHashOf(fields);
-  const roles = isStringList(fields.roles) ? fields.roles.filter((role) => !role.startsWith("_")) : [];
+  const hash = needsSecondFactor(fields) ? undefined : passwordHashOf(fields);
+  const roles = isStringList(fields.roles) ? fields.roles.filter(isUserRole) : [];
   return hash && { name, roles, hash, stamp: `${hash.key}:${hash.salt}` };
 }

@@ -1,5 +1,5 @@
 /** Hashes passwords off the event loop, a few at a time, and remembers matches so as not to hash them again. */
-import { createHmac, pbkdf2, timingSafeEqual } from "node:crypto";
+import { createHash, createHmac, pbkdf2, timingSafeEqual } from "node:crypto";
 import { promisify } from "node:util";
 import { ApiError, type Env, LIMITS, type PasswordHash } from "@shardfeed/core";
 import { LRUCache } from "lru-cache";
@@ -8,7 +8,7 @@ import pLimit from "p-limit";
 const pbkdf2Async = promisify(pbkdf2);
 
 /** OWASP's advice for PBKDF2 with SHA-256, and CouchDB's default since 3.4. */
-const STRENGTH = { digest: "sha256", iterations: 600_000 };
+const STRENGTH = { scheme: "pbkdf2", digest: "sha256", iterations: 600_000 } as const;
 const KEY_BYTES = 32;
 const SALT_BYTES = 16;
 /** Hashing may use this many of libuv's four threads, which the catalog and gzip need too. */
@@ -47,9 +47,7 @@ export class Passwords {
     if (running) return running.catch(() => this.matches(password, hash, beforeHashing));
     const checking = this.#enqueue(async () => {
       beforeHashing();
-      const key = Buffer.from(hash.key, "hex");
-      const derived = await pbkdf2Async(password, hash.salt, hash.iterations, key.length, hash.digest);
-      const same = timingSafeEqual(key, derived);
+      const same = timingSafeEqual(Buffer.from(hash.key, "hex"), await deriveKey(password, hash));
       if (same) this.#matched.set(fingerprint, true);
       return same;
     }).finally(() => this.#checking.delete(fingerprint));
@@ -57,8 +55,8 @@ export class Passwords {
     return checking;
   }
 
-  #fingerprint(password: string, { digest, iterations, salt, key }: PasswordHash): string {
-    const text = JSON.stringify([digest, iterations, salt, key, password]);
+  #fingerprint(password: string, { scheme, digest, iterations, salt, key }: PasswordHash): string {
+    const text = JSON.stringify([scheme, digest, iterations, salt, key, password]);
     return createHmac("sha256", this.#pepper).update(text).digest("base64");
   }
 
@@ -66,4 +64,10 @@ export class Passwords {
     if (this.#limit.pendingCount < LIMITS.passwordsWaitingMax) return this.#limit(work);
     throw new ApiError("too_many_requests", "Too many passwords are waiting to be checked.");
   }
+}
+
+async function deriveKey(password: string, { scheme, digest, iterations, salt, key }: PasswordHash): Promise<Buffer> {
+  const secret = scheme === "pbkdf2" ? password : createHash("sha1").update(password).update(salt).digest("hex");
+  if (scheme === "simple") return Buffer.from(secret, "hex");
+  return await pbkdf2Async(secret, salt, iterations, key.length / 2, digest);
 }

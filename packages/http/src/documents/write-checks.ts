@@ -112,7 +112,7 @@ async function checkUserEdit({ call, user, db, options }: Write, edit: Edit): Pr
   }
   if (isDesignId(edit.id) || isLocalId(edit.id)) return {};
   const fields = parseObject(edit.body, "The user");
-  if (!edit.deleted) checkUser(edit.id, fields);
+  if (!edit.deleted) checkUser(edit.id, fields, !options.newEdits);
   if (isAdmin) return fields;
 
   // Adding a conflicting revision, or deleting the winner of a conflict, could bring back roles that were taken away.

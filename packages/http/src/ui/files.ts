@@ -3,6 +3,7 @@ import { readdir, readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import { ApiError, isServerAdmin } from "@shardfeed/core";
 import { type Call, pathParam } from "../server/call.js";
+import { sendJson } from "../server/reply.js";
 
 const DIRECTORY = new URL("../../ui/", import.meta.url);
 
@@ -33,6 +34,11 @@ export async function page(call: Call): Promise<void> {
   // A Basic challenge would open the browser's password dialog over the form.
   if (!isAdmin) call.res.setHeader("WWW-Authenticate", 'Cookie realm="shardfeed"');
   await sendFile(call, isAdmin ? 200 : 401, "index.html");
+}
+
+/** Leads from the address of Fauxton, CouchDB's own page, to ours. */
+export function redirectToPage({ res }: Call): void {
+  sendJson(res, 302, { location: "/_ui" }, { Location: "/_ui" });
 }
 
 export function asset(call: Call): Promise<void> {

@@ -8,5 +8,17 @@ import filters from "./filters.js";
 import live from "./live.js";
 import replication from "./replication.js";
 import selectors from "./selectors.js";
+import server from "./server.js";
 
-export const GROUPS = { access, attachments, databases, documents, feed, filters, live, replication, selectors };
+export const GROUPS = {
+  access,
+  attachments,
+  databases,
+  documents,
+  feed,
+  filters,
+  live,
+  replication,
+  selectors,
+  server,
+};
