@@ -96,14 +96,25 @@ describe("a script", () => {
       function (doc, req) { log("seen"); throw show([require("lib/a").value, isArray(req.userCtx.roles), req]); };`;
     const lib = { a: "exports.value = require('./b') + 1", b: "module.exports = 41" };
     const db = await database([design(source, { lib })], 1);
-    const headers = { "X-Team": "red", Cookie: "a=b" };
+    const headers = { "X-Team": "red", Cookie: `a=b; AuthSession=hush; JSESSIONID=hush; x=${"hush".repeat(20)}` };
     const { status, body } = await http.request("GET", `${db.path}/_changes`, { query: { ...SCRIPT, n: 1 }, headers });
     expect([status, body.error]).toEqual([400, "script_error"]);
     const [value, isArray, req] = JSON.parse(/threw (.*), on the document '_design\/app'/.exec(body.reason)[1]);
     expect([value, isArray]).toEqual([42, true]);
     expect(req).toMatchObject({ query: { n: "1" }, userCtx: { name: "admin" }, headers: { "X-Team": "red" } });
     expect(Object.keys(req.headers).join()).not.toMatch(/authorization|cookie/i);
+    expect(req.cookie).toEqual({ a: "b" });
+    expect(body.reason).not.toContain("hush");
     await until(() => cluster.output().includes('"text":"seen"'));
+  });
+
+  test("that has no use for `ranges` leaves the option to the feed", async () => {
+    const source = "function (doc, req) { return !doc.ranges && req.query.want; }";
+    const db = await database([design(source), ...makeIds("d", 20)]);
+    const slice = idsOf((await db.changes({ ranges: "0,1" })).results);
+    expect(slice.length).toBeLessThan(21);
+    expect(idsOf((await page(db, { ...SCRIPT, want: 1, ranges: "0,1" })).results)).toEqual(slice);
+    expect((await ask(db, { ...SCRIPT, want: 1, ranges: "9" })).status).toBe(400);
   });
 
   test("has no way out, and no state in common with the same script of another database", async () => {

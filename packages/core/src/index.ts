@@ -19,6 +19,7 @@ export * from "./document/document.js";
 export * from "./document/edit.js";
 export * from "./document/render.js";
 export * from "./document/revisions.js";
+export * from "./document/script-usage.js";
 export * from "./document/validation.js";
 export * from "./env.js";
 export * from "./errors.js";

@@ -1,10 +1,10 @@
 /**
- * The JavaScript that runs inside QuickJS, around a user's function. It is a function of the kind, the source and
- * the design document, and returns the function that runs a batch of inputs. A script can tamper with any of it, so
- * the host checks what comes back.
+ * The JavaScript that runs inside QuickJS, around a user's function. It is a function of the kind, the source, the
+ * design document and, for a filter, the function that prepares `req`. It returns the function that runs a batch of
+ * inputs. A script can tamper with any of it, so the host checks what comes back.
  */
-export const GUEST = String.raw`(function (kind, source, designJson) {
-  const LOGGED_MAX = 10, TEXT_LENGTH_MAX = 4096, STARTS_MAX = 100;
+export const GUEST = String.raw`(function (kind, source, designJson, prepareRequest) {
+  const LOGGED_MAX = 10, TEXT_LENGTH_MAX = 4096, STARTS_MAX = 100, REFUSALS = ["forbidden", "unauthorized"];
   const { parse, stringify } = JSON, { now } = Date;
   const design = parse(designJson), modules = new Map();
   let logged = [], main;
@@ -16,7 +16,8 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
 
   function requireFrom(directory) {
     return function (name) {
-      const path = /^\.\.?\//.test(name) ? directory.slice() : [];
+      // A regex here would overwrite the script's RegExp.$1.
+      const path = name.startsWith("./") || name.startsWith("../") ? directory.slice() : [];
       for (const part of name.split("/")) {
         if (part === "..") path.pop();
         else if (part !== ".") path.push(part);
@@ -45,8 +46,12 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
     },
     isArray: Array.isArray,
     toJSON: stringify,
-    sum: (values) => values.reduce((total, value) => total + value, 0),
+    sum: (values) => Object.values(values ?? []).reduce((total, value) => total + value, 0),
   });
+  // CouchDB offers the helpers of views, lists and search to every script, so shared modules may refer to them.
+  for (const name of ["emit", "index", "provides", "registerType", "start", "send", "getRow"]) {
+    globalThis[name] = function () {};
+  }
 
   // CouchDB allows statements before the function, and a semicolon after it.
   function compile() {
@@ -54,6 +59,8 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
       return new Function("return (" + source + "\n)");
     } catch (error) {
       const starts = Array.from(source.matchAll(/\bfunction\b/g), ({ index }) => index).slice(-STARTS_MAX);
+      // An empty match leaves RegExp.lastMatch and its kin as they are in a new interpreter.
+      /^/.test("");
       for (const at of [...starts.reverse(), 0]) {
         try {
           return new Function(source.slice(0, at) + "\n;var $main = " + source.slice(at) + "\n;return $main");
@@ -68,8 +75,11 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
       main.apply(design, args);
       return true;
     } catch (thrown) {
-      const error = ["forbidden", "unauthorized"].find((name) => thrown?.[name] !== undefined);
+      const error = REFUSALS.find((name) => thrown?.[name] !== undefined);
       if (error) return { error, reason: textOf(thrown[error]) };
+      if (Array.isArray(thrown) && thrown[0] === "error" && REFUSALS.includes(thrown[1])) {
+        return { error: thrown[1], reason: textOf(thrown[2]) };
+      }
       if (isOutOfMemory(thrown)) throw thrown;
       return { error: "script_error", reason: textOf(thrown) };
     }
@@ -89,9 +99,9 @@ export const GUEST = String.raw`(function (kind, source, designJson) {
         main = undefined;
         throw "it is not a function";
       }
-      const shared = parse(sharedJson);
+      const req = kind === "filter" && lines ? prepareRequest(parse(sharedJson)[0]) : undefined;
       for (const line of lines ? lines.split("\n") : []) {
-        if (kind === "filter") verdicts.push(!!main.call(design, parse(line), shared[0]));
+        if (kind === "filter") verdicts.push(!!main.call(design, parse(line), req));
         else verdicts.push(validate(parse("[" + line + "]").concat(parse(sharedJson))));
         if (now() > deadline) break;
       }

@@ -2,10 +2,14 @@
 import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import variant from "@jitl/quickjs-wasmfile-release-sync";
-import { excerpt, LIMITS, type Rejection } from "@shardfeed/core";
+import { excerpt, LIMITS, mentions, type Rejection } from "@shardfeed/core";
 import type { QuickJSContext, QuickJSHandle, QuickJSSyncVariant } from "quickjs-emscripten-core";
 import { newQuickJSWASMModuleFromVariant, newVariant } from "quickjs-emscripten-core";
 import { GUEST } from "./guest.js";
+import { GUEST_INTL } from "./guest-intl.js";
+import { GUEST_REGEXP } from "./guest-regexp.js";
+import { decodingPlan, GUEST_REQUEST } from "./guest-request.js";
+import { answerIntl } from "./host-intl.js";
 import type { Answer, Job, Program, Verdict } from "./job.js";
 import { failedAnswer, programFailure, TIME_SLICE_MS } from "./job.js";
 
@@ -29,6 +33,8 @@ const STACK_BYTES = 256 * 1024;
 const LOGGED_MAX = 10;
 const TEXT_LENGTH_MAX = 4096;
 const REFUSALS: readonly string[] = ["forbidden", "unauthorized"];
+/** Any use of `RegExp` but a call. Only such a script pays for keeping the last match. */
+const READS_LAST_MATCH = /\bRegExp\b(?!\()/;
 
 const wasmModule = await WebAssembly.compile(
   await readFile(createRequire(import.meta.url).resolve("@jitl/quickjs-wasmfile-release-sync/wasm")),
@@ -58,9 +64,8 @@ export class Interpreter {
 
   run({ shared, inputs }: Job): Answer {
     const { context } = this;
-    const { kind, script } = this.program;
     try {
-      this.#runBatch ??= this.#call(context.unwrapResult(context.evalCode(GUEST)), kind, script.source, script.design);
+      this.#runBatch ??= this.#load();
       const text = this.#call(this.#runBatch, shared, inputs.join("\n"), String(TIME_SLICE_MS)).consume(
         context.getString,
       );
@@ -77,9 +82,22 @@ export class Interpreter {
     return this.memory.buffer.byteLength > KEPT_BYTES_MAX;
   }
 
-  #call(target: QuickJSHandle, ...texts: string[]): QuickJSHandle {
+  /** Sets up the script's globals, and returns the function that runs a batch. */
+  #load(): QuickJSHandle {
     const { context } = this;
-    const args = texts.map((text) => context.newString(text));
+    const { kind, script } = this.program;
+    const evaluate = (code: string): QuickJSHandle => context.unwrapResult(context.evalCode(code));
+    const callHost = context.newFunction("intl", (json) => context.newString(answerIntl(context.getString(json))));
+    this.#call(evaluate(GUEST_INTL), callHost);
+    if (mentions(script, READS_LAST_MATCH)) this.#call(evaluate(GUEST_REGEXP));
+    const prepare = kind === "filter" ? this.#call(evaluate(GUEST_REQUEST), decodingPlan(script)) : context.undefined;
+    return this.#call(evaluate(GUEST), kind, script.source, script.design, prepare);
+  }
+
+  /** Disposes of the arguments. */
+  #call(target: QuickJSHandle, ...values: (string | QuickJSHandle)[]): QuickJSHandle {
+    const { context } = this;
+    const args = values.map((value) => (typeof value === "string" ? context.newString(value) : value));
     const result = context.callFunction(target, context.undefined, args);
     for (const arg of args) arg.dispose();
     return context.unwrapResult(result);

@@ -94,7 +94,7 @@ export class Feeds implements FeedService {
     });
     const rollback = describeRollback(db, batches, isForeign);
     if (rollback) this.rollbacks++;
-    const position = initialPosition(db, token, batches, !!rollback, options.seqInterval);
+    const position = initialPosition(db, token, batches, !!rollback, options);
     feed = new MergedFeed({ env, reads, account, options, readers, position, rollback, release });
     this.#open.set(feed, db);
     if (this.catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
@@ -147,13 +147,13 @@ function initialPosition(
   token: Token | undefined,
   batches: FirstBatches,
   rolledBack: boolean,
-  seqInterval: number,
+  { seqInterval, limit }: FeedOptions,
 ): FeedPosition {
   const ranges = db.placement.map(
     (nodes, range) => token?.ranges[range] ?? { node: db.nodes.indexOf(nodes[0] ?? ""), place: BEGINNING },
   );
   const passed = token && !rolledBack ? token.passed : batches.reduce((sum, [, batch]) => sum + batch.passedBefore, 0);
-  const position = new FeedPosition(db, ranges, passed, seqInterval);
+  const position = new FeedPosition(db, ranges, passed, seqInterval, limit);
   for (const [range, batch] of batches) position.begin(range, batch);
   return position;
 }

@@ -19,20 +19,26 @@ interface Cursor {
   passed: number;
 }
 
+const COUCHDB_DEFAULT_LIMIT = 1e16;
+
 export class FeedPosition {
   readonly #writer: TokenWriter;
   readonly #cursors: (Cursor | undefined)[] = [];
   #passed: number;
-  #rows = 0;
+  /** How many more rows go without a token before one has it. */
+  #untilToken: number;
 
   constructor(
     db: DatabaseRecord,
     ranges: readonly RangeToken[],
     passed: number,
     private readonly seqInterval: number,
+    limit = Number.POSITIVE_INFINITY,
   ) {
     this.#writer = new TokenWriter(tokenIdentity(db.uuid), ranges);
     this.#passed = passed;
+    // As in CouchDB, a row has a token when the rows that the limit still allows are a multiple of the interval.
+    this.#untilToken = (Number.isFinite(limit) ? limit : COUCHDB_DEFAULT_LIMIT) % seqInterval;
   }
 
   get token(): string {
@@ -88,7 +94,8 @@ export class FeedPosition {
         cursor.index = 0;
       }
       const end = rows.indexOf("\n", cursor.offset);
-      const seq = ++this.#rows % this.seqInterval === 0 ? this.token : null;
+      const seq = this.#untilToken === 0 ? this.token : null;
+      this.#untilToken = (this.#untilToken || this.seqInterval) - 1;
       const row = `{"seq":${seq === null ? "null" : `"${seq}"`},${rows.slice(cursor.offset, end)}`;
       cursor.offset = end + 1;
       length += row.length;

@@ -48,7 +48,8 @@ export class DesignDocument {
 
   #script(member: string, source: Json | undefined): Script {
     const name = `${member} of ${excerpt(this.id)}`;
-    if (typeof source !== "string" || (this.#members.language ?? "javascript") !== "javascript") {
+    const language = this.#members.language ?? "javascript";
+    if (typeof source !== "string" || typeof language !== "string" || language.toLowerCase() !== "javascript") {
       throw new ApiError("compilation_error", `${name} must be a string of JavaScript. No other language is offered.`);
     }
     // The design document can be large and travels with every batch, so it is left out unless the source may use it.

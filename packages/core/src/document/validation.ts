@@ -1,4 +1,4 @@
-/** Finds and renders the `oldDoc` and `newDoc` that `validate_doc_update` is called with. */
+/** Finds and renders the documents that scripts are called with, such as a validator's `oldDoc` and `newDoc`. */
 import type { Edit } from "./edit.js";
 import { renderDocument } from "./render.js";
 import { generationOf, hashOf, isOnPath, type Leaf } from "./revisions.js";
@@ -26,6 +26,14 @@ export function findAncestor(leaves: readonly Leaf[], { rev, ancestors }: Edit):
 /** A new document has no revision yet, and is shown without `_rev`. */
 export function renderForValidator(id: string, leaf: Leaf): string {
   if (!leaf.rev) return renderDocument(id, leaf).replace(',"_rev":""', "");
-  const ids = [hashOf(leaf.rev), ...leaf.ancestors.slice(0, REVISIONS_SHOWN - 1)];
-  return renderDocument(id, leaf, { _revisions: { start: generationOf(leaf.rev), ids } });
+  return renderDocument(id, leaf, { _revisions: shownRevisions(leaf) });
+}
+
+/** Adds a leaf's `_revisions` to its rendered JSON, which is never an empty object. */
+export function withRevisions(json: string, leaf: Leaf): string {
+  return `${json.slice(0, -1)},"_revisions":${JSON.stringify(shownRevisions(leaf))}}`;
+}
+
+function shownRevisions({ rev, ancestors }: Leaf): { start: number; ids: string[] } {
+  return { start: generationOf(rev), ids: [hashOf(rev), ...ancestors.slice(0, REVISIONS_SHOWN - 1)] };
 }

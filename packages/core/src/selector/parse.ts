@@ -61,7 +61,7 @@ function checkDepth(path: string[]): string[] {
 /** The caller has checked that `json` is well formed, and within the general limits on JSON. */
 export function parseSelector(json: string): ParsedSelector {
   const selector = JSON.parse(json) as Json;
-  if (!isObject(selector)) throw badRequest("`selector` must be a JSON object.");
+  if (!isObject(selector)) throw badRequest("Selector error: expected a JSON object");
   let terms = 0;
   let regexLength = 0;
   let hasRegex = false;

@@ -14,23 +14,24 @@ import {
   stringOf,
 } from "@shardfeed/core";
 import type { Filter } from "@shardfeed/wire";
-import { scriptContext } from "../auth/permissions.js";
 import { readPostedOptions } from "../server/body.js";
 import type { Call } from "../server/call.js";
 import { parseList, parseMembers } from "../server/json.js";
+import { optionsOfFeed } from "./feed-options.js";
 import { BY_CHANNEL, parseChannels } from "./feed-slice.js";
+import { filterRequest } from "./filter-request.js";
 
 const MEMBERS = ["doc_ids", "selector", "fields", "channels"];
-/** Hidden from scripts, whose author could otherwise learn a reader's password from the script's errors. */
-const SECRET_HEADER = /auth|cookie|token|secret|api-?key/i;
 
 /** Reads the body, and refuses a malformed one even if there is no filter. */
 export async function readFilter(call: Call, db: DatabaseRecord): Promise<Pick<FeedOptions, "filter" | "channels">> {
   const body = await readPostedOptions(call);
   const members = parseMembers(body, (name) => MEMBERS.includes(name));
-  const name = call.options.text("filter");
+  const options = optionsOfFeed(call.options);
+  // Beside `filter`, a parameter such as `Filter` is that filter's own.
+  const name = call.options.text("filter") ?? options.text("filter");
   // With any other filter, `channels` is just one of that filter's own parameters.
-  if (!name || name === BY_CHANNEL) return { channels: parseChannels(call.options, members.get("channels")) };
+  if (!name || name === BY_CHANNEL) return { channels: parseChannels(options, members.get("channels")) };
   if (name === "_design") return { filter: { kind: "design" } };
   if (name === "_doc_ids") return { filter: idsFilter(members.get("doc_ids") ?? call.options.json("doc_ids")) };
   if (name === "_selector") return { filter: selectorFilter(members.get("selector"), members.get("fields")) };
@@ -48,7 +49,7 @@ function idsFilter(json: string | undefined): Filter {
 
 function selectorFilter(selector: string | undefined, fieldsJson = "[]"): Filter {
   if (selector === undefined) {
-    throw new ApiError("bad_request", "filter=_selector needs a POST whose body has a `selector`.");
+    throw new ApiError("bad_request", "Selector error: expected a JSON object as `selector` in the body of a POST.");
   }
   checkSize("`selector`", selector, LIMITS.filterBytesMax);
   checkSize("`fields`", fieldsJson, LIMITS.fieldsBytesMax);
@@ -71,27 +72,7 @@ async function scriptFilter(call: Call, db: DatabaseRecord, name: string, body: 
   if (!winner || winner.deleted) throw new ApiError("not_found", `There is no document ${excerpt(id)}.`);
   const script = new DesignDocument(id, renderDocument(id, winner)).filter(filterName);
   if (!script) throw new ApiError("not_found", `${excerpt(id)} has no filter '${excerpt(filterName)}'.`);
-  return { kind: "script", script, request: filterRequest(call, call.db ?? db, body) };
-}
-
-/** The `req` argument of a filter function, as JSON. */
-function filterRequest({ req, user }: Call, db: DatabaseRecord, body: string): string {
-  const { method, originalUrl, rawHeaders } = req;
-  const queryAt = originalUrl.indexOf("?");
-  const headers = rawHeaders.flatMap((name, index) =>
-    index % 2 === 0 && !SECRET_HEADER.test(name) ? [[name, rawHeaders[index + 1]]] : [],
-  );
-  const { userCtx, security } = scriptContext(user, db);
-  return JSON.stringify({
-    method,
-    path: [db.name, "_changes"],
-    query: Object.fromEntries(new URLSearchParams(queryAt < 0 ? "" : originalUrl.slice(queryAt + 1))),
-    headers: Object.fromEntries(headers),
-    body: method === "POST" ? body : "undefined",
-    userCtx,
-    secObj: security,
-    info: { db_name: db.name },
-  });
+  return { kind: "script", script, request: await filterRequest(call, call.db ?? db, script, body) };
 }
 
 function parseStrings(subject: string, json: string, lengthMax: number): string[] {

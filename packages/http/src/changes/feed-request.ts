@@ -22,7 +22,7 @@ const KINDS = {
 const KIND_NAMES = Object.keys(KINDS) as (keyof typeof KINDS)[];
 
 /** The options that `_changes` and `_db_updates` share. */
-export function parseFeedRequest({ req, options }: Call): { feedOptions: FeedOptions; delivery: Delivery } {
+export function parseFeedRequest({ req }: Call, options: Options): { feedOptions: FeedOptions; delivery: Delivery } {
   const kind = options.choice("feed", KIND_NAMES) ?? "normal";
   // An EventSource reconnects to the URL that it began with, so its last event id overrides `since`.
   const since = parseSince(req.get("last-event-id") || options.text("last-event-id") || options.text("since") || "0");

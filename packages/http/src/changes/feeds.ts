@@ -4,6 +4,7 @@ import { type Call, databaseOf } from "../server/call.js";
 import { reservationOf, responseAccount, waitForTurn } from "../server/intake.js";
 import { readFilter } from "./feed-filter.js";
 import type { FeedFormat } from "./feed-formats.js";
+import { optionsOfFeed } from "./feed-options.js";
 import { parseFeedRequest, parseRowOptions } from "./feed-request.js";
 import { FeedResponse } from "./feed-response.js";
 import { parseRanges } from "./feed-slice.js";
@@ -12,11 +13,16 @@ export async function changes(call: Call): Promise<void> {
   const { documents, feeds } = call.server.service;
   const db = await databaseOf(call);
   const filter = await readFilter(call, db);
-  const { feedOptions: common, delivery } = parseFeedRequest(call);
+  const options = optionsOfFeed(
+    call.options,
+    filter.filter?.kind === "script" ? filter.filter.script : undefined,
+    db.q,
+  );
+  const { feedOptions: common, delivery } = parseFeedRequest(call, options);
   await waitForTurn(call.req);
   const account = responseAccount(call, db);
-  const rows = parseRowOptions(call.options);
-  const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(call.options, db.q), account };
+  const rows = parseRowOptions(options);
+  const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(options, db.q), account };
   const readGap = (gap: Gap): AsyncIterable<Uint8Array> =>
     documents.readAttachment(db, gap.id, gap, 0, gap.length, account);
 
@@ -29,7 +35,7 @@ export async function changes(call: Call): Promise<void> {
 /** `_db_updates` is the feed of a hidden database, whose document ids each name a database and a type of update. */
 export async function databaseUpdates(call: Call): Promise<void> {
   const { updates, feeds } = call.server.service;
-  const { feedOptions, delivery } = parseFeedRequest(call);
+  const { feedOptions, delivery } = parseFeedRequest(call, call.options);
   const db = await updates.eventsDatabase();
   const feed = await feeds.open(db, { ...feedOptions, account: responseAccount(call, db) });
   const row: FeedFormat["row"] = (seq, change, isFirst) => {

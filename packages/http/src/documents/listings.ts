@@ -17,7 +17,7 @@ import { readPostedOptions } from "../server/body.js";
 import { type Call, databaseOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
 import { parseListInTurns } from "../server/json.js";
-import { parseKeyRange, precedes } from "../server/options.js";
+import { type Options, parseKeyRange, precedes } from "../server/options.js";
 import { RevisionReply, type RevisionView } from "./revision-reply.js";
 
 type Kind = "all" | "design" | "local";
@@ -51,8 +51,7 @@ async function list(call: Call, kind: Kind): Promise<void> {
   await waitForTurn(call.req);
   const includeDocs = options.flag("include_docs");
   const attachments = options.flag("attachments") && includeDocs;
-  // Attachments are stored uncompressed, so this option is validated but has no effect.
-  options.flag("att_encoding_info");
+  checkViewOptions(options);
   const conflicts = options.flag("conflicts");
   const account = responseAccount(call, db);
   const local = kind === "local";
@@ -79,6 +78,19 @@ async function list(call: Call, kind: Kind): Promise<void> {
     if (reply.abandoned) break;
   }
   reply.end("\r\n]}");
+}
+
+/** A listing takes the options of a view. These can change nothing here, or ask for what a listing cannot do. */
+function checkViewOptions(options: Options): void {
+  for (const name of ["att_encoding_info", "sorted", "stable"]) options.flag(name);
+  options.choice("stale", ["ok", "update_after"]);
+  if (options.string("update") !== "lazy") options.flag("update");
+  if (options.flag("reduce") || options.flag("group") || options.integer("group_level", 0)) {
+    throw new ApiError("query_parse_error", "A listing has no reduce function, so it cannot be reduced or grouped.");
+  }
+  if (options.text("partition") !== undefined) {
+    throw new ApiError("query_parse_error", "`partition` is not supported, because no database is partitioned.");
+  }
 }
 
 function checkKey(json: string): string {

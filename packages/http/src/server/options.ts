@@ -15,12 +15,14 @@ export class Options {
     private readonly values: Map<string, string>,
     /** CouchDB calls a bad value `query_parse_error` on listings, and `bad_request` elsewhere. */
     private readonly errorCode: ErrorCode,
+    /** The names whose values came from a body. */
+    private readonly posted?: ReadonlySet<string>,
   ) {}
 
   /** If an option is given twice, the last value counts. */
   static ofUrl(url: string): Options {
     const queryAt = url.indexOf("?");
-    return new Options(new Map(queryAt < 0 ? undefined : new URLSearchParams(url.slice(queryAt + 1))), "bad_request");
+    return new Options(inOrder(queryAt < 0 ? [] : new URLSearchParams(url.slice(queryAt + 1))), "bad_request");
   }
 
   /** The options of a listing: the members of `body`, as JSON text, overridden by those of the query. */
@@ -29,7 +31,32 @@ export class Options {
       if (kept < BODY_OPTIONS_MAX) return true;
       throw new ApiError("bad_request", "The body has too many members.");
     });
-    return new Options(new Map([...posted, ...this.values]), "query_parse_error");
+    return new Options(
+      inOrder([...posted, ...this.values]),
+      "query_parse_error",
+      new Set([...posted.keys()].filter((name) => !this.values.has(name))),
+    );
+  }
+
+  /** The same options under the names that `rename` gives them, without those for which it gives none. */
+  renamed(rename: (name: string) => string | undefined): Options {
+    const entries = [...this.values].flatMap(([name, value]) => {
+      const next = rename(name);
+      return next === undefined ? [] : [[next, value] as const];
+    });
+    return new Options(inOrder(entries), this.errorCode);
+  }
+
+  /** Of several names that set the same thing, the one that was given last, which is the one that counts. */
+  lastOf(...names: readonly string[]): string | undefined {
+    return [...this.values.keys()].findLast((name) => names.includes(name));
+  }
+
+  /** An option that is plain text in a query, and a JSON string in a body. Any other JSON counts as not given. */
+  string(...names: readonly string[]): string | undefined {
+    const name = this.lastOf(...names);
+    const text = name && this.text(name);
+    return name && this.posted?.has(name) ? stringOf(text as string) : text;
   }
 
   text(name: string): string | undefined {
@@ -58,9 +85,9 @@ export class Options {
     return choice;
   }
 
-  /** The JSON text of an option, under the first of its spellings that is given. */
+  /** The JSON text of an option, under the last of its spellings that is given. */
   json(...names: readonly string[]): string | undefined {
-    const name = names.find((each) => this.values.has(each));
+    const name = this.lastOf(...names);
     return name && readJson(this.text(name) as string, `\`${name}\``, (reader) => reader.value());
   }
 
@@ -81,18 +108,31 @@ export class Options {
   }
 }
 
-/** The bounds of a listing. As in CouchDB, one that is not a string is ignored, so `endkey={}` means "to the end". */
+/** A repeated name takes both the value and the place of its last appearance. */
+function inOrder(entries: Iterable<readonly [string, string]>): Map<string, string> {
+  const values = new Map<string, string>();
+  for (const [name, value] of entries) {
+    values.delete(name);
+    values.set(name, value);
+  }
+  return values;
+}
+
+/**
+ * The bounds of a listing. As in CouchDB, `key` sets both, and a later option overrides an earlier one. A key that is
+ * not a string is ignored, so `endkey={}` means "to the end". Without a key, `startkey_docid` and its kin count.
+ */
 export function parseKeyRange(options: Options): Omit<ListOptions, "includeDocs" | "conflicts" | "local"> {
   const key = options.json("key");
-  const bound = (...names: string[]): string | undefined => {
-    const text = stringOf(key ?? options.json(...names) ?? "null");
+  const bound = (keyNames: string[], idNames: string[]): string | undefined => {
+    const text = stringOf(options.json("key", ...keyNames) ?? "null") ?? options.string(...idNames);
     checkUnicode(text);
     return text;
   };
   const limit = options.integer("limit", 0) ?? Number.POSITIVE_INFINITY;
   return {
-    startKey: bound("startkey", "start_key"),
-    endKey: bound("endkey", "end_key"),
+    startKey: bound(["startkey", "start_key"], ["startkey_docid", "start_key_doc_id"]),
+    endKey: bound(["endkey", "end_key"], ["endkey_docid", "end_key_doc_id"]),
     inclusiveEnd: options.flag("inclusive_end", true),
     descending: options.flag("descending"),
     skip: options.integer("skip", 0) ?? 0,

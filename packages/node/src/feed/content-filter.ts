@@ -5,11 +5,13 @@ import {
   decodeLeaves,
   idOf,
   LIMITS,
+  mentions,
   renderDocument,
   renderWinner,
   revOf,
   type Selector,
   winnerBody,
+  withRevisions,
 } from "@shardfeed/core";
 import type { Job, Verdict } from "@shardfeed/sandbox";
 import type { Filter } from "@shardfeed/wire";
@@ -44,7 +46,9 @@ export async function scanByContent(viewScan: ViewScan, filter: ContentFilter): 
     filter.kind === "selector" && filter.selector.length <= OWN_SELECTOR_LENGTH_MAX
       ? selectors.memo(filter.selector)
       : undefined;
-  const { candidates, inputs } = candidatesOf(scanned.slices, selector, viewScan.view.allLeaves);
+  // Histories would slow every script down, so only one that names them gets them.
+  const revisions = filter.kind === "script" && mentions(filter.script, /_revisions/);
+  const { candidates, inputs } = candidatesOf(scanned.slices, selector, viewScan.view.allLeaves, revisions);
   if (candidates.length === 0) return { ...scanned, slices: [] };
 
   const length = inputs.reduce((sum, input) => sum + input.length, 0);
@@ -74,6 +78,7 @@ function candidatesOf(
   slices: readonly Slice[],
   selector: Selector | undefined,
   allLeaves: boolean,
+  revisions: boolean,
 ): { candidates: Candidate[]; inputs: string[] } {
   const candidates: Candidate[] = [];
   const inputs: string[] = [];
@@ -83,8 +88,16 @@ function candidatesOf(
       const losers = allLeaves && row.extras.others ? decodeLeaves(text, row).slice(1) : undefined;
       const body = winnerBody(text, row);
       if (!losers && selector && !selector.mayMatch(body)) continue;
+      const start = inputs.length;
       inputs.push(selector && !selector.needsSpecialMembers ? body : renderWinner(text, row, true));
       if (losers) for (const leaf of losers) inputs.push(renderDocument(idOf(row), leaf));
+      if (revisions) {
+        for (const [at, leaf] of decodeLeaves(text, row)
+          .slice(0, inputs.length - start)
+          .entries()) {
+          inputs[start + at] = withRevisions(inputs[start + at] as string, leaf);
+        }
+      }
       candidates.push({ slice, entry, end: inputs.length });
     }
   }

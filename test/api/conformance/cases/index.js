@@ -6,7 +6,9 @@ import documents from "./documents.js";
 import feed from "./feed.js";
 import filters from "./filters.js";
 import live from "./live.js";
+import parameters from "./parameters.js";
 import replication from "./replication.js";
+import scripts from "./scripts.js";
 import selectors from "./selectors.js";
 import server from "./server.js";
 
@@ -18,7 +20,9 @@ export const GROUPS = {
   feed,
   filters,
   live,
+  parameters,
   replication,
+  scripts,
   selectors,
   server,
 };
