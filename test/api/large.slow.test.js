@@ -64,12 +64,12 @@ test("lists that are read over several turns are answered in full", async () => 
 
 test("hundreds of conflicts in one request share a few entries, and none is lost", async () => {
   const db = await createDatabase(cluster.http, "leaves", { q: 1, n: 3 });
-  const revs = makeIds("1-", 1001);
+  const revs = makeIds("1-", 1001).reverse();
   const docs = revs.map((_rev) => ({ _id: "doc", _rev, _attachments: { file: { data: btoa(_rev) } } }));
   const { body } = await cluster.http.post("/leaves/_bulk_docs", { docs, new_edits: false });
   expect(body).toMatchObject([{ rev: revs.at(-1), error: "forbidden" }]);
   const { results, last_seq } = await db.changes({ style: "all_docs" });
-  expect(results[0].changes.map(({ rev }) => rev).sort()).toEqual(revs.slice(0, -1));
+  expect(results[0].changes.map(({ rev }) => rev).sort()).toEqual(revs.slice(0, -1).sort());
   expect(prefixOf(last_seq)).toBeLessThan(50);
   expect((await cluster.http.get("/leaves/doc/file", { rev: "1-500" })).text).toBe("1-500");
 });

@@ -144,3 +144,19 @@ test("CouchDB's replicator copies a database in and out again, identical", async
     expect(run).toMatchObject({ docs_written: leaves + 2, start_last_seq: expect.stringMatching(/^[1-9]/) });
   }
 });
+
+test("PouchDB goes on past documents that are beyond a limit, and is told of each", async () => {
+  const db = await createDatabase(http, "odd");
+  const local = new PouchDB("odd", { adapter: "memory" });
+  const odd = [
+    { _id: "deep", a: JSON.parse("[".repeat(300) + "]".repeat(300)) },
+    { _id: "wide", channels: Array.from({ length: 1001 }, (_, n) => `c${n}`) },
+    { _id: "x".repeat(9000) },
+  ];
+  await local.bulkDocs([{ _id: "first" }, ...odd, { _id: "last" }]);
+  const denied = [];
+  const result = await local.replicate.to(new PouchDB(urlOf(db))).on("denied", ({ id }) => denied.push(id));
+  expect(result).toMatchObject({ ok: true, docs_written: 2, doc_write_failures: 3 });
+  expect(denied.sort()).toEqual(odd.map(({ _id }) => _id));
+  expect((await http.read("/odd/_all_docs")).rows.map(({ id }) => id)).toEqual(["first", "last"]);
+});

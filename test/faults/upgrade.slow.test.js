@@ -84,6 +84,22 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
     OLD = await buildFirstRelease();
   });
 
+  test("a revision with an empty hash is refused alone until every node can take it", async () => {
+    const cluster = await useCluster({ bin: OLD, nodes: 1 });
+    await createDatabase(cluster.http, "db", { q: 1, n: 1 });
+    await restartAs(cluster, COORDINATOR, TODAY);
+    const docs = ["1-", "1-a"].map((_rev) => ({ _id: _rev, _rev }));
+    const replicate = async () => (await cluster.http.post("/db/_bulk_docs", { docs, new_edits: false })).body;
+    expect(await replicate()).toMatchObject([
+      { id: "1-", error: "forbidden", reason: expect.stringContaining("node1") },
+    ]);
+    expect((await cluster.http.put("/db/1-", { _rev: "1-" })).status).toBe(409);
+
+    await restartAs(cluster, "node1", TODAY);
+    expect(await replicate()).toEqual([]);
+    expect((await cluster.http.read("/db/1-"))._rev).toBe("1-");
+  });
+
   test.each([
     ["the nodes first", ["node1", "node2", "node3", COORDINATOR]],
     ["the coordinator first", [COORDINATOR, "node3", "node2", "node1"]],

@@ -37,7 +37,7 @@ export class Coordinator implements Service {
     this.databases = new Databases(catalog, cluster, env);
     const writer = new RangeWriter(router, env, (db, certain) => this.updates.written(db, certain));
     const reads = new ReadQueue(router, env, () => writer.active);
-    this.documents = new Documents(router, reads, writer, env);
+    this.documents = new Documents(router, reads, writer, env, cluster);
     this.feeds = new Feeds(router, reads, catalog, env);
     this.collectMetrics = (scrape) => collectMetrics(cluster, router, this.feeds, scrape);
     this.inspector = new ClusterInspector(cluster, router);

@@ -41,7 +41,7 @@ test("small writes bypass a full window, while a bulk write is refused before an
   const writer = new RangeWriter(router, { ...env, randomHex: (bytes) => "00".repeat(bytes) }, () => {});
   const documents = new Documents(router, undefined, writer, env);
   const write = (length) => {
-    const edits = Array.from({ length }, (_, index) => ({ id: `${index}`, body: "{}", attachments: [] }));
+    const edits = Array.from({ length }, (_, index) => ({ id: `${index}`, rev: "", body: "{}", attachments: [] }));
     return documents.write(db, edits, { newEdits: true });
   };
   for (let count = 0; count < 2 + WAITING_EDITS_MAX / 1000; count++) void write(1000);

@@ -38,6 +38,16 @@ export class ApiError extends Error {
   }
 }
 
+/** Input that CouchDB could store, but that is beyond a limit here. In a replicated batch it fails only its own row. */
+export class LimitError extends ApiError {}
+
+/** A reserved member that is unknown or of the wrong type. Clients expect CouchDB's message, word for word. */
+export class BadMemberError extends ApiError {
+  constructor(name: string) {
+    super("doc_validation", `Bad special document member: ${excerpt(name)}`);
+  }
+}
+
 export function badRequest(reason: string): ApiError {
   return new ApiError("bad_request", reason);
 }

@@ -19,7 +19,7 @@ export const LIMITS = {
   attachmentsBytesMax: 128 * MIB,
   /** An attachment's name, and its content type. */
   attachmentLabelLengthMax: 1024,
-  /** Revisions in `open_revs` or `atts_since`, or for one document in `_revs_diff`. */
+  /** Revisions in `open_revs` or `atts_since`. */
   revsAskedMax: 10_000,
   requestBytesMax: 64 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
@@ -69,7 +69,12 @@ export const LIMITS = {
   scriptMsMax: 5000,
   scriptBytesMax: 128 * MIB,
   nestingMax: 256,
-  leavesMax: 1000,
+  /** All the leaves of a document. Only new winners, and live leaves that are then deleted, can lead this far. */
+  leavesMax: 10_000,
+  liveLeavesMax: 1000,
+  deletedLeavesMax: 3000,
+  /** The part of `entryBytesMax` that a further deleted leaf may not use. */
+  liveReserveBytes: 16 * MIB,
   channelsPerDocumentMax: 1000,
   channelsPerRequestMax: 1000,
   revsLimitMax: 10_000,

@@ -5,9 +5,11 @@ import {
   decodeRow,
   encodeEntry,
   idOf,
+  LIMITS,
   mergeTrees,
   revOf,
   stem,
+  unknownRevs,
   winnerBody,
 } from "@shardfeed/core";
 import fc from "fast-check";
@@ -179,4 +181,34 @@ test("an entry's text gives back its row and its leaves", () => {
       expect(decodeLeaves(entry)).toEqual(leaves);
     },
   );
+});
+
+const bush = (count, deleted, body = "{}") =>
+  Array.from({ length: count }, (_, n) => ({ ...editOf({ rev: `2-${9999 - n}`, deleted, body }), writes: [] }));
+const LARGE_BODY = `{"a":"${"x".repeat(7 * 1024 * 1024)}"}`;
+const FULL_OF_LIVE = bush(LIMITS.liveLeavesMax, false);
+const FULL_OF_DELETED = bush(LIMITS.deletedLeavesMax, true);
+const [LIVE] = bush(1, false).map((leaf) => ({ ...leaf, rev: "3-live" }));
+
+test.each([
+  ["a live leaf beside all the deleted ones", [LIVE, ...FULL_OF_DELETED], { rev: "1-a" }, undefined],
+  ["a deleted leaf beside all the live ones", FULL_OF_LIVE, { rev: "1-a", deleted: true }, undefined],
+  ["a new winner", FULL_OF_LIVE, { rev: "3-a" }, undefined],
+  ["a deletion", [LIVE, ...FULL_OF_DELETED], { rev: "4-a", ancestors: ["live"], deleted: true }, undefined],
+  ["one live leaf too many", FULL_OF_LIVE, { rev: "1-a" }, "1000 live"],
+  ["one deleted leaf too many", FULL_OF_DELETED, { rev: "1-a", deleted: true }, "3000 deleted"],
+  ["a winner beyond all bounds", bush(LIMITS.leavesMax, false), { rev: "3-a" }, "10000 leaf"],
+  ["a deleted leaf in the reserve", bush(6, true, LARGE_BODY), { rev: "1-a", deleted: true, body: LARGE_BODY }, "past"],
+  ["a live leaf in the reserve", [LIVE, ...bush(6, true, LARGE_BODY)], { rev: "1-a", body: LARGE_BODY }, undefined],
+])("the limits on leaves and %s", (_, leaves, fields, cause) => {
+  const { reason } = applyEdit(leaves, editOf(fields), { ...contextOf("w"), newEdits: false });
+  expect(reason).toEqual(cause && expect.stringContaining(cause));
+});
+
+test("a long list of revisions is compared with a tree as a short one is", () => {
+  const paths = [{ rev: "3-c", ancestors: ["b", ""] }];
+  const filler = Array.from({ length: 500 }, (_, n) => `9-${n}`);
+  const asked = ["3-c", "2-b", "1-", "2-c", "1-b"];
+  expect(unknownRevs(paths, asked)).toEqual(["2-c", "1-b"]);
+  expect(unknownRevs(paths, [...asked, ...filler])).toEqual(["2-c", "1-b", ...filler]);
 });

@@ -5,7 +5,7 @@ import * as v from "valibot";
 import { count, flag, list, longList, type Schema, strings, text } from "./validation.js";
 
 const BRANCH_ID = /^[0-9a-f]{16}$/;
-const REV = /^$|^\d+-./s;
+const REV = /^$|^\d+-/;
 
 const positive = v.pipe(count, v.minValue(1));
 

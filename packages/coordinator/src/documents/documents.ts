@@ -1,8 +1,9 @@
 /** Reads and writes documents. A request is divided among the ranges, and the results are put back in its order. */
 import type { Attachment, DatabaseRecord, Edit, Env, Leaf, Rejection } from "@shardfeed/core";
-import { decodeLeaves } from "@shardfeed/core";
+import { ApiError, CONFLICT, decodeLeaves, EMPTY_HASH_PROTOCOL, hashOf } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
+import type { Cluster } from "../cluster/cluster.js";
 import { documentTarget, groupByRange, type RangeGroup } from "../routing/by-range.js";
 import { internalAccount, type ReadAccount } from "../routing/read-budget.js";
 import { type ReadQueue, unqueued } from "../routing/read-queue.js";
@@ -19,6 +20,7 @@ const CHUNK_IDS_MAX = 1000;
 const SMALL_EDITS_MAX = 10;
 
 const toLeaves = (entry: string | undefined): readonly Leaf[] => (entry ? decodeLeaves(entry) : []);
+const hasEmptyHash = ({ rev }: Edit): boolean => rev.endsWith("-") && hashOf(rev) === "";
 
 export class Documents implements DocumentService {
   readonly #window = new WriteWindow();
@@ -29,6 +31,7 @@ export class Documents implements DocumentService {
     private readonly reads: ReadQueue,
     private readonly writer: Pick<RangeWriter, "write">,
     private readonly env: Env,
+    private readonly cluster: Pick<Cluster, "requireProtocol">,
   ) {
     this.#batcher = new WriteBatcher(env, (target, edits, options) => writer.write(target, edits, options));
   }
@@ -38,9 +41,44 @@ export class Documents implements DocumentService {
   }
 
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
+    if (edits.some(hasEmptyHash)) return this.#writeWithEmptyHashes(db, edits, options);
     const only = edits.length === 1 ? edits[0] : undefined;
     if (only && isBatchable(only)) return this.#batcher.write(documentTarget(db, only.id), only, options);
     return this.#writeByRange(db, edits, options);
+  }
+
+  /** A node of release 0.1.0 takes a revision such as `1-` for a broken message, so it must never be sent one. */
+  async #writeWithEmptyHashes(
+    db: DatabaseRecord,
+    edits: readonly Edit[],
+    options: WriteOptions,
+  ): Promise<WriteOutcome> {
+    const refusal = options.newEdits ? undefined : await this.#allowEmptyHashes();
+    const refusals: (Rejection | undefined)[] = [];
+    for (const edit of edits) {
+      if (!hasEmptyHash(edit)) refusals.push(undefined);
+      // If the revision to replace is stored, then every node accepts its kind.
+      else refusals.push(options.newEdits && !(await this.#isLeaf(db, edit)) ? CONFLICT : refusal);
+    }
+    const passed = edits.filter((_, index) => !refusals[index]);
+    const { results, quorum } = await this.#writeByRange(db, passed, options);
+    let next = 0;
+    return { results: refusals.map((each) => each ?? (results[next++] as string | Rejection)), quorum };
+  }
+
+  async #allowEmptyHashes(): Promise<Rejection | undefined> {
+    try {
+      await this.cluster.requireProtocol(EMPTY_HASH_PROTOCOL, "A revision with an empty hash");
+      return undefined;
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.code !== "conflict") throw error;
+      return { error: "forbidden", reason: error.message };
+    }
+  }
+
+  async #isLeaf(db: DatabaseRecord, { id, rev }: Edit): Promise<boolean> {
+    const [leaves = []] = await this.read(db, [id]);
+    return leaves.some((leaf) => leaf.rev === rev);
   }
 
   async #writeByRange(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {

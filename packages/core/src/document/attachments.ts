@@ -1,7 +1,7 @@
 /** Parses the `_attachments` that a client sends into the edits and the bytes that a node stores. */
 import { createHash } from "node:crypto";
 import { gunzipSync } from "node:zlib";
-import { ApiError, badRequest, excerpt, messageOf } from "../errors.js";
+import { ApiError, BadMemberError, badRequest, excerpt, LimitError, messageOf } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { booleanOf, type JsonReader, stringOf } from "../text/json.js";
 import type { AttachmentEdit } from "./edit.js";
@@ -9,7 +9,17 @@ import { type Attachment, generationOf, isOnPath, type RevisionPath } from "./re
 
 export const BINARY_TYPE = "application/octet-stream";
 
-const FIELDS = new Set(["content_type", "data", "digest", "encoding", "follows", "length", "revpos", "stub"]);
+const FIELDS = new Set([
+  "content_type",
+  "data",
+  "digest",
+  "encoded_length",
+  "encoding",
+  "follows",
+  "length",
+  "revpos",
+  "stub",
+]);
 
 type FieldType<T> = readonly [expected: string, parse: (json: string) => T | undefined];
 const STRING: FieldType<string> = ["a string", stringOf];
@@ -32,7 +42,8 @@ export class Uploads {
   add(name: string, contentType: string | undefined, bytes: Uint8Array, revpos = 0): Attachment {
     checkAttachmentName(name);
     if (contentType && (contentType.length > LIMITS.attachmentLabelLengthMax || !contentType.isWellFormed())) {
-      throw invalid(name, `its content type must be Unicode of at most ${LIMITS.attachmentLabelLengthMax} characters`);
+      const cause = `its content type must be Unicode of at most ${LIMITS.attachmentLabelLengthMax} characters`;
+      throw invalid(name, cause, LimitError);
     }
     const blob = createHash("sha256").update(bytes).digest("hex");
     this.blobs.set(blob, bytes);
@@ -53,6 +64,7 @@ export class Uploads {
 
   /** Gunzips a part. All parts of a request share one size limit, so that many small ones cannot fill the memory. */
   unpack(name: string, packed: Buffer): Buffer {
+    if (packed.length === 0) return packed;
     try {
       const bytes = gunzipSync(packed, { maxOutputLength: Math.max(LIMITS.requestBytesMax - this.unpackedBytes, 1) });
       this.unpackedBytes += bytes.length;
@@ -70,29 +82,28 @@ function md5Digest(bytes: Uint8Array): string {
   return `md5-${createHash("md5").update(bytes).digest("base64")}`;
 }
 
-function invalid(name: string, cause: string): ApiError {
-  return badRequest(`Invalid attachment '${excerpt(name)}': ${cause}.`);
+function invalid(name: string, cause: string, Kind = ApiError): ApiError {
+  return new Kind("bad_request", `Invalid attachment '${excerpt(name)}': ${cause}.`);
 }
 
 function checkAttachmentName(name: string): void {
-  if (name === "") throw invalid(name, "its name is empty");
   if (name.startsWith("_")) throw invalid(name, "its name must not start with an underscore");
   if (!name.isWellFormed()) throw invalid(name, "its name holds a lone surrogate");
   if (name.length > LIMITS.attachmentLabelLengthMax) {
-    throw invalid(name, `its name is over ${LIMITS.attachmentLabelLengthMax} characters`);
+    throw invalid(name, `its name is over ${LIMITS.attachmentLabelLengthMax} characters`, LimitError);
   }
 }
 
 /** If a name appears twice, the last one counts. */
 export function readAttachments(reader: JsonReader, uploads: Uploads): AttachmentEdit[] {
-  if (!reader.isAt("{")) throw new ApiError("doc_validation", "Bad special document member: _attachments");
+  if (!reader.isAt("{")) throw new BadMemberError("_attachments");
   const edits = new Map<string, AttachmentEdit>();
   reader.members("_attachments", (name) => {
     const fields = new Fields(name);
     reader.members(`Attachment '${excerpt(name)}'`, (field) => fields.set(field, reader.value()));
     edits.set(name, parseAttachment(name, fields, uploads));
     if (edits.size > LIMITS.attachmentsMax) {
-      throw new ApiError("document_too_large", `A document may have at most ${LIMITS.attachmentsMax} attachments.`);
+      throw new LimitError("document_too_large", `A document may have at most ${LIMITS.attachmentsMax} attachments.`);
     }
   });
   return [...edits.values()];
@@ -114,7 +125,11 @@ function parseAttachment(name: string, fields: Fields, uploads: Uploads): Attach
   const part = uploads.takePart(name);
   const added = uploads.add(name, contentType, encoding === "gzip" ? uploads.unpack(name, part) : part, revpos);
   const length = fields.get("length", COUNT) ?? added.length;
-  if (length !== added.length) throw invalid(name, `its length is ${length}, but its part has ${added.length} bytes`);
+  // CouchDB never unpacks what was uploaded gzipped, so its `length` is then the packed one, or the uploader's claim.
+  const isWhole = encoding === "gzip" && (fields.get("encoded_length", COUNT) ?? length) === part.length;
+  if (length !== added.length && !isWhole) {
+    throw invalid(name, `its length is ${length}, but its part has ${added.length} bytes`);
+  }
   // CouchDB's digest is of the bytes as it stores them, which for text is compressed.
   if (digest?.startsWith("md5-") && digest !== added.digest && digest !== md5Digest(part)) {
     throw invalid(name, "its part does not have its digest. Parts come in the order of `_attachments`");
@@ -147,7 +162,8 @@ class Fields {
   get<T>(field: string, [expected, parse]: FieldType<T>): T | undefined {
     const json = this.#values.get(field);
     const value = json === undefined ? undefined : parse(json);
-    if (json !== undefined && value === undefined) throw invalid(this.name, `\`${field}\` must be ${expected}`);
+    if (json !== undefined && value === undefined)
+      throw invalid(this.name, `\`${field}\` must be ${expected}`, LimitError);
     return value;
   }
 }

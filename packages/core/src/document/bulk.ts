@@ -1,22 +1,36 @@
 /** Parses the body of `_bulk_docs` in slices, so that a large one does not block the event loop. */
-import { ApiError, badRequest } from "../errors.js";
+import { ApiError, BadMemberError, badRequest, LimitError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { booleanOf, JsonReader, stringOf } from "../text/json.js";
 import { Uploads } from "./attachments.js";
 import { type Draft, readDocument, toEdit } from "./document.js";
 import type { Edit } from "./edit.js";
+import { type DocumentName, skimDocument } from "./skim.js";
 
 const SLICE_DOCUMENTS = 2000;
 const SLICE_LENGTH = 1024 * 1024;
 
+/** A replicated document that is beyond a limit. `editsBefore` is how many of the request's edits precede it. */
+export interface Refusal extends DocumentName {
+  readonly reason: string;
+  readonly editsBefore: number;
+}
+
 export interface BulkWrite {
   readonly edits: readonly Edit[];
+  readonly refusals: readonly Refusal[];
   readonly newEdits: boolean;
+  /** The body's `w`, if it is a number of copies. */
+  readonly w: number | undefined;
   readonly blobs: ReadonlyMap<string, Uint8Array>;
 }
 
+/** `new_edits` may follow `docs`, so a document's `LimitError` is kept until the whole body has been read. */
+type Parsed = Draft | (DocumentName & { readonly error: LimitError });
+
 /**
- * One bad document fails the whole request. `newId` makes an id for each document that has none.
+ * As in CouchDB, one malformed document fails the whole request. So does one that is beyond a limit, except with
+ * `new_edits=false`, where that would end a replication. `newId` makes an id for each document that has none.
  * Yields where the caller should pause, with the number of documents read so far.
  */
 export function* parseBulkDocs(
@@ -24,42 +38,75 @@ export function* parseBulkDocs(
   newId: () => string,
   newEditsByDefault = true,
 ): Generator<number, BulkWrite> {
-  let drafts: Draft[] | undefined;
+  let documents: Parsed[] | undefined;
   let newEdits = newEditsByDefault;
+  let w: number | undefined;
   const uploads = new Uploads();
   const reader = new JsonReader(text, "The body");
   for (let more = reader.open("{", 'The body, {"docs":[…]},'); more; more = reader.next("}")) {
     const name = stringOf(reader.name());
     if (name === "docs") {
-      if (drafts) yield drafts.length;
-      drafts = yield* readDocuments(reader, uploads);
+      if (documents) yield documents.length;
+      documents = yield* readDocuments(reader, uploads);
     } else if (name === "new_edits") newEdits = parseFlag(name, reader.value());
+    else if (name === "w") w = parseCopies(reader.value());
     else if (name !== "all_or_nothing") reader.value();
     else if (parseFlag(name, reader.value())) throw new ApiError("not_implemented", "all_or_nothing is not supported.");
   }
   reader.end();
-  if (!drafts) throw badRequest("The body must have a member `docs`, an array of documents.");
-  const edits: Edit[] = [];
-  for (const draft of drafts) {
-    edits.push(withIndexInError(edits.length, () => toEdit(draft.id ?? newId(), draft, newEdits)));
-    if (edits.length % SLICE_DOCUMENTS === 0) yield drafts.length;
-  }
-  return { edits, newEdits, blobs: uploads.blobs };
+  if (!documents) throw badRequest("The body must have a member `docs`, an array of documents.");
+  return { ...(yield* toEdits(documents, newId, newEdits)), newEdits, w, blobs: uploads.blobs };
 }
 
-function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number, Draft[]> {
-  const drafts: Draft[] = [];
+function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number, Parsed[]> {
+  const documents: Parsed[] = [];
   let pausedAt = reader.offset;
   for (let more = reader.open("[", "`docs`"); more; more = reader.next("]")) {
-    if (drafts.length === LIMITS.requestItemsMax) {
+    if (documents.length === LIMITS.requestItemsMax) {
       throw new ApiError("too_large", `A request may hold at most ${LIMITS.requestItemsMax} documents.`);
     }
-    drafts.push(withIndexInError(drafts.length, () => readDocument(reader, uploads)));
-    if (drafts.length % SLICE_DOCUMENTS > 0 && reader.offset - pausedAt < SLICE_LENGTH) continue;
+    const start = reader.offset;
+    try {
+      documents.push(readDocument(reader, uploads));
+    } catch (error) {
+      if (!(error instanceof LimitError)) throw withIndex(error, documents.length);
+      reader.offset = start;
+      const steps = skimDocument(reader);
+      let step = steps.next();
+      for (; !step.done; step = steps.next()) yield documents.length;
+      documents.push({ ...step.value, error });
+    }
+    if (documents.length % SLICE_DOCUMENTS > 0 && reader.offset - pausedAt < SLICE_LENGTH) continue;
     pausedAt = reader.offset;
-    yield drafts.length;
+    yield documents.length;
   }
-  return drafts;
+  return documents;
+}
+
+function* toEdits(
+  documents: readonly Parsed[],
+  newId: () => string,
+  newEdits: boolean,
+): Generator<number, Pick<BulkWrite, "edits" | "refusals">> {
+  const edits: Edit[] = [];
+  const refusals: Refusal[] = [];
+  for (const document of documents) {
+    const read = edits.length + refusals.length;
+    try {
+      if ("error" in document) throw document.error;
+      edits.push(toEdit(document.id ?? newId(), document, newEdits));
+    } catch (error) {
+      if (newEdits || !(error instanceof LimitError)) throw withIndex(error, read);
+      refusals.push({ id: document.id, rev: document.rev, reason: error.message, editsBefore: edits.length });
+    }
+    if ((read + 1) % SLICE_DOCUMENTS === 0) yield documents.length;
+  }
+  return { edits, refusals };
+}
+
+/** As in CouchDB, a value of any other kind is ignored. */
+function parseCopies(json: string): number | undefined {
+  return /^[1-9]\d{0,14}$/.test(json) ? Number(json) : undefined;
 }
 
 function parseFlag(name: string, json: string): boolean {
@@ -68,10 +115,7 @@ function parseFlag(name: string, json: string): boolean {
   return flag;
 }
 
-function withIndexInError<T>(index: number, read: () => T): T {
-  try {
-    return read();
-  } catch (error) {
-    throw error instanceof ApiError ? new ApiError(error.code, `${error.message} (docs[${index}])`) : error;
-  }
+function withIndex(error: unknown, index: number): unknown {
+  if (!(error instanceof ApiError) || error instanceof BadMemberError) return error;
+  return new ApiError(error.code, `${error.message} (docs[${index}])`);
 }

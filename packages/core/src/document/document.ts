@@ -1,6 +1,6 @@
 /** Parses the JSON document that a client sends into the `Edit` that a node applies. */
 import { isDesignId, isLocalId } from "../cluster/database.js";
-import { ApiError, badRequest, excerpt } from "../errors.js";
+import { ApiError, BadMemberError, badRequest, excerpt, LimitError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { booleanOf, type JsonReader, readJson, stringOf } from "../text/json.js";
 import { readAttachments, Uploads } from "./attachments.js";
@@ -12,8 +12,9 @@ export type Draft = Omit<Edit, "id"> & { readonly id: string | undefined };
 
 /** Members that a read adds to a document. A client may send them back, and they are ignored. */
 const DERIVED = new Set(["_conflicts", "_deleted_conflicts", "_revs_info", "_local_seq"]);
-/** What CouchDB's replicator writes into its own documents. CouchDB stores them as data. */
+/** The reserved names that CouchDB stores as data. `_access` grants and denies nothing, there or here. */
 const STORED = new Set([
+  "_access",
   "_replication_id",
   "_replication_state",
   "_replication_state_reason",
@@ -29,7 +30,7 @@ export function idProblem(id: string): ApiError | undefined {
   if (id === "") return new ApiError("illegal_docid", "Document id must not be empty.");
   if (!id.isWellFormed()) return new ApiError("illegal_docid", "Document id must not hold a lone surrogate.");
   if (Buffer.byteLength(id) > LIMITS.idBytesMax) {
-    return new ApiError("illegal_docid", `Document id may have at most ${LIMITS.idBytesMax} bytes.`);
+    return new LimitError("illegal_docid", `Document id may have at most ${LIMITS.idBytesMax} bytes.`);
   }
   if (id.startsWith("_") && !((isDesignId(id) || isLocalId(id)) && id.indexOf("/") < id.length - 1)) {
     const rule = "only _design/NAME and _local/NAME may start with an underscore";
@@ -53,20 +54,21 @@ export function checkId(id: string): string {
 export function parseRev(text: string): string {
   const dash = text.indexOf("-");
   const digits = text.slice(0, Math.max(dash, 0));
-  if (!/^\d+$/.test(digits)) throw invalidRev(text, "it is not of the form N-hash");
-  if (!Number.isSafeInteger(Number(digits))) throw invalidRev(text, "its generation is too high");
+  if (!/^\+?\d+$/.test(digits)) throw invalidRev(text, "it is not of the form N-hash");
+  if (!Number.isSafeInteger(Number(digits))) throw invalidRev(text, "its generation is too high", LimitError);
   return `${Number(digits)}-${parseHash(text.slice(dash + 1), text)}`;
 }
 
 function parseHash(hash: string, rev = hash): string {
-  if (hash === "") throw invalidRev(rev, "its hash is empty");
-  if (hash.length > LIMITS.revLengthMax) throw invalidRev(rev, `its hash is over ${LIMITS.revLengthMax} characters`);
+  if (hash.length > LIMITS.revLengthMax) {
+    throw invalidRev(rev, `its hash is over ${LIMITS.revLengthMax} characters`, LimitError);
+  }
   if (!hash.isWellFormed()) throw invalidRev(rev, "it holds a lone surrogate");
   return /^[0-9a-f]{32}$/i.test(hash) ? hash.toLowerCase() : hash;
 }
 
-function invalidRev(rev: string, cause: string): ApiError {
-  return badRequest(`Invalid rev format '${excerpt(rev)}': ${cause}.`);
+function invalidRev(rev: string, cause: string, Kind = ApiError): ApiError {
+  return new Kind("bad_request", `Invalid rev format '${excerpt(rev)}': ${cause}.`);
 }
 
 /** The bytes of the document's attachments are added to `uploads`. */
@@ -94,7 +96,7 @@ export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
       if (length > LIMITS.documentBytesMax) throw documentTooLarge();
       members.push(`${nameJson}:${value}`);
     } else if (INTERPRETED.has(name)) reserved.set(name, value);
-    else if (!DERIVED.has(name)) throw new ApiError("doc_validation", `Bad special document member: ${excerpt(name)}`);
+    else if (!DERIVED.has(name)) throw new BadMemberError(name);
   });
   const body = `{${members.join(",")}}`;
   // A UTF-16 unit takes at most three bytes, so most bodies need no counting.
@@ -105,11 +107,11 @@ export function readDocument(reader: JsonReader, uploads: Uploads): Draft {
   const id = parseId(reserved.get("_id"));
   const deleted = booleanOf(reserved.get("_deleted") ?? "false");
   if (deleted !== undefined) return { id, rev, ancestors, deleted, body, attachments };
-  throw new ApiError("doc_validation", "Bad special document member: _deleted must be true or false.");
+  throw new BadMemberError("_deleted");
 }
 
 function documentTooLarge(): ApiError {
-  return new ApiError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
+  return new LimitError("document_too_large", `A document may have at most ${LIMITS.documentBytesMax} bytes.`);
 }
 
 function parseId(json: string | undefined): string | undefined {
@@ -136,13 +138,11 @@ function readRevisions(reader: JsonReader): RevisionPath {
     else if (name === "start") start = reader.value();
     else reader.value();
   });
+  if (/^-\d+$/.test(start)) throw new LimitError("doc_validation", "_revisions.start must not be negative.");
   if (!/^\d+$/.test(start)) throw new ApiError("doc_validation", "_revisions.start must be a whole number.");
   if (hashes.length === 0) throw new ApiError("doc_validation", "_revisions.ids must name at least one revision.");
-  // Local documents have generation 0, and one id.
-  if (hashes.length > Math.max(Number(start), 1)) {
-    throw new ApiError("doc_validation", "_revisions.ids is longer than _revisions.start allows.");
-  }
-  return { rev: parseRev(`${start}-${hashes[0]}`), ancestors: hashes.slice(1) };
+  // CouchDB lets a history reach below generation 0. No request can name those revisions, so they are stemmed.
+  return { rev: parseRev(`${start}-${hashes[0]}`), ancestors: hashes.slice(1, Number(start) + 1) };
 }
 
 function readHashes(reader: JsonReader): string[] {
@@ -159,14 +159,21 @@ function readHashes(reader: JsonReader): string[] {
 /** Makes the edit that stores `draft` under `id`. The caller has checked the id. */
 export function toEdit(id: string, { rev, ancestors, deleted, body, attachments }: Draft, newEdits: boolean): Edit {
   if (isLocalId(id)) {
-    if (attachments.length > 0) throw badRequest("A local document cannot have attachments.");
     if (rev && !/^\d{1,15}$/.test(hashOf(rev))) throw invalidRev(rev, "a local document's is of the form 0-N");
-  } else if (!newEdits) {
-    if (!rev) throw badRequest("With new_edits=false, a document needs _rev or _revisions.");
-    // This limit is lower than that of `parseRev`, so that a stored revision always leaves room for further edits.
-    if (generationOf(rev) < 1 || generationOf(rev) > LIMITS.generationMax) {
-      throw invalidRev(rev, `its generation is not between 1 and ${LIMITS.generationMax}`);
-    }
+    // As in CouchDB, a local document is stored without its attachments.
+    return { id, rev, ancestors: NO_PATH.ancestors, deleted, body, attachments: NO_ATTACHMENTS };
   }
-  return { id, rev, ancestors: newEdits ? NO_PATH.ancestors : ancestors, deleted, body, attachments };
+  if (newEdits) return { id, rev, ancestors: NO_PATH.ancestors, deleted, body, attachments };
+  if (!rev) throw badRequest("With new_edits=false, a document needs _rev or _revisions.");
+  const generation = generationOf(rev);
+  // This limit is lower than that of `parseRev`, so that a stored revision always leaves room for further edits.
+  if (generation > LIMITS.generationMax) {
+    throw invalidRev(rev, `its generation is over ${LIMITS.generationMax}`, LimitError);
+  }
+  return { id, rev, ancestors, deleted, body, attachments: generation > 0 ? attachments : attachments.map(withRevpos) };
+}
+
+/** A node would take `revpos` from the generation, and an attachment at 0 counts as one that every reader has. */
+function withRevpos(attachment: AttachmentEdit): AttachmentEdit {
+  return "stub" in attachment ? attachment : { ...attachment, revpos: attachment.revpos || 1 };
 }

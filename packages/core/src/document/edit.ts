@@ -46,7 +46,7 @@ export interface EditContext {
 
 /** A retry comes within seconds, so only a few more writes can have landed on top of the first attempt. */
 const WRITES_KEPT = 8;
-const CONFLICT: Rejection = { error: "conflict", reason: "Document update conflict." };
+export const CONFLICT: Rejection = { error: "conflict", reason: "Document update conflict." };
 
 const forbidden = (reason: string): Rejection => ({ error: "forbidden", reason });
 
@@ -60,13 +60,34 @@ export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditCont
     ? addNewRevision(leaves, edit, context.writeId)
     : addReplicatedRevision(leaves, edit);
   if ("error" in outcome || !outcome.leaves) return outcome;
-  if (outcome.leaves.length > Math.max(LIMITS.leavesMax, leaves.length)) {
-    return forbidden(`A document may have at most ${LIMITS.leavesMax} leaf revisions.`);
+  const excess = treeExcess(leaves, outcome.leaves, outcome.rev, edit.deleted);
+  return excess ? forbidden(excess) : { rev: outcome.rev, leaves: stem(outcome.leaves, context.revsLimit) };
+}
+
+/**
+ * Says which limit keeps a tree from taking the revision `rev`. Live and deleted leaves are counted apart, and deleted
+ * ones must leave some bytes free, so that they cannot crowd out a live one. A new winner is exempt from both.
+ */
+function treeExcess(
+  before: readonly Leaf[],
+  after: readonly Leaf[],
+  rev: string,
+  deleted: boolean,
+): string | undefined {
+  const bytes = estimateBytes(after);
+  if (bytes > LIMITS.entryBytesMax && bytes > estimateBytes(before)) {
+    return `A document's leaves may hold at most ${LIMITS.entryBytesMax} bytes together.`;
   }
-  if (estimateBytes(outcome.leaves) > Math.max(LIMITS.entryBytesMax, estimateBytes(leaves))) {
-    return forbidden(`A document's leaves may hold at most ${LIMITS.entryBytesMax} bytes together.`);
+  if (after.length <= before.length) return undefined;
+  if (after.length > LIMITS.leavesMax) return `A document may have at most ${LIMITS.leavesMax} leaf revisions.`;
+  if (after[0]?.rev === rev) return undefined;
+  const [kind, countMax] = deleted ? ["deleted", LIMITS.deletedLeavesMax] : ["live", LIMITS.liveLeavesMax];
+  if (after.filter((leaf) => leaf.deleted === deleted).length > countMax) {
+    return `A document may have at most ${countMax} ${kind} leaf revisions.`;
   }
-  return { rev: outcome.rev, leaves: stem(outcome.leaves, context.revsLimit) };
+  const bytesMax = LIMITS.entryBytesMax - LIMITS.liveReserveBytes;
+  if (deleted && bytes > bytesMax) return `A deleted leaf may not take a document's leaves past ${bytesMax} bytes.`;
+  return undefined;
 }
 
 function estimateBytes(leaves: readonly Leaf[]): number {

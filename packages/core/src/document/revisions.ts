@@ -42,6 +42,21 @@ export function isOnPath(path: RevisionPath, rev: string): boolean {
   return steps === 0 ? path.rev === rev : steps > 0 && path.ancestors[steps - 1] === hashOf(rev);
 }
 
+/** Up to this many revisions are each looked for on every path. For more, one walk along the paths costs less. */
+const SEARCHED_REVS_MAX = 200;
+
+/** Those of `revs` that are on none of the paths, in their order. */
+export function unknownRevs(paths: readonly RevisionPath[], revs: readonly string[]): string[] {
+  if (revs.length <= SEARCHED_REVS_MAX) return revs.filter((rev) => !paths.some((path) => isOnPath(path, rev)));
+  const unknown = new Set(revs);
+  for (const { rev, ancestors } of paths) {
+    unknown.delete(rev);
+    const parentGeneration = generationOf(rev) - 1;
+    for (const [steps, hash] of ancestors.entries()) unknown.delete(`${parentGeneration - steps}-${hash}`);
+  }
+  return [...unknown];
+}
+
 /** Sorts as CouchDB does, winner first: live before deleted, then the higher generation, then the higher hash. */
 function compareLeaves(a: Leaf, b: Leaf): number {
   return (
@@ -77,7 +92,11 @@ function lengthenPath(leaf: Leaf, other: RevisionPath): Leaf {
 /** Rule 5: the one tree that holds the revisions of all the given trees. */
 export function mergeTrees(trees: readonly (readonly Leaf[])[]): readonly Leaf[] {
   const [first = [], ...others] = trees;
-  return others.flat().reduce(addLeaf, first);
+  if (others.length === 0) return first;
+  // Adding a leaf costs as much as the whole tree, and the heads of a document share most of their leaves.
+  const pathLengths = new Map(first.map(({ rev, ancestors }) => [rev, ancestors.length]));
+  const addsSomething = ({ rev, ancestors }: Leaf): boolean => ancestors.length > (pathLengths.get(rev) ?? -1);
+  return others.flat().filter(addsSomething).reduce(addLeaf, first);
 }
 
 /** Whether two trees, each winner first, have the same leaves. */

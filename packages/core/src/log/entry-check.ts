@@ -3,9 +3,9 @@ import { isCount, isListOf, isString, isStringList } from "../text/values.js";
 import { decodeRow, type Row } from "./entry.js";
 
 const NUMBERS = /[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}/.source;
-/** The characters between the quotes of a JSON string. */
-const STRING_CONTENT = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})+/.source;
-const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${STRING_CONTENT}"\\t"\\d+-${STRING_CONTENT}"\\t`);
+/** One of the characters between the quotes of a JSON string. */
+const CHARACTER = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})/.source;
+const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${CHARACTER}+"\\t"\\d+-${CHARACTER}*"\\t`);
 const BLOB = /^[0-9a-f]{64}$/;
 const NONE = Object.freeze([]);
 

@@ -1,6 +1,6 @@
 /** A JSON reader that returns values as source text, so big integers and key order survive and no objects are built. */
 import { isUtf8 } from "node:buffer";
-import { ApiError, badRequest, type ErrorCode } from "../errors.js";
+import { type ApiError, badRequest, type ErrorCode, LimitError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { CHARACTERS } from "./characters.js";
 
@@ -8,6 +8,9 @@ const { SPACE, QUOTE, COMMA, ZERO, COLON, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OP
 
 /** Pieces are joined in groups of this many, because V8 keeps a concatenation as a tree that dwarfs short pieces. */
 const PIECES_MAX = 256;
+
+/** `skim` pauses after this many characters. */
+const SKIM_STEP_LENGTH = 1024 * 1024;
 
 const SCALAR = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null/y;
 const ESCAPE = /\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})/y;
@@ -107,6 +110,29 @@ export class JsonReader {
     return this.#takeKept() + this.text.slice(this.#keepFrom, this.offset);
   }
 
+  /**
+   * Returns the text of a member's value however deep or large it is, and yields where the caller should pause. Only
+   * quotes and brackets are looked at, so the text may not be valid JSON and must never be stored.
+   */
+  *skim(): Generator<void, string> {
+    this.#peek();
+    const { text, offset: from } = this;
+    let depth = 0;
+    let inString = false;
+    for (let pauseAt = from + SKIM_STEP_LENGTH; this.offset < text.length; this.offset++) {
+      const code = text.charCodeAt(this.offset);
+      if (code === QUOTE) inString = !inString;
+      else if (inString) this.offset += Number(code === BACKSLASH);
+      else if (depth === 0 && (code === COMMA || code === CLOSE_OBJECT)) return text.slice(from, this.offset);
+      else if (code === OPEN_OBJECT || code === OPEN_ARRAY) depth++;
+      else if (code === CLOSE_OBJECT || code === CLOSE_ARRAY) depth--;
+      if (this.offset < pauseAt) continue;
+      pauseAt += SKIM_STEP_LENGTH;
+      yield;
+    }
+    throw this.#unexpected("the rest of a value");
+  }
+
   isAt(opening: "{" | "["): boolean {
     return this.#peek() === opening.charCodeAt(0);
   }
@@ -125,7 +151,7 @@ export class JsonReader {
   #countValue(): void {
     if (this.#valuesLeft-- > 0) return;
     const limit = `${LIMITS.jsonValuesMax} values and escapes`;
-    throw new ApiError(this.#tooManyValuesCode, `A document, or a body that holds none, may have at most ${limit}.`);
+    throw new LimitError(this.#tooManyValuesCode, `A document, or a body that holds none, may have at most ${limit}.`);
   }
 
   /** Skips whitespace, and returns the code of the next character, or NaN at the end. */
@@ -164,7 +190,9 @@ export class JsonReader {
   }
 
   #skipItems(close: number, depth: number): void {
-    if (depth > LIMITS.nestingMax) throw this.#invalid(`it is nested more than ${LIMITS.nestingMax} levels deep`);
+    if (depth > LIMITS.nestingMax) {
+      throw new LimitError("bad_request", `JSON must not be nested more than ${LIMITS.nestingMax} levels deep.`);
+    }
     if (!this.#enter(close)) return;
     do {
       if (close === CLOSE_OBJECT) {

@@ -4,65 +4,72 @@ import { readBytes } from "../server/body.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import { ReplyStream, sendJson } from "../server/reply.js";
-import { agreedRev, documentIdOf, revOption } from "./ids.js";
-import { safeContentType } from "./multipart.js";
+import { parseByteRanges, partialBody, wholeBody } from "./byte-ranges.js";
+import { agreedRev, documentIdOf } from "./ids.js";
+import { BOUNDARY_BYTES, safeContentType } from "./multipart.js";
 import { StoredDocument } from "./stored-document.js";
 import { writeOne } from "./writes.js";
 
 export async function getAttachment(call: Call): Promise<void> {
   const { server, req, res, options } = call;
   const db = await databaseOf(call);
-  const id = documentIdOf(call);
+  const id = ownerIdOf(call);
   const stored = await StoredDocument.read(call, db, id);
-  const attachment = findAttachment(call, await stored.revision(revOption(options), options.flag("latest")));
+  const attachment = findAttachment(call, await stored.requested(options));
   const { length } = attachment;
   const md5 = attachment.digest.slice("md5-".length);
   const ETag = `"${md5}"`;
   const cached = req.headers["if-none-match"];
   if (cached === "*" || cached?.includes(ETag)) return void res.writeHead(304, { ETag }).end();
 
-  const range = (req.headers["if-range"] ?? ETag) === ETag ? parseByteRange(req.headers.range, length) : undefined;
-  const { start, end } = range ?? { start: 0, end: length };
-  if (range && start >= end) {
+  const asked = (req.headers["if-range"] ?? ETag) === ETag ? parseByteRanges(req.headers.range, length) : undefined;
+  const ranges = asked?.filter(({ start, end }) => start < end);
+  if (ranges?.length === 0) {
     const body = { error: "requested_range_not_satisfiable", reason: `The attachment has ${length} bytes.` };
     return sendJson(res, 416, body, { "Content-Range": `bytes */${length}` });
   }
+  const type = safeContentType(attachment);
+  const { headers, pieces, closing } = ranges
+    ? partialBody(ranges, type, length, server.env.randomHex(BOUNDARY_BYTES))
+    : wholeBody(type, length, md5);
   const stream = new ReplyStream(res, server.env, {
-    "Content-Type": safeContentType(attachment),
-    "Content-Length": end - start,
+    ...headers,
+    "Content-Length": pieces.reduce(
+      (sum, { opening, start, end }) => sum + opening.length + end - start,
+      closing.length,
+    ),
     // A stored HTML page must not run with this server's origin, where it could use its reader's cookie.
     "Content-Security-Policy": "sandbox",
     "Accept-Ranges": "bytes",
     ETag,
-    ...(range ? { "Content-Range": `bytes ${start}-${end - 1}/${length}` } : { "Content-MD5": md5 }),
   });
-  if (range) stream.partial();
+  if (ranges) stream.partial();
   const { documents } = server.service;
-  const chunks =
-    req.method === "HEAD" ? [] : documents.readAttachment(db, id, attachment, start, end, responseAccount(call, db));
-  for await (const chunk of chunks) {
-    await stream.write(chunk);
-    if (stream.abandoned) break;
+  for (const { opening, start, end } of req.method === "HEAD" ? [] : pieces) {
+    await stream.add(opening);
+    for await (const chunk of documents.readAttachment(db, id, attachment, start, end, responseAccount(call, db))) {
+      await stream.write(chunk);
+      if (stream.abandoned) return stream.end("");
+    }
   }
-  stream.end("");
+  stream.end(closing);
 }
 
-/** Parses a single range of bytes, `end` excluded. HTTP lets a server answer any other `Range` with the whole body. */
-function parseByteRange(header: string | undefined, length: number): { start: number; end: number } | undefined {
-  const [, first, last] = /^bytes=(\d*)-(\d*)$/i.exec(header ?? "") ?? [];
-  if (!first) return last ? { start: Math.max(length - Number(last), 0), end: length } : undefined;
-  return { start: Number(first), end: last ? Math.min(Number(last) + 1, length) : length };
+/** As in CouchDB, a path that goes on after `_local/NAME` is an error. */
+function ownerIdOf(call: Call): string {
+  if (call.req.params.local === undefined) return documentIdOf(call);
+  throw new ApiError("bad_request", "_local documents do not accept attachments.");
 }
 
 export async function putAttachment(call: Call): Promise<void> {
   const { req } = call;
   const db = await databaseOf(call);
-  const id = documentIdOf(call);
+  const id = ownerIdOf(call);
   const name = pathParam(call, "name");
   const rev = agreedRev(call);
   const uploads = new Uploads();
   const added = uploads.add(name, req.headers["content-type"], await readBytes(call));
-  const md5 = req.get("content-md5");
+  const md5 = req.get("content-md5") ?? req.trailers["content-md5"];
   // With a Content-Encoding, the header is the digest of the compressed bytes, and gzip has its own checksum.
   if (md5 && !req.headers["content-encoding"] && `md5-${md5}` !== added.digest) {
     throw new ApiError("bad_request", "The body does not have the digest that Content-MD5 gives.");
@@ -74,7 +81,7 @@ export async function putAttachment(call: Call): Promise<void> {
 
 export async function deleteAttachment(call: Call): Promise<void> {
   const db = await databaseOf(call);
-  const id = documentIdOf(call);
+  const id = ownerIdOf(call);
   const stored = await StoredDocument.read(call, db, id);
   // A missing or deleted document is a 404 rather than a conflict.
   stored.winner();

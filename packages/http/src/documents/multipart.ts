@@ -1,6 +1,8 @@
 /** Parses and writes the framing of multipart bodies, and the headers that describe an attachment. */
 import { ApiError, type Attachment, BINARY_TYPE, CHARACTERS, LIMITS } from "@shardfeed/core";
 
+/** The random bytes in a boundary that this server makes. */
+export const BOUNDARY_BYTES = 16;
 const BOUNDARY_LENGTH_MAX = 200;
 const CRLF = "\r\n";
 const { DASH, CR, LF } = CHARACTERS;

@@ -4,7 +4,7 @@ import { type Call, databaseOf } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import type { Options } from "../server/options.js";
 import { sendJsonText } from "../server/reply.js";
-import { documentIdOf, etagOf, revOption } from "./ids.js";
+import { documentIdOf, etagOf } from "./ids.js";
 import { parseAttsSince, revsOption } from "./revision-lists.js";
 import { acceptsByName, RevisionReply, revisionsMember } from "./revision-reply.js";
 import { StoredDocument } from "./stored-document.js";
@@ -24,8 +24,8 @@ export async function getDocument(call: Call): Promise<void> {
   const trees = documents.readEach(db, [id], responseAccount(call, db))[Symbol.asyncIterator]();
   const stored = new StoredDocument(call, db, id, (await trees.next()).value);
   if (options.text("open_revs") !== undefined) return sendOpenRevs(call, db, stored, attsSince);
-  const leaf = await stored.revision(revOption(options), options.flag("latest"));
-  const special = isLocalId(id) ? {} : await specialMembers(stored, leaf, options);
+  const leaf = await stored.requested(options);
+  const special = await specialMembers(stored, leaf, options);
   // Conflicts, and the body of a local document, can change while the revision stays the same, so they get no ETag.
   const headers = isLocalId(id) || Object.keys(special).length > 0 ? undefined : { ETag: etagOf(leaf.rev) };
   if (headers && req.headers["if-none-match"]?.includes(headers.ETag)) res.writeHead(304, headers).end();
@@ -74,6 +74,7 @@ async function specialMembers(stored: StoredDocument, leaf: Leaf, options: Optio
     special[name] = revs.length > 0 ? revs : undefined;
   };
   if (options.flag("revs")) Object.assign(special, revisionsMember(leaf));
+  if (isLocalId(stored.id)) return special;
   if (options.flag("revs_info") || meta) special._revs_info = await revsInfo(stored, leaf);
   if (options.flag("conflicts") || meta) addOthers("_conflicts", false);
   if (options.flag("deleted_conflicts") || meta) addOthers("_deleted_conflicts", true);

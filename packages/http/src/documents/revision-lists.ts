@@ -1,13 +1,23 @@
 /** Parses the lists of revisions in a query or a body, such as `open_revs` and `atts_since`. */
-import { ApiError, type JsonReader, LIMITS, parseRev, stringOf } from "@shardfeed/core";
+import { ApiError, type JsonReader, LIMITS, LimitError, parseRev, stringOf } from "@shardfeed/core";
 import { readList } from "../server/json.js";
 import type { Options } from "../server/options.js";
 
 /** The revisions in a list of JSON texts, without duplicates. */
 function parseRevs(subject: string, items: readonly string[]): string[] {
   const texts = items.map(stringOf);
-  if (texts.every((text) => text !== undefined)) return [...new Set(texts.map(parseRev))];
+  if (texts.every((text) => text !== undefined)) return [...new Set(texts.map(parseAskedRev))];
   throw new ApiError("bad_request", `${subject} must be an array of revisions, which are strings.`);
+}
+
+/** A revision that is beyond a limit cannot be stored. It is kept as it was given, and so turns out to be missing. */
+function parseAskedRev(text: string): string {
+  try {
+    return parseRev(text);
+  } catch (error) {
+    if (error instanceof LimitError) return text;
+    throw error;
+  }
 }
 
 export function revsOption(options: Options, name: string): string[] | undefined {
@@ -15,8 +25,8 @@ export function revsOption(options: Options, name: string): string[] | undefined
   return items && parseRevs(`\`${name}\``, items);
 }
 
-export function readRevs(reader: JsonReader, subject: string): string[] {
-  return parseRevs(subject, readList(reader, { subject, lengthMax: LIMITS.revsAskedMax, unit: "revisions" }));
+export function readRevs(reader: JsonReader, subject: string, lengthMax: number = LIMITS.revsAskedMax): string[] {
+  return parseRevs(subject, readList(reader, { subject, lengthMax, unit: "revisions" }));
 }
 
 /** The `attsSince` of a `RevisionView`. `attachments=true` means the same as an empty `atts_since`. */

@@ -6,7 +6,7 @@ import { encodeBase64 } from "../server/base64.js";
 import type { Call } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import { JSON_TYPE, ReplyStream } from "../server/reply.js";
-import { attachmentHeaders, partStart } from "./multipart.js";
+import { attachmentHeaders, BOUNDARY_BYTES, partStart } from "./multipart.js";
 
 /** A revision, and how to show it. */
 export interface RevisionView {
@@ -20,8 +20,6 @@ export interface RevisionView {
 
 /** JSON, a `multipart/mixed` list of revisions, or one revision as `multipart/related`. */
 type Format = "json" | "mixed" | "related";
-
-const BOUNDARY_BYTES = 16;
 
 /** Whether `Accept` names the type. A wildcard does not count, since such a client may be unable to read multipart. */
 export function acceptsByName({ headers }: IncomingMessage, type: string): boolean {

@@ -1,5 +1,14 @@
 /** `_revs_diff` and `_missing_revs`, by which a replicator learns which revisions this database lacks. */
-import { checkUnicode, excerpt, generationOf, idProblem, isOnPath, JsonReader, type Leaf } from "@shardfeed/core";
+import {
+  checkUnicode,
+  excerpt,
+  generationOf,
+  idProblem,
+  JsonReader,
+  type Leaf,
+  LIMITS,
+  unknownRevs,
+} from "@shardfeed/core";
 import { readPosted } from "../server/body.js";
 import { type Call, databaseOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
@@ -25,7 +34,7 @@ async function sendMissing(
   await membersInTurns(server.env, reader, "The body", (id) => {
     checkDocumentCount(asked.size);
     checkUnicode(id);
-    asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`));
+    asked.set(id, readRevs(reader, `The member '${excerpt(id)}'`, LIMITS.requestItemsMax));
     // An invalid id is reported as missing, so that the replicator tries to write it and is told why that fails.
     if (!idProblem(id)) ids.add(id);
   });
@@ -37,7 +46,7 @@ async function sendMissing(
   for (const [id, revs] of asked) {
     if (stream.abandoned) break;
     const leaves: readonly Leaf[] = ids.has(id) ? (await trees.next()).value : [];
-    const missing = revs.filter((rev) => !leaves.some((leaf) => isOnPath(leaf, rev)));
+    const missing = unknownRevs(leaves, revs);
     if (missing.length === 0) continue;
     await stream.add(`${separator}${JSON.stringify(id)}:${JSON.stringify(describe(missing, leaves))}`);
     separator = ",";
@@ -46,7 +55,7 @@ async function sendMissing(
 }
 
 function withPossibleAncestors(missing: string[], leaves: readonly Leaf[]): object {
-  const newest = Math.max(...missing.map(generationOf));
+  const newest = missing.reduce((highest, rev) => Math.max(highest, generationOf(rev)), 0);
   const earlier = leaves.map(({ rev }) => rev).filter((rev) => generationOf(rev) < newest);
   return { missing, possible_ancestors: earlier.length > 0 ? earlier : undefined };
 }

@@ -1,6 +1,8 @@
 /** Finds the revision that a request asks for, among a document's leaves and its recently replaced revisions. */
-import { ApiError, type DatabaseRecord, isOnPath, type Leaf } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, isLocalId, isOnPath, type Leaf } from "@shardfeed/core";
 import type { Call } from "../server/call.js";
+import type { Options } from "../server/options.js";
+import { revOption } from "./ids.js";
 
 export function updateConflict(): ApiError {
   return new ApiError("conflict", "Document update conflict.");
@@ -43,6 +45,14 @@ export class StoredDocument {
     const [found] = await this.revisions(rev, latest);
     if (!found) throw new ApiError("not_found", "missing");
     return found;
+  }
+
+  /** The revision that a GET asks for with `rev`, `latest` and `deleted`. The last lets a deleted winner be read. */
+  async requested(options: Options): Promise<Leaf> {
+    const rev = revOption(options);
+    const [winner] = this.leaves;
+    if (options.flag("deleted") && !rev && winner && !isLocalId(this.id)) return winner;
+    return this.revision(rev, options.flag("latest"));
   }
 
   /** Revision `rev` if it is still stored. With `latest`, every leaf that descends from it, best first. */

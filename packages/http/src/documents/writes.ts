@@ -14,6 +14,7 @@ import {
   LIMITS,
   parseBulkDocs,
   parseDocument,
+  type Refusal,
   type Rejection,
   toEdit,
   Uploads,
@@ -137,7 +138,7 @@ async function readBulk(call: Call): Promise<BulkWrite> {
   const steps = parseBulkDocs(text, () => env.randomHex(ID_BYTES), call.options.flag("new_edits", true));
   for (let counted = 0; ; ) {
     const step = steps.next();
-    const documents = step.done ? step.value.edits.length : step.value;
+    const documents = step.done ? step.value.edits.length + step.value.refusals.length : step.value;
     reservationOf(call.req).take((documents - counted) * LIMITS.heldBytesPerDocument);
     counted = documents;
     if (step.done) return step.value;
@@ -152,14 +153,36 @@ export async function bulkDocuments(call: Call): Promise<void> {
   // If the write queue is full, a large body is refused unread, even one that turns out to hold few documents.
   const isLarge = Number(call.req.headers["content-length"]) > LIMITS.smallRequestBytesMax;
   if (isLarge) call.server.service.documents.checkRoom();
-  const { edits, newEdits, blobs } = await readBulk(call);
-  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w, blobs });
-  const rows: object[] = [];
-  results.forEach((result, index) => {
-    const { id, rev } = edits[index] as Edit;
-    if (typeof result !== "string") rows.push({ id, rev: newEdits ? undefined : rev, ...result });
-    // With `new_edits=false` a success gets no row, because a replicator takes any row for a failure.
-    else if (newEdits) rows.push({ ok: true, id, rev: result });
+  const bulk = await readBulk(call);
+  const { edits, newEdits, blobs } = bulk;
+  const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w: bulk.w ?? w, blobs });
+  sendJson(res, quorum ? 201 : 202, newEdits ? editedRows(bulk, results) : failedRows(bulk, results));
+}
+
+function editedRows({ edits }: BulkWrite, results: readonly (string | Rejection)[]): object[] {
+  return results.map((result, index) => {
+    const { id } = edits[index] as Edit;
+    return typeof result === "string" ? { ok: true, id, rev: result } : { id, ...result };
   });
-  sendJson(res, quorum ? 201 : 202, rows);
+}
+
+/**
+ * The rows for `new_edits=false`. A success gets none, because a replicator takes any row for a failure. A document
+ * that is beyond a limit is `forbidden`, because PouchDB ends a replication at most other errors.
+ */
+function failedRows({ edits, refusals }: BulkWrite, results: readonly (string | Rejection)[]): object[] {
+  const rows: object[] = [];
+  let refused = 0;
+  for (let index = 0; index <= edits.length; index++) {
+    while (refusals[refused]?.editsBefore === index) {
+      const { id, rev, reason } = refusals[refused++] as Refusal;
+      rows.push({ id, rev, error: "forbidden", reason });
+    }
+    const result = results[index];
+    if (typeof result !== "object") continue;
+    const { id, rev } = edits[index] as Edit;
+    const { error, reason } = result;
+    rows.push({ id, rev, error: error === "document_too_large" ? "forbidden" : error, reason });
+  }
+  return rows;
 }

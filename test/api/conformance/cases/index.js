@@ -6,6 +6,7 @@ import documents from "./documents.js";
 import feed from "./feed.js";
 import filters from "./filters.js";
 import live from "./live.js";
+import oddities from "./oddities.js";
 import parameters from "./parameters.js";
 import replication from "./replication.js";
 import scripts from "./scripts.js";
@@ -21,6 +22,7 @@ export const GROUPS = {
   filters,
   live,
   parameters,
+  oddities,
   replication,
   scripts,
   selectors,
