@@ -422,6 +422,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -440,6 +442,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -462,6 +466,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -480,6 +486,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -502,6 +510,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -520,6 +530,8 @@ paths:
         - { $ref: "#/components/parameters/key" }
         - { $ref: "#/components/parameters/startkey" }
         - { $ref: "#/components/parameters/endkey" }
+        - { $ref: "#/components/parameters/startkey_docid" }
+        - { $ref: "#/components/parameters/endkey_docid" }
         - { $ref: "#/components/parameters/inclusive_end" }
         - { $ref: "#/components/parameters/descending" }
         - { $ref: "#/components/parameters/skip" }
@@ -920,6 +932,8 @@ components:
     key: { name: key, in: query, schema: { type: string, contentMediaType: application/json } }
     keys: { name: keys, in: query, schema: { type: string, contentMediaType: application/json } }
     startkey: { name: startkey, in: query, schema: { type: string, contentMediaType: application/json } }
+    startkey_docid: { name: startkey_docid, in: query, schema: { type: string } }
+    endkey_docid: { name: endkey_docid, in: query, schema: { type: string } }
     endkey: { name: endkey, in: query, schema: { type: string, contentMediaType: application/json } }
     doc_ids: { name: doc_ids, in: query, schema: { type: string, contentMediaType: application/json } }
     atts_since: { name: atts_since, in: query, schema: { type: string, contentMediaType: application/json } }

@@ -3,7 +3,10 @@
  * goes to the host as JSON, where host-intl.ts answers it.
  */
 export const GUEST_INTL = `(function (callHost) {
-  const { parse, stringify } = JSON;
+  const { parse, stringify } = JSON, { exec } = RegExp.prototype;
+  // These characters collate in the order of their codes, and lower case breaks a tie first. A sort of such strings
+  // saves a call of the host for each comparison.
+  const PLAIN = /^[ .0-9A-Za-z-]*$/;
 
   function call(service, method, locales, options, ...args) {
     const answer = parse(callHost(stringify([service, method, locales ?? [], options ?? {}, args])));
@@ -45,7 +48,13 @@ export const GUEST_INTL = `(function (callHost) {
   define(globalThis, "Intl", Intl);
   define(String.prototype, "localeCompare", function (other, locales, options) {
     "use strict";
-    return call("Collator", "compare", locales, options, this.toString(), String(other));
+    const a = this.toString(), b = String(other);
+    if (locales !== undefined || options !== undefined || !exec.call(PLAIN, a) || !exec.call(PLAIN, b)) {
+      return call("Collator", "compare", locales, options, a, b);
+    }
+    const left = a.toLowerCase(), right = b.toLowerCase();
+    if (left !== right) return left < right ? -1 : 1;
+    return a === b ? 0 : a > b ? -1 : 1;
   });
   for (const method of ["toLocaleLowerCase", "toLocaleUpperCase"]) {
     define(String.prototype, method, function (locales) {

@@ -44,6 +44,14 @@ test.each([
   expect(await run(scriptOf(statements))).toBe(true);
 });
 
+test("localeCompare orders plain strings as the host does, and leaves the last match alone", async () => {
+  const letters = ["", ..." -._09aAzZ"];
+  const words = letters.flatMap((first) => letters.map((second) => first + second));
+  const sorted = JSON.stringify(words.toSorted(new Intl.Collator("en").compare));
+  const sort = `/(x)/.test("x"); var words = ${JSON.stringify(words)}.sort((a, b) => a.localeCompare(b));`;
+  expect(await run(scriptOf(`${sort} return RegExp.$1 === "x" && toJSON(words) === toJSON(${sorted})`))).toBe(true);
+});
+
 test("a key that is not JSON stays text", async () => {
   expect(await run(scriptOf('return r.query.key === "abc"'), { ...REQUEST, query: { key: "abc" } })).toBe(true);
 });
