@@ -119,6 +119,37 @@ paths:
           description: The answer.
           content: { application/json: { schema: { type: array, items: { type: object } } } }
         default: { $ref: "#/components/responses/Error" }
+  /_mirrors:
+    get:
+      summary: List the mirrors that write to this cluster, with their lag
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [mirrors]
+                properties:
+                  mirrors:
+                    type: array
+                    items:
+                      allOf: [{ $ref: "#/components/schemas/MirrorReport" }]
+                      type: object
+                      required: [id, running, reported_at]
+                      properties: { id: { type: string }, running: { type: boolean }, reported_at: { type: integer } }
+        default: { $ref: "#/components/responses/Error" }
+  "/_mirrors/{id}":
+    parameters: [{ name: id, in: path, required: true, schema: { type: string } }]
+    put:
+      summary: Report a mirror's lag, as `shardfeed mirror` does
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/MirrorReport" } } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Forget a mirror that has been stopped for good
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   /_dbs_info:
     get:
       summary: Describe the databases that _all_dbs lists
@@ -1000,6 +1031,16 @@ components:
       properties: { error: { type: string }, reason: { type: string } }
     Ok: { type: object, required: [ok], properties: { ok: { const: true } } }
     Status: { type: object, required: [status], properties: { status: { const: ok } } }
+    MirrorReport:
+      type: object
+      required: [source, database, databases, pending, refused, lag_seconds]
+      properties:
+        source: { type: string }
+        database: { type: [string, "null"], description: Null for a mirror of every database. }
+        databases: { type: integer }
+        pending: { type: integer }
+        refused: { type: integer }
+        lag_seconds: { type: number }
     Written:
       type: object
       required: [ok, id]

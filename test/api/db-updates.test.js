@@ -32,7 +32,7 @@ test("it is the admin's, and its own database cannot be seen or reached", async 
   expect((await new Client(cluster.url).get("/_stats")).status).toBe(401);
   expect(await http.read("/_all_dbs")).not.toContain("_db_updates");
   expect((await http.get("/_db_updates/_all_docs")).status).toBe(404);
-  expect((await http.delete("/%5Fdb_updates")).status).toBe(404);
+  expect((await http.delete("/%5Fdb_updates")).status).toBe(405);
 });
 
 test("a short life is told in order, and neither a refused write nor a checkpoint is an update", async () => {

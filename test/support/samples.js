@@ -13,6 +13,8 @@ export const MULTIPART = [
   "--b\r\n\r\nhi\r\n--b--",
 ].join("\r\n");
 
+const MIRROR_REPORT = { source: "http://couch.example/db", databases: 1, pending: 2, refused: 0, lag_seconds: 0.5 };
+
 export const SELECTOR = {
   $or: [
     { n: { $gt: 0, $mod: [2, 1] } },
@@ -48,7 +50,10 @@ export async function samplesOn(http, name) {
     server("GET", "/_uuids", { query: { count: 2 } }),
     server("GET", "/_all_dbs", { query: { startkey: '"a"', limit: 5 } }),
     server("GET", "/_db_updates", { query: { limit: 5 } }),
+    ["PUT", "/_mirrors/{id}", "/_mirrors/one", { body: { ...MIRROR_REPORT, database: name } }],
+    server("GET", "/_mirrors"),
     server("GET", "/_active_tasks"),
+    ["DELETE", "/_mirrors/{id}", "/_mirrors/one"],
     server("GET", "/_dbs_info", { query: { startkey: '"a"', limit: 5 } }),
     server("POST", "/_dbs_info", { body: { keys: [name, "absent"] } }),
     server("POST", "/_session", { body: { name: "admin", password: "secret" } }),

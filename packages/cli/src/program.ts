@@ -8,6 +8,7 @@ import { defineCoordinator } from "./coordinator/command.js";
 import { defineDemo } from "./demo/command.js";
 import { defineLoad } from "./load/command.js";
 import { defineMetricsToken } from "./metrics-token/command.js";
+import { defineMirror, MIRROR_HELP } from "./mirror/command.js";
 import { defineNode } from "./node/command.js";
 import { defineNodes } from "./nodes/command.js";
 import { defineStatus } from "./status/command.js";
@@ -32,19 +33,23 @@ Environment:
   SHARDFEED_ADMIN   user:password to sign in with; or SHARDFEED_ADMIN_FILE, a file that holds it
   SHARDFEED_TLS_CA  certificates to trust, for when there is no --ca`;
 
+function environmentHelp(command: Command): string {
+  if (command.name() === "mirror") return MIRROR_HELP;
+  return command.options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP;
+}
+
 export function buildProgram(version: string): Command {
   const program = new Command("shardfeed")
     .description("A sharded, replicated document store whose CouchDB-style _changes feed resumes exactly.")
     .version(version)
-    .addHelpText("afterAll", ({ command }) =>
-      command.options.some(({ long }) => long === "--url") ? CLIENT_HELP : ENVIRONMENT_HELP,
-    )
+    .addHelpText("afterAll", ({ command }) => environmentHelp(command))
     .configureOutput({ outputError: (text) => printError(text.replace(/^error: /, "")) });
   defineCluster(program, version);
   defineNode(program);
   defineCoordinator(program, version);
   defineTail(program);
   defineLoad(program);
+  defineMirror(program);
   defineStatus(program);
   defineToken(program);
   defineDemo(program, version);

@@ -3,6 +3,7 @@ import { Sandbox } from "@shardfeed/sandbox";
 import { ClusterInspector } from "./admin/inspector.js";
 import { Maintenance } from "./admin/maintenance.js";
 import { collectMetrics } from "./admin/metrics.js";
+import { Mirrors } from "./admin/mirrors.js";
 import { Retention } from "./admin/retention.js";
 import { Cluster, type ClusterOptions } from "./cluster/cluster.js";
 import { Databases } from "./cluster/databases.js";
@@ -24,6 +25,7 @@ export class Coordinator implements Service {
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
+  readonly mirrors: Mirrors;
   readonly updates: DbUpdates;
   readonly validation: Validation;
   readonly collectMetrics: Service["collectMetrics"];
@@ -39,7 +41,9 @@ export class Coordinator implements Service {
     const reads = new ReadQueue(router, env, () => writer.active);
     this.documents = new Documents(router, reads, writer, env, cluster);
     this.feeds = new Feeds(router, reads, catalog, env);
-    this.collectMetrics = (scrape) => collectMetrics(cluster, router, this.feeds, scrape);
+    this.mirrors = new Mirrors(cluster, this.databases, this.documents);
+    this.collectMetrics = (scrape) =>
+      collectMetrics({ cluster, router, env, feeds: this.feeds, mirrors: this.mirrors }, scrape);
     this.inspector = new ClusterInspector(cluster, router);
     this.maintenance = new Maintenance(cluster, router);
     const mover = new Mover({ catalog, cluster, env });

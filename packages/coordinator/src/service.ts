@@ -7,6 +7,8 @@ import type {
   Leaf,
   Member,
   MemberRecord,
+  MirrorReport,
+  MirrorStatus,
   Rejection,
   Since,
 } from "@shardfeed/core";
@@ -20,6 +22,7 @@ export interface Service {
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
+  readonly mirrors: MirrorService;
   readonly validation: ValidationService;
   readonly updates: UpdateService;
   collectMetrics(scrape: Scrape): Promise<void>;
@@ -211,6 +214,13 @@ export interface FeedCounts {
 export interface UpdateService {
   /** The hidden database whose feed is `_db_updates`. The first call creates it. */
   eventsDatabase(): Promise<DatabaseRecord>;
+}
+
+/** What each `shardfeed mirror` that writes to this cluster has last said of itself. */
+export interface MirrorService {
+  report(id: string, report: MirrorReport): Promise<void>;
+  forget(id: string): Promise<void>;
+  list(): Promise<MirrorStatus[]>;
 }
 
 export interface DatabaseInfo {

@@ -81,6 +81,10 @@ export const LIMITS = {
   tokenLengthMax: 60_000,
   /** The headers and the URL together: the longest token, plus Node's usual allowance for the rest. */
   headerBytesMax: 60_000 + 16 * 1024,
+  /** Mirrors whose lag a cluster shows, the size of a report, and how long one that has stopped stays listed. */
+  mirrorsMax: 1000,
+  mirrorReportBytesMax: 4096,
+  mirrorSilenceSecondsMax: 7 * 24 * 3600,
   securityBytesMax: 64 * 1024,
   userNameBytesMax: 256,
   signInBytesMax: 16 * 1024,

@@ -11,11 +11,11 @@
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
 import * as access from "./admin/access.js";
-import { activeTasks } from "./admin/active-tasks.js";
 import * as cluster from "./admin/cluster.js";
 import * as databases from "./admin/databases.js";
 import * as inspection from "./admin/inspection.js";
 import * as maintenance from "./admin/maintenance.js";
+import * as mirrors from "./admin/mirrors.js";
 import * as status from "./admin/status.js";
 import { UNSUPPORTED_ROUTES } from "./admin/unsupported.js";
 import { corsMiddleware } from "./auth/origins.js";
@@ -49,7 +49,9 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/_ui", "anyone", { GET: ui.page }),
   route("/_ui/:file", "anyone", { GET: ui.asset }),
   route(/^\/_utils(?:\/|$)/, "anyone", { GET: ui.redirectToPage }),
-  route("/_active_tasks", "admin", { GET: activeTasks }),
+  route("/_active_tasks", "admin", { GET: mirrors.activeTasks }),
+  route("/_mirrors", "admin", { GET: mirrors.list }),
+  route("/_mirrors/:id", "admin", { PUT: mirrors.report, DELETE: mirrors.forget }),
 
   route("/_membership", "admin", { GET: cluster.membership }),
   route("/_cluster", "admin", { GET: cluster.status }),

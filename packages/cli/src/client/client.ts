@@ -2,7 +2,8 @@
  * The HTTP client of the commands that talk to a running server. It does not use `fetch`, which refuses some ports and
  * times out on a quiet feed.
  */
-import type { IncomingMessage, RequestOptions } from "node:http";
+import type { IncomingMessage, OutgoingHttpHeaders, RequestOptions } from "node:http";
+import { pipeline } from "node:stream/promises";
 import { excerpt, messageOf } from "@shardfeed/core";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { parseJson } from "./parse-json.js";
@@ -14,15 +15,20 @@ export interface Server {
   /** Has no credentials or trailing slash, so it is safe to print. */
   readonly url: string;
   /** `user:password`. */
-  readonly auth: string | undefined;
+  readonly auth?: string | undefined;
+  /** Added to the reason of a 401, to tell the user how to give credentials. */
+  readonly authAdvice?: string | undefined;
   /** The certificates to trust in place of the system's. */
   readonly ca: string | undefined;
 }
 
 export interface RequestParts {
   readonly query?: Readonly<Record<string, string>>;
-  /** Sent as JSON. A string is taken to be JSON already. */
-  readonly body?: object | string;
+  /** Sent as JSON. A string or a Buffer is sent as it is. */
+  readonly body?: object | string | undefined;
+  /** Makes a body that is too large to hold. `headers` must give its type and length. */
+  readonly stream?: () => AsyncIterable<Uint8Array>;
+  readonly headers?: OutgoingHttpHeaders | undefined;
   /** How long the server may stay silent before the request fails. 0 means no limit. */
   readonly silenceMs?: number;
   readonly signal?: AbortSignal;
@@ -34,6 +40,8 @@ export class HttpError extends CommandError {
     readonly status: number,
     readonly code: string,
     message: string,
+    /** How long the server asked to be left alone. */
+    readonly retryAfterMs?: number,
   ) {
     super(status === 502 || status === 503 || status === 504 ? EXIT.unavailable : EXIT.failed, message);
   }
@@ -42,6 +50,11 @@ export class HttpError extends CommandError {
 /** Whether the same request may succeed later. */
 export function isUnavailable(error: unknown): error is CommandError {
   return error instanceof CommandError && error.exitCode === EXIT.unavailable;
+}
+
+/** Whether the server answered with an error that a retry would get again. */
+export function isRefusal(error: unknown): error is HttpError {
+  return error instanceof HttpError && error.exitCode !== EXIT.unavailable;
 }
 
 export function hasStatus(error: unknown, ...statuses: number[]): error is HttpError {
@@ -53,12 +66,22 @@ export function databasePath(db: string): string {
 }
 
 /** Yields a response's text as it arrives. A broken connection counts as the server being unavailable. */
-export async function* readText(response: IncomingMessage): AsyncGenerator<string> {
+export function readText(response: IncomingMessage): AsyncGenerator<string> {
+  return readChunks<string>(response.setEncoding("utf8"));
+}
+
+export async function* readChunks<Chunk = Buffer>(response: IncomingMessage): AsyncGenerator<Chunk> {
   try {
-    yield* response.setEncoding("utf8") as AsyncIterable<string>;
+    yield* response as AsyncIterable<Chunk>;
   } catch (error) {
     throw new CommandError(EXIT.unavailable, `The connection broke: ${messageOf(error)}.`);
   }
+}
+
+/** `Retry-After` is a number of seconds or a date. */
+function parseRetryAfter(header: string | undefined): number | undefined {
+  const ms = /^\d+$/.test(header ?? "") ? Number(header) * 1000 : Date.parse(header ?? "") - Date.now();
+  return ms >= 0 ? ms : undefined;
 }
 
 /** The client never retries, and every failure is a `CommandError`. */
@@ -70,25 +93,32 @@ export class Client {
     const response = await this.#send(method, path, parts).catch((error) => this.#throwNoAnswer(error));
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    throw this.#toHttpError(status, await this.#read(response));
+    const { code, reason } = this.#explain(status, await this.read(response));
+    throw new HttpError(status, code, reason, parseRetryAfter(response.headers["retry-after"]));
   }
 
   /** The body of a successful response, which is trusted to have the shape `T`. */
   async json<T>(method: string, path: string, parts?: RequestParts): Promise<T> {
-    const body = parseJson(await this.#read(await this.open(method, path, parts)));
+    const body = parseJson(await this.read(await this.open(method, path, parts)));
     if (body !== undefined) return body as T;
     throw new CommandError(EXIT.failed, `${this.server.url} did not answer in JSON. Is it Shardfeed?`);
   }
 
   async #send(method: string, path: string, parts: RequestParts): Promise<IncomingMessage> {
-    const { query, body, silenceMs = SILENCE_MS_MAX, signal } = parts;
+    const { query, body, stream, headers, silenceMs = SILENCE_MS_MAX, signal } = parts;
     const { auth, ca } = this.server;
-    const url = new URL(this.server.url + path);
-    url.search = new URLSearchParams(query).toString();
+    const url = new URL(this.server.url);
+    const search = new URLSearchParams(query).toString();
     const { request } = url.protocol === "https:" ? await import("node:https") : await import("node:http");
     const options: RequestOptions = {
       method,
-      headers: { accept: "application/json", ...(method !== "GET" && { "content-type": "application/json" }) },
+      // The path is not parsed as a URL, which would resolve an id or an attachment named "..".
+      path: url.pathname.replace(/\/$/, "") + path + (search && `?${search}`),
+      headers: {
+        accept: "application/json",
+        ...(method !== "GET" && { "content-type": "application/json" }),
+        ...headers,
+      },
       timeout: silenceMs,
       ...(auth && { auth }),
       ...(ca && { ca }),
@@ -97,11 +127,12 @@ export class Client {
     return new Promise((resolve, reject) => {
       const outgoing = request(url, options, resolve).on("error", reject);
       if (silenceMs > 0) outgoing.on("timeout", () => outgoing.destroy(new Error(`silent for ${silenceMs / 1000} s`)));
-      outgoing.end(typeof body === "object" ? JSON.stringify(body) : body);
+      if (stream) pipeline(stream, outgoing).catch(reject);
+      else outgoing.end(typeof body === "object" && !Buffer.isBuffer(body) ? JSON.stringify(body) : body);
     });
   }
 
-  async #read(response: IncomingMessage): Promise<string> {
+  async read(response: IncomingMessage): Promise<string> {
     const chunks: Buffer[] = [];
     let bytes = 0;
     try {
@@ -122,14 +153,14 @@ export class Client {
     throw new CommandError(EXIT.unavailable, `No answer from ${this.server.url}: ${cause}.`);
   }
 
-  #toHttpError(status: number, text: string): HttpError {
-    const { error, reason } = (parseJson(text) ?? {}) as { error?: unknown; reason?: unknown };
-    if (typeof error !== "string" || typeof reason !== "string")
-      return new HttpError(status, "", `${this.server.url} answered ${status}: ${JSON.stringify(excerpt(text))}`);
+  #explain(status: number, text: string): { code: string; reason: string } {
+    const { url, authAdvice = "" } = this.server;
+    const { error: code, reason } = (parseJson(text) ?? {}) as { error?: unknown; reason?: unknown };
+    if (typeof code !== "string" || typeof reason !== "string")
+      return { code: "", reason: `${url} answered ${status}: ${JSON.stringify(excerpt(text))}` };
     // If the URL names a database, the server reads the rest of every path as a document id.
-    if (error === "illegal_docid" && new URL(this.server.url).pathname !== "/")
-      return new HttpError(status, error, `${reason} The URL must be the server's, without a database.`);
-    const advice = status === 401 && !this.server.auth ? " Set SHARDFEED_ADMIN, or put user:password in the URL." : "";
-    return new HttpError(status, error, reason + advice);
+    if (code === "illegal_docid" && new URL(url).pathname !== "/")
+      return { code, reason: `${reason} The URL must be the server's, without a database.` };
+    return { code, reason: status === 401 && authAdvice ? `${reason} ${authAdvice}` : reason };
   }
 }

@@ -32,24 +32,40 @@ export function addClientCommand(parent: Command, name: string, description: str
 export function createClient(options: ClientOptions): Client {
   // An empty value is refused, so that a shell variable that failed to expand does not select the default server.
   const text = options.url ?? process.env.SHARDFEED_URL ?? URL_DEFAULT;
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (!url || !/^https?:$/.test(url.protocol) || url.search || url.hash) {
-    const source = options.url === undefined ? "SHARDFEED_URL" : "--url";
-    throw new OperatorError(`${source} must be a URL such as ${URL_DEFAULT}, with no query.`);
-  }
-  const caFile = url.protocol === "https:" ? (options.ca ?? process.env.SHARDFEED_TLS_CA) : undefined;
+  const url = parseServerUrl(text, options.url === undefined ? "SHARDFEED_URL" : "--url");
+  const auth = credentialsIn(url) ?? adminCredentials();
   return new Client({
-    url: url.origin + url.pathname.replace(/\/+$/, ""),
-    auth: chooseCredentials(url),
-    ca: caFile ? readSettingFile(options.ca ? "--ca" : "SHARDFEED_TLS_CA", caFile) : undefined,
+    url: withoutCredentials(url),
+    auth,
+    authAdvice: auth ? undefined : "Set SHARDFEED_ADMIN, or put user:password in the URL.",
+    ca: readTrustedCertificates(url, options),
   });
 }
 
-function chooseCredentials({ username, password }: URL): string | undefined {
-  if (username === "") {
-    const admin = readAdmin();
-    return admin && `${admin.name}:${admin.password}`;
-  }
+/** `source` names the flag, argument or variable in the error. */
+export function parseServerUrl(text: string, source: string, example = URL_DEFAULT): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (url && /^https?:$/.test(url.protocol) && !url.search && !url.hash) return url;
+  throw new OperatorError(`${source} must be a URL such as ${example}, with no query.`);
+}
+
+export function withoutCredentials(url: URL): string {
+  return url.origin + url.pathname.replace(/\/+$/, "");
+}
+
+export function readTrustedCertificates(url: URL, { ca }: ClientOptions): string | undefined {
+  const file = url.protocol === "https:" ? (ca ?? process.env.SHARDFEED_TLS_CA) : undefined;
+  return file ? readSettingFile(ca ? "--ca" : "SHARDFEED_TLS_CA", file) : undefined;
+}
+
+export function adminCredentials(): string | undefined {
+  const admin = readAdmin();
+  return admin && `${admin.name}:${admin.password}`;
+}
+
+/** The URL's `user:password`, decoded. */
+export function credentialsIn({ username, password }: URL): string | undefined {
+  if (username === "") return undefined;
   try {
     return `${decodeURIComponent(username)}:${decodeURIComponent(password)}`;
   } catch {

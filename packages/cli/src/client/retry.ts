@@ -1,4 +1,4 @@
-/** Lets `tail` and `load` outlast an outage of the server, by retrying with growing delays for a bounded time. */
+/** Lets a command outlast an outage of the server, by retrying with growing delays for a bounded time. */
 import { setTimeout as delay } from "node:timers/promises";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { HttpError, hasStatus, isUnavailable } from "./client.js";
@@ -6,6 +6,8 @@ import { HttpError, hasStatus, isUnavailable } from "./client.js";
 const RETRY_SECONDS_DEFAULT = 300;
 const DELAY_MS_MIN = 100;
 const DELAY_MS_MAX = 5000;
+/** A longer `Retry-After` is cut to this, so that one wrong header cannot stop a command for days. */
+const RETRY_AFTER_MS_MAX = 600_000;
 
 export class RetryBudget {
   readonly #limitMs: number;
@@ -36,8 +38,9 @@ export class RetryBudget {
       throw new CommandError(EXIT.unavailable, `${error.message} Gave up after ${this.#limitMs / 1000} s.`);
     if (!this.#outage) this.#report(`${error.message} Trying again.`);
     this.#outage = outage;
+    const askedMs = Math.min((error instanceof HttpError && error.retryAfterMs) || 0, RETRY_AFTER_MS_MAX);
     // An abort only cuts the wait short.
-    await delay(Math.min(outage.delayMs, leftMs), undefined, { signal }).catch(() => {});
+    await delay(Math.min(Math.max(outage.delayMs, askedMs), leftMs), undefined, { signal }).catch(() => {});
     outage.delayMs = Math.min(outage.delayMs * 2, DELAY_MS_MAX);
   }
 

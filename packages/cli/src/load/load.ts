@@ -4,7 +4,7 @@ import { databasePath } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
 import { RetryBudget } from "../client/retry.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { Progress, print, printable, printError, printJson } from "../terminal/output.js";
+import { Progress, pluralize, print, printable, printError, printJson } from "../terminal/output.js";
 import { detectFormat, HEAD_BYTES } from "./format.js";
 import { openInput, peek } from "./input.js";
 import { prepareRecord, type Rules } from "./record.js";
@@ -67,10 +67,6 @@ export async function load(db: string, file: string | undefined, options: LoadOp
   }
   if (record === 0) report.warn("The input holds no records.");
   if (report.failed > 0) throw new CommandError(EXIT.problemsFound, `${pluralize(report.failed, "record")} failed.`);
-}
-
-function pluralize(count: number, noun: string): string {
-  return `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 class Report {

@@ -1,4 +1,5 @@
 /** `shardfeed status`: shows the nodes and each database's ranges, and tells their health by its exit status. */
+import type { MirrorStatus } from "@shardfeed/core";
 import { type Client, databasePath, hasStatus } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
 import { printStatus, type Status } from "../nodes/status.js";
@@ -6,6 +7,7 @@ import { CommandError, EXIT } from "../terminal/exit.js";
 import { print, printJson, printTable } from "../terminal/output.js";
 
 const DATABASES_SHOWN_MAX = 1000;
+const MIRRORS_SILENCE_MS_MAX = 3000;
 
 interface Copy {
   readonly live: boolean;
@@ -43,7 +45,9 @@ export async function status(db: string | undefined, options: ClientOptions): Pr
     ranges.push(...(await fetchRanges(client, name).catch(skipDeleted)));
   }
 
-  if (options.json) printJson({ ...cluster, ranges, truncated });
+  const mirrors = cluster ? await fetchMirrors(client, db) : [];
+
+  if (options.json) printJson({ ...cluster, ranges, truncated, mirrors });
   else {
     if (cluster) {
       printStatus(cluster);
@@ -52,6 +56,10 @@ export async function status(db: string | undefined, options: ClientOptions): Pr
     if (ranges.length === 0) print("There are no databases.");
     else printTable(db === undefined ? tableOfRanges(ranges) : tableOfCopies(ranges));
     if (truncated) print(`These are the first ${DATABASES_SHOWN_MAX} databases. Name another to see it.`);
+    if (mirrors.length > 0) {
+      print("");
+      printTable(tableOfMirrors(mirrors));
+    }
   }
   checkHealth(cluster, ranges);
 }
@@ -66,6 +74,21 @@ export async function fetchRanges(client: Client, db: string): Promise<RangeStat
     const lagging = copies.map(([node, copy]) => [node, { ...copy, lag: lag(copy) }]);
     return { db, range, ...described, copies: Object.fromEntries(lagging) };
   });
+}
+
+/** The reports are stored in the cluster. When they cannot be read, the rest of the status matters all the more. */
+async function fetchMirrors(client: Client, db: string | undefined): Promise<MirrorStatus[]> {
+  const answer = await client
+    .json<{ mirrors?: MirrorStatus[] }>("GET", "/_mirrors", { silenceMs: MIRRORS_SILENCE_MS_MAX })
+    .catch(() => undefined);
+  return answer?.mirrors?.filter(({ database }) => db === undefined || (database ?? db) === db) ?? [];
+}
+
+function tableOfMirrors(mirrors: readonly MirrorStatus[]): (string | number)[][] {
+  const rows = mirrors.map(({ id, source, database, running, lag_seconds, pending, refused }) => {
+    return [id, source, database ?? "*", running ? "running" : "stopped", `${lag_seconds} s`, pending, refused];
+  });
+  return [["MIRROR", "SOURCE", "DATABASE", "STATE", "LAG", "PENDING", "REFUSED"], ...rows];
 }
 
 function tableOfRanges(ranges: readonly RangeStatus[]): (string | number)[][] {

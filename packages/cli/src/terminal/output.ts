@@ -21,6 +21,10 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, "\ufffd");
 }
 
+export function pluralize(count: number, noun: string): string {
+  return `${count.toLocaleString("en-US")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 /** The first row is the heading. */
 export function printTable(rows: readonly (readonly (string | number)[])[]): void {
   const cells = rows.map((row) => row.map((cell) => printable(String(cell))));

@@ -1,12 +1,23 @@
 /** Reports a coordinator's metrics, except those that the HTTP layer keeps. */
+import type { Env, MirrorStatus } from "@shardfeed/core";
 import type { Sample, Scrape } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
 import type { Feeds } from "../feed/feeds.js";
 import type { Router } from "../routing/router.js";
+import type { MirrorService } from "../service.js";
 
+/** A scrape must be answered when the nodes cannot, so whatever it asks of them is left out after this long. */
 const LAGS_TIMEOUT_MS = 1000;
 
-export async function collectMetrics(cluster: Cluster, router: Router, feeds: Feeds, scrape: Scrape): Promise<void> {
+interface Sources {
+  readonly cluster: Cluster;
+  readonly router: Router;
+  readonly feeds: Feeds;
+  readonly mirrors: MirrorService;
+  readonly env: Env;
+}
+
+export async function collectMetrics({ cluster, router, feeds, mirrors, env }: Sources, scrape: Scrape): Promise<void> {
   const { open, listeners, ranges } = feeds.counts();
   const byNode = (measure: (node: string) => number | boolean): Sample[] =>
     cluster.members.map(({ name }) => [{ node: name }, Number(measure(name))]);
@@ -29,6 +40,40 @@ export async function collectMetrics(cluster: Cluster, router: Router, feeds: Fe
   scrape.gauge("node_disk_stalled", "Whether a node has stepped aside because its syncs are overdue.", stalled);
   scrape.gauge("node_clock_skew_seconds", "How far a node's clock is ahead of the cluster's.", skews);
   const asked = cluster.connections.map((connection) => connection.call("lags", {}, LAGS_TIMEOUT_MS));
-  const answers = await Promise.allSettled(asked);
+  const [answers, reports] = await Promise.all([Promise.allSettled(asked), inTime(env, mirrors.list())]);
   scrape.lags(answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value.lags : [])));
+  collectMirrors(reports, scrape);
+}
+
+function collectMirrors(mirrors: readonly MirrorStatus[], scrape: Scrape): void {
+  const each = (measure: (mirror: MirrorStatus) => number | boolean): Sample[] =>
+    mirrors.map((mirror) => [{ mirror: mirror.id, database: mirror.database ?? "*" }, Number(measure(mirror))]);
+  scrape.gauge(
+    "mirror_lag_seconds",
+    "How long ago a mirror last had all of its source.",
+    each((m) => m.lag_seconds),
+  );
+  scrape.gauge(
+    "mirror_pending",
+    "Changes that a mirror has still to copy.",
+    each((m) => m.pending),
+  );
+  scrape.gauge(
+    "mirror_refused",
+    "Revisions that a mirror could not copy.",
+    each((m) => m.refused),
+  );
+  scrape.gauge(
+    "mirror_running",
+    "Whether a mirror still reports.",
+    each((m) => m.running),
+  );
+}
+
+/** Resolves with no items if `listing` fails or is late. */
+function inTime<T>(env: Env, listing: Promise<T[]>): Promise<T[]> {
+  return new Promise((resolve) => {
+    const cancel = env.after(LAGS_TIMEOUT_MS, () => resolve([]));
+    listing.then(resolve, () => resolve([])).finally(cancel);
+  });
 }

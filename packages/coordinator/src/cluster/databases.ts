@@ -6,11 +6,11 @@ import {
   compareUtf8,
   type DatabaseRecord,
   type DatabaseSettings,
-  DB_UPDATES_DATABASE,
   DEFAULT_N,
   DEFAULT_Q,
   DEFAULT_SETTINGS,
   type Env,
+  isHiddenDatabase,
   LIMITS,
   majorityOf,
   placeRanges,
@@ -22,7 +22,7 @@ const CONNECT_STEP_MS = 300;
 const CONNECT_STEPS_MAX = 13;
 /** If no node was connected at some point, the wait ends only after this many steps without a change. */
 const RECONNECT_QUIET_STEPS = 4;
-const DB_UPDATES_REVS_LIMIT = 10;
+const HIDDEN_REVS_LIMIT = 10;
 
 export function databaseNotFound(): ApiError {
   return new ApiError("not_found", "Database does not exist.");
@@ -51,17 +51,22 @@ export class Databases implements DatabaseService {
 
   async names(): Promise<string[]> {
     await Promise.all([this.serverUuid(), this.catalog.refresh()]);
-    return [...this.catalog.databases.keys()].filter((name) => name !== DB_UPDATES_DATABASE).sort(compareUtf8);
+    return [...this.catalog.databases.keys()].filter((name) => !isHiddenDatabase(name)).sort(compareUtf8);
   }
 
   async get(name: string): Promise<DatabaseRecord> {
+    const database = await this.find(name);
+    if (!database || isHiddenDatabase(name)) throw databaseNotFound();
+    return database;
+  }
+
+  /** Unlike `get`, this also finds a hidden database. */
+  async find(name: string): Promise<DatabaseRecord | undefined> {
     const { databases, sharing } = this.catalog;
     // Only a catalog that has adopted the nodes' databases can say that a database does not exist.
     if (!databases.has(name)) await Promise.all([this.serverUuid(), this.catalog.refresh()]);
     else if (sharing) await sharing.catchUp();
-    const database = databases.get(name);
-    if (!database || name === DB_UPDATES_DATABASE) throw databaseNotFound();
-    return database;
+    return databases.get(name);
   }
 
   async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
@@ -70,12 +75,15 @@ export class Databases implements DatabaseService {
     await this.#create(name, q, n, DEFAULT_SETTINGS);
   }
 
-  /** Creates the hidden database behind `_db_updates`, unless it exists. Nobody reads its old revisions. */
-  async createDbUpdates(): Promise<void> {
-    const settings = { ...DEFAULT_SETTINGS, revsLimit: DB_UPDATES_REVS_LIMIT };
-    await this.#create(DB_UPDATES_DATABASE, 1, DEFAULT_N, settings).catch((error) => {
-      if (!this.catalog.databases.has(DB_UPDATES_DATABASE)) throw error;
-    });
+  /** Creates a hidden database, unless it exists. Nobody reads the old revisions of its documents. */
+  async ensureHidden(name: string, q: number): Promise<DatabaseRecord> {
+    const { databases } = this.catalog;
+    if (!databases.has(name)) {
+      await this.#create(name, q, DEFAULT_N, { ...DEFAULT_SETTINGS, revsLimit: HIDDEN_REVS_LIMIT }).catch((error) => {
+        if (!databases.has(name)) throw error;
+      });
+    }
+    return databases.get(name) as DatabaseRecord;
   }
 
   async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<void> {

@@ -15,6 +15,7 @@ import {
   type DbEventType,
   dbEventId,
   type Env,
+  isHiddenDatabase,
   missingDbEvents,
   parseDbEventId,
 } from "@shardfeed/core";
@@ -41,7 +42,7 @@ export class DbUpdates implements UpdateService {
 
   constructor(
     private readonly catalog: Catalog,
-    private readonly databases: Pick<Databases, "createDbUpdates" | "names" | "serverUuid">,
+    private readonly databases: Pick<Databases, "ensureHidden" | "names" | "serverUuid">,
     private readonly documents: Pick<DocumentService, "list" | "read" | "write">,
     private readonly inspector: Pick<Inspector, "info">,
     private readonly env: Env,
@@ -58,7 +59,7 @@ export class DbUpdates implements UpdateService {
   }
 
   async eventsDatabase(): Promise<DatabaseRecord> {
-    if (!this.#eventsDb) await this.databases.createDbUpdates();
+    if (!this.#eventsDb) await this.databases.ensureHidden(DB_UPDATES_DATABASE, 1);
     // Without this wait, a first reader with `since=now` would be told of old databases as if they were new.
     await this.#checked.until(() => this.#unchecked?.size === 0, FIRST_CHECK_WAIT_MS);
     if (this.#eventsDb) return this.#eventsDb;
@@ -96,7 +97,7 @@ export class DbUpdates implements UpdateService {
   }
 
   #enqueue(name: string, seen: DbActivity): void {
-    if (!this.#eventsDb || name === DB_UPDATES_DATABASE) return;
+    if (!this.#eventsDb || isHiddenDatabase(name)) return;
     this.#queue.set(name, { ...this.#queue.get(name), ...seen });
     this.#schedule();
   }

@@ -30,6 +30,18 @@ export function readOnlySecurity(text: string): string {
   return rewrite(text, { admins, members: SERVER_ADMINS, viewers: readers }, ["cloudant", "couchdb_auth_only"]);
 }
 
+/** The same object, except that no group holds everyone. */
+export function withoutPublicAccess(text: string): string {
+  const { admins, members, viewers } = parseSecurity(text);
+  const groups = {
+    admins,
+    members: members.isPublic ? SERVER_ADMINS : members,
+    viewers: { ...viewers, isPublic: false },
+  };
+  if (isEmptyGroup(groups.members)) groups.members = SERVER_ADMINS;
+  return rewrite(text, groups, ["cloudant", "couchdb_auth_only"]);
+}
+
 /**
  * The same rights, in a form that gives nobody more on a plain CouchDB. That ignores `cloudant` and `viewers`, and
  * takes a database without members for public. Returns the text itself if it has such a form.
@@ -39,7 +51,8 @@ export function portableSecurity(text: string): string {
   const { admins, members, viewers } = parseSecurity(text);
   const couch = couchSecurity(fields);
   const isSame = isSameGroup(couch.admins, admins) && isSameGroup(couch.members, members);
-  if (isSame && malformedGroups(fields).length === 0) return text;
+  // Release 0.1.0 ignores `readers`, and would make such a database public.
+  if (isSame && malformedGroups(fields).length === 0 && fields.readers === undefined) return text;
   const listed = members.isPublic ? EMPTY_GROUP : isEmptyGroup(members) ? SERVER_ADMINS : members;
   return rewrite(text, { admins, members: listed, viewers }, []);
 }

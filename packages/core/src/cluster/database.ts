@@ -47,6 +47,13 @@ export const DEFAULT_N = 3;
 export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
 
 export const USERS_DATABASE = "_users";
+/** The hidden database that holds the mirrors' reports. */
+export const MIRRORS_DATABASE = "_mirrors";
+
+/** The cluster keeps some state of its own in databases, which no client can create, list or name. */
+export function isHiddenDatabase(name: string): boolean {
+  return name.startsWith("_") && name !== USERS_DATABASE;
+}
 
 export function checkDatabaseName(name: string): void {
   if (name.length > LIMITS.databaseNameLengthMax) {

@@ -11,6 +11,8 @@ export const STATUS_PROTOCOL = 2;
 export const ACCESS_PROTOCOL = 2;
 /** From this level on, nodes accept edits and entries whose revision has an empty hash, such as `1-`. */
 export const EMPTY_HASH_PROTOCOL = 2;
+/** From this level on, coordinators hide every database of the cluster's own, and not only `_db_updates`. */
+export const HIDDEN_DATABASES_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

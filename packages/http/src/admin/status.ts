@@ -6,11 +6,13 @@ import { NO_STORE, sendJson } from "../server/reply.js";
 
 /** The release of CouchDB whose protocol this server speaks. Clients choose features by it. */
 const COUCHDB_VERSION = "3.3.1";
+/** By `mirror`, that command knows that this server has `validate=false`, viewers and `/_mirrors`. */
+const FEATURES = ["mirror"];
 
 export async function welcome({ server, res }: Call): Promise<void> {
   const uuid = await server.service.databases.serverUuid();
   const vendor = { name: "Shardfeed", version: server.version };
-  sendJson(res, 200, { couchdb: "Welcome", version: COUCHDB_VERSION, uuid, features: [], vendor });
+  sendJson(res, 200, { couchdb: "Welcome", version: COUCHDB_VERSION, uuid, features: FEATURES, vendor });
 }
 
 export function uuids({ server, res, options }: Call): void {

@@ -4,7 +4,7 @@ import { type Call, pathParam, type Route, route } from "../server/call.js";
 
 const VIEWS = "Views are not supported. Use _all_docs, or build an index from _changes.";
 const QUERIES = "Mango queries and indexes are not supported. Use _changes with filter=_selector.";
-const REPLICATOR = "There is no built-in replicator. Run CouchDB's or PouchDB's, with this server as source or target.";
+const REPLICATOR = "The server runs no replications. Run `shardfeed mirror`, or CouchDB's or PouchDB's replicator.";
 const PURGE = "Purging is not supported. Delete the document instead.";
 const SEARCH = "Search indexes are not supported. Build one from _changes.";
 const PARTITIONS = "Partitioned databases are not supported.";

@@ -13,6 +13,7 @@ import {
   isMember,
   isServerAdmin,
   LIMITS,
+  MIRROR_CHECKPOINT_PREFIX,
   parseObject,
   type Rejection,
   USER_ID_PREFIX,
@@ -51,7 +52,9 @@ export const WRITE_CHECKS: readonly WriteCheck[] = [
 function checkViewer({ user, db }: Write, edits: readonly Edit[]): Checked | undefined {
   if (isServerAdmin(user) || db.name === USERS_DATABASE || isMember(user, securityOf(db))) return undefined;
   const { code, message } = accessError(user, "You may read this db, but not write to it.");
-  return edits.map((edit) => (isLocalId(edit.id) ? edit : { error: code, reason: message }));
+  // Whoever can change a mirror's checkpoint can make it skip documents.
+  const isAllowed = (id: string): boolean => isLocalId(id) && !id.startsWith(MIRROR_CHECKPOINT_PREFIX);
+  return edits.map((edit) => (isAllowed(edit.id) ? edit : { error: code, reason: message }));
 }
 
 function checkDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Checked | undefined {
