@@ -1,8 +1,12 @@
 /** The definition of `shardfeed mirror`. */
+import { OperatorError } from "@shardfeed/core";
 import { type Command, Option } from "commander";
 import { RETRY_FOR } from "../client/options.js";
 import { nonEmpty } from "../terminal/flags.js";
+import { printError } from "../terminal/output.js";
 import type { MirrorOptions } from "./options.js";
+
+const SIGN_IN_WAYS = ["basic", "cookie"];
 
 export const MIRROR_HELP = `
 Environment:
@@ -20,9 +24,19 @@ export function defineMirror(program: Command): void {
     new Option(
       `--${side}-auth <way>`,
       `how to present the ${side}'s password (default: basic, or cookie if that is refused)`,
-    ).choices(["basic", "cookie"]);
+    )
+      .choices(SIGN_IN_WAYS)
+      .argParser((way) => {
+        if (SIGN_IN_WAYS.includes(way)) return way;
+        // Commander's own error would repeat the value, and this flag is easily taken for the place of a password.
+        throw new OperatorError(
+          `--${side}-auth must be basic or cookie. A password goes in the URL or the environment.`,
+        );
+      });
   program
     .command("mirror")
+    // An error in the command line quotes the word at fault, which may be a URL with a password.
+    .configureOutput({ outputError: (text) => printError(text.replace(/^error: /, "").replace(/\/\/.*@/g, "//")) })
     .description("copy databases between any two of CouchDB, Cloudant and Shardfeed, and keep them up to date")
     .argument("<source-url>", "the database to copy, or with --all its server")
     .argument("<target-url>", "the database to write, which is created if need be, or with --all its server")

@@ -5,6 +5,7 @@ import type { MirrorOptions } from "./options.js";
 /** The same warning is printed at most once in this time, however many requests run into its cause. */
 const REPEAT_MS = 60_000;
 const WARNINGS_REMEMBERED_MAX = 1000;
+const ID_LENGTH_SHOWN_MAX = 200;
 
 /** Something that the user must know of a database, or of one revision in it. */
 export interface Finding {
@@ -14,6 +15,11 @@ export interface Finding {
   /** Unset for a difference in behaviour, which loses nothing. */
   readonly error?: string;
   readonly reason: string;
+}
+
+function quoteId(id: string): string {
+  if (id.length <= ID_LENGTH_SHOWN_MAX) return JSON.stringify(id);
+  return `${JSON.stringify(`${id.slice(0, ID_LENGTH_SHOWN_MAX)}…`)} (${Buffer.byteLength(id)} bytes)`;
 }
 
 export class Report {
@@ -39,7 +45,7 @@ export class Report {
   find(finding: Finding): void {
     const { db, id, rev, error, reason } = finding;
     const { json, check, verify } = this.options;
-    const revision = id === undefined ? "" : ` ${JSON.stringify(id)}${rev === undefined ? "" : ` ${rev}`}`;
+    const revision = id === undefined ? "" : ` ${quoteId(id)}${rev === undefined ? "" : ` ${rev}`}`;
     const text = printable(`${db}${revision}: ${error ?? "note"}: ${reason}`);
     this.#clearLine();
     if (json) printJson(finding);

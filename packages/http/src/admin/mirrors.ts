@@ -7,7 +7,7 @@ import { NO_STORE, sendJson } from "../server/reply.js";
 function mirrorId(call: Call): string {
   const id = pathParam(call, "id");
   if (/^[a-z\d][\w-]{0,63}$/i.test(id)) return id;
-  throw badRequest("A mirror's id has up to 64 letters, digits, dashes and underscores, and begins with no mark.");
+  throw badRequest("A mirror's id is a letter or digit, followed by up to 63 letters, digits, dashes or underscores.");
 }
 
 export async function list({ server, res }: Call): Promise<void> {

@@ -50,7 +50,7 @@ export class Checkpoint {
   #saves = 0;
   #earlierRuns: readonly Run[] = [];
   #targetOnly = false;
-  #sourceOutages = 0;
+  readonly #longOutages = new Map<Database, number>();
   /** What each side's document is expected to say. */
   readonly #expected = new Map<Database, string>();
 
@@ -65,7 +65,7 @@ export class Checkpoint {
   async load(): Promise<{ position: Position | undefined; isLost: boolean }> {
     const [onSource, onTarget] = await Promise.all([this.#read(this.source), this.#read(this.target)]);
     this.#expected.set(this.source, latestSave(onSource)).set(this.target, latestSave(onTarget));
-    this.#sourceOutages = this.source.peer.longOutages;
+    for (const db of [this.source, this.target]) this.#longOutages.set(db, db.peer.longOutages);
     this.security = onTarget?.security;
     this.#earlierRuns = commonRuns(onTarget?.runs ?? [], (onTarget?.target_only ? onTarget : onSource)?.runs ?? []);
     const [position] = this.#earlierRuns;
@@ -74,9 +74,9 @@ export class Checkpoint {
 
   /** Throws `CheckpointMoved` if either database was restored or created again. Resolves with the two `_rev`s. */
   async check(): Promise<[string | undefined, string | undefined]> {
-    if (this.source.peer.longOutages !== this.#sourceOutages) {
-      // A backup that is newer than the checkpoint may still be older than what has been read since.
-      throw new CheckpointMoved("The source is back.");
+    for (const [{ peer }, count] of this.#longOutages) {
+      // A backup that is newer than the checkpoint may still be older than what has been copied since.
+      if (peer.longOutages !== count) throw new CheckpointMoved(`The ${peer.settings.side} is back.`);
     }
     return Promise.all([
       this.#targetOnly ? undefined : this.#readExpected(this.source),

@@ -113,6 +113,7 @@ export class FollowAll {
       this.#timers.delete(name);
       this.#enqueue(name, false);
     }, delayMs);
-    this.#timers.set(name, timer);
+    // A turn that is still to come must not keep a stopped command alive.
+    this.#timers.set(name, timer.unref());
   }
 }

@@ -20,6 +20,8 @@ const TRIMMED =
   "The source has trimmed deletions that were not yet copied, so the target may keep documents that are gone. " +
   "--verify names them.";
 
+const START: Position = { seq: "0", left: [] };
+
 const inTransit = pLimit(BATCHES_MAX);
 
 /** One database's figures. They outlive its `Replication`. */
@@ -51,7 +53,7 @@ export class Replication {
   readonly #left: LeftBehind;
   /** Every row before this has been dealt with. */
   #seq: string;
-  #isSaved: boolean;
+  #isSaved = true;
   #savedAtMs = performance.now();
   #checkedAtMs = performance.now();
 
@@ -60,11 +62,10 @@ export class Replication {
     private readonly pair: Pair,
     private readonly tally: Tally,
     private readonly parts: { checkpoint: Checkpoint; settings: SettingsCopier; writer: RevisionWriter },
-    position: Position | undefined,
+    position: Position,
   ) {
-    this.#seq = position?.reread_from ?? position?.seq ?? "0";
-    this.#left = new LeftBehind(position?.left ?? []);
-    this.#isSaved = position !== undefined;
+    this.#seq = position.reread_from ?? position.seq;
+    this.#left = new LeftBehind(position.left);
   }
 
   static async open(context: Context, pair: Pair, tally: Tally): Promise<Replication> {
@@ -80,9 +81,12 @@ export class Replication {
     }
     // The target gets its access rules before it gets any document.
     const settings = new SettingsCopier(context, pair);
+    const { security } = checkpoint;
     await settings.copy(checkpoint);
+    // Without a checkpoint from the start, a database that is created again during the first batches would go unnoticed.
+    if (!position || security !== checkpoint.security) await checkpoint.save(position ?? START);
     const writer = await RevisionWriter.open(target);
-    return new Replication(context, pair, tally, { checkpoint, settings, writer }, position);
+    return new Replication(context, pair, tally, { checkpoint, settings, writer }, position ?? START);
   }
 
   /**
@@ -102,6 +106,7 @@ export class Replication {
     if (isCaughtUp) {
       await this.#retryLeft();
       this.tally.behindSinceMs = undefined;
+      this.tally.pending = 0;
     }
     this.tally.refused = this.#left.failureCount;
     this.tally.problems = settings.problems.size;

@@ -28,6 +28,8 @@ import { inspectEach, PAGE_DOCUMENTS, type Subject } from "./inspection.js";
 /** Below this, a busy document can outrun its history between two reads, and arrive as a conflict with itself. */
 const REVS_LIMIT_SAFE = 20;
 const LOCAL_DOCUMENTS_READ_MAX = 1000;
+/** The `_local` documents that no reader will miss: the mirror's own, and those that CouchDB keeps for its shards. */
+const BOOKKEEPING_PREFIXES = [MIRROR_CHECKPOINT_PREFIX, "_local/shard-sync-", "_local/purge-"];
 
 export async function check(context: Context): Promise<void> {
   const counts = await inspectEach(context, async (subject) => {
@@ -64,7 +66,7 @@ async function checkDatabase({ source, target, info, find }: Subject): Promise<v
   const locals = await source
     .find<{ rows: { id: string }[] }>(`/_local_docs?limit=${LOCAL_DOCUMENTS_READ_MAX}`)
     .catch((error) => (hasStatus(error, 400, 401, 403) ? undefined : Promise.reject(error)));
-  if (locals?.rows.some(({ id }) => !id.startsWith(MIRROR_CHECKPOINT_PREFIX))) {
+  if (locals?.rows.some(({ id }) => !BOOKKEEPING_PREFIXES.some((prefix) => id.startsWith(prefix)))) {
     find({ reason: "Its _local documents are not copied. Readers' checkpoints in them mean nothing on the target." });
   }
 }

@@ -39,7 +39,7 @@ export function parseAddress(side: Side, text: string, { all }: MirrorOptions): 
   const example = `http://user:password@127.0.0.1:5984${all ? "" : "/orders"}`;
   const server = parseServerUrl(text, `The ${side}`, example);
   // A slash in a password makes the rest of it look like a path, which messages would then print.
-  if (/@[^/]*:\d+(\/|$)|@.*\//.test(server.pathname)) {
+  if (server.pathname.includes("@")) {
     throw new OperatorError(`A / in the ${side}'s password must be written %2F, and an @ in its path %40.`);
   }
   if (all) return { side, server, database: undefined };
@@ -72,6 +72,8 @@ export async function connect(
       return await client.json<Welcome>("GET", "/", { headers: await signIn?.headers(), signal });
     } catch (error) {
       if (!signIn && given && hasStatus(error, 401)) return greet(given);
+      // A Shardfeed that was taken for CouchDB because of a passing fault would let validators judge the mirror.
+      if (hasStatus(error, 408, 500)) throw new HttpError(503, error.code, error.message);
       // An account that is limited to one database may not be allowed to ask, and is then served as by CouchDB.
       if (error instanceof HttpError && error.status !== 429 && error.status < 502) return undefined;
       throw error;

@@ -30,6 +30,7 @@ export async function* fetchRevisions(
   const remaining = (): Change[] => [...wanted].flatMap(([id, revs]) => (revs.length > 0 ? [{ id, revs }] : []));
   const retries = db.peer.retries(db.path);
   let cause = { error: "not_found", reason: `The ${db.peer.settings.side} lists this revision, but does not give it.` };
+  const causes = new Map<string, typeof cause>();
   while (remaining().length > 0) {
     try {
       for await (const items of request(db, remaining(), options)) {
@@ -37,6 +38,10 @@ export async function* fetchRevisions(
           const revision = parseItem(db.peer, item);
           const revs = revision && wanted.get(revision.id);
           if (!revision || !revs) continue;
+          if ("error" in revision) {
+            causes.set(revision.id, { error: revision.error, reason: revision.reason });
+            continue;
+          }
           wanted.set(
             revision.id,
             revs.filter((rev) => !descendsFrom(revision, rev)),
@@ -56,7 +61,7 @@ export async function* fetchRevisions(
       return;
     }
   }
-  for (const { id, revs } of remaining()) for (const rev of revs) yield { id, rev, ...cause };
+  for (const { id, revs } of remaining()) for (const rev of revs) yield { id, rev, ...(causes.get(id) ?? cause) };
 }
 
 async function* request(db: Database, changes: readonly Change[], options: FetchOptions): AsyncGenerator<Buffer[]> {
@@ -79,12 +84,14 @@ async function* request(db: Database, changes: readonly Change[], options: Fetch
   }
 }
 
-/** Returns undefined for an error. The revision that it is about stays wanted, and is reported at the end. */
-function parseItem(peer: Peer, item: Buffer): Revision | undefined {
-  const parsed = parseJson(item.toString()) as { readonly ok?: Revision["fields"] } | undefined;
+/** Returns undefined for a revision that is missing. One that the server failed to read must not pass for purged. */
+function parseItem(peer: Peer, item: Buffer): Revision | Failure | undefined {
+  const parsed = parseJson(item.toString()) as
+    | { readonly ok?: Revision["fields"]; readonly error?: Failure }
+    | undefined;
   if (!parsed) throw peer.brokenAnswer();
-  const { ok: fields } = parsed;
-  if (!fields) return undefined;
+  const { ok: fields, error: failure } = parsed;
+  if (!fields) return typeof failure?.error === "string" && failure.error !== "not_found" ? failure : undefined;
   const json = item.subarray(item.indexOf(CHARACTERS.COLON) + 1, -1);
   return { id: fields._id as string, rev: fields._rev as string, json, fields };
 }

@@ -11,6 +11,8 @@ const SIGN_INS_MAX = 3;
 /** How often a request may fail, while its server answers others, before its content is taken to be the cause. */
 const UNEXPLAINED_FAILURES_MAX = 5;
 const LONG_OUTAGE_MS = 1000;
+/** A mirror hears from even an idle source more often than this. */
+const QUIET_MS_MAX = 15_000;
 
 export type Side = "source" | "target";
 
@@ -30,14 +32,18 @@ export interface PeerSettings {
 }
 
 export class Peer {
-  /** When the server last answered, if a request has failed since. */
-  unreachableSinceMs: number | undefined;
   /** Counts the outages that were long enough for the server to have been restored from a backup. */
   longOutages = 0;
   #answeredAtMs = performance.now();
   #failedAtMs: number | undefined;
+  #isFailing = false;
 
   constructor(readonly settings: PeerSettings) {}
+
+  /** When the server last answered, if a request has failed since or it has been silent for too long. */
+  get unreachableSinceMs(): number | undefined {
+    return this.#isFailing || performance.now() - this.#answeredAtMs > QUIET_MS_MAX ? this.#answeredAtMs : undefined;
+  }
 
   /** Makes one attempt, except that an expired session is renewed. */
   async open(method: string, path: string, parts: RequestParts = {}): Promise<IncomingMessage> {
@@ -107,7 +113,7 @@ export class Peer {
       if (probePath && isUnexplained && (await this.#answers(probePath)) && ++unexplained >= UNEXPLAINED_FAILURES_MAX) {
         throw new HttpError(400, "unknown_error", `The ${side} fails on it again and again: ${message}`);
       }
-      this.unreachableSinceMs ??= this.#answeredAtMs;
+      this.#isFailing = true;
       if (!hasStatus(error, 429)) this.#failedAtMs ??= performance.now();
       const retryAfterMs = error instanceof HttpError ? error.retryAfterMs : undefined;
       await budget.waitToRetry(new HttpError(503, "", `The ${side} is unavailable. ${message}`, retryAfterMs), signal);
@@ -128,7 +134,7 @@ export class Peer {
   #answered(): void {
     this.#answeredAtMs = performance.now();
     if (this.#answeredAtMs - (this.#failedAtMs ?? this.#answeredAtMs) >= LONG_OUTAGE_MS) this.longOutages++;
-    this.unreachableSinceMs = undefined;
+    this.#isFailing = false;
     this.#failedAtMs = undefined;
   }
 
