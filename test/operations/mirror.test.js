@@ -81,6 +81,16 @@ test.for([
   await expectSameLeaves();
 });
 
+test("a 429 is not followed by a request sooner than its Retry-After", async () => {
+  const times = [];
+  const front = await useFront(http, ({ path }) => {
+    if (path !== from || times.push(performance.now()) > 1) return undefined;
+    return refusal(429, "too_many_requests", { "retry-after": "1" });
+  });
+  expect((await runMirror(pair({ source: front }))).code).toBe(0);
+  expect(times[1] - times[0]).toBeGreaterThan(900);
+});
+
 test("what CouchDB cannot take is foretold, named on every run, and forgotten once it is mended", async () => {
   await source.write(makeIds("doc", 9));
   await http.put(`${from}/half`, '{"text":"\\ud83d"}');
@@ -287,7 +297,7 @@ test("no error prints a password or a key", async () => {
   const target = urlOf(http, to);
   const key = { SHARDFEED_SOURCE_IAM_KEY: "hunter2", SHARDFEED_IAM_URL: `${iam.url}/token` };
   const cases = [
-    [[wrong, target], {}, /password/i],
+    [[wrong, target], {}, /credentials for the source/],
     [[`${wrong}?a`, target], {}, /must be a URL/],
     [[wrong, target, wrong], {}, /too many arguments/],
     [[urlOf({ url: down.url, auth: "admin:hunter2" }, from), target, "--retry-for", "0"], {}, /Gave up/],

@@ -89,7 +89,10 @@ export async function connect(
   // The admin's password is meant for Shardfeed, so it is never sent to any other server.
   const admin = !given && isShardfeed ? adminCredentials() : undefined;
   const signIn = given ?? (admin ? basicSignIn(admin) : fixedHeaders({}));
-  const authAdvice = given || admin ? undefined : `Set ${VARIABLES[side].user}, or put user:password in the URL.`;
+  const authAdvice =
+    given || admin
+      ? `Check the credentials for the ${side}.`
+      : `Set ${VARIABLES[side].user}, or put user:password in the URL.`;
   const settings = { side, url, signIn, isShardfeed, features, retrySeconds, warn, signal };
   return new Peer({ ...settings, client: new Client({ url, ca, authAdvice }) });
 }
