@@ -782,8 +782,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [ranges]
-                properties: { ranges: { type: object, additionalProperties: { $ref: "#/components/schemas/Range" } } }
+                required: [uuid, ranges]
+                properties:
+                  uuid: { type: string }
+                  ranges: { type: object, additionalProperties: { $ref: "#/components/schemas/Range" } }
         default: { $ref: "#/components/responses/Error" }
   "/{db}/_channels/{channel}":
     parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/channel" }]
@@ -1177,9 +1179,10 @@ components:
         waiting_for: { type: [string, "null"], description: Only in `moves`. }
     Range:
       type: object
-      required: [owner, durable, stable, failover_log, copies]
+      required: [owner, placement, durable, stable, failover_log, copies]
       properties:
         owner: { type: [string, "null"] }
+        placement: { type: array, items: { type: string } }
         durable: { type: integer }
         stable: { type: integer }
         failover_log:

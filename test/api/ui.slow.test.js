@@ -45,6 +45,15 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
   const shoot = (name) =>
     process.env.SCREENSHOTS && page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`), fullPage: true });
 
+  const isInView = (selector) =>
+    page
+      .locator(selector)
+      .first()
+      .evaluate((element) => {
+        const { left, right } = element.getBoundingClientRect();
+        return left >= 0 && right <= innerWidth && element.scrollWidth <= element.clientWidth;
+      });
+
   async function write(db, from, length) {
     const orderOf = (n) => ({ _id: `order-${n}`, item: ["tea", "rice", "figs"][n % 3], quantity: (n % 7) + 1 });
     const docs = Array.from({ length }, (_, index) => orderOf(from + index));
@@ -62,7 +71,15 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await page.getByRole("button", { name: "Place", exact: true }).click();
   }
 
+  async function untilAllIsUnknown() {
+    await eventually(() => texts("#nodes li")).toEqual(cluster.nodes.map((node) => `? ${node} unknown`));
+    await eventually(() => text("#problem")).toContain("does not answer");
+    for (const part of ["#summary", "#verdict"]) await eventually(() => text(part)).toContain("unknown");
+  }
+
   test("it shows nothing before a sign-in, and then waits for a first database", async () => {
+    await cluster.http.put("/_users");
+    await cluster.http.put("/_users/org.couchdb.user:ann", { name: "ann", type: "user", roles: [], password: "pw" });
     await page.goto(`${cluster.url}/_ui`);
     await signIn("wrong");
     await eventually(() => text("#refusal")).toMatch(/incorrect/);
@@ -70,8 +87,13 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await shoot("sign-in");
     await signIn("secret");
     await page.getByText("There is no database yet").waitFor();
-    expect(await texts("#nodes li")).toEqual(["✓ node1", "✓ node2", "✓ node3"]);
+    await eventually(() => texts("#nodes li")).toEqual(["✓ node1", "✓ node2", "✓ node3"]);
 
+    await page.getByLabel("Database").selectOption("_users");
+    await eventually(() => texts("#feed .id")).toContain("org.couchdb.user:ann");
+    expect(await page.content()).not.toMatch(/derived_key|salt/);
+
+    await page.goto(`${cluster.url}/_ui`);
     await cluster.http.put("/a%2Fb", undefined, { q: 1, n: 2 });
     await eventually(() => texts("#grid tbody th")).toEqual(["00000000-ffffffff"]);
     expect(await text("#grid tbody")).toContain("no copy");
@@ -141,17 +163,100 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await eventually(() => text("#verdict")).toContain("caught up");
   });
 
+  test("stand-ins follow the placement through two kills, and a lost majority is never called caught up", async () => {
+    await cluster.http.put("/outage", undefined, { q: 1 });
+    await write("outage", 1, 3);
+    const [[first, second, third]] = Object.values((await cluster.http.read("/outage/_shards")).shards);
+    await eventually(async () => Object.values((await cluster.http.read("/outage/_ranges")).ranges)[0].stable).toBe(3);
+    const { last_seq: token } = await cluster.http.read("/outage/_changes");
+    await cluster.kill(first);
+    await open("outage");
+    await eventually(() => texts("#grid .stand-in small")).toEqual([`lag 0 · for ${first}`]);
+    expect(await text("#stand-ins")).toBe(`${second} stands in for ${first} in 00000000-ffffffff.`);
+
+    await cluster.kill(second);
+    await eventually(() => text("#stand-ins")).toBe(`${third} stands in for ${first} in 00000000-ffffffff.`);
+    expect(await texts("#grid .stand-in small")).toEqual([`lag 0 · for ${first}`]);
+    await eventually(() => text("#summary.bad")).toContain("The majority is lost in 1 range");
+    await place(token);
+    await eventually(() => text("#verdict")).toContain("How far it is behind is unknown. The majority is lost");
+    for (const id of ["a", "b", "c", "d"]) expect((await cluster.http.put(`/outage/${id}`, {})).status).toBe(202);
+    await eventually(() => text("#verdict")).toContain("It is at least 4 writes behind");
+    await shoot("no-majority");
+
+    await cluster.startAll();
+    await eventually(() => text("#verdict")).toContain("It is 4 writes behind");
+    await eventually(() => text("#stand-ins")).toBe("");
+  });
+
+  test("a placed token that a trim overtakes is said to get 410", async () => {
+    await cluster.http.put("/trimmed", undefined, { q: 1 });
+    const { rev } = (await cluster.http.put("/trimmed/a", {})).body;
+    await open("trimmed");
+    await place((await cluster.http.read("/trimmed/_changes")).last_seq);
+    await cluster.http.delete(`/trimmed/a?rev=${rev}`);
+    await eventually(() => text("#verdict")).toContain("1 write behind");
+    await eventually(async () => (await cluster.http.post("/trimmed/_trim", { through: "now" })).status).toBe(200);
+    await eventually(() => text("#verdict")).toBe("✕ The database was trimmed past it. A feed from it gets 410.");
+  });
+
+  test("a large database opens on its newest rows, and one that is created again loses the old ones", async () => {
+    await cluster.http.put("/again", undefined, { q: 1 });
+    for (let from = 1; from < 1000; from += 250) await write("again", from, 250);
+    await open("again");
+    await eventually(() => texts("#feed .id")).toEqual(Array.from({ length: 50 }, (_, age) => `order-${1000 - age}`));
+    expect(await text("#feed")).toContain("about 950 older rows");
+    await page.locator("#feed button").first().click();
+    await eventually(() => text("#verdict")).toContain("caught up");
+
+    // A poll is held back, so that none sees the database missing.
+    let heldPoll;
+    await page.route(/_membership/, (route) => {
+      if (heldPoll) return route.continue();
+      heldPoll = route;
+    });
+    await eventually(() => heldPoll).toBeDefined();
+    await cluster.http.delete("/again");
+    await cluster.http.put("/again", undefined, { q: 1 });
+    await cluster.http.put("/again/fresh", {});
+    await heldPoll.continue();
+    await eventually(() => texts("#feed .id")).toEqual(["fresh"]);
+    await eventually(() => text("#verdict")).toBe("");
+    await page.unrouteAll({ behavior: "wait" });
+  });
+
+  test("on a phone, long ids and range names stay in view, and the token box is a few Tab presses away", async () => {
+    const id = `invoice:${"0123456789abcdef".repeat(6)}:end`;
+    await cluster.http.put(`/again/${id}`, { note: "long ".repeat(40) });
+    await open("again");
+    await eventually(() => text("#feed .id")).toContain(id);
+    const stops = [];
+    while (stops.length < 3) {
+      await page.keyboard.press("Tab");
+      stops.push(await page.evaluate(() => document.activeElement.id));
+    }
+    expect(stops).toEqual(["databases", "sign-out", "token"]);
+
+    for (const width of [375, 1280]) {
+      await page.setViewportSize({ width, height: 860 });
+      await page.locator("#grid").evaluate((grid) => grid.parentElement.scrollTo(grid.scrollWidth, 0));
+      for (const part of ["html", "#feed .id", "#grid tbody th"]) expect(await isInView(part), part).toBe(true);
+      await shoot(`long-id-${width}`);
+    }
+  });
+
   test("256 ranges and a flood of rows stay bounded", async () => {
     await cluster.http.put("/wide", undefined, { q: 256 });
     await write("wide", 1, 400);
     await page.emulateMedia({ colorScheme: "dark" });
     await open("wide");
     await eventually(() => countOf("#grid tbody tr")).toBe(256);
-    await eventually(() => text("#feed")).toContain("skipped about 375 rows");
+    await eventually(() => text("#feed")).toContain("about 350 older rows");
     await shoot("wide");
 
-    await write("orders", 53, 70);
     await open("orders");
+    await eventually(() => text("#feed-state")).toContain("newest first");
+    await write("orders", 53, 70);
     await eventually(() => text("#feed tbody tr:first-child button")).toBe("122-…");
     expect(await countOf("#feed tbody tr")).toBe(100);
   });
@@ -168,14 +273,39 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
 
   test("it outlasts the coordinator, and forgets everything on signing out", async () => {
     await cluster.kill("coordinator");
-    await eventually(() => text("#problem")).toContain("does not answer");
+    await untilAllIsUnknown();
+    await shoot("no-coordinator");
+    await place("0");
     await cluster.start("coordinator");
     await write("orders", 123, 1);
     await eventually(() => text("#feed tbody tr:first-child .id")).toBe("order-123");
     await eventually(() => text("#problem")).toBe("");
 
+    await eventually(() => text("#verdict")).toContain("That is no token");
+    await eventually(() => text("#feed-state")).toContain("newest first");
+
+    cluster.freeze("coordinator");
+    await untilAllIsUnknown();
     await page.getByRole("button", { name: "Sign out" }).click();
-    await page.getByLabel("Password").waitFor();
     expect(await page.content()).not.toMatch(/node1|order-/);
+    await eventually(() => text("#problem")).toContain("You are not signed out yet");
+    cluster.thaw("coordinator");
+    await page.getByLabel("Password").waitFor();
+  });
+
+  test("a page that opens in an outage recovers, and so does the sign-in form", async () => {
+    await page.route(/_session/, (route) => route.abort());
+    await eventually(() => text("#problem")).toContain("does not answer");
+    await signIn("secret");
+    await eventually(() => text("#sign-in")).toContain("does not answer");
+    await page.unrouteAll({ behavior: "wait" });
+    await eventually(() => text("body")).not.toContain("does not answer");
+
+    await page.route(/_session/, (route) => route.abort());
+    await page.reload();
+    await eventually(() => text("#problem")).toContain("does not answer");
+    await page.unrouteAll({ behavior: "wait" });
+    await page.getByLabel("Password").waitFor();
+    await eventually(() => text("#problem")).toBe("");
   });
 });

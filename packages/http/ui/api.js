@@ -34,10 +34,12 @@ export function errorText(error) {
   return error instanceof HttpError ? error.message : "The coordinator does not answer.";
 }
 
-/** Waits `ms`, and then for as long as the tab is hidden, so that a page that nobody sees costs the cluster nothing. */
-export async function pause(ms) {
-  await new Promise((resolve) => setTimeout(resolve, ms));
-  if (document.hidden) {
-    await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-  }
+export function sleep(ms) {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}
+
+/** Waits for as long as the tab is hidden, so that a page that nobody sees costs the cluster nothing. */
+export async function untilVisible() {
+  if (!document.hidden) return;
+  await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 }

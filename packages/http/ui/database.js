@@ -1,66 +1,78 @@
-// Shows one database: its summary, its grid of ranges, its changes of owner, its feed and a chosen token.
-import { errorText, request, urlPath } from "./api.js";
-import { describeOwnerChange, describeToken, ownerChanges, summarize } from "./describe.js";
-import { byId, html, prependBounded, setText } from "./dom.js";
+// Shows one database: its summary, its grid of ranges, its stand-ins, its consumers, its feed and a chosen token.
+import { describeOwnerChange, describeStandIns, ownerChanges, summarize } from "./describe.js";
+import { byId, html, prependBounded, redraw, setText } from "./dom.js";
 import { followFeed } from "./feed.js";
 import { drawGrid } from "./grid.js";
+import { PlacedToken } from "./token.js";
 
 const OWNER_CHANGES_MAX = 50;
+
+const timeOfDay = () => new Date().toLocaleTimeString("en-GB");
 
 export class DatabaseView {
   #closing = new AbortController();
   #ranges = {};
   #members = [];
-  #formerOwners = new Map();
+  #updatedAt;
+  #isStale = false;
   #token;
 
-  constructor(name) {
+  constructor(name, uuid) {
     this.name = name;
-    for (const id of ["moves", "verdict", "summary"]) byId(id).replaceChildren();
+    this.uuid = uuid;
+    byId("moves").replaceChildren();
     byId("token").value = "";
-    drawGrid({ ranges: {}, members: [] });
-    void followFeed(name, this.#closing.signal, (token) => this.showToken(token));
+    void followFeed(name, this.#closing.signal, (token) => {
+      this.placeToken(token);
+      byId("verdict").focus();
+    });
   }
 
   close() {
     this.#closing.abort();
+    this.#token?.close();
   }
 
-  async refresh(members) {
-    const { ranges } = await request(urlPath(this.name, "_ranges"), { signal: this.#closing.signal });
+  update(ranges, members) {
+    this.#updatedAt = timeOfDay();
     for (const change of ownerChanges(this.#ranges, ranges)) {
-      for (const name of change.names) this.#formerOwners.set(name, change.from);
-      const time = html("time", {}, new Date().toLocaleTimeString("en-GB"));
-      prependBounded(byId("moves"), html("li", {}, time, " ", describeOwnerChange(change)), OWNER_CHANGES_MAX);
+      const item = html("li", {}, html("time", {}, this.#updatedAt), " ", describeOwnerChange(change));
+      prependBounded(byId("moves"), item, OWNER_CHANGES_MAX);
     }
     this.#ranges = ranges;
     this.#members = members;
+    this.#isStale = false;
     this.#draw();
   }
 
-  /** Decodes a token and shows its position in each range. Empty text removes it. */
-  async showToken(text) {
+  /** Withdraws every verdict until the next update. The last picture stays, in grey and with its time. */
+  markStale() {
+    this.#isStale = true;
+    this.#draw();
+  }
+
+  /** Shows a token's position in each range. Empty text removes it. */
+  placeToken(text) {
     byId("token").value = text;
-    let token;
-    let problem = "";
-    try {
-      if (text) token = await request(urlPath(this.name, "_seq", text), { signal: this.#closing.signal });
-    } catch (error) {
-      problem = `✕ ${errorText(error)}`;
-    }
-    if (this.#closing.signal.aborted || byId("token").value !== text) return;
-    // If the text is `..`, the browser resolves it in the path and fetches another route, whose answer has no `ranges`.
-    if (token && !token.ranges) [token, problem] = [undefined, "✕ That is no token."];
-    this.#token = token;
-    setText(byId("verdict"), problem);
+    this.#token?.close();
+    const currentRanges = () => this.#ranges;
+    this.#token = text ? new PlacedToken(this.name, text, currentRanges, () => this.#draw()) : undefined;
     this.#draw();
   }
 
   #draw() {
-    const { tone, text } = summarize(this.#ranges);
+    const ranges = this.#ranges;
+    const { tone, text } = this.#isStale
+      ? { tone: "unknown", text: `? The present state is unknown. What follows is from ${this.#updatedAt}.` }
+      : summarize(ranges);
+    byId("database").classList.toggle("stale", this.#isStale);
     byId("summary").className = `banner ${tone}`;
     setText(byId("summary"), text);
-    drawGrid({ ranges: this.#ranges, members: this.#members, formerOwners: this.#formerOwners, token: this.#token });
-    if (this.#token) setText(byId("verdict"), describeToken(this.#token, this.#ranges));
+    drawGrid({ ranges, members: this.#members, token: this.#token?.decoded });
+    const standIns = describeStandIns(ranges);
+    redraw(byId("stand-ins"), standIns, () => standIns.map((line) => html("li", {}, line)));
+    const unknown = "◆ How far it is behind is unknown until the coordinator answers.";
+    setText(byId("verdict"), this.#token ? (this.#isStale ? unknown : this.#token.verdict(ranges)) : "");
+    byId("verdict").classList.toggle("bad", byId("verdict").textContent.startsWith("✕"));
   }
 }

@@ -1,11 +1,11 @@
-// Puts the answers of `_ranges` and `_seq` into words. Nothing here touches the DOM.
+// Puts the answer of `_ranges` into words. Nothing here touches the DOM.
 
 const NAMES_MAX = 4;
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-function formatNames(names) {
+export function formatNames(names) {
   const more = names.length - NAMES_MAX;
   return names.slice(0, NAMES_MAX).join(", ") + (more > 0 ? ` and ${more} more` : "");
 }
@@ -28,19 +28,45 @@ export function healthOf(range, node) {
   return copy.current ? { state: "copy", label: "✓ copy", lag } : { state: "behind", label: "↻ catching up", lag };
 }
 
+/** Whether enough of the range's voters can store a write to make it durable. */
+export function hasMajority({ placement, copies }) {
+  return placement.filter((node) => copies[node].live && !copies[node].stalled).length > placement.length / 2;
+}
+
+/** The node that the range's owner stands in for, if any. The first of the placement owns a range when it can. */
+export function replacedNode({ owner, placement: [first] }) {
+  return owner !== null && owner !== first ? first : undefined;
+}
+
+/** A sentence for each pair of a stand-in and the node that it replaces. */
+export function describeStandIns(ranges) {
+  const replaced = Object.keys(ranges).filter((name) => replacedNode(ranges[name]));
+  const pairOf = (name) => `${ranges[name].owner} stands in for ${replacedNode(ranges[name])}`;
+  return [...new Set(replaced.map(pairOf))].map(
+    (pair) => `${pair} in ${formatNames(replaced.filter((name) => pairOf(name) === pair))}.`,
+  );
+}
+
 export function summarize(ranges) {
   const all = Object.values(ranges);
   const copies = all.flatMap((range) => Object.entries(range.copies));
-  const down = [...new Set(copies.filter(([, copy]) => !copy.live).map(([node]) => node))].sort();
+  const nodesWith = (test) => [...new Set(copies.filter(([, copy]) => test(copy)).map(([node]) => node))].sort();
+  const down = nodesWith((copy) => !copy.live);
+  const stalled = nodesWith((copy) => copy.stalled);
   const behind = copies.filter(([, copy]) => copy.live && !copy.current).length;
   const ownerless = all.filter((range) => range.owner === null).length;
-  const outage = down.length > 0 ? `${formatNames(down)} ${down.length === 1 ? "is" : "are"} down. ` : "";
-  if (ownerless > 0) return { tone: "bad", text: `✕ ${outage}No copy can serve ${count(ownerless, "range")}.` };
-  if (outage) return { tone: "warn", text: `▲ ${outage}Every range still has an owner.` };
-  const stalled = [...new Set(copies.filter(([, copy]) => copy.stalled).map(([node]) => node))].sort();
-  if (stalled.length > 0)
-    return { tone: "warn", text: `▲ Stalled disk: ${formatNames(stalled)}. Other copies stand in.` };
-  if (behind > 0) return { tone: "warn", text: `↻ Copies that are catching up: ${behind} of ${copies.length}.` };
+  const minorities = all.filter((range) => range.owner !== null && !hasMajority(range)).length;
+  const faults = [
+    down.length > 0 && `${formatNames(down)} ${down.length === 1 ? "is" : "are"} down.`,
+    stalled.length > 0 && `Stalled disk: ${formatNames(stalled)}.`,
+    ownerless > 0 && `No copy can serve ${count(ownerless, "range")}.`,
+    minorities > 0 &&
+      `The majority is lost in ${count(minorities, "range")}: new writes there are not durable, and consumers wait.`,
+    behind > 0 && `Copies that are catching up: ${behind} of ${copies.length}.`,
+  ].filter(Boolean);
+  if (ownerless + minorities > 0) return { tone: "bad", text: `✕ ${faults.join(" ")}` };
+  if (faults.length > 0)
+    return { tone: "warn", text: `▲ ${faults.join(" ")} Every range has an owner and a majority.` };
   return { tone: "good", text: `✓ ${count(all.length, "range")}, and every copy is live and current.` };
 }
 
@@ -62,26 +88,4 @@ export function describeOwnerChange({ from, to, died, names }) {
   if (from === null) return `${subject} came back on ${to}.`;
   if (to === null) return `${subject} lost ${from}, and no copy can take over.`;
   return `${subject} moved from ${from}${died ? ", which is down," : ""} to ${to}.`;
-}
-
-/** Describes how a decoded token compares with the current state of the ranges. */
-export function describeToken(token, ranges) {
-  const places = token.ranges.filter(({ range }) => ranges[range]);
-  const ownerless = places.filter(({ range }) => ranges[range].owner === null).length;
-  if (ownerless > 0) return `◆ How far it is behind is unknown while no copy can serve ${count(ownerless, "range")}.`;
-  const gaps = places.map(({ range, seq }) => ranges[range].durable - seq).filter((gap) => gap > 0);
-  const behind = gaps.reduce((sum, gap) => sum + gap, 0);
-  const substituted = places.filter(({ range, node }) => node !== null && !ranges[range].copies[node]?.live);
-  const unknown = places.filter(({ range, positions }) =>
-    positions.some(({ branch }) => !ranges[range].failover_log.some(({ uuid }) => uuid === branch)),
-  );
-  return [
-    behind > 0 ? `◆ It is ${count(behind, "write")} behind, in ${count(gaps.length, "range")}.` : "◆ It is caught up.",
-    substituted.length > 0 &&
-      `Another copy stands in for ${formatNames([...new Set(substituted.map(({ node }) => node))])} in ${count(substituted.length, "range")}.`,
-    unknown.length > 0 && `In ${count(unknown.length, "range")} it names a branch that no live copy has.`,
-    !token.consistent && "It is from the middle of a snapshot.",
-  ]
-    .filter(Boolean)
-    .join(" ");
 }

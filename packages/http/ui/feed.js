@@ -1,11 +1,11 @@
 // Shows the live feed. It long-polls, so that the page and not the writers decides how fast rows arrive.
-import { errorText, pause, request, urlPath } from "./api.js";
+import { errorText, request, sleep, untilVisible, urlPath } from "./api.js";
 import { count } from "./describe.js";
 import { byId, html, prependBounded, setText } from "./dom.js";
 
 const ROWS_MAX = 100;
-const BATCH_ROWS_MAX = 25;
-/** With more rows than this waiting, the page jumps to the present. */
+const BATCH_ROWS_MAX = 50;
+/** With more rows than this waiting, the page jumps to the newest. */
 const PENDING_MAX = 200;
 const DOCUMENT_LENGTH_MAX = 2000;
 const WAIT_MS = 20_000;
@@ -20,7 +20,8 @@ function keepDigits(_key, value, context) {
 
 function previewText({ deleted, doc }) {
   if (deleted) return "deleted";
-  const { _id, _rev, ...members } = doc ?? {};
+  if (!doc) return "not shown";
+  const { _id, _rev, ...members } = doc;
   const text = JSON.stringify(members);
   return text.length > DOCUMENT_LENGTH_MAX ? `${text.slice(0, DOCUMENT_LENGTH_MAX)}…` : text;
 }
@@ -42,7 +43,7 @@ function buildRow(change, origin, formerNode, onPick) {
     "tr",
     switched ? { class: "switched" } : {},
     html("td", {}, seq),
-    html("td", { class: "id", title: change.id }, change.id),
+    html("td", { class: "id" }, change.id),
     html("td", {}, origin?.range ?? "unknown"),
     html("td", { class: "served" }, origin?.node ?? "unknown", switched && html("small", {}, ` was ${formerNode}`)),
     html("td", {}, html("details", {}, html("summary", {}, previewText(change)), change.changes[0].rev)),
@@ -57,43 +58,64 @@ export async function followFeed(db, signal, onPick) {
   const read = (query) =>
     request(`${urlPath(db, "_changes")}?${new URLSearchParams(query)}`, { signal, reviver: keepDigits });
   const nodeByRange = new Map();
-  let since = "0";
+  // The documents of a system database hold password hashes, which do not belong on a screen that others may see.
+  const rows = { limit: BATCH_ROWS_MAX, include_docs: !db.startsWith("_") };
+  /** Undefined when the table is to start again from the newest rows. */
+  let since;
+  /** Why it starts again, unless it is for the first time. */
+  let restartNote;
   /** False at first and after a failure, so that the status line is corrected without waiting for a write. */
   let longPolls = false;
 
+  /** Walks back from the end, and then reads forwards, since only a forward feed has tokens that can be placed. */
+  async function readNewest() {
+    const { last_seq, pending } = await read({ descending: true, limit: BATCH_ROWS_MAX });
+    const page = await read({ ...rows, since: pending > 0 ? last_seq : "0", accept_gap: true });
+    return { ...page, older: pending };
+  }
+
+  function restart(note) {
+    since = undefined;
+    restartNote = note;
+    setText(byId("feed-state"), "loading the newest rows");
+  }
+
   async function step() {
+    const isFirst = since === undefined;
     const feed = longPolls ? "longpoll" : "normal";
-    const page = await read({ feed, since, limit: BATCH_ROWS_MAX, timeout: WAIT_MS, include_docs: true });
+    const page = await (isFirst ? readNewest() : read({ ...rows, feed, since, timeout: WAIT_MS }));
+    if (!isFirst && page.rollback) return restart("The feed rolled back, so the page started again.");
+    if (!isFirst && page.pending > PENDING_MAX) return restart("The page skipped ahead to keep up.");
     const origins = await Promise.all(page.results.map((change) => findOrigin(db, change, signal).catch(() => {})));
     signal.throwIfAborted();
-    if (page.rollback) addNote(`The feed rolled back in ${count(Object.keys(page.rollback).length, "range")}.`);
+    if (isFirst) {
+      body.replaceChildren();
+      if (page.older > 0) addNote(`Not shown: about ${count(page.older, "older row")}.`);
+      if (restartNote) addNote(restartNote);
+    }
     for (const [index, change] of page.results.entries()) {
       const origin = origins[index];
       add(buildRow(change, origin, nodeByRange.get(origin?.range), onPick));
       if (origin) nodeByRange.set(origin.range, origin.node);
     }
     since = page.last_seq;
-    if (page.pending > PENDING_MAX) {
-      since = (await read({ since: "now" })).last_seq;
-      addNote(`The page skipped about ${count(page.pending, "row")} to keep up.`);
-    }
-    setText(byId("feed-state"), body.rows.length > 0 ? "newest first" : "waiting for the first write");
+    const state = body.rows.length > 0 ? "newest first in each range" : "waiting for a write";
+    setText(byId("feed-state"), page.pending > 0 ? `${count(page.pending, "newer row")} to come` : state);
   }
 
   body.replaceChildren();
+  restart(undefined);
   while (!signal.aborted) {
     try {
       await step();
       longPolls = true;
     } catch (error) {
       if (signal.aborted) return;
-      if (error.status === 410) {
-        addNote("The feed was trimmed past this page, which starts again.");
-        since = "0";
-      }
+      if (error.status === 410) restart("The feed was trimmed past this page, which started again.");
       setText(byId("feed-state"), `${errorText(error)} Trying again.`);
       longPolls = false;
     }
-    await pause(longPolls ? PAUSE_MS : RETRY_MS);
+    await sleep(longPolls ? PAUSE_MS : RETRY_MS);
+    await untilVisible();
   }
 }

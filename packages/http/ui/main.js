@@ -1,103 +1,134 @@
-// The page's entry point. It signs in, chooses a database, and polls the cluster.
-import { errorText, pause, request } from "./api.js";
+// The page's entry point. It signs in and out, chooses a database, and polls the cluster.
+import { errorText, HttpError, request, urlPath } from "./api.js";
 import { DatabaseView } from "./database.js";
 import { byId, html, redraw, setText } from "./dom.js";
+import { poll } from "./poll.js";
 
-const PAUSE_MS_MIN = 500;
-/** Polling many ranges is expensive, so the page pauses this many times as long as the last poll took. */
-const PAUSE_FACTOR = 3;
-const PAUSE_MS_MAX = 3000;
 const DATABASES_MAX = 1000;
 
+const signingOut = new AbortController();
+const { signal } = signingOut;
+let isAdmin;
+let members = [];
 let view;
 
 function show(screen) {
   for (const id of ["sign-in", "empty", "database"]) byId(id).hidden = id !== screen;
-  byId("chooser").hidden = screen !== "database";
 }
 
-function drawNodes({ cluster_nodes: members, all_nodes: live }) {
-  const itemOf = (node) =>
-    live.includes(node) ? html("li", { class: "good" }, `✓ ${node}`) : html("li", { class: "bad" }, `✕ ${node} down`);
+/** Without `live`, the state of every node is unknown. */
+function drawNodes(live) {
+  const itemOf = (node) => {
+    if (!live) return html("li", { class: "unknown" }, `? ${node} unknown`);
+    return live.includes(node)
+      ? html("li", { class: "good" }, `✓ ${node}`)
+      : html("li", { class: "bad" }, `✕ ${node} down`);
+  };
   redraw(byId("nodes"), [members, live], () => members.map(itemOf));
+}
+
+function drawChooser(names, chosen) {
+  const optionOf = (name) => new Option(name || "Choose one", name, false, name === chosen);
+  redraw(byId("databases"), [names, chosen], () => [...new Set([chosen, ...names])].sort().map(optionOf));
+  byId("chooser").hidden = names.length === 0;
 }
 
 /** The database that the URL names, or the one already shown, or else the first that is not a system database. */
 function choose(names) {
   const wanted = new URLSearchParams(location.search).get("db") || view?.name;
-  return wanted ?? names.find((name) => !name.startsWith("_")) ?? names[0];
+  return wanted ?? names.find((name) => !name.startsWith("_")) ?? "";
 }
 
-async function poll() {
-  const [membership, names] = await Promise.all([request("/_membership"), request(`/_all_dbs?limit=${DATABASES_MAX}`)]);
-  drawNodes(membership);
+function closeView() {
+  view?.close();
+  view = undefined;
+  show(undefined);
+}
+
+async function readCluster() {
+  const paths = ["/_membership", `/_all_dbs?limit=${DATABASES_MAX}`];
+  const [membership, names] = await Promise.all(paths.map((path) => request(path, { signal })));
+  members = membership.cluster_nodes;
+  drawNodes(membership.all_nodes);
   const name = choose(names);
-  if (name === undefined) return show("empty");
-  const options = [...new Set([...names, name])];
-  redraw(byId("databases"), [options, name], () => options.map((each) => new Option(each, each, false, each === name)));
-  byId("chooser").hidden = false;
-  view ??= new DatabaseView(name);
-  try {
-    await view.refresh(membership.cluster_nodes);
-    show("database");
-  } catch (error) {
-    if (error.status !== 404) throw error;
-    // The view is discarded, because a database that is later created under the same name is a different one.
-    view.close();
-    view = undefined;
-    byId("database").hidden = true;
-    throw error;
-  }
+  drawChooser(names, name);
+  if (name === "") return show("empty");
+  const { uuid, ranges } = await request(urlPath(name, "_ranges"), { signal });
+  // A database that is created again under the same name is a different one, even if no poll saw it missing.
+  if (view?.uuid !== uuid) closeView();
+  view ??= new DatabaseView(name, uuid);
+  view.update(ranges, members);
+  show("database");
 }
 
-async function pollForever() {
-  for (;;) {
-    const began = performance.now();
-    let problem = "";
-    try {
-      await poll();
-    } catch (error) {
-      // The session has ended. Reloading shows the sign-in form, and clears the data that the session could see.
-      if (error.status === 401) return location.reload();
-      problem = `✕ ${errorText(error)} Trying again.`;
-    }
-    setText(byId("problem"), problem);
-    document.body.classList.toggle("stale", problem !== "");
-    await pause(Math.min(PAUSE_MS_MAX, Math.max(PAUSE_MS_MIN, (performance.now() - began) * PAUSE_FACTOR)));
-  }
-}
-
-function showError(error) {
-  setText(byId("problem"), `✕ ${errorText(error)}`);
-}
-
-async function start() {
-  const { userCtx, info } = await request("/_session");
+/** The sign-in form goes on asking too, so that it notices the start and the end of an outage. */
+async function readSession() {
+  const { userCtx, info } = await request("/_session", { signal });
+  if (isAdmin !== undefined) return;
+  isAdmin = userCtx.roles.includes("_admin");
   byId("sign-out").hidden = info.authenticated !== "cookie";
-  if (userCtx.roles.includes("_admin")) return pollForever();
+  if (isAdmin) return;
   if (userCtx.name !== null) setText(byId("refusal"), `${userCtx.name} is not the server's admin.`);
   show("sign-in");
 }
 
+async function step() {
+  if (!isAdmin) await readSession();
+  if (isAdmin) await readCluster();
+}
+
+function report(problem, error) {
+  // The session has ended. Reloading shows the sign-in form, and clears the data that the session could see.
+  if (isAdmin && error?.status === 401) return location.reload();
+  setText(byId("problem"), problem && `✕ ${problem} Trying again.`);
+  if (!problem) return setText(byId("sign-in-state"), "");
+  // A missing database says nothing against the nodes, which the same poll has just read.
+  if (error?.status === 404) return closeView();
+  drawNodes(undefined);
+  view?.markStale();
+}
+
+async function signIn(form) {
+  setText(byId("refusal"), "");
+  try {
+    await request("/_session", { method: "POST", body: Object.fromEntries(new FormData(form)) });
+    location.reload();
+  } catch (error) {
+    // An answer stands until the next attempt, but the lack of one only until the coordinator is back.
+    setText(byId(error instanceof HttpError ? "refusal" : "sign-in-state"), errorText(error));
+  }
+}
+
+/** Only the coordinator can remove the cookie. So the data goes at once, and the request is repeated until it works. */
+function signOut() {
+  signingOut.abort();
+  closeView();
+  for (const id of ["database", "chooser", "nodes", "sign-out"]) byId(id).remove();
+  setText(byId("problem"), "Signing out…");
+  const done = new AbortController();
+  const reportSignOut = (problem) => {
+    const advice = "Keep this tab open until the sign-in form appears, or delete this site's cookies.";
+    if (problem) return setText(byId("problem"), `✕ ${problem} You are not signed out yet. ${advice}`);
+    done.abort();
+    location.reload();
+  };
+  void poll(done.signal, () => request("/_session", { method: "DELETE" }), reportSignOut);
+}
+
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  request("/_session", { method: "POST", body: Object.fromEntries(new FormData(event.target)) }).then(
-    () => location.reload(),
-    (error) => setText(byId("refusal"), errorText(error)),
-  );
+  void signIn(event.target);
 });
-byId("sign-out").addEventListener("click", () => {
-  request("/_session", { method: "DELETE" }).then(() => location.reload(), showError);
-});
+byId("sign-out").addEventListener("click", signOut);
 byId("databases").addEventListener("change", (event) => {
   location.search = new URLSearchParams({ db: event.target.value });
 });
 byId("token-form").addEventListener("submit", (event) => {
   event.preventDefault();
-  void view?.showToken(byId("token").value.trim());
+  view?.placeToken(byId("token").value.trim());
 });
 byId("token").addEventListener("input", ({ inputType, target }) => {
-  if (inputType === "insertFromPaste" || target.value === "") void view?.showToken(target.value.trim());
+  if (inputType === "insertFromPaste" || target.value === "") view?.placeToken(target.value.trim());
 });
 setText(byId("create"), `curl -X PUT ${location.origin}/demo`);
-start().catch(showError);
+void poll(signal, step, report);

@@ -53,7 +53,7 @@ export class ClusterInspector implements Inspector {
       rangeName(range, db.q),
       await this.#describeRange(db, range),
     ]);
-    return { ranges: Object.fromEntries(await Promise.all(described)) };
+    return { uuid: db.uuid, ranges: Object.fromEntries(await Promise.all(described)) };
   }
 
   async channel(db: DatabaseRecord, channel: string): Promise<object> {
@@ -129,6 +129,7 @@ export class ClusterInspector implements Inspector {
     });
     return {
       owner: owner?.node ?? null,
+      placement: db.placement[range],
       durable: highest(live.map(({ durable }) => durable)),
       stable: live.length > 0 ? Math.min(...live.map(({ stable }) => highestSeq(stable))) : 0,
       failover_log: [...branches.values()]
