@@ -9,6 +9,8 @@ import { Cluster, type ClusterOptions } from "./cluster/cluster.js";
 import { Databases } from "./cluster/databases.js";
 import { Members } from "./cluster/members.js";
 import { Mover } from "./cluster/mover.js";
+import { Consumers } from "./consumers/consumers.js";
+import { ConsumerMetrics } from "./consumers/metrics.js";
 import { Documents } from "./documents/documents.js";
 import { RangeWriter } from "./documents/range-writer.js";
 import { Validation } from "./documents/validation.js";
@@ -22,6 +24,7 @@ export class Coordinator implements Service {
   readonly databases: Databases;
   readonly documents: Documents;
   readonly feeds: Feeds;
+  readonly consumers: Consumers;
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
@@ -41,18 +44,21 @@ export class Coordinator implements Service {
     const reads = new ReadQueue(router, env, () => writer.active);
     this.documents = new Documents(router, reads, writer, env, cluster);
     this.feeds = new Feeds(router, reads, catalog, env);
+    const { databases, documents, feeds } = this;
+    this.consumers = new Consumers({ catalog, cluster, databases, documents, feeds, router, env });
+    const consumers = new ConsumerMetrics(catalog, this.consumers, env);
     this.mirrors = new Mirrors(cluster, this.databases, this.documents);
     this.collectMetrics = (scrape) =>
-      collectMetrics({ cluster, router, env, feeds: this.feeds, mirrors: this.mirrors }, scrape);
+      collectMetrics({ cluster, router, env, feeds, consumers, mirrors: this.mirrors }, scrape);
     this.inspector = new ClusterInspector(cluster, router);
-    this.maintenance = new Maintenance(cluster, router);
+    this.maintenance = new Maintenance(cluster, router, this.consumers);
     const mover = new Mover({ catalog, cluster, env });
     this.members = new Members(catalog, cluster, mover);
     const retention = new Retention(catalog, this.maintenance, env);
     this.updates = new DbUpdates(catalog, this.databases, this.documents, this.inspector, env);
     const sandbox = new Sandbox(env);
     this.validation = new Validation(catalog, this.databases, this.documents, sandbox);
-    this.#closables = [mover, retention, this.feeds, this.updates, sandbox, cluster];
+    this.#closables = [mover, retention, this.consumers, this.feeds, this.updates, sandbox, cluster];
   }
 
   /** Does not wait for the nodes, so that processes can start in any order. */

@@ -1,6 +1,7 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
 import type {
   Attachment,
+  ConsumerSettings,
   DatabaseRecord,
   DatabaseSettings,
   Edit,
@@ -9,6 +10,8 @@ import type {
   MemberRecord,
   MirrorReport,
   MirrorStatus,
+  ParkedRow,
+  Place,
   Rejection,
   Since,
 } from "@shardfeed/core";
@@ -19,6 +22,7 @@ export interface Service {
   readonly databases: DatabaseService;
   readonly documents: DocumentService;
   readonly feeds: FeedService;
+  readonly consumers: ConsumerService;
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
@@ -27,6 +31,9 @@ export interface Service {
   readonly updates: UpdateService;
   collectMetrics(scrape: Scrape): Promise<void>;
 }
+
+/** Is given the record that a compare-and-swap replaces, and throws to refuse the change. */
+export type RecordCheck = (current: DatabaseRecord) => void;
 
 export interface DatabaseService {
   /** The uuid never changes for the life of the cluster's data, because replicators key their checkpoints on it. */
@@ -44,14 +51,9 @@ export interface DatabaseService {
   /** Looks the name up once and deletes by uuid. Fails with `not_found` if a new database took the name meanwhile. */
   drop(name: string): Promise<void>;
   /**
-   * Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name. `check` is
-   * given the record that the compare-and-swap replaces, and throws to refuse the change.
+   * Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name.
    */
-  configure(
-    db: DatabaseRecord,
-    settings: Partial<DatabaseSettings>,
-    check?: (current: DatabaseRecord) => void,
-  ): Promise<void>;
+  configure(db: DatabaseRecord, settings: Partial<DatabaseSettings>, check?: RecordCheck): Promise<void>;
   /**
    * Call before storing what a process below the level `protocol` would misread. Fails with `conflict`, naming `feature`
    * and what to upgrade, while there is such a process. Otherwise it shuts them out for good, and is free from then on.
@@ -211,6 +213,73 @@ export interface FeedCounts {
   readonly ranges: number;
 }
 
+export interface TakeRequest {
+  readonly limit: number;
+  readonly waitMs: number;
+  /** Ends the wait. */
+  readonly signal: AbortSignal;
+  readonly account?: ReadAccount | undefined;
+  /** Is called before rows are leased, perhaps after a long wait, and throws if the worker may no longer have them. */
+  authorize(): Promise<void>;
+}
+
+export interface ConsumerBatch {
+  /** Names the lease in `ack`, `extend` and `release`. */
+  readonly batch: string;
+  readonly fence: number;
+  readonly attempt: number;
+  readonly range: string;
+  readonly leaseMs: number;
+  /** The JSON text of each row. */
+  readonly rows: readonly string[];
+}
+
+/** The members are those of `GET /{db}/_consumers/{name}`. A count is null if some range cannot be read. */
+export interface ConsumerStatus {
+  readonly name: string;
+  readonly pending: number | null;
+  readonly lag_seconds: number | null;
+  readonly parked: number;
+  readonly leased: number;
+  readonly idle_seconds: number;
+  readonly seq: string;
+  readonly halted: { readonly error: string; readonly reason: string } | undefined;
+  readonly ranges: readonly ConsumerRangeStatus[];
+}
+
+export interface ConsumerRangeStatus extends Pick<ConsumerStatus, "pending" | "lag_seconds" | "parked"> {
+  readonly range: string;
+  readonly fence: number;
+  readonly attempts: number;
+  readonly lease: { readonly rows: number; readonly attempt: number; readonly expires_in_seconds: number } | null;
+  readonly error?: string;
+}
+
+/** A consumer that trims must stop short of, and its place in each range. */
+export interface TrimHold {
+  readonly name: string;
+  readonly places: readonly Place[];
+}
+
+/** A batch that has been leased again, or that a reset has voided, is a `conflict` in every method. */
+export interface ConsumerService {
+  /** Creates the consumer at `since`, or changes its settings and leaves it where it is. */
+  put(db: DatabaseRecord, name: string, settings: ConsumerSettings, since: Since, check?: RecordCheck): Promise<void>;
+  reset(db: DatabaseRecord, name: string, since: Since, acceptGap: boolean, check?: RecordCheck): Promise<void>;
+  remove(db: DatabaseRecord, name: string, check?: RecordCheck): Promise<void>;
+  describe(db: DatabaseRecord, name: string): Promise<ConsumerStatus>;
+  parked(db: DatabaseRecord, name: string): Promise<ParkedRow[]>;
+  /** Has the parked documents with these ids, or all of them, delivered again. Resolves with their number. */
+  retry(db: DatabaseRecord, name: string, ids: readonly string[] | undefined): Promise<number>;
+  /** Resolves with undefined if no range is free and has rows. Fails with `rolled_back` or `since_trimmed` until a reset. */
+  take(db: DatabaseRecord, name: string, request: TakeRequest): Promise<ConsumerBatch | undefined>;
+  ack(db: DatabaseRecord, name: string, batch: string, failed: readonly ParkedRow[]): Promise<void>;
+  /** Resolves with the length of the new lease, in milliseconds. */
+  extend(db: DatabaseRecord, name: string, batch: string): Promise<number>;
+  /** `failure` is why the batch failed. Without one, the release does not count against its rows. */
+  release(db: DatabaseRecord, name: string, batch: string, failure: string | undefined): Promise<void>;
+}
+
 export interface UpdateService {
   /** The hidden database whose feed is `_db_updates`. The first call creates it. */
   eventsDatabase(): Promise<DatabaseRecord>;
@@ -241,8 +310,11 @@ export interface Inspector {
 }
 
 export interface MaintenanceService {
-  /** Rule 9. Resolves once every copy of every range has deleted the tombstones up to `through`. */
-  trim(db: DatabaseRecord, through: Since): Promise<void>;
+  /**
+   * Rule 9. Resolves once every copy of every range has deleted the tombstones up to `through`. Without `force`, it
+   * fails with `conflict` if that would overtake a consumer that has been active within its hold.
+   */
+  trim(db: DatabaseRecord, through: Since, force?: boolean): Promise<void>;
   /**
    * Makes the live copies delete replaced revisions and free their space, in the background. If `always` is false, only
    * copies with much to gain do so.

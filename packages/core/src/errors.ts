@@ -15,6 +15,7 @@ export const ERROR_CODES = [
   "request_timeout",
   "conflict",
   "since_trimmed",
+  "rolled_back",
   "file_exists",
   "missing_stub",
   "too_large",

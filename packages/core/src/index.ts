@@ -13,6 +13,7 @@ export * from "./cluster/placement.js";
 export * from "./cluster/protocol.js";
 export * from "./cluster/range.js";
 export * from "./cluster/read-budget.js";
+export * from "./consumer/index.js";
 export * from "./document/attachments.js";
 export * from "./document/bulk.js";
 export * from "./document/design.js";

@@ -81,6 +81,23 @@ export const LIMITS = {
   tokenLengthMax: 60_000,
   /** The headers and the URL together: the longest token, plus Node's usual allowance for the rest. */
   headerBytesMax: 60_000 + 16 * 1024,
+  /** The consumers of one database, and their definitions together. */
+  consumersMax: 100,
+  consumersBytesMax: 512 * 1024,
+  leaseMsMin: 100,
+  leaseMsMax: 24 * 3600 * 1000,
+  holdMsMax: 3650 * 24 * 3600 * 1000,
+  attemptsMax: 1_000_000,
+  batchRowsMax: 10_000,
+  /** A consumer's batch takes no more rows once they have this many characters. */
+  batchLengthMax: 4 * MIB,
+  takeWaitMsMax: 300_000,
+  /** Takes that one coordinator works on or holds waiting. */
+  takesMax: 10_000,
+  /** The parked rows of one range of one consumer. A longer reason is cut. */
+  parkedRowsMax: 1000,
+  parkedBytesMax: 512 * 1024,
+  parkedReasonLengthMax: 300,
   /** Mirrors whose lag a cluster shows, the size of a report, and how long one that has stopped stays listed. */
   mirrorsMax: 1000,
   mirrorReportBytesMax: 4096,

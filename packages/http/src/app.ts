@@ -6,7 +6,7 @@
  * 3. The handler calls the coordinator's `Service`. Every document write goes through documents/write-gate.ts.
  * 4. Whatever is thrown becomes an HTTP response in `sendError` (server/errors.ts).
  *
- * Imports go one way: from the handlers in admin/, changes/, documents/ and ui/ to server/, and from there to auth/.
+ * Imports go one way: from the handlers in admin/, changes/, consumers/, documents/ and ui/ to server/, and from there to auth/.
  */
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
@@ -21,6 +21,8 @@ import { UNSUPPORTED_ROUTES } from "./admin/unsupported.js";
 import { corsMiddleware } from "./auth/origins.js";
 import type { Audience } from "./auth/permissions.js";
 import { changes, databaseUpdates } from "./changes/feeds.js";
+import * as batches from "./consumers/batches.js";
+import * as consumers from "./consumers/definitions.js";
 import { deleteAttachment, getAttachment, putAttachment } from "./documents/attachments.js";
 import { bulkGet } from "./documents/bulk-get.js";
 import { allDocs, designDocs, localDocs } from "./documents/listings.js";
@@ -73,6 +75,21 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/:db/_all_docs", "member", { GET: allDocs, POST: allDocs }),
   route("/:db/_design_docs", "member", { GET: designDocs, POST: designDocs }),
   route("/:db/_local_docs", "member", { GET: localDocs, POST: localDocs }),
+
+  route("/:db/_consumers", "member", { GET: consumers.list }),
+  route(
+    "/:db/_consumers/:name",
+    "databaseAdmin",
+    { GET: consumers.show, PUT: consumers.put, DELETE: consumers.remove },
+    { GET: "member" },
+  ),
+  route("/:db/_consumers/:name/_take", "member", { POST: batches.take }),
+  route("/:db/_consumers/:name/_ack", "member", { POST: batches.ack }),
+  route("/:db/_consumers/:name/_extend", "member", { POST: batches.extend }),
+  route("/:db/_consumers/:name/_release", "member", { POST: batches.release }),
+  route("/:db/_consumers/:name/_parked", "member", { GET: consumers.parked }),
+  route("/:db/_consumers/:name/_retry", "databaseAdmin", { POST: consumers.retry }),
+  route("/:db/_consumers/:name/_reset", "databaseAdmin", { POST: consumers.reset }),
 
   route("/:db/_shards", "member", { GET: inspection.shards }),
   route("/:db/_shards/*id", "member", { GET: inspection.shardOfDocument }),

@@ -27,7 +27,8 @@ const routed = <Entries extends v.ObjectEntries>(entries: Entries) => v.object({
 const filter = v.variant("kind", [
   v.object({ kind: v.literal("ids"), ids: strings }),
   v.object({ kind: v.literal("design") }),
-  v.object({ kind: v.literal("selector"), selector: text, fields: v.optional(strings) }),
+  // With `ids`, only those documents are tried. That needs `CONSUMERS_PROTOCOL`.
+  v.object({ kind: v.literal("selector"), selector: text, fields: v.optional(strings), ids: v.optional(strings) }),
   v.object({ kind: v.literal("script"), script: v.object({ name: text, source: text, design: text }), request: text }),
 ]);
 
@@ -60,6 +61,7 @@ const batch = v.object({
   rollback: v.optional(count), // Set if the reader's place was lost: the seq that it was moved back to.
   runs: list(run),
   rows: text, // The rows of all runs, one a line, each without its leading `{"seq":…,`.
+  firstAt: v.optional(time), // When the first row was written. Release 0.1.0 does not say.
   reached: place, // Where the next batch begins.
   passed: count, // How many writes `reached` covers.
   pending: count, // About how many rows lie beyond `reached`. Zero exactly when the reader has caught up.
@@ -191,7 +193,14 @@ export const REQUESTS = {
   /** Asks for two frontiers: how far a channel's entries reach, and how far its removals have been trimmed. */
   channel: { params: routed({ channel: text }), result: v.object({ clock, trimmed: clock }) },
   /** Deletes tombstones and removals up to a place or a time, and answers once every copy has done so. */
-  trim: { params: routed({ through: v.union([place, v.literal("now"), time]) }), result: nothing },
+  trim: {
+    params: routed({
+      through: v.union([place, v.literal("now"), time]),
+      holds: v.optional(list(place)), // The trim stops short of these places. Needs `CONSUMERS_PROTOCOL`.
+      dryRun: v.optional(flag), // Nothing is trimmed. Only for use with `holds`.
+    }),
+    result: v.object({ heldBy: v.optional(numbers) }), // The indexes of the holds that lie before `through`.
+  },
 
   // Between the copies of a range.
 

@@ -14,7 +14,7 @@ const Registry: typeof Prometheus.Registry = require("prom-client/lib/registry.j
 /** How many writes one copy of a range lacks. */
 export type Lag = Result<"lags">["lags"][number];
 
-const LABELS = ["node", "peer", "database", "database_id", "range", "mirror"] as const;
+const LABELS = ["node", "peer", "database", "database_id", "range", "mirror", "consumer"] as const;
 export type Sample = readonly [labels: { readonly [Name in (typeof LABELS)[number]]?: string }, value: number];
 
 export const METRICS_HEADERS = {

@@ -1,10 +1,21 @@
 /** Compacts and trims whole databases. */
-import { ApiError, belongsTo, copyName, type DatabaseRecord, type RangeToken, type Since } from "@shardfeed/core";
+import {
+  ApiError,
+  belongsTo,
+  copyName,
+  type DatabaseRecord,
+  type Place,
+  type RangeToken,
+  type Since,
+} from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
+import type { Consumers } from "../consumers/consumers.js";
 import type { Router } from "../routing/router.js";
-import type { MaintenanceService } from "../service.js";
+import type { MaintenanceService, TrimHold } from "../service.js";
+
+type GetThrough = (range: number) => Params<"trim">["through"];
 
 const TRIM_TIMEOUT_MS = 60_000;
 const COMPACT_TIMEOUT_MS = 60 * 60_000;
@@ -16,6 +27,7 @@ export class Maintenance implements MaintenanceService {
   constructor(
     private readonly cluster: Cluster,
     private readonly router: Router,
+    private readonly consumers: Pick<Consumers, "holds" | "afterTrim">,
   ) {}
 
   compact(db: DatabaseRecord, always = true): void {
@@ -43,26 +55,42 @@ export class Maintenance implements MaintenanceService {
     return this.#compacting.has(db.uuid);
   }
 
-  async trim(db: DatabaseRecord, through: Since): Promise<void> {
+  async trim(db: DatabaseRecord, through: Since, force = false): Promise<void> {
     if (through === "zero") return;
     if (through !== "now" && typeof through !== "number" && !belongsTo(through, db)) {
       throw new ApiError("bad_request", "`through` is a token of another database.");
     }
-    await this.#trim(db, (range) =>
-      typeof through === "object" ? (through.ranges[range] as RangeToken).place : through,
-    );
+    const getThrough: GetThrough = (range) =>
+      typeof through === "object" ? (through.ranges[range] as RangeToken).place : through;
+    const holds = force ? [] : await this.consumers.holds(db);
+    const heldBy = holds.length > 0 ? await this.#trim(db, getThrough, holds, true) : [];
+    if (heldBy.length > 0) {
+      const who = `${heldBy.length > 1 ? "Consumers" : "Consumer"} ${heldBy.map((name) => `'${name}'`).join(", ")}`;
+      const advice = 'Trim through an earlier point, such as its `seq`, or give "force":true and reset it.';
+      throw new ApiError("conflict", `${who} would be overtaken, so nothing was trimmed. ${advice}`);
+    }
+    await this.#trim(db, getThrough, holds);
+    await this.consumers.afterTrim(db);
   }
 
   /** Trims what is older than `keepMs`. The cutoff is computed once a node is connected, so that its clock counts. */
-  trimOlderThan(db: DatabaseRecord, keepMs: number): Promise<void> {
-    return this.#trim(db, () => Math.floor(this.cluster.date() - keepMs));
+  async trimOlderThan(db: DatabaseRecord, keepMs: number): Promise<void> {
+    await this.#trim(db, () => Math.floor(this.cluster.date() - keepMs), await this.consumers.holds(db));
   }
 
-  async #trim(db: DatabaseRecord, getThrough: (range: number) => Params<"trim">["through"]): Promise<void> {
-    await allRanges(db, (range) =>
-      this.router.send({ db, range, intent: { kind: "write" } }, (node, to) =>
-        node.call("trim", { ...to, through: getThrough(range) }, TRIM_TIMEOUT_MS),
-      ),
-    );
+  /** Resolves with the names of the consumers that the trim stopped short of, or would with `dryRun`. */
+  async #trim(
+    db: DatabaseRecord,
+    getThrough: GetThrough,
+    holds: readonly TrimHold[],
+    dryRun = false,
+  ): Promise<string[]> {
+    const answers = await allRanges(db, (range) => {
+      const held = holds.length > 0 && { holds: holds.map(({ places }) => places[range] as Place), dryRun };
+      return this.router.send({ db, range, intent: { kind: "write" } }, (node, to) =>
+        node.call("trim", { ...to, through: getThrough(range), ...held }, TRIM_TIMEOUT_MS),
+      );
+    });
+    return holds.flatMap(({ name }, index) => (answers.some(({ heldBy }) => heldBy?.includes(index)) ? [name] : []));
   }
 }

@@ -2,6 +2,7 @@
 import type { Env, MirrorStatus } from "@shardfeed/core";
 import type { Sample, Scrape } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
+import type { ConsumerMetrics } from "../consumers/metrics.js";
 import type { Feeds } from "../feed/feeds.js";
 import type { Router } from "../routing/router.js";
 import type { MirrorService } from "../service.js";
@@ -13,11 +14,15 @@ interface Sources {
   readonly cluster: Cluster;
   readonly router: Router;
   readonly feeds: Feeds;
+  readonly consumers: ConsumerMetrics;
   readonly mirrors: MirrorService;
   readonly env: Env;
 }
 
-export async function collectMetrics({ cluster, router, feeds, mirrors, env }: Sources, scrape: Scrape): Promise<void> {
+export async function collectMetrics(
+  { cluster, router, feeds, consumers, mirrors, env }: Sources,
+  scrape: Scrape,
+): Promise<void> {
   const { open, listeners, ranges } = feeds.counts();
   const byNode = (measure: (node: string) => number | boolean): Sample[] =>
     cluster.members.map(({ name }) => [{ node: name }, Number(measure(name))]);
@@ -40,7 +45,11 @@ export async function collectMetrics({ cluster, router, feeds, mirrors, env }: S
   scrape.gauge("node_disk_stalled", "Whether a node has stepped aside because its syncs are overdue.", stalled);
   scrape.gauge("node_clock_skew_seconds", "How far a node's clock is ahead of the cluster's.", skews);
   const asked = cluster.connections.map((connection) => connection.call("lags", {}, LAGS_TIMEOUT_MS));
-  const [answers, reports] = await Promise.all([Promise.allSettled(asked), inTime(env, mirrors.list())]);
+  const [answers, reports] = await Promise.all([
+    Promise.allSettled(asked),
+    inTime(env, mirrors.list()),
+    consumers.collect(scrape),
+  ]);
   scrape.lags(answers.flatMap((answer) => (answer.status === "fulfilled" ? answer.value.lags : [])));
   collectMirrors(reports, scrape);
 }

@@ -15,7 +15,7 @@ import {
   majorityOf,
   placeRanges,
 } from "@shardfeed/core";
-import type { DatabaseService } from "../service.js";
+import type { DatabaseService, RecordCheck } from "../service.js";
 import type { Cluster } from "./cluster.js";
 
 const CONNECT_STEP_MS = 300;
@@ -148,14 +148,15 @@ export class Databases implements DatabaseService {
 
   async configure(
     { name, uuid }: DatabaseRecord,
-    settings: Partial<DatabaseSettings>,
-    check?: (current: DatabaseRecord) => void,
+    settings: Partial<DatabaseSettings> | ((current: DatabaseRecord) => Partial<DatabaseSettings>),
+    check?: RecordCheck,
   ): Promise<void> {
     await this.serverUuid();
     await this.catalog.update(name, (known) => {
       if (known?.uuid !== uuid) throw databaseNotFound();
       check?.(known);
-      return { ...known, version: known.version + 1, settings: { ...known.settings, ...settings } };
+      const changed = typeof settings === "function" ? settings(known) : settings;
+      return { ...known, version: known.version + 1, settings: { ...known.settings, ...changed } };
     });
     const changed = await this.get(name);
     if (changed.uuid !== uuid) throw databaseNotFound();

@@ -74,7 +74,8 @@ export class Feeds implements FeedService {
         readers.get(range)?.wake(node);
         feed?.notify();
       };
-      const subscription = options.live && !view.descending ? this.#subscribe(db, range, listener, view) : undefined;
+      const subscription =
+        options.live && !view.descending ? this.#subscribe(db, range, listener, view.channels) : undefined;
       if (subscription) unsubscribes.push(subscription.cancel);
       const source = { router, reads, account, env, db, range, view: views[range] as View, tail: subscription?.tail };
       const given = token?.ranges[range];
@@ -105,11 +106,21 @@ export class Feeds implements FeedService {
     for (const feed of this.#open.keys()) feed.close();
   }
 
-  #subscribe(db: DatabaseRecord, range: number, listener: TailListener, view: View): { tail: Tail; cancel(): void } {
+  /** Calls `listener` whenever the range may have new rows in `channels`, until the returned function is called. */
+  listen(db: DatabaseRecord, range: number, channels: View["channels"], listener: TailListener): () => void {
+    return this.#subscribe(db, range, listener, channels).cancel;
+  }
+
+  #subscribe(
+    db: DatabaseRecord,
+    range: number,
+    listener: TailListener,
+    channels: View["channels"],
+  ): { tail: Tail; cancel(): void } {
     const key = `${db.uuid}/${range}`;
     const existing = this.#tails.get(key);
     const tail = existing ?? new Tail(this.env);
-    const cancel = tail.listen(listener, view.channels);
+    const cancel = tail.listen(listener, channels);
     if (!existing) {
       this.#tails.set(key, tail);
       void tail.follow(this.router, db, range, () => this.#tails.delete(key));

@@ -1,4 +1,5 @@
 /** A database's record in the catalog, and the rules for the names of databases, copies and special documents. */
+import type { Consumer } from "../consumer/definition.js";
 import { ApiError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 
@@ -19,6 +20,7 @@ export interface DatabaseSettings {
   readonly validated?: boolean | undefined;
   /** The `_security` object, as JSON text so that it reads back as written. */
   readonly security?: string | undefined;
+  readonly consumers?: readonly Consumer[] | undefined;
 }
 
 /** All that is agreed about a database. The catalog holds it, and so does every copy. */
@@ -49,6 +51,8 @@ export const DEFAULT_SETTINGS: DatabaseSettings = { revsLimit: 1000 };
 export const USERS_DATABASE = "_users";
 /** The hidden database that holds the mirrors' reports. */
 export const MIRRORS_DATABASE = "_mirrors";
+/** The hidden database that holds the consumers' progress. */
+export const CONSUMERS_DATABASE = "_consumers";
 
 /** The cluster keeps some state of its own in databases, which no client can create, list or name. */
 export function isHiddenDatabase(name: string): boolean {

@@ -13,6 +13,8 @@ export const ACCESS_PROTOCOL = 2;
 export const EMPTY_HASH_PROTOCOL = 2;
 /** From this level on, coordinators hide every database of the cluster's own, and not only `_db_updates`. */
 export const HIDDEN_DATABASES_PROTOCOL = 2;
+/** From this level on, trims stop short of consumers, and a scan can combine a selector with ids. */
+export const CONSUMERS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

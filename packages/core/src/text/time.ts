@@ -27,6 +27,16 @@ export function parseDuration(value: unknown): number {
   throw badRequest('A duration is a whole number of seconds above 0, or text such as "90m", "12h" or "30d".');
 }
 
+/** As `parseDuration`, in milliseconds. It also takes 0, fractions of a second and "ms", and does not throw. */
+export function parseDurationMs(value: unknown): number | undefined {
+  if (typeof value === "number") return Math.round(value * 1000);
+  if (typeof value !== "string") return undefined;
+  const [, ms] = /^(\d{1,12}) ?ms$/.exec(value) ?? [];
+  const [, count, unit] = DURATION.exec(value) ?? [];
+  if (ms !== undefined) return Number(ms);
+  return unit ? Number(count) * UNIT_SECONDS[unit[0] as keyof typeof UNIT_SECONDS] * 1000 : undefined;
+}
+
 /** Wall clocks that differ by less than this count as agreeing. It exceeds the time that a message is in transit. */
 export const SKEW_MS_MAX = 2000;
 

@@ -1,5 +1,5 @@
 /** The routes that bound a database's history: compaction, trimming tombstones, and the settings for both. */
-import { ApiError, excerpt, LIMITS, parseDuration, parseSince, stringOf } from "@shardfeed/core";
+import { ApiError, booleanOf, excerpt, LIMITS, parseDuration, parseSince, stringOf } from "@shardfeed/core";
 import { configureAuthorized } from "../server/authorize.js";
 import { checkJsonType, readPosted, readText } from "../server/body.js";
 import { type Call, databaseOf } from "../server/call.js";
@@ -32,9 +32,15 @@ export async function putRevsLimit(call: Call): Promise<void> {
 export async function trim(call: Call): Promise<void> {
   const { maintenance } = call.server.service;
   const db = await databaseOf(call);
-  const through = stringOf(soleMember(await readPosted(call), "through"));
+  const refuse = (): never => {
+    throw new ApiError("bad_request", "The body must be an object with the member `through`, and perhaps `force`.");
+  };
+  const members = parseMembers(await readPosted(call), (name) => name === "through" || name === "force" || refuse());
+  const through = stringOf(members.get("through") ?? refuse());
+  const force = booleanOf(members.get("force") ?? "false");
+  if (force === undefined) throw new ApiError("bad_request", "`force` must be true or false.");
   if (!through) throw new ApiError("bad_request", "`through` must be a string: a sequence token, a time, or now.");
-  await maintenance.trim(db, parseSince(through));
+  await maintenance.trim(db, parseSince(through), force);
   maintenance.compact(db, false);
   sendJson(call.res, 200, { ok: true });
 }

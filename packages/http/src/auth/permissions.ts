@@ -17,7 +17,7 @@ import {
  * Who may use a route. `admin` is the server's admin. `document`, `member` and `databaseAdmin` are for routes with a
  * `:db`. The first two differ only in `_users`: there `member` allows only admins, while `document` allows any
  * signed-in user, who is then restricted to their own document. Elsewhere both allow viewers too, whose writes the
- * write gate refuses. So a route that changes anything but documents needs `databaseAdmin` or `admin`.
+ * write gate refuses. So a route that changes anything but documents or a consumer's position needs `databaseAdmin` or `admin`.
  */
 export type Audience = "anyone" | "document" | "member" | "databaseAdmin" | "admin";
 

@@ -1,6 +1,6 @@
 /** Checks a request against its route's audience: when its headers arrive, and again before it acts. */
 import type { IncomingMessage } from "node:http";
-import { databaseNotFound } from "@shardfeed/coordinator";
+import { databaseNotFound, type RecordCheck } from "@shardfeed/coordinator";
 import type { DatabaseRecord, DatabaseSettings, User } from "@shardfeed/core";
 import { ApiError, accessError, isDatabaseAdmin, isServerAdmin, USER_ID_PREFIX, USERS_DATABASE } from "@shardfeed/core";
 import { permissionError, securityOf } from "../auth/permissions.js";
@@ -49,7 +49,12 @@ export function configureAuthorized(
   db: DatabaseRecord,
   settings: Partial<DatabaseSettings>,
 ): Promise<void> {
-  return call.server.service.databases.configure(db, settings, (current) => checkAllowed(call, current));
+  return call.server.service.databases.configure(db, settings, recordCheck(call));
+}
+
+/** Checks the request's user against a database's record. */
+export function recordCheck(call: Call): RecordCheck {
+  return (current) => checkAllowed(call, current);
 }
 
 /** Makes an error handler that hides `not_found` from anonymous users, who must not learn which databases exist. */

@@ -20,6 +20,7 @@ const STATUS: Record<ErrorCode, number> = {
   method_not_allowed: 405,
   request_timeout: 408,
   conflict: 409,
+  rolled_back: 409,
   since_trimmed: 410,
   file_exists: 412,
   missing_stub: 412,

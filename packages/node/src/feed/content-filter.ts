@@ -19,6 +19,7 @@ import { LRUCache } from "lru-cache";
 import type { Scanned, Slice } from "../scan/scan.js";
 import type { StoredEntry } from "../storage/entry-log.js";
 import { type FilterParts, type Matched, reachedAt, scanCandidates, type ViewScan } from "./filter-scan.js";
+import { scanIds } from "./id-filter.js";
 
 type ContentFilter = Extract<Filter, { kind: "selector" | "script" }>;
 
@@ -41,7 +42,10 @@ const selectors = new LRUCache<string, Selector>({ max: SELECTORS_KEPT, memoMeth
 
 /** With `style=all_docs`, the filter is asked about each leaf, as in CouchDB. */
 export async function scanByContent(viewScan: ViewScan, filter: ContentFilter): Promise<Scanned> {
-  const scanned = await scanCandidates(viewScan, true);
+  const scanned =
+    filter.kind === "selector" && filter.ids
+      ? await scanIds({ ...viewScan, options: { ...viewScan.options, whole: true } }, filter.ids)
+      : await scanCandidates(viewScan, true);
   const selector =
     filter.kind === "selector" && filter.selector.length <= OWN_SELECTOR_LENGTH_MAX
       ? selectors.memo(filter.selector)

@@ -113,14 +113,22 @@ async function readForwards(copy: FeedParts, place: Place, request: Request): Pr
   const end = log.join(reader.end, snapshotEnd);
   const placeAt = (clock: Clock): Place => foldPlace(replica, { clock, end, start }, place.folded);
   const maker = new RowMaker(copy, view, horizon);
-  const rows = await maker.render(maker.select(slices, start), placeAt, request.bytesMax);
+  const selected = maker.select(slices, start);
+  const rows = await maker.render(selected, placeAt, request.bytesMax);
   // The count can miss an entry whose replacement is not yet durable, and only the very end may be reported as zero.
   const isAtEnd = log.includes(reached, log.join(horizon, end));
   const pending = isAtEnd ? 0 : Math.max(1, await options.source.count(reached, horizon));
   const before = { from: placeAt(reader.clock), passedBefore: log.count(reader.clock) };
   const after = { reached: placeAt(reached), passed: log.count(reached) };
   const hasUnknownPositions = !holdsPlace(replica, place);
-  return { ...before, ...rows, ...after, pending, adrift: hasUnknownPositions };
+  return {
+    ...before,
+    ...rows,
+    ...after,
+    pending,
+    firstAt: selected[0]?.entries[0]?.row.time,
+    adrift: hasUnknownPositions,
+  };
 }
 
 /** For `descending`, a place is the clock that remains to be read, and is never folded. */

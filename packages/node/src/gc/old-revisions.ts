@@ -4,7 +4,7 @@
  * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
 import type { Leaf, Row } from "@shardfeed/core";
-import { decodeLeaves, encodeEntry, generationOf, isOnPath, revOf, UNSTAMPED } from "@shardfeed/core";
+import { decodeLeaves, encodeEntry, generationOf, isHiddenDatabase, isOnPath, revOf, UNSTAMPED } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
@@ -21,7 +21,10 @@ export class OldRevisions {
 
   /** `minutes` are those from which something is still kept, oldest first. */
   constructor(
-    private readonly parts: { readonly replica: Pick<Replica, "env" | "local">; readonly storage: CopyStorage },
+    private readonly parts: {
+      readonly replica: Pick<Replica, "env" | "local" | "database">;
+      readonly storage: CopyStorage;
+    },
     public minutes: readonly number[],
   ) {}
 
@@ -34,7 +37,8 @@ export class OldRevisions {
   /** Keeps those leaves of a replaced entry that its successor does not have. */
   keep(id: string, { text, row }: StoredEntry, successor: Row): void {
     const { storage, replica } = this.parts;
-    if (replica.local) return;
+    // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
+    if (replica.local || isHiddenDatabase(replica.database.name)) return;
     const surviving = new Set([revOf(successor), ...(successor.extras.others ?? []).map(([rev]) => rev)]);
     for (const leaf of decodeLeaves(text, row)) {
       if (surviving.has(leaf.rev)) continue;

@@ -18,12 +18,19 @@ const PURGE_TIMEOUT_MS = 20_000;
 /** Each timeout is extended by the time of this many syncs, so that slow disks make a trim slow but do not fail it. */
 const SLOW_SYNCS_MAX = 3;
 
-export async function serveTrim(copy: Parts, { route, through }: Params<"trim">): Promise<Result<"trim">> {
+export async function serveTrim(copy: Parts, params: Params<"trim">): Promise<Result<"trim">> {
+  const { route, through, holds = [], dryRun } = params;
   const { replica, documents, quorum, ownership, admission } = copy;
   const unavailable = new ApiError("service_unavailable", "A trim needs every copy, and one is away or behind.");
   await admission.admit(route, "change");
   await admission.untilVisible();
-  const asked = await clockOf(copy, through);
+  const wanted = await clockOf(copy, through);
+  const holdClocks = holds.map(({ clock }) => replica.log.frontier(clock));
+  // Writes that the trim names and the copy lacks, as after a rollback, are not the consumer's to hold.
+  const existing = replica.log.meet(wanted, replica.applied);
+  const heldBy = holdClocks.flatMap((clock, index) => (replica.log.includes(clock, existing) ? [] : [index]));
+  if (dryRun) return { heldBy };
+  const asked = holdClocks.reduce((clock, hold) => replica.log.meet(clock, hold), wanted);
   if (quorum.peers.length >= quorum.placement.length)
     throw new ApiError("service_unavailable", "A copy of this range is being moved.");
   if (quorum.stalledVoters > 0 || !(await survey(copy, "look")).complete) throw unavailable;
@@ -41,7 +48,7 @@ export async function serveTrim(copy: Parts, { route, through }: Params<"trim">)
   const trimmed = replica.log.meet(asked, held);
   replica.learn(undefined, trimmed);
   await waitFor(() => quorum.haveAllPurged(trimmed), PURGE_TIMEOUT_MS);
-  return {};
+  return { heldBy };
 }
 
 async function clockOf(copy: Parts, through: Params<"trim">["through"]): Promise<Clock> {

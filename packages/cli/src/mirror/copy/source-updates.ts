@@ -7,6 +7,7 @@ import { pause } from "./pause.js";
 const WAIT_MS = 25_000;
 const EVENTS_MAX = 1000;
 const POLL_MS_MIN = 3000;
+const POLL_MS_MAX = 60_000;
 /** Polling rests this many times as long as it worked, so that it never takes much of a large server's time. */
 const POLL_REST_FACTOR = 20;
 /** CouchDB's limit on the names in one `_dbs_info`. */
@@ -59,7 +60,7 @@ async function* poll(context: Context): AsyncGenerator<string[]> {
       // The rest of a token depends on which copies answered.
       for (const { key, info } of rows) now.set(key, info && String(info.update_seq).split("-")[0]);
     }
-    const restMs = Math.max((performance.now() - beganMs) * POLL_REST_FACTOR, POLL_MS_MIN);
+    const restMs = Math.min(Math.max((performance.now() - beganMs) * POLL_REST_FACTOR, POLL_MS_MIN), POLL_MS_MAX);
     yield names.filter((name) => now.get(name) === undefined || now.get(name) !== before.get(name));
     before = now;
     await pause(context, restMs);

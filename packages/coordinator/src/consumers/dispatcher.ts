@@ -1,0 +1,177 @@
+/**
+ * Hands one consumer's ranges to the workers that ask this coordinator. A take that finds nothing waits until a range is
+ * written to, acked or released, or until a lease runs out.
+ */
+import type { Env, RangeProgress } from "@shardfeed/core";
+import { ApiError, badRequest, Condition, Progress } from "@shardfeed/core";
+import type { Feeds } from "../feed/feeds.js";
+import type { ConsumerBatch, TakeRequest } from "../service.js";
+import type { ProgressStore } from "./progress-store.js";
+import { RangeSlot } from "./range-slot.js";
+import type { Subject } from "./range-source.js";
+
+export interface DispatcherParts {
+  readonly env: Env;
+  readonly store: ProgressStore;
+  readonly feeds: Pick<Feeds, "open" | "counts" | "listen">;
+  /** Whether other coordinators may change the progress. */
+  readonly isShared: boolean;
+  date(): number;
+  subject(): Subject;
+}
+
+/** A waiting take believes for this long that a range is empty. If that is wrong, a wake is already on its way. */
+const EMPTY_TRUSTED_MS = 1000;
+/** A range that could not answer is left out for this long, so that it does not hold up the others. */
+const FAILURE_PAUSE_MS = 2000;
+const ACTIVITY_MS_MAX = 30_000;
+
+export class Dispatcher {
+  readonly slots: readonly RangeSlot[];
+  /** Least recently tried first, so that a busy range cannot starve the others. */
+  readonly #rotation: Set<RangeSlot>;
+  readonly #failures = new Map<RangeSlot, { readonly error: ApiError; readonly untilMs: number }>();
+  readonly #changed: Condition;
+  #changes = 0;
+  #unsubscribes: (() => void)[] | undefined;
+
+  constructor(private readonly parts: DispatcherParts) {
+    const slotParts = { ...parts, isActivityStale: () => this.#isActivityStale(), onChange: () => this.notify() };
+    this.slots = parts.subject().db.placement.map((_, range) => new RangeSlot(slotParts, range));
+    this.#rotation = new Set(this.slots);
+    this.#changed = new Condition(parts.env);
+  }
+
+  async take(request: TakeRequest): Promise<ConsumerBatch | undefined> {
+    const { env, isShared } = this.parts;
+    const { waitMs, signal } = request;
+    const deadlineMs = env.now() + waitMs;
+    if (waitMs > 0) this.#subscribe();
+    // A take that does not wait must see every write and ack that was answered before it began.
+    for (const slot of this.slots) slot.wake(undefined, waitMs > 0 ? EMPTY_TRUSTED_MS : 0);
+    await this.load(isShared && waitMs === 0).catch(throwUnlessTemporary);
+    const onAbort = (): void => this.notify();
+    signal.addEventListener("abort", onAbort);
+    try {
+      for (;;) {
+        const batch = await this.#tryRanges(request);
+        if (batch || signal.aborted) return batch;
+        const leftMs = deadlineMs - env.now();
+        if (leftMs <= 0) break;
+        const changes = this.#changes;
+        // This is worked out first, so that a lease which runs out between the two lines is seen by the second.
+        const waitingMs = Math.min(leftMs, this.#untilFreeMs());
+        if (!this.#nextSlot(new Set(), false)) await this.#changed.until(() => this.#changes !== changes, waitingMs);
+      }
+    } finally {
+      signal.removeEventListener("abort", onAbort);
+    }
+    // "No rows" would be a lie if some range could not be asked.
+    for (const { error } of this.#failures.values()) throw error;
+    return undefined;
+  }
+
+  /** Finds the range that a batch is of. */
+  parseBatch(batch: string): { readonly slot: RangeSlot; readonly leaseId: string } {
+    const [, range, q, leaseId] = /^(\d{1,3})-(\d{1,3})-([0-9a-f]{16})$/.exec(batch) ?? [];
+    if (!leaseId) throw badRequest("`batch` must be the text that `_take` gave.");
+    const slot = Number(q) === this.slots.length ? this.slots[Number(range)] : undefined;
+    if (!slot) throw Progress.batchLost();
+    return { slot, leaseId };
+  }
+
+  /** Reads the progress of the ranges for which it is not known or, with `all`, of every range. */
+  async load(all: boolean): Promise<void> {
+    const slots = this.slots.filter((slot) => all || (!slot.known && !this.#isPaused(slot)));
+    if (slots.length === 0) return;
+    const finishers = slots.map((slot) => slot.beginLoad());
+    const loaded = await this.parts.store.load(slots.map(({ id }) => id));
+    for (const [index, stored] of loaded.entries()) finishers[index]?.(stored);
+    this.notify();
+  }
+
+  /** Makes the waiting takes look again. */
+  notify(): void {
+    this.#changes++;
+    this.#changed.notify();
+  }
+
+  close(): void {
+    for (const unsubscribe of this.#unsubscribes?.splice(0) ?? []) unsubscribe();
+    this.notify();
+  }
+
+  async #tryRanges(request: TakeRequest): Promise<ConsumerBatch | undefined> {
+    const tried = new Set<RangeSlot>();
+    while (!request.signal.aborted) {
+      const halted = this.#knownProgress().find((progress) => progress.halted)?.halted;
+      if (halted) throw new ApiError(halted.error, halted.reason);
+      const slot = this.#nextSlot(tried, request.waitMs === 0);
+      if (!slot) break;
+      tried.add(slot);
+      this.#rotation.delete(slot);
+      this.#rotation.add(slot);
+      try {
+        const batch = await slot.take(request);
+        this.#failures.delete(slot);
+        if (batch) return batch;
+      } catch (error) {
+        throwUnlessTemporary(error);
+        this.#failures.set(slot, { error: error as ApiError, untilMs: this.parts.env.now() + FAILURE_PAUSE_MS });
+      }
+    }
+    return undefined;
+  }
+
+  /** With `mayQueue`, a range that another request is working on is chosen if there is no other. */
+  #nextSlot(tried: ReadonlySet<RangeSlot>, mayQueue: boolean): RangeSlot | undefined {
+    const date = this.parts.date();
+    let busy: RangeSlot | undefined;
+    for (const slot of this.#rotation) {
+      if (tried.has(slot) || this.#isPaused(slot)) continue;
+      if (slot.busy > 0) busy ??= slot;
+      // A range that has failed counts as failing until it has been asked again.
+      else if (slot.mayOffer(date) || this.#failures.has(slot)) return slot;
+    }
+    return mayQueue ? busy : undefined;
+  }
+
+  #isPaused(slot: RangeSlot): boolean {
+    return (this.#failures.get(slot)?.untilMs ?? Number.NEGATIVE_INFINITY) > this.parts.env.now();
+  }
+
+  /** How long until a lease runs out, or a range that failed may be tried again. */
+  #untilFreeMs(): number {
+    const [date, nowMs] = [this.parts.date(), this.parts.env.now()];
+    const leases = this.#knownProgress().flatMap(({ lease }) => (lease && !lease.ended ? [lease.until - date] : []));
+    const pauses = [...this.#failures.values()].map(({ untilMs }) => untilMs - nowMs);
+    // What is already due belongs to a range that is busy, and that notifies when it is done.
+    return Math.min(...[...leases, ...pauses].filter((ms) => ms > 0)) + 1;
+  }
+
+  #knownProgress(): RangeProgress[] {
+    return this.slots.flatMap(({ known }) => known ?? []);
+  }
+
+  #isActivityStale(): boolean {
+    const { consumer } = this.parts.subject();
+    const idleMs = this.parts.date() - Progress.lastActive(consumer, this.#knownProgress());
+    return idleMs > Math.max(Math.min(consumer.holdMs / 4, ACTIVITY_MS_MAX), EMPTY_TRUSTED_MS / 4);
+  }
+
+  #subscribe(): void {
+    const { db, consumer } = this.parts.subject();
+    this.#unsubscribes ??= this.slots.map((slot) => {
+      // The range is listened to before it is scanned again, so no write can fall between the two.
+      slot.wake();
+      return this.parts.feeds.listen(db, slot.range, consumer.channels, (node) => {
+        slot.wake(node);
+        this.notify();
+      });
+    });
+  }
+}
+
+function throwUnlessTemporary(error: unknown): void {
+  if (!(error instanceof ApiError) || error.code !== "service_unavailable") throw error;
+}

@@ -1,0 +1,63 @@
+/** Follows the hidden database of progress, so that a waiting take hears of acks made through other coordinators. */
+import { ApiError, type Env, sleep } from "@shardfeed/core";
+import type { Feed, FeedService } from "../service.js";
+import type { ProgressStore } from "./progress-store.js";
+
+const REOPEN_MS = 500;
+
+/** Is told of a document's new revision or, without arguments, that any document may have changed. */
+export type ProgressListener = (id?: string, rev?: string) => void;
+
+export class ProgressFollower {
+  #isWanted = false;
+  #isRunning = false;
+  #feed: Feed | undefined;
+
+  constructor(
+    private readonly store: ProgressStore,
+    private readonly feeds: Pick<FeedService, "open">,
+    private readonly env: Env,
+    private readonly listener: ProgressListener,
+  ) {}
+
+  start(): void {
+    this.#isWanted = true;
+    if (!this.#isRunning) void this.#run();
+  }
+
+  stop(): void {
+    this.#isWanted = false;
+    this.#feed?.close();
+  }
+
+  async #run(): Promise<void> {
+    this.#isRunning = true;
+    while (this.#isWanted) {
+      await this.#follow().catch((err) => {
+        this.env.log[err instanceof ApiError ? "debug" : "error"]({ err }, "could not follow the consumers' progress");
+      });
+      this.#feed?.close();
+      if (this.#isWanted) await sleep(this.env, REOPEN_MS);
+    }
+    this.#isRunning = false;
+  }
+
+  async #follow(): Promise<void> {
+    const plain = { descending: false, includeDocs: false, attachments: false, conflicts: false, allLeaves: false };
+    const extent = {
+      since: "now",
+      limit: Number.POSITIVE_INFINITY,
+      live: true,
+      durableOnly: true,
+      seqInterval: 1,
+    } as const;
+    const feed = await this.feeds.open(await this.store.database(), { ...plain, ...extent });
+    this.#feed = feed;
+    this.listener();
+    const onRow = (_seq: string | null, json: string): void => {
+      const { id, changes } = JSON.parse(json) as { id: string; changes: { rev: string }[] };
+      this.listener(id, changes[0]?.rev);
+    };
+    while (this.#isWanted && !feed.ended) if (!(await feed.read(onRow))) await feed.wait();
+  }
+}

@@ -1,0 +1,4 @@
+/** Consumers: named positions that the server keeps, from which workers take and ack batches. */
+export * from "./definition.js";
+export type { BatchRow, Checkpoint, ParkedRow, RangeProgress } from "./progress.js";
+export * as Progress from "./progress.js";
