@@ -75,6 +75,7 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await eventually(() => texts("#nodes li")).toEqual(cluster.nodes.map((node) => `? ${node} unknown`));
     await eventually(() => text("#problem")).toContain("does not answer");
     for (const part of ["#summary", "#verdict"]) await eventually(() => text(part)).toContain("unknown");
+    await eventually(() => texts("#consumers dd")).toEqual(new Array(5).fill("unknown"));
   }
 
   test("it shows nothing before a sign-in, and then waits for a first database", async () => {
@@ -122,6 +123,7 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
   test("when a node is killed, its ranges move, and the feed goes on from other copies", async () => {
     await cluster.http.put("/orders", undefined, { q: 4 });
     await write("orders", 1, 40);
+    await cluster.http.put("/orders/_consumers/search", {});
     await page.getByLabel("Database", { exact: false }).selectOption("orders");
     await eventually(() => countOf("#feed .id")).toBe(40);
     const { last_seq: token } = await cluster.http.read("/orders/_changes");
@@ -245,6 +247,60 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     }
   });
 
+  const figures = async () => {
+    const [titles, values] = [await texts("#consumers dt"), await texts("#consumers dd")];
+    return Object.fromEntries(titles.map((title, index) => [title, values[index]]));
+  };
+
+  test("a consumer shows its lag, its leases and its parked rows, whose ids and reasons are text", async () => {
+    await cluster.http.put("/jobs", undefined, { q: 1 });
+    await cluster.http.put(`/jobs/${encodeURIComponent(MARKUP)}`, {});
+    await write("jobs", 1, 9);
+    await open("jobs");
+    await eventually(() => text("#consumers-state")).toBe("This database has none.");
+    await cluster.http.put("/jobs/_consumers/search", { lease: "30m" });
+    await eventually(figures).toMatchObject({ Pending: "10", Leases: "0", Parked: "0" });
+
+    const take = async (body) => (await cluster.http.post("/jobs/_consumers/search/_take", body)).body.batch;
+    await page.getByText("Leases and parked rows").press("Enter");
+    const failed = [{ id: MARKUP, reason: `No: ${MARKUP}` }];
+    const batch = await take({ limit: 100, ack: { batch: await take({ limit: 4 }), failed } });
+    await eventually(figures).toMatchObject({ Pending: "6", Leases: "1", Parked: "1" });
+    await eventually(() => text(".leases tbody")).toMatch(/6 rows, attempt 1, \d+ min left/);
+    await eventually(() => texts(".parked tbody :is(th, td)")).toEqual([MARKUP, `No: ${MARKUP}`]);
+    await eventually(() => text("#consumer-alert")).toBe("▲ Consumers that need attention: search.");
+    expect(await countOf("#injected, img[src=x]")).toBe(0);
+    expect(await countOf("#consumers summary:focus")).toBe(1);
+    for (const width of [375, 1280]) {
+      await page.setViewportSize({ width, height: 860 });
+      for (const part of ["html", ".parked tbody th", ".parked td"]) expect(await isInView(part), part).toBe(true);
+      await shoot(`consumer-${width}`);
+    }
+
+    await cluster.http.post("/jobs/_consumers/search/_ack", { batch });
+    await cluster.http.post("/jobs/_consumers/search/_retry", {});
+    await cluster.http.post("/jobs/_consumers/search/_ack", { batch: await take({}) });
+    await eventually(() => text("#consumers .state")).toBe("✓ It is caught up.");
+    await eventually(() => text("#consumer-alert")).toBe("");
+  });
+
+  test("a consumer's lag is unknown without a majority, and one that is halted says why", async () => {
+    await Promise.all(cluster.nodes.slice(1).map((node) => cluster.kill(node)));
+    await eventually(figures).toMatchObject({ Pending: "unknown", Lag: "unknown" });
+    await eventually(() => text("#consumers .state")).toMatch(/unknown/i);
+    await shoot("consumer-unknown");
+    await cluster.startAll();
+    await eventually(figures).toMatchObject({ Pending: "0", Lag: "0 s" });
+
+    const { _rev } = await cluster.http.read("/jobs/order-1");
+    await cluster.http.delete(`/jobs/order-1?rev=${_rev}`);
+    await eventually(figures).toMatchObject({ Pending: "1" });
+    const trim = async () => (await cluster.http.post("/jobs/_trim", { through: "now", force: true })).status;
+    await eventually(trim).toBe(200);
+    await eventually(() => text("#consumers .state.bad")).toMatch(/^✕ Halted until it is reset \(since_trimmed\)\. \w/);
+    await shoot("consumer-halted");
+  });
+
   test("256 ranges and a flood of rows stay bounded", async () => {
     await cluster.http.put("/wide", undefined, { q: 256 });
     await write("wide", 1, 400);
@@ -272,6 +328,7 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
   });
 
   test("it outlasts the coordinator, and forgets everything on signing out", async () => {
+    await eventually(figures).toMatchObject({ Pending: "122" });
     await cluster.kill("coordinator");
     await untilAllIsUnknown();
     await shoot("no-coordinator");

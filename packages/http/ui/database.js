@@ -1,4 +1,5 @@
 // Shows one database: its summary, its grid of ranges, its stand-ins, its consumers, its feed and a chosen token.
+import { ConsumersView } from "./consumers.js";
 import { describeOwnerChange, describeStandIns, ownerChanges, summarize } from "./describe.js";
 import { byId, html, prependBounded, redraw, setText } from "./dom.js";
 import { followFeed } from "./feed.js";
@@ -16,12 +17,14 @@ export class DatabaseView {
   #updatedAt;
   #isStale = false;
   #token;
+  #consumers;
 
   constructor(name, uuid) {
     this.name = name;
     this.uuid = uuid;
     byId("moves").replaceChildren();
     byId("token").value = "";
+    this.#consumers = new ConsumersView(name, this.#closing.signal);
     void followFeed(name, this.#closing.signal, (token) => {
       this.placeToken(token);
       byId("verdict").focus();
@@ -69,6 +72,7 @@ export class DatabaseView {
     byId("summary").className = `banner ${tone}`;
     setText(byId("summary"), text);
     drawGrid({ ranges, members: this.#members, token: this.#token?.decoded });
+    this.#consumers.setRanges(this.#isStale ? undefined : ranges);
     const standIns = describeStandIns(ranges);
     redraw(byId("stand-ins"), standIns, () => standIns.map((line) => html("li", {}, line)));
     const unknown = "◆ How far it is behind is unknown until the coordinator answers.";

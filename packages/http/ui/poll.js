@@ -12,11 +12,11 @@ const LATE_MS = 3000;
  * Calls `step` until `signal` aborts. `report` gets "" after each success. It gets the problem, and the error if there
  * is one, when a step fails or is late, and when polling stops for a hidden tab. A late step is left to finish.
  */
-export async function poll(signal, step, report) {
+export async function poll(signal, step, report, lateMs = LATE_MS) {
   const tell = (problem, error) => signal.aborted || report(problem, error);
   while (!signal.aborted) {
     const began = performance.now();
-    const timer = setTimeout(tell, LATE_MS, "The coordinator does not answer in time.");
+    const timer = setTimeout(tell, lateMs, "The coordinator does not answer in time.");
     await step()
       .finally(() => clearTimeout(timer))
       .then(
