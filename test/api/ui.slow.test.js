@@ -174,11 +174,11 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await cluster.kill(first);
     await open("outage");
     await eventually(() => texts("#grid .stand-in small")).toEqual([`lag 0 · for ${first}`]);
-    expect(await text("#stand-ins")).toBe(`${second} stands in for ${first} in 00000000-ffffffff.`);
+    await eventually(() => text("#stand-ins")).toBe(`${second} stands in for ${first} in 00000000-ffffffff.`);
 
     await cluster.kill(second);
     await eventually(() => text("#stand-ins")).toBe(`${third} stands in for ${first} in 00000000-ffffffff.`);
-    expect(await texts("#grid .stand-in small")).toEqual([`lag 0 · for ${first}`]);
+    await eventually(() => texts("#grid .stand-in small")).toEqual([`lag 0 · for ${first}`]);
     await eventually(() => text("#summary.bad")).toContain("The majority is lost in 1 range");
     await place(token);
     await eventually(() => text("#verdict")).toContain("How far it is behind is unknown. The majority is lost");
