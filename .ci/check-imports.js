@@ -5,6 +5,7 @@ import { dirname, join, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const MAY_IMPORT = {
+  client: [],
   core: [],
   wire: ["core"],
   sandbox: ["core"],
@@ -12,7 +13,7 @@ const MAY_IMPORT = {
   catalog: ["core"],
   coordinator: ["core", "wire", "sandbox", "catalog"],
   http: ["core", "wire", "coordinator"],
-  cli: ["core", "wire", "node", "catalog", "coordinator", "http"],
+  cli: ["client", "core", "wire", "node", "catalog", "coordinator", "http"],
 };
 const IO = /^(node:)?(fs|net|http|https|http2|tls|dgram|child_process|timers|level|ws|express|pino)(\/|$)/;
 /** Matches static, type-only and dynamic imports, and re-exports. */
@@ -35,6 +36,7 @@ function whyForbidden(name, importer, specifier) {
   if (specifier.startsWith(".")) {
     return importedFile(importer, specifier).startsWith(`..${sep}`) ? "it is outside the package" : undefined;
   }
+  if (name === "client") return "client runs in browsers, and has no dependencies";
   const ours = /^@shardfeed\/(.+)/.exec(specifier)?.[1];
   if (ours && !MAY_IMPORT[name].includes(ours)) return `${name} may import only [${MAY_IMPORT[name].join(", ")}]`;
   if (name === "core" && IO.test(specifier)) return "core does no I/O";

@@ -23,6 +23,7 @@ test.each([
   ["coordinator", 'await import("@shardfeed/node");', 1, /coordinator may import only/],
   ["catalog", 'import "../../wire/src/index.js";', 1, /outside the package/],
   ["core", 'import { readFile } from "node:fs/promises";', 1, /no I\/O/],
+  ["client", 'import { once } from "node:events";', 1, /runs in browsers/],
   ["extra", "", 1, /no place in the design/],
 ])("the import check on %s with `%s` exits with %i", async (name, source, code, message) => {
   expect(await check(name, { "index.ts": source })).toMatchObject({ code, stderr: expect.stringMatching(message) });

@@ -135,6 +135,21 @@ describe("installed elsewhere", { timeout: SLOW_MS }, () => {
     expect(paths).toContain("node_modules/@shardfeed/http/ui/index.html");
   });
 
+  test.each(["npm from the tarball", "Yarn 1 from the tarball", "npm from a git URL"])(
+    "`shardfeed/client` is imported, with its types, after an install by %s",
+    async (way) => {
+      const cwd = join(await installed[way], "../../..");
+      const source = `import { Shardfeed } from "shardfeed/client";
+        console.log(new Shardfeed("http://127.0.0.1").database("books").name);`;
+      writeFileSync(join(cwd, "use.mts"), source);
+      expect(await run(process.execPath, ["--input-type=module", "-e", source], { cwd })).toBe("books\n");
+      const flags = ["--noEmit", "--strict", "--module", "nodenext", "use.mts"];
+      await run(process.execPath, [join(ROOT, "node_modules/typescript/bin/tsc"), ...flags], { cwd });
+      const name = await run(process.execPath, ["-p", 'require("shardfeed/package.json").name'], { cwd });
+      expect(name).toBe("shardfeed\n");
+    },
+  );
+
   test.each([
     "npm from the tarball",
     "npm from the tarball, globally",

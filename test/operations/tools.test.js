@@ -200,6 +200,21 @@ test("token shows the vector and how far behind it is", async () => {
   expect(await run("token", "behind", "1-x")).toMatchObject({ code: 1, stderr: expect.stringContaining("damaged") });
 });
 
+test("tail and token keep to the ranges that they are given", async () => {
+  const db = await createDatabase(http, "shared", { q: 2 });
+  await db.write(makeIds("doc", 20));
+  const file = useFile();
+  const rows = linesOf(await run("tail", "shared", "--no-follow", "--ranges", "1", "--checkpoint", file));
+  expect(idsOf(rows)).toEqual(idsOf((await db.changes({ ranges: "1" })).results));
+
+  const [own, other, unknown] = await Promise.all(
+    ["80000000-FFFFFFFF", "0", "2"].map((ranges) => run("token", "shared", tokenIn(file), "--ranges", ranges)),
+  );
+  expect(own.stdout).toContain("It is up to date.");
+  expect(other.stdout).toContain(`Writes behind: ${20 - rows.length}. Rows to read: ${20 - rows.length}.`);
+  expect(unknown).toMatchObject({ code: 1, stdout: "", stderr: expect.stringContaining("from 0 to 1") });
+});
+
 test("status shows owners, watermarks, and the lag of a node that is down", async () => {
   const db = await createDatabase(http, "watched", { q: 1 });
   await db.write(["a"]);

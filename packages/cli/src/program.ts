@@ -4,6 +4,8 @@
  */
 import { Command } from "commander";
 import { defineCluster } from "./cluster/command.js";
+import { defineConsume } from "./consume/command.js";
+import { defineConsumers } from "./consumers/command.js";
 import { defineCoordinator } from "./coordinator/command.js";
 import { defineDemo } from "./demo/command.js";
 import { defineLoad } from "./load/command.js";
@@ -48,6 +50,8 @@ export function buildProgram(version: string): Command {
   defineNode(program);
   defineCoordinator(program, version);
   defineTail(program);
+  defineConsume(program);
+  defineConsumers(program);
   defineLoad(program);
   defineMirror(program);
   defineStatus(program);

@@ -4,7 +4,8 @@
  */
 import type { IncomingMessage, OutgoingHttpHeaders, RequestOptions } from "node:http";
 import { pipeline } from "node:stream/promises";
-import { excerpt, messageOf } from "@shardfeed/core";
+import { type Fetch, refusalOf, type ShardfeedError } from "@shardfeed/client";
+import { messageOf } from "@shardfeed/core";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { parseJson } from "./parse-json.js";
 
@@ -45,6 +46,10 @@ export class HttpError extends CommandError {
   ) {
     super(status === 502 || status === 503 || status === 504 ? EXIT.unavailable : EXIT.failed, message);
   }
+
+  override get transient(): boolean {
+    return super.transient || this.status === 429;
+  }
 }
 
 /** Whether the same request may succeed later. */
@@ -78,12 +83,6 @@ export async function* readChunks<Chunk = Buffer>(response: IncomingMessage): As
   }
 }
 
-/** `Retry-After` is a number of seconds or a date. */
-function parseRetryAfter(header: string | undefined): number | undefined {
-  const ms = /^\d+$/.test(header ?? "") ? Number(header) * 1000 : Date.parse(header ?? "") - Date.now();
-  return ms >= 0 ? ms : undefined;
-}
-
 /** The client never retries, and every failure is a `CommandError`. */
 export class Client {
   constructor(private readonly server: Server) {}
@@ -93,9 +92,22 @@ export class Client {
     const response = await this.#send(method, path, parts).catch((error) => this.#throwNoAnswer(error));
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    const { code, reason } = this.#explain(status, await this.read(response));
-    throw new HttpError(status, code, reason, parseRetryAfter(response.headers["retry-after"]));
+    const refusal = refusalOf(this.server.url, status, await this.read(response), response.headers["retry-after"]);
+    throw new HttpError(status, refusal.code, withAdvice(this.server, refusal), refusal.retryAfterMs);
   }
+
+  /** Stands in for `fetch` in the typed client, which sets the deadlines and explains the failures. */
+  readonly fetch: Fetch = async (url, { method, ...parts }) => {
+    const response = await this.#send(method, url.slice(this.server.url.length), { ...parts, silenceMs: 0 });
+    const chunks: AsyncIterator<Buffer> = response[Symbol.asyncIterator]();
+    const read = (): Promise<{ done: boolean; value: Buffer }> =>
+      chunks.next().then(({ done = false, value }) => ({ done, value }));
+    return {
+      status: response.statusCode ?? 0,
+      headers: { get: (name) => response.headers[name]?.toString() ?? null },
+      body: { getReader: () => ({ read }) },
+    };
+  };
 
   /** The body of a successful response, which is trusted to have the shape `T`. */
   async json<T>(method: string, path: string, parts?: RequestParts): Promise<T> {
@@ -152,15 +164,12 @@ export class Client {
     const cause = messageOf(error) || (error as NodeJS.ErrnoException).code;
     throw new CommandError(EXIT.unavailable, `No answer from ${this.server.url}: ${cause}.`);
   }
+}
 
-  #explain(status: number, text: string): { code: string; reason: string } {
-    const { url, authAdvice = "" } = this.server;
-    const { error: code, reason } = (parseJson(text) ?? {}) as { error?: unknown; reason?: unknown };
-    if (typeof code !== "string" || typeof reason !== "string")
-      return { code: "", reason: `${url} answered ${status}: ${JSON.stringify(excerpt(text))}` };
-    // If the URL names a database, the server reads the rest of every path as a document id.
-    if (code === "illegal_docid" && new URL(url).pathname !== "/")
-      return { code, reason: `${reason} The URL must be the server's, without a database.` };
-    return { code, reason: status === 401 && authAdvice ? `${reason} ${authAdvice}` : reason };
-  }
+/** Adds what the user of a command can do about an error. */
+export function withAdvice({ url, authAdvice }: Server, { code, status, message }: ShardfeedError): string {
+  // If the URL names a database, the server reads the rest of every path as a document id.
+  if (code === "illegal_docid" && new URL(url).pathname !== "/")
+    return `${message} The URL must be the server's, without a database.`;
+  return status === 401 && code && authAdvice ? `${message} ${authAdvice}` : message;
 }

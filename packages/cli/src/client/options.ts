@@ -1,13 +1,13 @@
 /** The flags of the commands that talk to a server. No error message repeats a URL, which may hold a password. */
-import { OperatorError } from "@shardfeed/core";
+import { messageOf, OperatorError, readJson } from "@shardfeed/core";
 import { type Command, Option } from "commander";
 import { readSettingFile } from "../server/secrets.js";
 import { readAdmin } from "../server/settings.js";
 import { integerIn, nonEmpty } from "../terminal/flags.js";
-import { Client } from "./client.js";
+import { Client, type Server } from "./client.js";
 
 const URL_DEFAULT = "http://127.0.0.1:5984";
-const RETRY_SECONDS_MAX = 365 * 24 * 3600;
+export const RETRY_SECONDS_MAX = 365 * 24 * 3600;
 
 export const RETRY_FOR = new Option(
   "--retry-for <seconds>",
@@ -30,16 +30,29 @@ export function addClientCommand(parent: Command, name: string, description: str
 }
 
 export function createClient(options: ClientOptions): Client {
+  return new Client(readServer(options));
+}
+
+export function readServer(options: ClientOptions): Server {
   // An empty value is refused, so that a shell variable that failed to expand does not select the default server.
   const text = options.url ?? process.env.SHARDFEED_URL ?? URL_DEFAULT;
   const url = parseServerUrl(text, options.url === undefined ? "SHARDFEED_URL" : "--url");
   const auth = credentialsIn(url) ?? adminCredentials();
-  return new Client({
+  return {
     url: withoutCredentials(url),
     auth,
     authAdvice: auth ? undefined : "Set SHARDFEED_ADMIN, or put user:password in the URL.",
     ca: readTrustedCertificates(url, options),
-  });
+  };
+}
+
+/** Checks `--selector`, and keeps it as text, so that its numbers are not rounded. */
+export function readSelector(text: string | undefined): string | undefined {
+  try {
+    return text === undefined ? undefined : readJson(text, "--selector", (reader) => reader.value());
+  } catch (error) {
+    throw new OperatorError(messageOf(error));
+  }
 }
 
 /** `source` names the flag, argument or variable in the error. */

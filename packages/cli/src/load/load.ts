@@ -2,7 +2,7 @@
 import { ApiError, OperatorError } from "@shardfeed/core";
 import { databasePath } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
-import { RetryBudget } from "../client/retry.js";
+import { createRetryBudget } from "../client/typed-client.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { Progress, pluralize, print, printable, printError, printJson } from "../terminal/output.js";
 import { detectFormat, HEAD_BYTES } from "./format.js";
@@ -35,7 +35,7 @@ export async function load(db: string, file: string | undefined, options: LoadOp
 
   const path = databasePath(db);
   const report = new Report(options);
-  const retries = new RetryBudget(options.retryFor, (message) => report.warn(message));
+  const retries = createRetryBudget(options.retryFor, (message) => report.warn(message));
   const writer = options.dryRun ? undefined : new Writer({ client, path, newEdits: !keepsRevs, retries, report });
   await writer?.ensureDatabase();
 

@@ -1,8 +1,8 @@
 /** Sends `load`'s documents in batches, one at a time so that they are written in the order of the input. */
 import { text } from "node:stream/consumers";
+import type { RetryBudget } from "@shardfeed/client";
 import { type Edit, parseDocument, readJson } from "@shardfeed/core";
 import { type Client, hasStatus, readText } from "../client/client.js";
-import type { RetryBudget } from "../client/retry.js";
 import type { Prepared } from "./record.js";
 
 const BATCH_DOCUMENTS_MAX = 2000;

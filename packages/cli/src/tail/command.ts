@@ -5,6 +5,10 @@ import { addClientCommand, RETRY_FOR } from "../client/options.js";
 import { integerIn, nonEmpty, repeatable } from "../terminal/flags.js";
 import type { TailOptions } from "./tail.js";
 
+const HELP = `
+The checkpoint covers every row that a pipe has accepted, so a script that dies loses those that it had not read.
+To have rows delivered until a script has succeeded, use "shardfeed consume DB NAME --exec SCRIPT".`;
+
 export function defineTail(program: Command): void {
   addClientCommand(program, "tail", "follow a database's feed, as JSON lines")
     .argument("<db>", "the database", nonEmpty)
@@ -20,8 +24,10 @@ export function defineTail(program: Command): void {
         .argParser(repeatable(nonEmpty))
         .conflicts(["channels", "selector"]),
     )
+    .option("--ranges <a,b>", "only these ranges, by name or by number from 0", repeatable(nonEmpty))
     .option("--durable", "show nothing that only a minority of the copies hold")
     .option("--accept-rollback", "report a rollback and go on, rather than stop with status 5")
     .addOption(RETRY_FOR)
-    .action(async (db: string, options: TailOptions) => new (await import("./tail.js")).Tail(db, options).run());
+    .addHelpText("after", HELP)
+    .action(async (db: string, options: TailOptions) => (await import("./tail.js")).tail(db, options));
 }

@@ -24,4 +24,9 @@ export class CommandError extends OperatorError {
   ) {
     super(message);
   }
+
+  /** Whether a `RetryBudget` tries again after this error. */
+  get transient(): boolean {
+    return this.exitCode === EXIT.unavailable;
+  }
 }

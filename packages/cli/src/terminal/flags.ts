@@ -22,6 +22,11 @@ export function nonEmpty(text: string): string {
   return text;
 }
 
+/** A bare number is seconds. The server checks any other text, such as "30s" or "7d". */
+export function duration(text: string): number | string {
+  return /^\d+(\.\d+)?$/.test(text) ? Number(text) : nonEmpty(text);
+}
+
 /** An IPv6 address may come in the brackets that it has in a URL. */
 export function hostName(text: string): string {
   return nonEmpty(text.replace(/^\[(.*)\]$/, "$1"));

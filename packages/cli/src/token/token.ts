@@ -4,6 +4,10 @@ import { type ClientOptions, createClient } from "../client/options.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { print, printJson, printTable } from "../terminal/output.js";
 
+export interface TokenOptions extends ClientOptions {
+  readonly ranges?: readonly string[];
+}
+
 interface DecodedToken {
   readonly consistent: boolean;
   readonly ranges: readonly {
@@ -27,11 +31,14 @@ interface FeedPreview {
   readonly trimmed?: true;
 }
 
-export async function token(db: string, given: string, options: ClientOptions): Promise<void> {
+export async function token(db: string, given: string, options: TokenOptions): Promise<void> {
   const client = createClient(options);
-  const lag = await fetchTokenLag(client, db, given);
+  const ranges = options.ranges?.join(",");
+  const lag = await fetchTokenLag(client, db, given, ranges?.split(","));
+  // This request also refuses a range that the database does not have.
+  const query = { since: given, limit: "0", ...(ranges && { ranges }) };
   const { pending, rollback, trimmed } = await client
-    .json<FeedPreview>("GET", `${databasePath(db)}/_changes`, { query: { since: given, limit: "0" } })
+    .json<FeedPreview>("GET", `${databasePath(db)}/_changes`, { query })
     .catch((error): FeedPreview => {
       if (hasStatus(error, 410)) return { pending: null, trimmed: true };
       throw error;
@@ -48,12 +55,20 @@ export async function token(db: string, given: string, options: ClientOptions): 
   throw new CommandError(EXIT.rolledBack, message);
 }
 
-export async function fetchTokenLag(client: Client, db: string, given: string): Promise<TokenLag> {
+/** `only` has the ranges to count, each by its name or number. */
+export async function fetchTokenLag(
+  client: Client,
+  db: string,
+  given: string,
+  only?: readonly string[],
+): Promise<TokenLag> {
   const decode = (text: string): Promise<DecodedToken> =>
     client.json("GET", `${databasePath(db)}/_seq/${encodeURIComponent(text)}`);
   const { consistent, ranges } = await decode(given);
   const now = await decode("now");
-  const withLag = ranges.map((range, index) => {
+  const withLag = ranges.flatMap((range, index) => {
+    const isNamed = (text: string): boolean => text.toLowerCase() === range.range || Number(text) === index;
+    if (only && !only.some(isNamed)) return [];
     const head = now.ranges[index]?.seq ?? 0;
     return { ...range, head, behind: Math.max(0, head - range.seq) };
   });

@@ -8,7 +8,7 @@ import {
   readTrustedCertificates,
   withoutCredentials,
 } from "../../client/options.js";
-import { RetryBudget } from "../../client/retry.js";
+import { createRetryBudget } from "../../client/typed-client.js";
 import { readConfidential, readCredentials } from "../../server/secrets.js";
 import type { MirrorOptions } from "../options.js";
 import { Peer, type Side } from "./peer.js";
@@ -79,7 +79,7 @@ export async function connect(
       throw error;
     }
   };
-  const welcome = await new RetryBudget(retrySeconds, warn).retry(() => greet());
+  const welcome = await createRetryBudget(retrySeconds, warn).retry(() => greet());
   if (welcome?.db_name !== undefined) {
     const advice = options.all ? "With --all, give the server's." : "A slash in a database's name is written %2F.";
     throw new OperatorError(`${url} is a database, where a server was expected. ${advice}`);

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from "node:http";
 import { type Client, HttpError, hasStatus, isUnavailable, type RequestParts } from "../../client/client.js";
 import { parseJson } from "../../client/parse-json.js";
-import { RetryBudget } from "../../client/retry.js";
+import { createRetryBudget } from "../../client/typed-client.js";
 import { CommandError, EXIT } from "../../terminal/exit.js";
 import type { SignIn } from "./sign-in.js";
 
@@ -101,7 +101,7 @@ export class Peer {
    */
   retries(probePath?: string): (error: unknown) => Promise<void> {
     const { side, retrySeconds, warn, signal } = this.settings;
-    const budget = new RetryBudget(retrySeconds, warn);
+    const budget = createRetryBudget(retrySeconds, warn);
     budget.succeeded();
     let unexplained = 0;
     return async (error) => {
