@@ -700,7 +700,205 @@ paths:
       requestBody:
         required: true
         content:
-          application/json: { schema: { type: object, required: [through], properties: { through: { type: string } } } }
+          application/json:
+            schema:
+              type: object
+              required: [through]
+              properties:
+                through: { type: string }
+                force: { type: boolean, description: "Without it, a trim that would overtake a consumer gets 409." }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_consumers":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: List the consumers, with their lag
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [consumers]
+                properties:
+                  consumers: { type: array, items: { $ref: "#/components/schemas/Consumer" } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_consumers/{name}":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    get:
+      summary: Describe a consumer
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Consumer"
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Create a consumer, or change its settings and keep its position
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                since: { type: [string, integer], description: "0, now, a token or a time." }
+                include_docs: { type: boolean, default: false }
+                channels: { type: array, items: { type: string } }
+                selector: { type: object }
+                lease: { $ref: "#/components/schemas/Duration" }
+                max_attempts: { type: integer, minimum: 1, default: 5 }
+                hold: { $ref: "#/components/schemas/Duration" }
+      responses: { "201": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Delete a consumer
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_consumers/{name}/_take":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Lease the next batch, after acking the last if `ack` is given
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                limit: { type: integer, minimum: 1, maximum: 10000, default: 100 }
+                wait: { $ref: "#/components/schemas/Duration" }
+                ack: { type: [string, object], description: "A batch, or the body of an `_ack`." }
+                failed: { type: array, items: { $ref: "#/components/schemas/ParkedRow" } }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [batch, results]
+                properties:
+                  batch: { type: [string, "null"], description: Null if no free range has rows. }
+                  fence: { type: integer, description: Needs 64 bits. }
+                  attempt: { type: integer }
+                  range: { type: string }
+                  lease: { type: number, description: In seconds. }
+                  results: { type: array, items: { $ref: "#/components/schemas/Change" } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_consumers/{name}/_ack":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Move past a batch, and park its failed rows
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [batch]
+              properties:
+                batch: { type: string }
+                failed: { type: array, items: { $ref: "#/components/schemas/ParkedRow" } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_consumers/{name}/_extend":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Renew a batch's lease
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [batch]
+              properties:
+                batch: { type: string }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ok, lease]
+                properties:
+                  ok: { const: true }
+                  lease: { type: number, description: In seconds. }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_consumers/{name}/_release":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Give a batch back
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [batch]
+              properties:
+                batch: { type: string }
+                reason: { type: string }
+                failed: { type: boolean, default: true, description: Whether it counts against the rows. }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_consumers/{name}/_parked":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    get:
+      summary: List the parked documents
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [results]
+                properties:
+                  results: { type: array, items: { $ref: "#/components/schemas/ParkedRow" } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_consumers/{name}/_retry":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Have parked documents delivered again
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                ids: { type: array, items: { type: string }, description: All of them if absent. }
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ok, retried]
+                properties:
+                  ok: { const: true }
+                  retried: { type: integer }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_consumers/{name}/_reset":
+    parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/name" }]
+    post:
+      summary: Move the position, and void the batches that are out
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [since]
+              properties:
+                since: { type: [string, integer], description: "0, now, a token or a time." }
+                accept_gap: { type: boolean }
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   "/{db}/_revs_limit":
     parameters: [{ $ref: "#/components/parameters/db" }]
@@ -1033,6 +1231,43 @@ components:
       properties: { error: { type: string }, reason: { type: string } }
     Ok: { type: object, required: [ok], properties: { ok: { const: true } } }
     Status: { type: object, required: [status], properties: { status: { const: ok } } }
+    Duration: { type: [number, string], description: "Seconds, or text such as 500ms, 30s, 5m or 7d." }
+    ParkedRow: { type: object, required: [id], properties: { id: { type: string }, reason: { type: string } } }
+    Consumer:
+      type: object
+      required:
+        [name, include_docs, lease, max_attempts, hold, pending, lag_seconds, parked, leased, idle_seconds, seq, ranges]
+      properties:
+        name: { type: string }
+        include_docs: { type: boolean }
+        channels: { type: array, items: { type: string } }
+        selector: { type: object }
+        lease: { type: number, description: In seconds. }
+        max_attempts: { type: integer }
+        hold: { type: number, description: In seconds. }
+        pending: { type: [integer, "null"], description: Null if a range cannot be read. }
+        lag_seconds: { type: [number, "null"], description: The age of the oldest row that is not acked. }
+        parked: { type: integer }
+        leased: { type: integer }
+        idle_seconds: { type: number }
+        seq: { type: string }
+        halted: { $ref: "#/components/schemas/Error" }
+        ranges: { type: array, items: { $ref: "#/components/schemas/ConsumerRange" } }
+    ConsumerRange:
+      type: object
+      required: [range, pending, lag_seconds, parked, fence, attempts, lease]
+      properties:
+        range: { type: string }
+        pending: { type: [integer, "null"] }
+        lag_seconds: { type: [number, "null"] }
+        parked: { type: integer }
+        fence: { type: integer, description: Needs 64 bits. }
+        attempts: { type: integer }
+        lease:
+          type: [object, "null"]
+          required: [rows, attempt, expires_in_seconds]
+          properties: { rows: { type: integer }, attempt: { type: integer }, expires_in_seconds: { type: number } }
+        error: { type: string, description: Why the range cannot be read. }
     MirrorReport:
       type: object
       required: [source, database, databases, pending, refused, lag_seconds]

@@ -80,7 +80,7 @@ export async function samplesOn(http, name) {
     ofDb("POST", "/_missing_revs", { body: { doc: ["2-a"] } }),
     ofDb("POST", "/_ensure_full_commit"),
     ofDb("POST", "/_compact", { body: {} }),
-    ofDb("POST", "/_trim", { body: { through: token } }),
+    ofDb("POST", "/_trim", { body: { through: token, force: false } }),
     ofDb("PUT", "/_revs_limit", { body: 100 }),
     ofDb("PUT", "/_security", { body: { members: { names: ["ann"], roles: [] } } }),
     ofDb("PUT", "/_retention", { body: { tombstones: 3600 } }),
@@ -128,5 +128,33 @@ export async function samplesOn(http, name) {
       ofDb("POST", path, { body: { keys: ["doc", "old", "absent"], include_docs: true } }),
     );
   }
-  return samples;
+  return [...samples, ...(await consumerSamples(http, db))];
+}
+
+/**
+ * @param {import("./client.js").Client} http
+ * @param {string} db The path of a database that has the document `doc`.
+ * @returns {Promise<Sample[]>}
+ */
+async function consumerSamples(http, db) {
+  const path = `${db}/_consumers/search`;
+  await http.put(path, { lease: "1h", hold: 0, selector: { _id: "doc" } });
+  const { batch } = /** @type {{ batch: string }} */ ((await http.post(`${path}/_take`, {})).body);
+  const described = "/{db}/_consumers/{name}";
+  /** @type {(verb: string, body: object) => Sample} */
+  const post = (verb, body) => ["POST", `${described}/${verb}`, `${path}/${verb}`, { body }];
+  const settings = { since: 0, include_docs: true, channels: ["red"], lease: "30s", max_attempts: 3, hold: 0 };
+  return [
+    ["PUT", described, `${path}2`, { body: settings }],
+    ["GET", "/{db}/_consumers", `${db}/_consumers`],
+    ["GET", described, path],
+    post("_extend", { batch }),
+    post("_release", { batch, reason: "stopping", failed: false }),
+    post("_ack", { batch, failed: [{ id: "doc", reason: "no title" }] }),
+    ["GET", `${described}/_parked`, `${path}/_parked`],
+    post("_retry", { ids: ["doc"] }),
+    post("_take", { limit: 5, ack: batch }),
+    post("_reset", { since: "now", accept_gap: true }),
+    ["DELETE", described, `${path}2`],
+  ];
 }
