@@ -1,7 +1,6 @@
 /** What the coordinator offers to its HTTP layer. Every method fails with an `ApiError`. */
 import type {
   Attachment,
-  ConsumerSettings,
   DatabaseRecord,
   DatabaseSettings,
   Edit,
@@ -10,13 +9,16 @@ import type {
   MemberRecord,
   MirrorReport,
   MirrorStatus,
-  ParkedRow,
-  Place,
   Rejection,
   Since,
 } from "@shardfeed/core";
 import type { Scrape, View } from "@shardfeed/wire";
+import type { RecordCheck } from "./cluster/record-check.js";
+import type { ConsumerService } from "./consumers/consumer-service.js";
 import type { ReadAccount } from "./routing/read-budget.js";
+
+export type * from "./consumers/consumer-service.js";
+export type { RecordCheck };
 
 export interface Service {
   readonly databases: DatabaseService;
@@ -31,9 +33,6 @@ export interface Service {
   readonly updates: UpdateService;
   collectMetrics(scrape: Scrape): Promise<void>;
 }
-
-/** Is given the record that a compare-and-swap replaces, and throws to refuse the change. */
-export type RecordCheck = (current: DatabaseRecord) => void;
 
 export interface DatabaseService {
   /** The uuid never changes for the life of the cluster's data, because replicators key their checkpoints on it. */
@@ -50,9 +49,7 @@ export interface DatabaseService {
   create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
   /** Looks the name up once and deletes by uuid. Fails with `not_found` if a new database took the name meanwhile. */
   drop(name: string): Promise<void>;
-  /**
-   * Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name.
-   */
+  /** Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name. */
   configure(db: DatabaseRecord, settings: Partial<DatabaseSettings>, check?: RecordCheck): Promise<void>;
   /**
    * Call before storing what a process below the level `protocol` would misread. Fails with `conflict`, naming `feature`
@@ -211,73 +208,6 @@ export interface FeedCounts {
   readonly listeners: number;
   /** The ranges that have a listener. */
   readonly ranges: number;
-}
-
-export interface TakeRequest {
-  readonly limit: number;
-  readonly waitMs: number;
-  /** Ends the wait. */
-  readonly signal: AbortSignal;
-  readonly account?: ReadAccount | undefined;
-  /** Is called before rows are leased, perhaps after a long wait, and throws if the worker may no longer have them. */
-  authorize(): Promise<void>;
-}
-
-export interface ConsumerBatch {
-  /** Names the lease in `ack`, `extend` and `release`. */
-  readonly batch: string;
-  readonly fence: number;
-  readonly attempt: number;
-  readonly range: string;
-  readonly leaseMs: number;
-  /** The JSON text of each row. */
-  readonly rows: readonly string[];
-}
-
-/** The members are those of `GET /{db}/_consumers/{name}`. A count is null if some range cannot be read. */
-export interface ConsumerStatus {
-  readonly name: string;
-  readonly pending: number | null;
-  readonly lag_seconds: number | null;
-  readonly parked: number;
-  readonly leased: number;
-  readonly idle_seconds: number;
-  readonly seq: string;
-  readonly halted: { readonly error: string; readonly reason: string } | undefined;
-  readonly ranges: readonly ConsumerRangeStatus[];
-}
-
-export interface ConsumerRangeStatus extends Pick<ConsumerStatus, "pending" | "lag_seconds" | "parked"> {
-  readonly range: string;
-  readonly fence: number;
-  readonly attempts: number;
-  readonly lease: { readonly rows: number; readonly attempt: number; readonly expires_in_seconds: number } | null;
-  readonly error?: string;
-}
-
-/** A consumer that trims must stop short of, and its place in each range. */
-export interface TrimHold {
-  readonly name: string;
-  readonly places: readonly Place[];
-}
-
-/** A batch that has been leased again, or that a reset has voided, is a `conflict` in every method. */
-export interface ConsumerService {
-  /** Creates the consumer at `since`, or changes its settings and leaves it where it is. */
-  put(db: DatabaseRecord, name: string, settings: ConsumerSettings, since: Since, check?: RecordCheck): Promise<void>;
-  reset(db: DatabaseRecord, name: string, since: Since, acceptGap: boolean, check?: RecordCheck): Promise<void>;
-  remove(db: DatabaseRecord, name: string, check?: RecordCheck): Promise<void>;
-  describe(db: DatabaseRecord, name: string): Promise<ConsumerStatus>;
-  parked(db: DatabaseRecord, name: string): Promise<ParkedRow[]>;
-  /** Has the parked documents with these ids, or all of them, delivered again. Resolves with their number. */
-  retry(db: DatabaseRecord, name: string, ids: readonly string[] | undefined): Promise<number>;
-  /** Resolves with undefined if no range is free and has rows. Fails with `rolled_back` or `since_trimmed` until a reset. */
-  take(db: DatabaseRecord, name: string, request: TakeRequest): Promise<ConsumerBatch | undefined>;
-  ack(db: DatabaseRecord, name: string, batch: string, failed: readonly ParkedRow[]): Promise<void>;
-  /** Resolves with the length of the new lease, in milliseconds. */
-  extend(db: DatabaseRecord, name: string, batch: string): Promise<number>;
-  /** `failure` is why the batch failed. Without one, the release does not count against its rows. */
-  release(db: DatabaseRecord, name: string, batch: string, failure: string | undefined): Promise<void>;
 }
 
 export interface UpdateService {

@@ -2,6 +2,7 @@
  * The consumers' service. Definitions are changed in the catalog. Each consumer that is in use here has a `Dispatcher`,
  * which holds nothing that must outlive it, so any coordinator can serve any request.
  */
+
 import type { Catalog } from "@shardfeed/catalog";
 import type { Consumer, ConsumerSettings, DatabaseRecord, Env, ParkedRow, RangeProgress, Since } from "@shardfeed/core";
 import {
@@ -21,6 +22,7 @@ import { allOf } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
 import { type Databases, databaseNotFound } from "../cluster/databases.js";
 import type { Feeds } from "../feed/feeds.js";
+import { PLAIN_FEED } from "../feed/plain-feed.js";
 import type { Router } from "../routing/router.js";
 import type {
   ConsumerBatch,
@@ -222,9 +224,8 @@ export class Consumers implements ConsumerService {
     if (since === "foreign" || (typeof since === "object" && !belongsTo(since, db))) {
       throw badRequest("`since` is a token of another database.");
     }
-    const plain = { descending: false, includeDocs: false, attachments: false, conflicts: false, allLeaves: false };
-    const extent = { since, channels, acceptGap, limit: 0, seqInterval: 1, durableOnly: true, live: false };
-    const feed = await this.parts.feeds.open(db, { ...plain, ...extent });
+    const options = { ...PLAIN_FEED, since, channels, acceptGap, limit: 0, durableOnly: true, live: false };
+    const feed = await this.parts.feeds.open(db, options);
     feed.close();
     return feed.lastSeq();
   }

@@ -1,9 +1,12 @@
 /** Follows the hidden database of progress, so that a waiting take hears of acks made through other coordinators. */
+
 import { ApiError, type Env, sleep } from "@shardfeed/core";
-import type { Feed, FeedService } from "../service.js";
+import { PLAIN_FEED } from "../feed/plain-feed.js";
+import type { Feed, FeedOptions, FeedService } from "../service.js";
 import type { ProgressStore } from "./progress-store.js";
 
 const REOPEN_MS = 500;
+const DURABLE_FROM_NOW: FeedOptions = { ...PLAIN_FEED, since: "now", live: true, durableOnly: true };
 
 /** Is told of a document's new revision or, without arguments, that any document may have changed. */
 export type ProgressListener = (id?: string, rev?: string) => void;
@@ -43,15 +46,7 @@ export class ProgressFollower {
   }
 
   async #follow(): Promise<void> {
-    const plain = { descending: false, includeDocs: false, attachments: false, conflicts: false, allLeaves: false };
-    const extent = {
-      since: "now",
-      limit: Number.POSITIVE_INFINITY,
-      live: true,
-      durableOnly: true,
-      seqInterval: 1,
-    } as const;
-    const feed = await this.feeds.open(await this.store.database(), { ...plain, ...extent });
+    const feed = await this.feeds.open(await this.store.database(), DURABLE_FROM_NOW);
     this.#feed = feed;
     this.listener();
     const onRow = (_seq: string | null, json: string): void => {

@@ -1,7 +1,9 @@
 /** Reads one range for a consumer, through the ordinary feed: the next rows, or parked documents as they are now. */
+
 import type { BatchRow, Checkpoint, Consumer, DatabaseRecord, Env, RangeToken, Token } from "@shardfeed/core";
 import { ApiError, BEGINNING, decodeToken, LIMITS, rangeName, stringOf, tokenIdentity } from "@shardfeed/core";
 import type { Filter } from "@shardfeed/wire";
+import { PLAIN_FEED } from "../feed/plain-feed.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { FeedOptions, FeedService } from "../service.js";
 
@@ -99,9 +101,10 @@ export class RangeSource {
     const { includeDocs, channels } = consumer;
     const ranges = start.ranges.with(range, { node: from.node, place: from.place });
     const since: Token = { passed: from.passed, identity: tokenIdentity(db.uuid), ranges };
-    const plain = { descending: false, attachments: false, conflicts: false, allLeaves: false, seqInterval: 1 };
     const own = { since, ranges: [range], includeDocs, channels, durableOnly: true, live: false };
-    const feed = await this.feeds.open(db, { ...plain, ...own, ...(account && { account }), ...options }).catch(rename);
+    const feed = await this.feeds
+      .open(db, { ...PLAIN_FEED, ...own, ...(account && { account }), ...options })
+      .catch(rename);
     try {
       const rows: Row[] = [];
       let length = 0;

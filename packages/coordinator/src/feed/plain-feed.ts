@@ -1,5 +1,5 @@
-/** The default options of a feed, shared by the feeds of clients and the server's own feed of `_users`. */
-import type { FeedOptions } from "@shardfeed/coordinator";
+/** The default options of a feed, shared by the feeds of clients and the server's own. */
+import type { FeedOptions } from "../service.js";
 
 /** Every row, oldest first, with only its token and its winning revision. */
 export const PLAIN_FEED: Omit<FeedOptions, "since" | "live"> = {

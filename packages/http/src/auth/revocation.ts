@@ -1,8 +1,8 @@
 /** Ends a live feed when its reader loses access, through a change to `_security` or to their own user document. */
 import type { Feed, FeedOptions, Service } from "@shardfeed/coordinator";
+import { PLAIN_FEED } from "@shardfeed/coordinator";
 import type { DatabaseRecord, Env, User } from "@shardfeed/core";
 import { ApiError, sleep, USER_ID_PREFIX, USERS_DATABASE } from "@shardfeed/core";
-import { PLAIN_FEED } from "../plain-feed.js";
 import { accountRevoked, findAccount, findUsersDatabase } from "./accounts.js";
 import { type Audience, permissionError } from "./permissions.js";
 

@@ -1,7 +1,7 @@
 /** Parses the options of a feed that say where it begins, what its rows hold and how it is delivered. */
 import type { FeedOptions } from "@shardfeed/coordinator";
+import { PLAIN_FEED } from "@shardfeed/coordinator";
 import { ApiError, parseSince } from "@shardfeed/core";
-import { PLAIN_FEED } from "../plain-feed.js";
 import type { Call } from "../server/call.js";
 import type { Options } from "../server/options.js";
 import { EVENTS, LINES, LIVE_PAGE, PAGE } from "./feed-formats.js";
