@@ -72,21 +72,29 @@ function* rowsOf(response) {
   if (!isToken(JSON.parse(envelope).last_seq)) wrong("A feed has no last_seq", envelope);
 }
 
+function* rowsOfAll(responses) {
+  for (const response of responses) yield* rowsOf(response);
+}
+
+/** Checks the rows of all the responses together, as `checkRows` does. */
+export function checkFeed(ledger, responses, expected) {
+  checkRows(ledger, rowsOfAll(responses), expected);
+}
+
 /**
- * The responses together must hold every `oneIn`th document once, or if `rows` is given, that many of them.
+ * `given` must hold every `oneIn`th document once, or if `rows` is given, that many of them, from number `from` on.
  * `onRow` sees each row and how many came before it.
  */
-export function checkFeed(ledger, responses, { oneIn = 1, rows = Math.ceil(ledger.count / oneIn), docs, onRow } = {}) {
-  const seen = new Uint8Array(ledger.count);
+export function checkRows(ledger, given, expected = {}) {
+  const { oneIn = 1, rows = Math.ceil(ledger.count / oneIn), from = 0, docs, onRow } = expected;
+  const seen = new Uint8Array(ledger.count).fill(1, 0, from);
   let count = 0;
-  for (const response of responses) {
-    for (const row of rowsOf(response)) {
-      const number = checkRow(ledger, row, { docs });
-      if (number % oneIn !== 0) wrong("A row does not match the filter", row);
-      if (seen[number]++) wrong("A row came twice", row);
-      onRow?.(row, count);
-      count++;
-    }
+  for (const row of given) {
+    const number = checkRow(ledger, row, { docs });
+    if (number % oneIn !== 0) wrong("A row does not match the filter", row);
+    if (seen[number]++) wrong("A row came twice", row);
+    onRow?.(row, count);
+    count++;
   }
   if (count !== rows) wrong(`Got ${count} rows in place of ${rows}`);
 }

@@ -62,7 +62,7 @@ function feed(db) {
   return feedPass(db, "", { onRow });
 }
 
-function lastSeqOf(response) {
+export function lastSeqOf(response) {
   const body = Buffer.concat(checkStatus(response, 200).parts);
   return JSON.parse(`{${body.subarray(body.lastIndexOf('"last_seq"'))}`).last_seq;
 }
