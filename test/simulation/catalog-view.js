@@ -1,8 +1,15 @@
 // The catalog that the coordinators share, and each coordinator's view of it, which may lag behind.
 import { LocalStore } from "@shardfeed/catalog";
 
-/** @import { CatalogStore, Swap } from "@shardfeed/catalog" */
+/** @import { CatalogStore, Sharing, Swap } from "@shardfeed/catalog" */
 /** @import { Scheduler } from "./scheduler.js" */
+
+/**
+ * Tells a coordinator that it is one of several. It has nothing to wait for, since a view is either up to date or
+ * stale on purpose.
+ * @type {Sharing}
+ */
+export const SHARING = { reachable: true, catchUp: () => undefined, untilVisibleToAll: async () => {}, onReload() {} };
 
 export class SharedCatalog {
   /** @type {Map<string, string>} */
@@ -37,8 +44,12 @@ export class CatalogView {
   /** @type {((key: string) => void) | undefined} */
   #listener;
 
-  /** @param {SharedCatalog} shared */
-  constructor(shared) {
+  /**
+   * @param {SharedCatalog} shared
+   * @param {Sharing} [sharing]
+   */
+  constructor(shared, sharing) {
+    if (sharing) this.sharing = sharing;
     this.#shared = shared;
     this.entries = new Map(shared.entries);
     shared.views.add(this);

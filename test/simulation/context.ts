@@ -34,6 +34,7 @@ export interface Context {
   readonly retention: RetentionPart;
   readonly writers: WritersPart;
   readonly readers: readonly ReaderPart[];
+  readonly consumers: readonly { drain(): Promise<void> }[];
   isCurrent(db: DatabaseRecord): boolean;
   isTokenFor(token: Token, db: DatabaseRecord): boolean;
   count(name: string): void;

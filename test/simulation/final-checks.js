@@ -1,11 +1,11 @@
 // The checks that are made once the faults have healed and the copies have converged.
-import { covers, includes, isOnPath, rangeOf, sameClock } from "@shardfeed/core";
+import { CONSUMERS_DATABASE, covers, includes, isOnPath, rangeOf, sameClock } from "@shardfeed/core";
 import { NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { required, Violation } from "./errors.js";
 import { revsOf } from "./oracle.js";
 
 /** @import { DatabaseInfo } from "@shardfeed/coordinator" */
-/** @import { Leaf } from "@shardfeed/core" */
+/** @import { DatabaseRecord, Leaf } from "@shardfeed/core" */
 /** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Context } from "./context.js" */
 
@@ -14,9 +14,19 @@ import { revsOf } from "./oracle.js";
 /**
  * @param {Context} run
  * @param {number} range
+ * @param {DatabaseRecord} [db]
  */
-export const copiesOf = ({ world, oracle, db }, range) =>
-  db.placement[range].map((name) => oracle.copyOn(world.node(name), db, range));
+export const copiesOf = (run, range, db = run.db) =>
+  db.placement[range].map((name) => run.oracle.copyOn(run.world.node(name), db, range));
+
+/**
+ * The run's database and, if there is one, the hidden database of the consumers' progress.
+ * @param {Context} run
+ */
+function databasesOf({ db, world }) {
+  const hidden = world.catalog.databases.get(CONSUMERS_DATABASE);
+  return hidden ? [db, hidden] : [db];
+}
 
 /**
  * Whether all the copies of each range are current and hold the same entries. With `cleanedUp`, they must also have
@@ -25,8 +35,17 @@ export const copiesOf = ({ world, oracle, db }, range) =>
  * @param {boolean} cleanedUp
  */
 export function hasConverged(run, cleanedUp) {
-  return run.db.placement.every((_, range) => {
-    const copies = copiesOf(run, range);
+  return databasesOf(run).every((db) => hasDatabaseConverged(run, db, cleanedUp));
+}
+
+/**
+ * @param {Context} run
+ * @param {DatabaseRecord} db
+ * @param {boolean} cleanedUp
+ */
+function hasDatabaseConverged(run, db, cleanedUp) {
+  return db.placement.every((_, range) => {
+    const copies = copiesOf(run, range, db);
     if (!copies.every((copy) => copy !== undefined)) return false;
     /** @type {(copy: StateRecord, clock: "applied" | "trimmed") => boolean} */
     const same = (copy, clock) => sameClock(copy[clock], copies[0][clock]);
@@ -45,8 +64,9 @@ export function hasConverged(run, cleanedUp) {
 
 /** @param {Context} run */
 export function describeCopies(run) {
-  return run.db.placement
-    .flatMap((_, range) => copiesOf(run, range).map((copy) => `\n${range} ${JSON.stringify(copy)}`))
+  return databasesOf(run)
+    .flatMap((db) => db.placement.map((_, range) => ({ db, range })))
+    .flatMap(({ db, range }) => copiesOf(run, range, db).map((copy) => `\n${db.name} ${range} ${JSON.stringify(copy)}`))
     .join("");
 }
 

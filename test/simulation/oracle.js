@@ -18,7 +18,7 @@ import { decodeRecord } from "../../packages/node/dist/copy/documents.js";
 import { CopyKeys, NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { required, Violation } from "./errors.js";
 
-/** @import { Branch, Clock, DatabaseRecord, Leaf, Position, Row } from "@shardfeed/core" */
+/** @import { Branch, Clock, DatabaseRecord, Leaf, Position, RangeProgress, Row } from "@shardfeed/core" */
 /** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Changes } from "../../packages/node/dist/storage/store.js" */
 /** @import { NodeMachine } from "./machines.js" */
@@ -43,10 +43,12 @@ export class Oracle {
   log = new FailoverLog();
   /** By document id. @type {Map<string, Entry[]>} */
   entries = new Map();
-  /** The uuids of all branches. @type {Set<string>} */
-  branches = new Set();
+  /** By the id of each lease, the id and the epoch of its consumer. @type {Map<string, string>} */
+  leases = new Map();
   /** Called with each trimmed clock that reaches a disk. @type {(trimmed: Clock) => void} */
   onTrimmed = () => {};
+  /** By the uuid of each branch, the key of a copy that has it. @type {Map<string, string>} */
+  #branchKeys = new Map();
   /** The text of each entry, by its position. @type {Map<string, string>} */
   #texts = new Map();
   /** By disk and key, the version of each database's record. @type {WeakMap<Disk, Map<string, number>>} */
@@ -68,7 +70,7 @@ export class Oracle {
     for (const [key, value] of changes) {
       if (typeof value !== "string") continue;
       if (key.startsWith(NODE_KEYS.copy)) states.push(value);
-      else if (key.startsWith(NODE_KEYS.branch)) this.#sawBranch(JSON.parse(value));
+      else if (key.startsWith(NODE_KEYS.branch)) this.#sawBranch(node, key, JSON.parse(value));
       else if (key.startsWith(NODE_KEYS.database)) this.#sawDatabase(node, key, JSON.parse(value));
       else if (key[key.indexOf(".") + 1] === "e") {
         const [, slot, branch] = /^(\w+)\.e([0-9a-f]{16})/.exec(key) ?? [];
@@ -82,10 +84,27 @@ export class Oracle {
     }
   }
 
-  /** @param {Branch} branch */
-  #sawBranch(branch) {
+  /**
+   * @param {NodeMachine} node
+   * @param {string} key
+   * @param {Branch} branch
+   */
+  #sawBranch({ disk }, key, branch) {
     this.log.add(branch);
-    this.branches.add(branch.uuid);
+    if (this.#branchKeys.has(branch.uuid)) return;
+    const slot = key.slice(NODE_KEYS.branch.length, key.lastIndexOf("."));
+    const copy = [...disk].find(
+      ([name, text]) => name.startsWith(NODE_KEYS.copy) && parseCopyState(text).slot === slot,
+    );
+    this.#branchKeys.set(branch.uuid, required(copy)[0]);
+  }
+
+  /**
+   * How many branches the database's ranges have opened.
+   * @param {DatabaseRecord} db
+   */
+  branchesOf({ uuid }) {
+    return [...this.#branchKeys.values()].filter((key) => key.includes(uuid)).length;
   }
 
   /**
@@ -116,6 +135,12 @@ export class Oracle {
     /** @type {Entry} */
     const entry = { position: [branch, row.seq], leaves, revs: revsOf(leaves), row };
     this.entries.set(idOf(row), [...(this.entries.get(idOf(row)) ?? []), entry]);
+    // Only the documents of consumers' progress have a slash in their ids.
+    const [, consumerId] = idOf(row).split("/");
+    for (const { body } of consumerId ? leaves : []) {
+      const { lease, epoch } = /** @type {Partial<RangeProgress>} */ (JSON.parse(body));
+      if (lease) this.leases.set(lease.id, `${consumerId}/${epoch}`);
+    }
   }
 
   /**

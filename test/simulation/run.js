@@ -2,6 +2,7 @@
 // the final state. The same seed always gives the same run.
 import { tokenIdentity } from "@shardfeed/core";
 import { checkBookkeeping } from "./bookkeeping.js";
+import { Consumer, FILTER_NAMES } from "./consumer.js";
 import { hasCode, required, Violation } from "./errors.js";
 import { Faults } from "./faults.js";
 import {
@@ -62,6 +63,8 @@ class Run {
   /** @type {DatabaseRecord[]} */
   dropped = [];
   recreating = false;
+  /** Those of the present database. @type {Consumer[]} */
+  consumers = [];
   /** @type {DatabaseRecord | undefined} */
   #db;
   /** @type {Writers | undefined} */
@@ -75,7 +78,7 @@ class Run {
    */
   constructor(world, kinds) {
     this.world = world;
-    this.shape = chooseShape(world.random, kinds);
+    this.shape = chooseShape(world.seed, world.random, kinds);
     this.trials = new Trials(this, STEPS);
     this.retention = new Retention(this);
     this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);
@@ -221,6 +224,14 @@ class Run {
       [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.repair(false)],
       [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
       [1, () => this.quietSpell()],
+      ...this.consumers.flatMap(
+        (consumer) =>
+          /** @type {Choice[]} */ ([
+            [36 / this.consumers.length, start(() => consumer.work())],
+            [1.5, start(() => consumer.retry())],
+            [0.4, start(() => consumer.start())],
+          ]),
+      ),
     ];
   }
 
@@ -282,7 +293,15 @@ class Run {
         .then((db) => (this.dropped.some(({ uuid }) => uuid === db.uuid) ? undefined : db)),
     );
     this.#writers = new Writers(this, this.db);
+    if (this.shape.kinds.includes("consumers")) await this.#createConsumers();
     if (this.shape.kinds.includes("retention")) await this.retention.set(true);
+  }
+
+  async #createConsumers() {
+    const { random } = this.world;
+    const names = new Set([random.pick(FILTER_NAMES), random.pick(FILTER_NAMES)]);
+    this.consumers = [...names].map((name) => new Consumer(this, name));
+    for (const consumer of this.consumers) await consumer.start();
   }
 
   async #recreate() {
@@ -365,6 +384,7 @@ class Run {
       const longest = Math.max(...required(reader.token).ranges.map(({ place }) => Object.keys(place.clock).length));
       if (longest > 1) throw new Violation("a token did not shrink", `${longest} positions`);
     }
+    for (const consumer of this.consumers) await consumer.checkFinal(truth);
     checkCounts(await this.requestUntilAnswered("info", ({ inspector }) => inspector.info(this.db)), truth);
     checkCopiesKeepTheSame(this);
     for (const node of world.nodes.values()) checkBookkeeping(this, node);

@@ -1,7 +1,7 @@
 // Chooses a seed's cluster and its kinds of fault. Each seed has only some kinds, so that no kind is always drowned out
 // by another.
 
-/** @import { Random } from "./random.js" */
+import { Random } from "./random.js";
 
 /** The share of seeds that have each kind. A kind that another one depends on ends up more common than this. */
 const ODDS = {
@@ -22,18 +22,27 @@ const ODDS = {
   retention: 0.05,
 };
 
-/** @typedef {keyof typeof ODDS} Kind */
+/** The share of seeds that have consumers. */
+const CONSUMER_ODDS = 0.12;
+
+/** @typedef {keyof typeof ODDS | "consumers"} Kind */
 /** @typedef {ReturnType<typeof chooseShape>} Shape */
 
-export const KINDS = /** @type {Kind[]} */ (Object.keys(ODDS));
+const FAULT_KINDS = /** @type {(keyof typeof ODDS)[]} */ (Object.keys(ODDS));
+/** @type {Kind[]} */
+export const KINDS = [...FAULT_KINDS, "consumers"];
 
 /**
  * With `forced`, the seed has only those kinds, and the kinds that they depend on.
+ * @param {number} seed
  * @param {Random} random
  * @param {Kind[]} [forced]
  */
-export function chooseShape(random, forced) {
-  const kinds = new Set(forced ?? KINDS.filter((kind) => random.chance(ODDS[kind])));
+export function chooseShape(seed, random, forced) {
+  /** @type {Set<Kind>} */
+  const kinds = new Set(forced ?? FAULT_KINDS.filter((kind) => random.chance(ODDS[kind])));
+  // This choice has a generator of its own, so that the share can change without changing the other seeds' runs.
+  if (!forced && new Random(-seed).chance(CONSUMER_ODDS)) kinds.add("consumers");
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
   if (kinds.has("skew")) kinds.add("retention");
   // A catalog can be stale only if it changes.

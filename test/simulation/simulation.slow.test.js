@@ -9,6 +9,13 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
   expect(stdout).toContain("300 passed, 0 failed");
   const events = ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"];
   const halfAlive = ["bad disks", "orderly stops", "catalogs learned late"];
+  const consumers = [
+    "batches",
+    "lost batches",
+    "consumer resets",
+    "trims held back",
+    "consumers that end with parked rows",
+  ];
   const trials = [
     "one bad disk",
     "all disks slow",
@@ -16,7 +23,7 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     "coordinators that disagree",
     "a skewed clock",
   ];
-  for (const event of [...events, ...halfAlive, ...trials.map((name) => `trials of ${name}`)]) {
+  for (const event of [...events, ...halfAlive, ...consumers, ...trials.map((name) => `trials of ${name}`)]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
   }
 });

@@ -194,6 +194,7 @@ export class Trials {
     await this.#clients(8, 2000);
     await run.untilIdle();
     if (random.chance(0.5)) process.skewMs = 0;
+    for (const consumer of run.consumers) await consumer.drain();
     const written = run.db.placement.map((_, range) => required(copiesOf(run, range)[0]).applied);
     /** @type {(clock: Clock, range: number) => boolean} */
     const isTrimmed = (clock, range) => copiesOf(run, range).every((copy) => copy && includes(copy.trimmed, clock));
@@ -252,7 +253,7 @@ export class Trials {
   }
 
   #branches() {
-    return this.#run.oracle.branches.size;
+    return this.#run.oracle.branchesOf(this.#run.db);
   }
 
   /** A range that has documents. */

@@ -4,7 +4,7 @@ import { crc32 } from "node:zlib";
 import { Catalog } from "@shardfeed/catalog";
 import { Coordinator } from "@shardfeed/coordinator";
 import { StorageNode } from "@shardfeed/node";
-import { CatalogView, SharedCatalog } from "./catalog-view.js";
+import { CatalogView, SHARING, SharedCatalog } from "./catalog-view.js";
 import { required } from "./errors.js";
 import { CoordinatorMachine, Life, NodeLife, NodeMachine } from "./machines.js";
 import { MemoryStore } from "./memory-store.js";
@@ -43,6 +43,7 @@ export class World {
   #trueView;
   /** @type {Catalog | undefined} */
   #trueCatalog;
+  #isSharing = false;
   #checksum = 0;
   #history = createHash("sha256");
   #print;
@@ -52,6 +53,7 @@ export class World {
    * @param {(line: string) => void} [print]
    */
   constructor(seed, print) {
+    this.seed = seed;
     this.random = new Random(seed);
     this.network = new SimulatedNetwork(this.scheduler, this.random);
     this.network.onSent = (frame) => this.#record(frame);
@@ -124,9 +126,11 @@ export class World {
 
   /**
    * Adds the machines and starts their processes.
-   * @param {{ nodes: number, coordinators: number }} counts
+   * @param {{ nodes: number, coordinators: number, kinds: string[] }} shape
    */
-  start({ nodes, coordinators }) {
+  start({ nodes, coordinators, kinds }) {
+    // A coordinator follows the progress that another makes for a consumer only if it knows that there are others.
+    this.#isSharing = coordinators > 1 && kinds.includes("consumers");
     for (let i = 1; i <= nodes; i++) this.nodes.set(`n${i}`, new NodeMachine(`n${i}`, this));
     for (let i = 1; i <= coordinators; i++) this.coordinators.push(new CoordinatorMachine(`c${i}`, this));
     for (const node of this.nodes.values()) this.startNode(node);
@@ -174,7 +178,7 @@ export class World {
     const life = new Life(coordinator, this);
     coordinator.life = life;
     coordinator.service = undefined;
-    coordinator.view = new CatalogView(this.#catalog);
+    coordinator.view = new CatalogView(this.#catalog, this.#isSharing ? SHARING : undefined);
     const catalog = await Catalog.open(coordinator.view);
     if (!life.alive) return;
     void this.#trueView?.close();

@@ -1,5 +1,6 @@
 // The clients that write to one database and trim it. They record what they were told, and check their own reads.
 import { isOnPath, rangeOf } from "@shardfeed/core";
+import { hasCode } from "./errors.js";
 import { CHANNELS } from "./interest.js";
 
 /** @import { DatabaseRecord, Edit, Leaf } from "@shardfeed/core" */
@@ -113,9 +114,16 @@ export class Writers {
     if (!through || !run.isTokenFor(through, this.#db)) return;
     const trim = { through, succeededAt: Infinity };
     this.trims.push(trim);
+    /** @param {unknown} error */
+    const onRefusal = (error) => {
+      if (!hasCode(error, "conflict") || run.consumers.length === 0) throw error;
+      run.count("trims held back");
+      this.trims = this.trims.filter((each) => each !== trim);
+      return false;
+    };
     const succeeded = await run.request(
       "trim",
-      ({ maintenance }) => maintenance.trim(this.#db, through).then(() => true),
+      ({ maintenance }) => maintenance.trim(this.#db, through).then(() => true, onRefusal),
       { mayFail: true },
     );
     if (succeeded) trim.succeededAt = run.world.scheduler.now;
