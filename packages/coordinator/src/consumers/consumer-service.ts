@@ -6,6 +6,8 @@ import type { ReadAccount } from "../routing/read-budget.js";
 export interface TakeRequest {
   readonly limit: number;
   readonly waitMs: number;
+  /** A batch to ack, with no failed rows. If that is refused, nothing is taken. */
+  readonly ack?: string | undefined;
   /** Ends the wait. */
   readonly signal: AbortSignal;
   readonly account?: ReadAccount | undefined;

@@ -50,6 +50,8 @@ export class Dispatcher {
     // A take that does not wait must see every write and ack that was answered before it began.
     for (const slot of this.slots) slot.wake(undefined, waitMs > 0 ? EMPTY_TRUSTED_MS : 0);
     await this.load(isShared && waitMs === 0).catch(throwUnlessTemporary);
+    const next = request.ack === undefined ? undefined : await this.#ack(request, request.ack);
+    if (next) return next;
     const onAbort = (): void => this.notify();
     signal.addEventListener("abort", onAbort);
     try {
@@ -99,6 +101,28 @@ export class Dispatcher {
   close(): void {
     for (const unsubscribe of this.#unsubscribes?.splice(0) ?? []) unsubscribe();
     this.notify();
+  }
+
+  /**
+   * Unless another range is waiting for a worker, the next batch is of the same range, and one write stores both the ack
+   * and the lease. A selector's scan has no bound, so an ack never waits for one.
+   */
+  async #ack(request: TakeRequest, batch: string): Promise<ConsumerBatch | undefined> {
+    const { slot, leaseId } = this.parseBatch(batch);
+    const mayStay =
+      this.parts.subject().consumer.selector === undefined &&
+      this.#failures.size === 0 &&
+      !this.#knownProgress().some(({ halted }) => halted) &&
+      !this.#nextSlot(new Set([slot]), false);
+    let next: ConsumerBatch | undefined;
+    try {
+      next = mayStay ? await slot.take(request, leaseId) : undefined;
+    } finally {
+      // The ack counts even if the range could not be read.
+      const isAcked = next !== undefined || (mayStay && slot.known?.lastAck === leaseId);
+      if (!isAcked) await slot.update((progress, _, date) => Progress.ack(progress, leaseId, [], date));
+    }
+    return next;
   }
 
   async #tryRanges(request: TakeRequest): Promise<ConsumerBatch | undefined> {

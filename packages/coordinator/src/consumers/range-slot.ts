@@ -112,13 +112,18 @@ export class RangeSlot {
     });
   }
 
-  /** Leases the next rows, if the range is free and has any. */
-  take(request: TakeRequest): Promise<ConsumerBatch | undefined> {
+  /**
+   * Leases the next rows, if the range is free and has any. With `leaseId`, that batch is acked in the same write. If no
+   * batch results, the ack may not have been stored.
+   */
+  take(request: TakeRequest, leaseId?: string): Promise<ConsumerBatch | undefined> {
     return this.#repeat(async (stored) => {
       const subject = this.parts.subject();
       const wakes = this.#wakes;
       const before = this.#progressIn(stored, subject);
-      const settled = Progress.atDate(before, subject.consumer, this.parts.date());
+      if (leaseId !== undefined && before.lease?.id !== leaseId) return { value: undefined };
+      const acked = leaseId === undefined ? before : Progress.ack(before, leaseId, [], this.parts.date());
+      const settled = Progress.atDate(acked, subject.consumer, this.parts.date());
       if (Progress.isLeased(settled)) return { value: undefined };
       const limit = Math.min(request.limit, settled.search?.rowsMax ?? request.limit);
       const { progress, found, isRetry } = await this.#find(stored, settled, subject, limit, request.account);

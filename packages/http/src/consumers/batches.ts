@@ -20,7 +20,7 @@ export async function take(call: Call): Promise<void> {
   const body = new Body(await readPostedOptions(call), ["limit", "wait", "ack", "failed"]);
   const limit = body.integer("limit", 1, LIMITS.batchRowsMax) ?? LIMIT_DEFAULT;
   const waitMs = body.durationMs("wait", 0, LIMITS.takeWaitMsMax) ?? 0;
-  await ackWithTake(call, db, body);
+  const ack = await ackWithTake(call, db, body);
   // A take may wait for minutes, and its body must not count against the writers' memory all that time.
   reservationOf(req).release();
 
@@ -32,7 +32,7 @@ export async function take(call: Call): Promise<void> {
   try {
     const authorize = async (): Promise<void> => reauthorize(call);
     const account = responseAccount(call, db);
-    const taken = await consumers.take(db, name, { limit, waitMs, account, signal: stop.signal, authorize });
+    const taken = await consumers.take(db, name, { limit, waitMs, ack, account, signal: stop.signal, authorize });
     if (!taken) return sendJson(res, 200, { batch: null, results: [] }, NO_STORE);
     const { rows, leaseMs, ...members } = taken;
     // The worker has gone, so the range need not wait for this lease to run out.
@@ -45,28 +45,35 @@ export async function take(call: Call): Promise<void> {
   }
 }
 
-/** `ack` is a batch, with `failed` beside it, or else the whole body of an `_ack`. */
-async function ackWithTake(call: Call, db: DatabaseRecord, body: Body): Promise<void> {
+/**
+ * `ack` is a batch, with `failed` beside it, or else the whole body of an `_ack`. One with failed rows is done here, so
+ * that they are not kept through the wait. Any other is returned for the take, which may store it with its lease.
+ */
+async function ackWithTake(call: Call, db: DatabaseRecord, body: Body): Promise<string | undefined> {
   const json = body.json("ack");
-  const batch = json === undefined ? undefined : stringOf(json);
-  if (batch === undefined && body.json("failed") !== undefined) throw badRequest("`failed` needs a batch as `ack`.");
-  if (batch !== undefined) return ackBatch(call, db, batch, body);
-  if (json === undefined) return;
-  if (!json.startsWith("{")) throw badRequest('`ack` must be a batch, or {"batch":…,"failed":[…]}.');
-  const inner = new Body(json, ACK_MEMBERS);
-  await ackBatch(call, db, inner.requiredText("batch"), inner);
+  const text = json === undefined ? undefined : stringOf(json);
+  if (text === undefined && body.json("failed") !== undefined) throw badRequest("`failed` needs a batch as `ack`.");
+  if (json === undefined) return undefined;
+  if (text === undefined && !json.startsWith("{")) {
+    throw badRequest('`ack` must be a batch, or {"batch":…,"failed":[…]}.');
+  }
+  const ack = text === undefined ? new Body(json, ACK_MEMBERS) : body;
+  const [batch, failed] = [text ?? ack.requiredText("batch"), failedIn(ack)];
+  if (failed.length === 0) return batch;
+  await call.server.service.consumers.ack(db, pathParam(call, "name"), batch, failed);
+  return undefined;
 }
 
 export async function ack(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const body = new Body(await readPostedOptions(call), ACK_MEMBERS);
-  await ackBatch(call, db, body.requiredText("batch"), body);
+  await call.server.service.consumers.ack(db, pathParam(call, "name"), body.requiredText("batch"), failedIn(body));
   sendJson(call.res, 200, { ok: true });
 }
 
-function ackBatch(call: Call, db: DatabaseRecord, batch: string, body: Body): Promise<void> {
+function failedIn(body: Body): ParkedRow[] {
   const items = parseList(body.json("failed") ?? "[]", { subject: "`failed`", lengthMax: LIMITS.batchRowsMax });
-  return call.server.service.consumers.ack(db, pathParam(call, "name"), batch, items.map(parseFailure));
+  return items.map(parseFailure);
 }
 
 function parseFailure(json: string): ParkedRow {
