@@ -33,10 +33,10 @@ import type {
   TakeRequest,
   TrimHold,
 } from "../service.js";
-import { Dispatcher } from "./dispatcher.js";
+import type { Dispatcher } from "./dispatcher.js";
+import { DispatcherPool } from "./dispatcher-pool.js";
 import { ProgressCleaner } from "./progress-cleaner.js";
-import { ProgressFollower } from "./progress-follower.js";
-import { ProgressStore, parseProgressId, progressId } from "./progress-store.js";
+import { ProgressStore, progressId } from "./progress-store.js";
 import { type Subject, startOf } from "./range-source.js";
 import { describeConsumer } from "./status.js";
 
@@ -50,37 +50,20 @@ interface Parts {
   readonly env: Env;
 }
 
-interface InUse {
-  readonly dispatcher: Dispatcher;
-  users: number;
-  cancelClose?: (() => void) | undefined;
-}
-
 const ID_BYTES = 8;
-/** A dispatcher keeps listening for this long after its last request, since a worker soon asks again. */
-const LINGER_MS = 30_000;
 
 export class Consumers implements ConsumerService {
   readonly #store: ProgressStore;
-  readonly #follower: ProgressFollower;
+  readonly #pool: DispatcherPool;
   readonly #cleaner: ProgressCleaner;
-  /** By `keyOf`. */
-  readonly #inUse = new Map<string, InUse>();
   readonly #subjects = new WeakMap<DatabaseRecord, Map<string, Subject>>();
   #takes = 0;
 
   constructor(private readonly parts: Parts) {
     const { catalog, databases, documents, feeds, env } = parts;
     this.#store = new ProgressStore(databases, documents);
-    this.#follower = new ProgressFollower(this.#store, feeds, env, (id, rev) => this.#onProgress(id, rev));
+    this.#pool = new DispatcherPool({ catalog, feeds, env, store: this.#store, date: () => this.#date() });
     this.#cleaner = new ProgressCleaner(catalog, this.#store, env);
-    catalog.onDatabase((before) => {
-      for (const { id } of before?.settings.consumers ?? []) {
-        const { dispatcher } = this.#inUse.get(keyOf(before as DatabaseRecord, id)) ?? {};
-        for (const slot of dispatcher?.slots ?? []) slot.wake();
-        dispatcher?.notify();
-      }
-    });
   }
 
   async put(
@@ -126,7 +109,7 @@ export class Consumers implements ConsumerService {
     this.#takes++;
     try {
       return await this.#use(db, name, (dispatcher) => {
-        if (request.waitMs > 0 && this.parts.catalog.sharing) this.#follower.start();
+        if (request.waitMs > 0) this.#pool.followOthers();
         return dispatcher.take(request);
       });
     } finally {
@@ -185,10 +168,7 @@ export class Consumers implements ConsumerService {
 
   close(): void {
     this.#cleaner.close();
-    for (const [key, { cancelClose }] of this.#inUse) {
-      cancelClose?.();
-      this.#close(key);
-    }
+    this.#pool.close();
   }
 
   async #tidy(db: DatabaseRecord, { name }: Consumer): Promise<void> {
@@ -239,42 +219,8 @@ export class Consumers implements ConsumerService {
   }
 
   async #use<T>(db: DatabaseRecord, name: string, work: (dispatcher: Dispatcher) => Promise<T>): Promise<T> {
-    const { env, feeds, catalog } = this.parts;
     const consumer = named(db, name);
-    const key = keyOf(db, consumer.id);
-    let inUse = this.#inUse.get(key);
-    if (!inUse) {
-      const parts = { env, feeds, store: this.#store, isShared: catalog.sharing !== undefined };
-      const dispatcher = new Dispatcher({
-        ...parts,
-        date: () => this.#date(),
-        subject: () => this.#subject(db, consumer),
-      });
-      inUse = { dispatcher, users: 0 };
-      this.#inUse.set(key, inUse);
-    }
-    inUse.cancelClose?.();
-    inUse.users++;
-    try {
-      return await work(inUse.dispatcher);
-    } finally {
-      if (--inUse.users === 0 && this.#inUse.has(key)) inUse.cancelClose = env.after(LINGER_MS, () => this.#close(key));
-    }
-  }
-
-  #close(key: string): void {
-    this.#inUse.get(key)?.dispatcher.close();
-    this.#inUse.delete(key);
-    if (this.#inUse.size === 0) this.#follower.stop();
-  }
-
-  #onProgress(id: string | undefined, rev: string | undefined): void {
-    const parsed = id === undefined ? undefined : parseProgressId(id);
-    const concerned = parsed ? [this.#inUse.get(keyOf(parsed, parsed.consumerId))] : [...this.#inUse.values()];
-    for (const { dispatcher } of concerned.filter((each) => each !== undefined)) {
-      for (const slot of dispatcher.slots) if (id === undefined || slot.id === id) slot.notice(rev);
-      dispatcher.notify();
-    }
+    return this.#pool.use(db, consumer, () => this.#subject(db, consumer), work);
   }
 
   /** The consumer as the catalog has it at this moment. */
@@ -300,10 +246,6 @@ export class Consumers implements ConsumerService {
   #date(): number {
     return Math.floor(this.parts.cluster.date());
   }
-}
-
-function keyOf({ uuid }: Pick<DatabaseRecord, "uuid">, consumerId: string): string {
-  return `${uuid}/${consumerId}`;
 }
 
 function consumersOf(db: DatabaseRecord): readonly Consumer[] {

@@ -86,8 +86,8 @@ export class Dispatcher {
   async load(all: boolean): Promise<void> {
     const slots = this.slots.filter((slot) => all || (!slot.known && !this.#isPaused(slot)));
     if (slots.length === 0) return;
-    const finishers = slots.map((slot) => slot.beginLoad());
-    const loaded = await this.parts.store.load(slots.map(({ id }) => id));
+    const finishers = slots.map((slot) => slot.cell.beginLoad());
+    const loaded = await this.parts.store.load(slots.map(({ cell }) => cell.id));
     for (const [index, stored] of loaded.entries()) finishers[index]?.(stored);
     this.notify();
   }
@@ -153,7 +153,7 @@ export class Dispatcher {
     let busy: RangeSlot | undefined;
     for (const slot of this.#rotation) {
       if (tried.has(slot) || this.#isPaused(slot)) continue;
-      if (slot.busy > 0) busy ??= slot;
+      if (slot.cell.busy > 0) busy ??= slot;
       // A range that has failed counts as failing until it has been asked again.
       else if (slot.mayOffer(date) || this.#failures.has(slot)) return slot;
     }

@@ -1,11 +1,12 @@
 /**
- * One range of one consumer, as this coordinator knows it. It does one thing at a time, and remembers the progress that
- * it last saw, which spares most requests a read. If another coordinator has moved on, the write fails and is planned again.
+ * One range of one consumer, as this coordinator knows it: finds its next rows, leases them, and tracks whether it may
+ * have more. Every change of progress goes through its `ProgressCell`.
  */
 import type { Checkpoint, Env, RangeProgress } from "@shardfeed/core";
-import { ApiError, generationOf, Progress, rangeName } from "@shardfeed/core";
+import { ApiError, Progress, rangeName } from "@shardfeed/core";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { ConsumerBatch, FeedService, TakeRequest } from "../service.js";
+import { OutOfDate, ProgressCell } from "./progress-cell.js";
 import { type ProgressStore, progressId, type Stored } from "./progress-store.js";
 import { type Found, RangeSource, type Subject, startOf } from "./range-source.js";
 
@@ -22,7 +23,6 @@ export interface SlotParts {
   onChange(): void;
 }
 
-const TRIES_MAX = 8;
 const LEASE_ID_BYTES = 8;
 /** A checkpoint that moves without any rows, as under a filter, is stored at most this often. */
 const SKIP_SAVE_MS = 1000;
@@ -32,15 +32,7 @@ export function batchName(range: number, q: number, leaseId: string): string {
 }
 
 export class RangeSlot {
-  /** How many operations are running or queued. */
-  busy = 0;
-  /** Undefined when it must be read again. */
-  #stored: Stored | undefined;
-  /** Counts the changes to `#stored`, so that a slow read cannot replace something newer. */
-  #version = 0;
-  /** The highest generation of the progress document that another coordinator is known to have written. */
-  #generationSeen = 0;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly cell: ProgressCell;
   /** The range has no rows while these two are equal. */
   #wakes = 1;
   #emptyAtWake = 0;
@@ -54,13 +46,16 @@ export class RangeSlot {
   constructor(
     private readonly parts: SlotParts,
     readonly range: number,
-    readonly id = progressId(parts.subject().db, parts.subject().consumer, range),
-  ) {}
+  ) {
+    const { db, consumer } = parts.subject();
+    const events = { onDone: parts.onChange, onForeignChange: () => this.#wakes++ };
+    this.cell = new ProgressCell(parts.store, progressId(db, consumer, range), events);
+  }
 
   /** The progress as last seen, if it is thought to be up to date. */
   get known(): RangeProgress | undefined {
     const { subject } = this.parts;
-    const stored = this.#isFresh() ? this.#stored : undefined;
+    const stored = this.cell.fresh;
     const isAhead = (stored?.progress?.epoch ?? 0) > subject().consumer.epoch;
     return stored && !isAhead ? this.#progressIn(stored, subject()) : undefined;
   }
@@ -78,26 +73,9 @@ export class RangeSlot {
     this.#node = node ?? this.#node;
   }
 
-  /** The progress document has this revision or a later one. Without `rev`, it may have any. */
-  notice(rev?: string): void {
-    if (rev === undefined) this.#remember(undefined);
-    else this.#generationSeen = Math.max(this.#generationSeen, generationOf(rev));
-  }
-
-  /** Call before a read of the progress document, and pass its result to the function that this returns. */
-  beginLoad(): (stored: Stored) => void {
-    const [version, generationSeen] = [this.#version, this.#generationSeen];
-    return (stored) => {
-      if (version !== this.#version) return;
-      if (generationSeen === this.#generationSeen) this.#generationSeen = 0;
-      if (stored.revs[0] !== this.#stored?.revs[0]) this.#wakes++;
-      this.#remember(stored);
-    };
-  }
-
   /** Applies a transition. A refusal, or a finding that there is nothing to do, is believed only of fresh progress. */
   update(change: (progress: RangeProgress, subject: Subject, date: number) => RangeProgress): Promise<RangeProgress> {
-    return this.#repeat(async (stored, isJustRead) => {
+    return this.cell.repeat(async (stored, isJustRead) => {
       const subject = this.parts.subject();
       const before = this.#progressIn(stored, subject);
       let after = before;
@@ -108,7 +86,7 @@ export class RangeSlot {
       }
       if (after === before) return isJustRead ? { value: before } : undefined;
       this.#wakes++;
-      return (await this.#save(stored, after)) ? { value: after } : undefined;
+      return (await this.cell.save(stored, after)) ? { value: after } : undefined;
     });
   }
 
@@ -117,7 +95,7 @@ export class RangeSlot {
    * batch results, the ack may not have been stored.
    */
   take(request: TakeRequest, leaseId?: string): Promise<ConsumerBatch | undefined> {
-    return this.#repeat(async (stored) => {
+    return this.cell.repeat(async (stored) => {
       const subject = this.parts.subject();
       const wakes = this.#wakes;
       const before = this.#progressIn(stored, subject);
@@ -144,7 +122,7 @@ export class RangeSlot {
 
   /** Stores the furthest checkpoint that passes no row, or halts the range if that finds a gap. */
   tidy(): Promise<RangeProgress> {
-    return this.#repeat(async (stored) => {
+    return this.cell.repeat(async (stored) => {
       const subject = this.parts.subject();
       const progress = this.#progressIn(stored, subject);
       if (progress.halted || Progress.isLeased(progress)) return { value: progress };
@@ -152,7 +130,7 @@ export class RangeSlot {
       const { rows, to } = await this.#haltOnLoss(stored, progress, source.next(this.#resumeAt(progress), 1));
       if (rows.length > 0 || isSamePlace(to, progress.checkpoint)) return { value: progress };
       const skipped = Progress.skipTo(progress, to);
-      return (await this.#save(stored, skipped)) ? { value: skipped } : undefined;
+      return (await this.cell.save(stored, skipped)) ? { value: skipped } : undefined;
     });
   }
 
@@ -165,12 +143,15 @@ export class RangeSlot {
   ): Promise<{ progress: RangeProgress; found: Found; isRetry: boolean }> {
     if (before.halted) throw new ApiError(before.halted.error, before.halted.reason);
     const source = this.#source(subject, account);
-    const ids = before.parked.flatMap(({ id, retry }) => (retry ? [id] : [])).slice(0, limit);
+    const retries = before.parked.flatMap(({ id, retry }) => (retry ? [id] : []));
     let progress = before;
-    if (ids.length > 0) {
+    // The rest are read only if every one of the first turns out to be obsolete.
+    for (const ids of [retries.slice(0, limit), retries.slice(limit)]) {
+      if (ids.length === 0) break;
       const { rows, obsolete } = await this.#haltOnLoss(stored, before, source.again(before.checkpoint, ids));
-      progress = Progress.unpark(before, obsolete);
-      if (rows.length > 0) return { progress, found: { rows, to: before.checkpoint }, isRetry: true };
+      progress = Progress.unpark(progress, obsolete);
+      const found = { rows: rows.slice(0, limit), to: before.checkpoint };
+      if (rows.length > 0) return { progress, found, isRetry: true };
     }
     const found = await this.#haltOnLoss(stored, before, source.next(this.#resumeAt(progress), limit));
     return { progress, found, isRetry: false };
@@ -185,7 +166,7 @@ export class RangeSlot {
     const id = this.parts.env.randomHex(LEASE_ID_BYTES);
     const offer = { id, rows: rows.map((row) => ({ id: row.id, rev: row.rev })), to, isRetry };
     const leased = Progress.grant(progress, consumer, offer, this.parts.date());
-    const isSaved = await this.#save(stored, leased).catch((error) => {
+    const isSaved = await this.cell.save(stored, leased).catch((error) => {
       // The lease may be stored although no worker has it. Its running out must not count against the rows.
       const giveBack = this.update((now, _, date) => Progress.release(now, consumer, { id, failure: undefined }, date));
       giveBack.catch(() => {});
@@ -209,7 +190,7 @@ export class RangeSlot {
     this.#skipped = { from: keyOf(progress), to };
     if (!mustSave && (!hasMoved || env.now() - this.#skipSavedAtMs < SKIP_SAVE_MS)) return true;
     this.#skipSavedAtMs = env.now();
-    return this.#save(stored, hasMoved ? Progress.skipTo(progress, to) : progress);
+    return this.cell.save(stored, hasMoved ? Progress.skipTo(progress, to) : progress);
   }
 
   #resumeAt(progress: RangeProgress): Checkpoint {
@@ -224,7 +205,8 @@ export class RangeSlot {
       return await reading;
     } catch (error) {
       if (!(error instanceof ApiError) || (error.code !== "rolled_back" && error.code !== "since_trimmed")) throw error;
-      if (await this.#save(stored, { ...progress, halted: { error: error.code, reason: error.message } })) throw error;
+      if (await this.cell.save(stored, { ...progress, halted: { error: error.code, reason: error.message } }))
+        throw error;
       throw new OutOfDate();
     }
   }
@@ -239,57 +221,7 @@ export class RangeSlot {
     }
     return Progress.inEpoch(progress, subject.consumer, startOf(subject, this.range));
   }
-
-  /** Runs `attempt` when its turn comes, and again on newly read progress for as long as it returns undefined. */
-  #repeat<T>(attempt: (stored: Stored, isJustRead: boolean) => Promise<{ value: T } | undefined>): Promise<T> {
-    const run = async (): Promise<T> => {
-      for (let tries = 0; tries < TRIES_MAX; tries++) {
-        const remembered = tries === 0 && this.#isFresh() ? this.#stored : undefined;
-        const outcome = await attempt(remembered ?? (await this.#load()), !remembered).catch((error) => {
-          if (!(error instanceof OutOfDate)) throw error;
-        });
-        if (outcome) return outcome.value;
-      }
-      throw new ApiError("service_unavailable", "Too many workers are changing this range at once.");
-    };
-    this.busy++;
-    const result = this.#queue.then(run).finally(() => {
-      this.busy--;
-      this.parts.onChange();
-    });
-    this.#queue = result.catch(() => {});
-    return result;
-  }
-
-  async #load(): Promise<Stored> {
-    const finish = this.beginLoad();
-    const [stored] = (await this.parts.store.load([this.id])) as [Stored];
-    finish(stored);
-    return stored;
-  }
-
-  async #save(before: Stored, progress: RangeProgress): Promise<boolean> {
-    try {
-      this.#remember(await this.parts.store.save(this.id, before, progress));
-    } catch (error) {
-      this.#remember(undefined);
-      throw error;
-    }
-    return this.#stored !== undefined;
-  }
-
-  #remember(stored: Stored | undefined): void {
-    this.#stored = stored;
-    this.#version++;
-  }
-
-  #isFresh(): boolean {
-    return this.#stored !== undefined && generationOf(this.#stored.revs[0] ?? "0") >= this.#generationSeen;
-  }
 }
-
-/** The remembered progress turned out to be old in the middle of an attempt. */
-class OutOfDate extends Error {}
 
 function keyOf({ epoch, checkpoint }: RangeProgress): string {
   return JSON.stringify([epoch, checkpoint]);

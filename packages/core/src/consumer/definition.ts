@@ -79,8 +79,9 @@ export function withoutConsumer(consumers: readonly Consumer[], name: string): C
   return consumers.filter((each) => each.name !== name);
 }
 
+/** Is the same for two spellings of a filter, as when workers in different languages each create their consumer. */
 function filterKey({ channels, selector }: ConsumerSettings): string {
-  return JSON.stringify([channels?.toSorted(), selector]);
+  return JSON.stringify([channels?.toSorted(), selector && JSON.parse(selector)]);
 }
 
 function checkSize(consumers: Consumer[]): Consumer[] {

@@ -188,7 +188,8 @@ export function unpark(progress: RangeProgress, ids: readonly string[]): RangePr
 
 /** Whether trims must stop short of a consumer whose ranges are in these states. */
 export function holdsTrims(consumer: Consumer, ranges: readonly RangeProgress[], date: number): boolean {
-  return date - lastActive(consumer, ranges) < consumer.holdMs;
+  // Another coordinator's clock may be a little ahead, which must not give a hold of 0 any force.
+  return Math.max(date - lastActive(consumer, ranges), 0) < consumer.holdMs;
 }
 
 export function lastActive({ sinceDate }: Consumer, ranges: readonly RangeProgress[]): number {

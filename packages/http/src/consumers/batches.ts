@@ -1,6 +1,6 @@
 /** The routes that a worker uses: `_take`, `_ack`, `_extend` and `_release`. */
 import { badRequest, type DatabaseRecord, isObject, LIMITS, type ParkedRow, stringOf } from "@shardfeed/core";
-import { reauthorize } from "../server/authorize.js";
+import { reauthorize, reauthorizeAlways } from "../server/authorize.js";
 import { readPostedOptions } from "../server/body.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
 import { reservationOf, responseAccount } from "../server/intake.js";
@@ -30,7 +30,7 @@ export async function take(call: Call): Promise<void> {
   res.once("close", abort);
   if (server.shutdown.begun || res.destroyed) abort();
   try {
-    const authorize = async (): Promise<void> => reauthorize(call);
+    const authorize = async (): Promise<void> => (waitMs > 0 ? reauthorizeAlways(call) : reauthorize(call));
     const account = responseAccount(call, db);
     const taken = await consumers.take(db, name, { limit, waitMs, ack, account, signal: stop.signal, authorize });
     if (!taken) return sendJson(res, 200, { batch: null, results: [] }, NO_STORE);
@@ -94,7 +94,8 @@ export async function extend(call: Call): Promise<void> {
 export async function release(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const body = new Body(await readPostedOptions(call), ["batch", "reason", "failed"]);
-  const failure = body.flag("failed") === false ? undefined : body.text("reason") || "A worker released it.";
+  const reason = body.text("reason") || "A worker released it.";
+  const failure = body.flag("failed") === false ? undefined : reason;
   await call.server.service.consumers.release(db, pathParam(call, "name"), body.requiredText("batch"), failure);
   sendJson(call.res, 200, { ok: true });
 }

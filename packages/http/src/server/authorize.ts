@@ -31,6 +31,11 @@ export function reauthorize(call: Call): Promise<void> | undefined {
   return isValid || audience === "anyone" ? undefined : refreshAndCheck(call, now);
 }
 
+/** As `reauthorize`, however recent the last check is. It is for a request that waits for writes yet to be made. */
+export function reauthorizeAlways(call: Call): Promise<void> {
+  return refreshAndCheck(call, currentMoment(call.server, call.req));
+}
+
 async function refreshAndCheck(call: Call, now: Moment): Promise<void> {
   const { auth, service } = call.server;
   call.user = await auth.refresh(call.user);
