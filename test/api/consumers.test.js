@@ -1,6 +1,6 @@
 // The routes of consumers, on a cluster where nothing fails.
 import { pbkdf2Sync } from "node:crypto";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { Client, COORDINATOR, until } from "../support/cluster.js";
 import { createConsumer, LONG_WAIT } from "../support/consumer-routes.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
@@ -21,6 +21,8 @@ beforeAll(async () => {
 
 async function setUp(docs = [], settings = {}, q = 1) {
   const db = await createDatabase(http, `db${serial++}`, { q });
+  // A consumer listens on for a while after its last request, which would upset the count in `beginWait`.
+  onTestFinished(() => http.delete(db.path));
   await db.load(docs);
   return { db, consumer: await createConsumer(db, settings) };
 }
@@ -288,7 +290,8 @@ describe("trims", () => {
     expect(await consumer.ask("take", { wait: LONG_WAIT })).toMatchObject(GAP);
     const { halted, seq } = await consumer.status();
     expect(halted.error).toBe("since_trimmed");
-    expect((await http.get("/_metrics")).text).toContain("shardfeed_consumer_halted{");
+    const sample = `shardfeed_consumer_halted{database="${db.path.slice(1)}",consumer="c"} 1`;
+    await until(async () => (await http.get("/_metrics")).text.includes(sample));
     expect(await consumer.ask("reset", { since: seq })).toMatchObject(GAP);
     await consumer.call("reset", { since: seq, accept_gap: true });
     expect(idsOf(await consumer.drain())).toEqual(["c"]);
@@ -305,7 +308,7 @@ describe("trims", () => {
     for (const { path } of [db, free]) await http.put(`${path}/_retention`, { tombstones: 1 });
     await until(async () => (await tombstones(free)) === 0 && (await tombstones(db)) < 2);
     expect(await consumer.drain()).toMatchObject([{ id: "unread", deleted: true }]);
-    for (const { path } of [db, free]) await http.delete(path);
+    await http.delete(free.path);
   });
 });
 
@@ -421,6 +424,6 @@ describe("a waiting take", () => {
     const { answer } = await beginWait(consumer);
     await http.delete(consumer.path);
     await answer;
-    expect(await listeners()).toBeLessThanOrEqual(before);
+    expect(await listeners()).toBe(before);
   });
 });

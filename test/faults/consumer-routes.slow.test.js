@@ -48,7 +48,7 @@ test("without a majority nothing is leased or parked, and a waiting take goes on
 
   // The wait outlasts the pause after a failure, so a lease is attempted more than once.
   expect((await consumer.ask("take", { wait: "2500ms" })).status).toBe(503);
-  expect(await consumer.status()).toMatchObject({ parked: 0, ranges: [{ attempts: 0 }] });
+  await expect.poll(() => consumer.status()).toMatchObject({ parked: 0, ranges: [{ attempts: 0, lease: null }] });
   await cluster.http.put(consumer.path, { lease: "1h", max_attempts: 1 });
   const waiting = consumer.take({ wait: LONG_WAIT, limit: 1 });
   await cluster.startAll();
