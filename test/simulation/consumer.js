@@ -124,7 +124,8 @@ export class Consumer {
     await scheduler.sleep(random.next() * 20);
     /** @type {[weight: number, action: () => Promise<unknown>][]} */
     const actions = [
-      [10, () => this.#handle(batch)],
+      [6, () => this.#handle(batch)],
+      [4, () => this.#handleAndTake(batch)],
       [2, () => this.#handle(batch, random.pick(batch.rows).id)],
       [2, () => scheduler.sleep(leaseMs * (1 + 2 * random.next())).then(() => this.#handle(batch))],
       [1, () => this.#extend(batch).then(() => this.#handle(batch))],
@@ -210,13 +211,14 @@ export class Consumer {
    * Resolves to null if there are no rows, and to undefined if the request fails.
    * @param {number} limit
    * @param {number} waitMs
+   * @param {string} [ack]
    * @returns {Promise<Batch | null | undefined>}
    */
-  async #take(limit, waitMs) {
+  async #take(limit, waitMs, ack) {
     const run = this.#run;
     const { scheduler } = run.world;
     const begunAt = scheduler.now;
-    const request = { limit, waitMs, signal: new AbortController().signal, authorize: async () => {} };
+    const request = { limit, waitMs, ack, signal: new AbortController().signal, authorize: async () => {} };
     const taken = await this.#request(`take ${limit} within ${waitMs} ms`, ({ consumers }, db) =>
       consumers.take(db, this.#name, request).then(
         (batch) => batch ?? null,
@@ -291,6 +293,20 @@ export class Consumer {
       consumers.ack(db, this.#name, name, failed).then(() => true),
     );
     if (isAcked) sink.acked(handled, this.#run.world.scheduler.now);
+  }
+
+  /**
+   * Acks with the next take, so that one write may store both.
+   * @param {Batch} batch
+   */
+  async #handleAndTake(batch) {
+    const { random, scheduler } = this.#run.world;
+    if (batch.rows.some(({ id }) => id === this.#poison)) return this.#handle(batch);
+    this.#write(batch, batch.rows);
+    batch.heldUntil = 0;
+    const next = await this.#take(random.pick([1, 2, 100]), random.pick([0, 200]), batch.name);
+    if (next !== undefined) batch.sink.acked(batch.rows, scheduler.now);
+    if (next) await this.#handle(next);
   }
 
   /** @param {Batch} batch */
