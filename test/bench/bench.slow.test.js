@@ -4,6 +4,8 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useDir } from "../support/fixtures.js";
 import { ROOT, run } from "../support/processes.js";
+import { compareConsumers } from "./consumers.js";
+import { withShardfeed } from "./servers.js";
 import { WORKLOADS } from "./workloads.js";
 
 test("the benchmark runs every workload against Shardfeed, and finds every answer right", async () => {
@@ -13,4 +15,12 @@ test("the benchmark runs every workload against Shardfeed, and finds every answe
   const { failures, runs } = JSON.parse(readFileSync(file, "utf8"));
   expect(failures).toEqual([]);
   expect(Object.keys(runs.Shardfeed[0].results)).toEqual(Object.keys(WORKLOADS));
+});
+
+test("the consumers' benchmark makes each comparison, and finds every answer right", async () => {
+  const units = [];
+  await withShardfeed({}, async (server) => {
+    for await (const { unit } of compareConsumers(server, { documents: 600, rounds: 1, writes: 2 })) units.push(unit);
+  });
+  expect(units).toEqual(["rows/s", "rows/s", "ms"]);
 });

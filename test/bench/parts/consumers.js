@@ -7,7 +7,7 @@ import { compareConsumers } from "../consumers.js";
 import { withShardfeed } from "../servers.js";
 
 const WRITES_PER_ROUND = 20;
-const [documents = 50_000, rounds = 9] = process.argv.slice(2).map(Number);
+const [documents = 20_000, rounds = 9] = process.argv.slice(2).map(Number);
 assert(documents > 0 && rounds > 0, "Give a number of documents, and a number of rounds.");
 
 await withShardfeed({}, async (server) => {
