@@ -43,8 +43,11 @@ test("without a majority nothing is leased or parked, and a waiting take goes on
   const consumer = await createConsumer(db, { lease: "100ms", max_attempts: 1 });
   await db.write(["safe"]);
   await db.untilReplicated();
+  const caughtUp = await createConsumer(db, { channels: ["unused"] }, "quiet");
   await Promise.all([cluster.kill("node1"), cluster.kill("node2")]);
   await db.write(["risky"], { status: 202 });
+  await expect.poll(() => consumer.status()).toMatchObject({ pending: 2 });
+  await expect.poll(() => caughtUp.status()).toMatchObject({ pending: null, lag_seconds: null });
 
   // The wait outlasts the pause after a failure, so a lease is attempted more than once.
   expect((await consumer.ask("take", { wait: "2500ms" })).status).toBe(503);

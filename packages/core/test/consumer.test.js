@@ -184,7 +184,8 @@ describe("definitions", () => {
   });
 
   test("a reset begins an epoch, and only of a consumer that exists", () => {
-    expect(withReset([CONSUMER], "c", "5", 7)).toEqual([{ ...CONSUMER, epoch: 2, since: "5", sinceDate: 7 }]);
+    expect(withReset([CONSUMER], "c", "5", 7)).toEqual([{ ...CONSUMER, epoch: 7, since: "5", sinceDate: 7 }]);
+    expect(withReset([CONSUMER], "c", "5", 0)).toMatchObject([{ epoch: 2 }]);
     expect(codeOf(() => withReset([CONSUMER], "d", "5", 7))).toBe("not_found");
     expect(codeOf(() => withoutConsumer([CONSUMER], "d"))).toBe("not_found");
   });
@@ -214,4 +215,19 @@ describe("definitions", () => {
   ])("the duration %j is %s ms", (value, ms) => {
     expect(parseDurationMs(value)).toBe(ms);
   });
+});
+
+test("progress of a later epoch than the catalog knows still counts", () => {
+  const later = Progress.inEpoch(undefined, { ...CONSUMER, epoch: 2 }, at(9));
+  expect(Progress.inEpoch(later, CONSUMER, at(0))).toBe(later);
+});
+
+test.each([
+  [1_000_000, false],
+  [990_000, false],
+  [900_000, true],
+])("whether a lease from 1,000,000 has run out when the clock has stepped back to %i: %s", (date, expected) => {
+  const offer = { id: "lease", rows: [{ id: "a", rev: "1-a" }], to: at(1), isRetry: false };
+  const leased = Progress.grant(Progress.inEpoch(undefined, CONSUMER, at(0)), CONSUMER, offer, 1_000_000);
+  expect(Progress.hasRunOut(leased, date)).toBe(expected);
 });

@@ -1,6 +1,8 @@
 /** `shardfeed token`: decodes a sequence token, and shows how far it is behind the end of the feed in each range. */
+import { majorityOf } from "@shardfeed/core";
 import { type Client, databasePath, hasStatus } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
+import { fetchRanges, type RangeStatus } from "../status/status.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { print, printJson, printTable } from "../terminal/output.js";
 
@@ -46,13 +48,24 @@ export async function token(db: string, given: string, options: TokenOptions): P
   if (options.json) printJson({ ...lag, pending, rollback: rollback ?? null, trimmed: trimmed ?? false });
   else {
     printTokenLag(lag);
-    if (pending === 0 && lag.behind === 0 && !rollback) print("It is up to date.");
+    const doubt = await findRangeWithoutMajority(client, db, lag);
+    if (doubt) print(`Most copies of ${doubt} are down, so it may be further behind than this shows.`);
+    if (pending === 0 && lag.behind === 0 && !rollback && !doubt) print("It is up to date.");
     else if (pending !== null) print(`Writes behind: ${lag.behind}. Rows to read: ${pending}.`);
   }
   if (trimmed) throw new CommandError(EXIT.trimmed, `${db} was trimmed past this token. A feed from it gets 410.`);
   if (!rollback) return;
   const message = `The token names lost writes. A feed from it rolls back to ${JSON.stringify(rollback)}.`;
   throw new CommandError(EXIT.rolledBack, message);
+}
+
+async function findRangeWithoutMajority(client: Client, db: string, lag: TokenLag): Promise<string | undefined> {
+  const lacksMajority = ({ range, copies }: RangeStatus): boolean => {
+    const voters = Object.values(copies).filter(({ moving }) => !moving);
+    const isCounted = lag.ranges.some((each) => each.range === range);
+    return isCounted && voters.filter(({ live }) => live).length < majorityOf(voters.length);
+  };
+  return (await fetchRanges(client, db)).find(lacksMajority)?.range;
 }
 
 /** `only` has the ranges to count, each by its name or number. */

@@ -150,6 +150,8 @@ export class Consumers implements ConsumerService {
 
   /** The consumers that a trim must stop short of. A checkpoint that lags only over rows of no concern is moved first. */
   async holds(db: DatabaseRecord): Promise<TrimHold[]> {
+    // Another coordinator may just have created a consumer.
+    await this.parts.catalog.refresh();
     const holds: TrimHold[] = [];
     for (const consumer of consumersOf(this.#latest(db))) {
       const subject = this.#subject(db, consumer);

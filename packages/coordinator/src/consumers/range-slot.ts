@@ -56,14 +56,13 @@ export class RangeSlot {
   get known(): RangeProgress | undefined {
     const { subject } = this.parts;
     const stored = this.cell.fresh;
-    const isAhead = (stored?.progress?.epoch ?? 0) > subject().consumer.epoch;
-    return stored && !isAhead ? this.#progressIn(stored, subject()) : undefined;
+    return stored && this.#progressIn(stored, subject());
   }
 
   /** Whether a take may find a batch here. */
   mayOffer(date: number): boolean {
     const { known } = this;
-    if (known?.lease && Progress.isLeased(known)) return known.lease.until <= date;
+    if (known && Progress.isLeased(known)) return Progress.hasRunOut(known, date);
     return !known || this.#wakes !== this.#emptyAtWake;
   }
 
@@ -216,9 +215,6 @@ export class RangeSlot {
   }
 
   #progressIn({ progress }: Stored, subject: Subject): RangeProgress {
-    if ((progress?.epoch ?? 0) > subject.consumer.epoch) {
-      throw new ApiError("service_unavailable", "The consumer was reset, and this coordinator has yet to hear of it.");
-    }
     return Progress.inEpoch(progress, subject.consumer, startOf(subject, this.range));
   }
 }

@@ -1,6 +1,6 @@
 /** Works out how far behind a consumer is, by asking each range what lies beyond its checkpoint. It changes nothing. */
 import type { Consumer, Place, RangeProgress } from "@shardfeed/core";
-import { ApiError, encodeToken, Progress, rangeName, tokenIdentity } from "@shardfeed/core";
+import { ApiError, encodeToken, majorityOf, Progress, rangeName, tokenIdentity } from "@shardfeed/core";
 import type { Result, View } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
 import type { Router } from "../routing/router.js";
@@ -101,10 +101,15 @@ async function measureBacklog(
   place: Place,
 ): Promise<Backlog> {
   const plain = { includeDocs: false, attachments: false, conflicts: false, allLeaves: false, descending: false };
-  const slice = { channels: consumer.channels, filter: filterOf(consumer), durableOnly: true };
+  // Writes that only a minority has cannot be taken yet, but they are waiting all the same.
+  const slice = { channels: consumer.channels, filter: filterOf(consumer), durableOnly: false };
   let view: View = { ...plain, ...slice, activeOnly: false, acceptGap: false, paging: false };
+  let hasMajority = true;
   const scan = (from: Place): Promise<Result<"scan">> =>
-    router.send({ db, range }, (node, to) => node.call("scan", { ...to, from, ...SCAN, view }));
+    router.send({ db, range }, (node, to) => {
+      hasMajority = to.route.live.length >= majorityOf(db.n);
+      return node.call("scan", { ...to, from, ...SCAN, view });
+    });
 
   let batch = await scan(place).catch((error) => {
     if (!(error instanceof ApiError) || error.code !== "since_trimmed") throw error;
@@ -118,5 +123,11 @@ async function measureBacklog(
     batch = await scan(batch.reached);
   }
   const rows = batch.runs.reduce((count, { seqs }) => count + seqs.length, batch.pending);
+  if (rows === 0 && !hasMajority) {
+    throw new ApiError(
+      "service_unavailable",
+      "Most copies of this range are away, and may have rows that the rest lack.",
+    );
+  }
   return { rows, oldestAt: batch.firstAt, passed, loss };
 }

@@ -69,9 +69,14 @@ export function withConsumer(consumers: readonly Consumer[], added: Consumer): C
 
 export function withReset(consumers: readonly Consumer[], name: string, since: string, date: number): Consumer[] {
   if (!consumers.some((each) => each.name === name)) throw consumerNotFound(name);
-  return checkSize(
-    consumers.map((each) => (each.name === name ? { ...each, epoch: each.epoch + 1, since, sinceDate: date } : each)),
-  );
+  // The epoch starts from the clock, so that it also passes one that a restored catalog has forgotten.
+  const reset = (each: Consumer): Consumer => ({
+    ...each,
+    epoch: Math.max(each.epoch + 1, date),
+    since,
+    sinceDate: date,
+  });
+  return checkSize(consumers.map((each) => (each.name === name ? reset(each) : each)));
 }
 
 export function withoutConsumer(consumers: readonly Consumer[], name: string): Consumer[] {

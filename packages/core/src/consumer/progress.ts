@@ -67,11 +67,13 @@ export interface RangeProgress {
 
 /** A first failure is more often a worker's death than poison, so a batch shrinks only from the second on. */
 const FAILURES_BEFORE_SHRINKING = 2;
+const CLOCK_STEP_MS_MIN = 60_000;
 const NO_FAILURES = { lease: undefined, attempts: 0, suspect: undefined };
 
 /** The progress that counts in the consumer's present epoch. A reset keeps only the fence and the parked rows. */
 export function inEpoch(stored: RangeProgress | undefined, { epoch }: Consumer, start: Checkpoint): RangeProgress {
-  if (stored?.epoch === epoch) return stored;
+  // A later epoch is that of a reset which this coordinator has yet to hear of, or which its catalog has lost.
+  if (stored && stored.epoch >= epoch) return stored;
   return {
     epoch,
     checkpoint: start,
@@ -101,10 +103,15 @@ export function isLeased({ lease }: RangeProgress): boolean {
   return lease !== undefined && !lease.ended;
 }
 
+/** A lease that was granted while the cluster's clock was far ahead would otherwise block its range for that long. */
+export function hasRunOut({ lease, activeAt }: RangeProgress, date: number): boolean {
+  return lease !== undefined && (lease.until <= date || activeAt > date + CLOCK_STEP_MS_MIN);
+}
+
 /** Counts a lease that has run out as a failure. Nothing happens at that moment, so every reader applies this first. */
 export function atDate(progress: RangeProgress, consumer: Consumer, date: number): RangeProgress {
   const { lease } = progress;
-  if (!lease || lease.ended || lease.until > date) return progress;
+  if (!lease || lease.ended || !hasRunOut(progress, date)) return progress;
   return fail(progress, lease, consumer, "Its lease ran out.");
 }
 
