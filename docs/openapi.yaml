@@ -708,6 +708,101 @@ paths:
                 through: { type: string }
                 force: { type: boolean, description: "Without it, a trim that would overtake a consumer gets 409." }
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_backup":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+    get:
+      summary: Read the head of a backup, which is all of a database but its logs
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/BackupHead" } } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_backup/{range}":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+      - { name: range, in: path, required: true, schema: { type: integer } }
+    post:
+      summary: Read the next batch of a backup
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [uuid]
+              properties: { uuid: { type: string }, local: { type: boolean }, cursor: { type: object } }
+      responses:
+        "200":
+          description: A line of JSON with cursor, done, pending and entries, and then the batch, if there is one.
+          content: { application/octet-stream: {} }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_backup/{range}/{blob}":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+      - { name: range, in: path, required: true, schema: { type: integer } }
+      - { name: blob, in: path, required: true, description: A SHA-256 in hex., schema: { type: string } }
+    get:
+      summary: Read an attachment that a batch names as large
+      parameters:
+        - { name: uuid, in: query, required: true, schema: { type: string } }
+        - { name: length, in: query, required: true, schema: { type: integer } }
+      responses:
+        "200": { description: Its bytes., content: { application/octet-stream: {} } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_restore":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+    put:
+      summary: Begin a restore
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/BackupHead" } } }
+      responses:
+        "201":
+          description: The database exists, but is not served yet.
+          content:
+            application/json: { schema: { type: object, required: [uuid], properties: { uuid: { type: string } } } }
+        default: { $ref: "#/components/responses/Error" }
+  "/{db}/_restore/{uuid}":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+      - { name: uuid, in: path, required: true, schema: { type: string } }
+    post:
+      summary: Finish a restore, and serve the database
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [cursors, progress]
+              properties: { cursors: { type: array }, progress: { type: array } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Call a restore off
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_restore/{uuid}/{range}":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+      - { name: uuid, in: path, required: true, schema: { type: string } }
+      - { name: range, in: path, required: true, schema: { type: integer } }
+    post:
+      summary: Store the next batch of a backup
+      parameters: [{ name: local, in: query, schema: { type: boolean } }]
+      requestBody: { required: true, content: { application/octet-stream: {} } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_restore/{uuid}/{range}/{blob}":
+    parameters:
+      - { $ref: "#/components/parameters/db" }
+      - { name: uuid, in: path, required: true, schema: { type: string } }
+      - { name: range, in: path, required: true, schema: { type: integer } }
+      - { name: blob, in: path, required: true, description: A SHA-256 in hex., schema: { type: string } }
+    put:
+      summary: Store the next 512 KiB of a large attachment
+      parameters: [{ name: index, in: query, schema: { type: integer } }]
+      requestBody: { required: true, content: { application/octet-stream: {} } }
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   "/{db}/_consumers":
     parameters: [{ $ref: "#/components/parameters/db" }]
     get:
@@ -1268,6 +1363,17 @@ components:
           required: [rows, attempt, expires_in_seconds]
           properties: { rows: { type: integer }, attempt: { type: integer }, expires_in_seconds: { type: number } }
         error: { type: string, description: Why the range cannot be read. }
+    BackupHead:
+      type: object
+      required: [name, uuid, q, n, createdAt, settings, progress]
+      properties:
+        name: { type: string }
+        uuid: { type: string }
+        q: { type: integer }
+        n: { type: integer }
+        createdAt: { type: number }
+        settings: { type: object }
+        progress: { type: array, description: "The consumers' progress in each range." }
     MirrorReport:
       type: object
       required: [source, database, databases, pending, refused, lag_seconds]

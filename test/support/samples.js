@@ -1,5 +1,7 @@
 // A sample request for each operation of docs/openapi.yaml, except those that change the members.
 // One test checks the answers against that description, and another damages the requests.
+import { createHash } from "node:crypto";
+import { BINARY, MemoryBackup } from "./backup-routes.js";
 import { inline } from "./revisions.js";
 
 /**
@@ -128,7 +130,36 @@ export async function samplesOn(http, name) {
       ofDb("POST", path, { body: { keys: ["doc", "old", "absent"], include_docs: true } }),
     );
   }
-  return [...samples, ...(await consumerSamples(http, db))];
+  return [...samples, ...(await consumerSamples(http, db)), ...(await backupSamples(http, db))];
+}
+
+/**
+ * @param {import("./client.js").Client} http
+ * @param {string} db The path of a database with two ranges, whose document `doc` has the attachment "hi".
+ * @returns {Promise<Sample[]>}
+ */
+async function backupSamples(http, db) {
+  const backup = new MemoryBackup();
+  await backup.run(http, db);
+  const [restore, abandoned] = [
+    await backup.begin(http, `${db}-restored`),
+    await backup.begin(http, `${db}-abandoned`),
+  ];
+  await backup.load(http, restore);
+  const { range = 0, cursor, batches = [] } = backup.logs.find((log) => log.batches.join().includes('"doc"')) ?? {};
+  const { uuid } = backup.head ?? {};
+  const blob = createHash("sha256").update("hi").digest("hex");
+  const batch = { body: batches[0]?.toString(), headers: BINARY, query: { local: false } };
+  return [
+    ["GET", "/{db}/_backup", `${db}/_backup`],
+    ["POST", "/{db}/_backup/{range}", `${db}/_backup/${range}`, { body: { uuid, local: false, cursor } }],
+    ["GET", "/{db}/_backup/{range}/{blob}", `${db}/_backup/${range}/${blob}`, { query: { uuid, length: 2 } }],
+    ["PUT", "/{db}/_restore", `${db}-begun/_restore`, { body: backup.head }],
+    ["PUT", "/{db}/_restore/{uuid}/{range}/{blob}", `${restore}/${range}/${blob}`, { body: "hi", query: { index: 0 } }],
+    ["POST", "/{db}/_restore/{uuid}/{range}", `${restore}/${range}`, batch],
+    ["POST", "/{db}/_restore/{uuid}", restore, { body: backup.end }],
+    ["DELETE", "/{db}/_restore/{uuid}", abandoned],
+  ];
 }
 
 /**

@@ -127,11 +127,16 @@ export class Catalog {
     });
   }
 
-  /** Writes a drop record. Also deletes the database's record, and resolves true, if the name still has that uuid. */
-  async drop({ name, uuid, nodes }: DatabaseRecord): Promise<boolean> {
+  /**
+   * Writes a drop record. Also deletes the database's record, and resolves true, if the name still has that uuid.
+   * `check` is given that record, and throws to refuse.
+   */
+  async drop({ name, uuid, nodes }: DatabaseRecord, check?: (now: DatabaseRecord) => void): Promise<boolean> {
     let ownsName = false;
     await this.#transact(() => {
-      ownsName = this.#databases.get(name)?.uuid === uuid;
+      const now = this.#databases.get(name);
+      ownsName = now?.uuid === uuid;
+      if (now && ownsName) check?.(now);
       const dropRecord = this.#swap(DROP + uuid, nodes);
       return ownsName ? [dropRecord, this.#swap(DATABASE + name, undefined)] : [dropRecord];
     });

@@ -5,6 +5,8 @@ import { Maintenance } from "./admin/maintenance.js";
 import { collectMetrics } from "./admin/metrics.js";
 import { Mirrors } from "./admin/mirrors.js";
 import { Retention } from "./admin/retention.js";
+import { Backups } from "./backup/backups.js";
+import { Restores } from "./backup/restores.js";
 import { Cluster, type ClusterOptions } from "./cluster/cluster.js";
 import { Databases } from "./cluster/databases.js";
 import { Members } from "./cluster/members.js";
@@ -25,6 +27,8 @@ export class Coordinator implements Service {
   readonly documents: Documents;
   readonly feeds: Feeds;
   readonly consumers: Consumers;
+  readonly backups: Backups;
+  readonly restores: Restores;
   readonly inspector: ClusterInspector;
   readonly maintenance: Maintenance;
   readonly members: Members;
@@ -47,6 +51,8 @@ export class Coordinator implements Service {
     const { databases, documents, feeds } = this;
     this.consumers = new Consumers({ catalog, cluster, databases, documents, feeds, router, env });
     const consumers = new ConsumerMetrics(catalog, this.consumers, env);
+    this.backups = new Backups(cluster, router, this.consumers);
+    this.restores = new Restores(cluster, databases, this.consumers);
     this.mirrors = new Mirrors(cluster, this.databases, this.documents);
     this.collectMetrics = (scrape) =>
       collectMetrics({ cluster, router, env, feeds, consumers, mirrors: this.mirrors }, scrape);

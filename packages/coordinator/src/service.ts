@@ -13,6 +13,7 @@ import type {
   Since,
 } from "@shardfeed/core";
 import type { Scrape, View } from "@shardfeed/wire";
+import type { BackupService, RestoreService } from "./backup-service.js";
 import type { RecordCheck } from "./cluster/record-check.js";
 import type { ConsumerService } from "./consumers/consumer-service.js";
 import type { ReadAccount } from "./routing/read-budget.js";
@@ -25,6 +26,8 @@ export interface Service {
   readonly documents: DocumentService;
   readonly feeds: FeedService;
   readonly consumers: ConsumerService;
+  readonly backups: BackupService;
+  readonly restores: RestoreService;
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
@@ -46,7 +49,7 @@ export interface DatabaseService {
   /** Fails with `not_found` if there is no such database. */
   get(name: string): Promise<DatabaseRecord>;
   /** Checks the name and the limit on `q`. `n` is lowered to the number of nodes. */
-  create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<void>;
+  create(name: string, shape: { readonly q?: number; readonly n?: number }): Promise<DatabaseRecord>;
   /** Looks the name up once and deletes by uuid. Fails with `not_found` if a new database took the name meanwhile. */
   drop(name: string): Promise<void>;
   /** Changes settings. Fails with `not_found` once `db` is deleted, even if a new database has its name. */

@@ -2,6 +2,7 @@
 export * from "./auth/accounts.js";
 export * from "./auth/security.js";
 export * from "./auth/security-copy.js";
+export * from "./backup/origin.js";
 export * from "./cluster/database.js";
 export * from "./cluster/db-updates.js";
 export * from "./cluster/disk-health.js";

@@ -98,6 +98,8 @@ export const LIMITS = {
   parkedRowsMax: 1000,
   parkedBytesMax: 512 * 1024,
   parkedReasonLengthMax: 300,
+  /** One batch of a backup. It is near a megabyte unless a single document, with all its leaves, is longer. */
+  backupBatchBytesMax: 224 * MIB,
   /** Mirrors whose lag a cluster shows, the size of a report, and how long one that has stopped stays listed. */
   mirrorsMax: 1000,
   mirrorReportBytesMax: 4096,

@@ -11,6 +11,7 @@
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
 import * as access from "./admin/access.js";
+import * as backups from "./admin/backups.js";
 import * as cluster from "./admin/cluster.js";
 import * as databases from "./admin/databases.js";
 import * as inspection from "./admin/inspection.js";
@@ -96,6 +97,14 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/:db/_ranges", "member", { GET: inspection.ranges }),
   route("/:db/_channels/*name", "member", { GET: inspection.channel }),
   route("/:db/_seq/:token", "member", { GET: inspection.describeToken }),
+
+  route("/:db/_backup", "admin", { GET: backups.head }),
+  route("/:db/_backup/:range", "admin", { POST: backups.read }),
+  route("/:db/_backup/:range/:blob", "admin", { GET: backups.readBlob }),
+  route("/:db/_restore", "admin", { PUT: backups.begin }),
+  route("/:db/_restore/:uuid", "admin", { POST: backups.finish, DELETE: backups.cancel }),
+  route("/:db/_restore/:uuid/:range", "admin", { POST: backups.load }),
+  route("/:db/_restore/:uuid/:range/:blob", "admin", { PUT: backups.loadBlob }),
 
   route("/:db/_ensure_full_commit", "member", { POST: databases.ensureFullCommit }),
   route("/:db/_compact", "databaseAdmin", { POST: maintenance.compact }),

@@ -2,6 +2,8 @@
 import { type Env, messageOf, OperatorError } from "@shardfeed/core";
 import type { Handlers, Listener, Network, Params, Result } from "@shardfeed/wire";
 import { clusterDate, Peers } from "@shardfeed/wire";
+import { serveExport } from "./backup/serve-export.js";
+import { serveCatchUp, serveImport, serveImportBlob } from "./backup/serve-import.js";
 import { ClusterMember } from "./cluster/cluster-member.js";
 import { Copies } from "./cluster/copies.js";
 import { DiskWatchdog } from "./cluster/disk-watchdog.js";
@@ -144,6 +146,10 @@ export class StorageNode {
         list: this.#onCopy(serveList),
         summary: this.#onCopy(serveSummary),
         scan: this.#onCopy(serveScan),
+        export: this.#onCopy(serveExport),
+        import: this.#onCopy(serveImport),
+        importBlob: this.#onCopy(serveImportBlob),
+        catchUp: this.#onCopy(serveCatchUp),
         watch: this.#onCopy(serveWatch),
         channel: this.#onCopy(serveChannel),
         write: this.#onCopy((copy, params, sender) =>

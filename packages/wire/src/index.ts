@@ -1,4 +1,6 @@
 /** How processes talk to each other: messages, connections and their transport, and what they share of metrics. */
+export * from "./backup-batch.js";
+export * from "./backup-shapes.js";
 export * from "./connection.js";
 export * from "./failures.js";
 export { describeMachine } from "./machine.js";

@@ -119,6 +119,15 @@ export const REQUESTS = {
   /** Reads chunk `index` of the attachment whose SHA-256 is `blob`. Copies also send this when they replicate. */
   readBlob: { params: v.object({ copy, blob: text, index: count }), result: v.object({ bytes }) },
 
+  // From a coordinator to every copy of a database that is being restored. These need `BACKUP_PROTOCOL`.
+
+  /** Stores a batch, in the form of backup-batch.ts. It reaches the disk with the next commit. */
+  import: { params: v.object({ copy, batch: bytes }), result: nothing },
+  /** Stores the next chunk of an attachment that a later batch names. */
+  importBlob: { params: v.object({ copy, blob: text, index: count, bytes }), result: nothing },
+  /** Makes the copy begin to pull what its peers have, which during a restore it does only when told. */
+  catchUp: { params: v.object({ copy }), result: nothing },
+
   // From a coordinator to the copy that it has chosen. The copy may answer any of these with a `Refusal`.
 
   /** Does only what the route asks for, such as taking the range over. Success shows that the copy can serve. */
@@ -176,6 +185,22 @@ export const REQUESTS = {
   scan: {
     params: routed({ from: v.union([place, v.picklist(["zero", "now"]), time]), ...scanRequest.entries }),
     result: batch,
+  },
+  /** Reads the durable entries after a backup's place, as `scan` would for a reader. Needs `BACKUP_PROTOCOL`. */
+  export: {
+    params: routed({ from: place }),
+    result: v.variant("rolledBack", [
+      v.object({ rolledBack: v.literal(true) }),
+      v.object({
+        rolledBack: v.literal(false),
+        batch: bytes, // In the form of backup-batch.ts, or empty if the place has not moved.
+        entries: count,
+        reached: place,
+        pending: count,
+        trimmed: clock, // A frontier.
+        trimmedAt: time, // When the latest of the trimmed deletions was written.
+      }),
+    ]),
   },
   /** Answers once the feed reaches beyond `seen`, or after `WATCH_MS`. Without `seen`, it answers at once. */
   watch: {

@@ -32,7 +32,7 @@ export class Retention {
 
   #schedule(db: DatabaseRecord): void {
     const keepMs = (db.settings.retentionSeconds ?? 0) * 1000;
-    if (keepMs === 0) return;
+    if (keepMs === 0 || db.settings.restoring) return;
     const intervalMs = Math.min(INTERVAL_MS_MAX, Math.max(INTERVAL_MS_MIN, keepMs / TRIMS_PER_RETENTION));
     const trim = async (): Promise<void> => {
       await this.maintenance.trimOlderThan(db, keepMs).catch(({ message: cause }: Error) => {

@@ -11,6 +11,7 @@ import {
   DEFAULT_SETTINGS,
   type Env,
   isHiddenDatabase,
+  isServed,
   LIMITS,
   majorityOf,
   placeRanges,
@@ -51,16 +52,19 @@ export class Databases implements DatabaseService {
 
   async names(): Promise<string[]> {
     await Promise.all([this.serverUuid(), this.catalog.refresh()]);
-    return [...this.catalog.databases.keys()].filter((name) => !isHiddenDatabase(name)).sort(compareUtf8);
+    return [...this.catalog.databases.values()]
+      .filter(isServed)
+      .map(({ name }) => name)
+      .sort(compareUtf8);
   }
 
   async get(name: string): Promise<DatabaseRecord> {
     const database = await this.find(name);
-    if (!database || isHiddenDatabase(name)) throw databaseNotFound();
+    if (!database || !isServed(database)) throw databaseNotFound();
     return database;
   }
 
-  /** Unlike `get`, this also finds a hidden database. */
+  /** Unlike `get`, this also finds a database that is hidden or being restored. */
   async find(name: string): Promise<DatabaseRecord | undefined> {
     const { databases, sharing } = this.catalog;
     // Only a catalog that has adopted the nodes' databases can say that a database does not exist.
@@ -69,10 +73,14 @@ export class Databases implements DatabaseService {
     return databases.get(name);
   }
 
-  async create(name: string, { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number }): Promise<void> {
+  async create(
+    name: string,
+    { q = DEFAULT_Q, n = DEFAULT_N }: { q?: number; n?: number },
+    settings = DEFAULT_SETTINGS,
+  ): Promise<DatabaseRecord> {
     checkDatabaseName(name);
     if (q > LIMITS.rangesMax) throw new ApiError("bad_request", `q may be at most ${LIMITS.rangesMax}.`);
-    await this.#create(name, q, n, DEFAULT_SETTINGS);
+    return this.#create(name, q, n, settings);
   }
 
   /** Creates a hidden database, unless it exists. Nobody reads the old revisions of its documents. */
@@ -86,10 +94,16 @@ export class Databases implements DatabaseService {
     return databases.get(name) as DatabaseRecord;
   }
 
-  async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<void> {
+  async #create(name: string, q: number, n: number, settings: DatabaseSettings): Promise<DatabaseRecord> {
     await Promise.all([this.serverUuid(), this.catalog.refresh()]);
     const cluster = this.cluster;
     const exists = new ApiError("file_exists", "The database could not be created, the file already exists.");
+    if (this.catalog.databases.get(name)?.settings.restoring) {
+      throw new ApiError(
+        "file_exists",
+        "A restore under this name has not finished. Run it again, or delete the database.",
+      );
+    }
     if (this.catalog.databases.has(name)) throw exists;
     await this.#untilConnected();
     const members = cluster.members.filter(({ state }) => state === "active");
@@ -111,6 +125,7 @@ export class Databases implements DatabaseService {
     };
     if (!(await this.catalog.update(name, (known) => (known ? undefined : database)))) throw exists;
     await cluster.broadcast({ databases: [database], created: [database.uuid] });
+    return database;
   }
 
   /**
@@ -130,8 +145,14 @@ export class Databases implements DatabaseService {
   }
 
   async drop(name: string): Promise<void> {
-    const database = await this.get(name);
-    if (!(await this.catalog.drop(database))) throw databaseNotFound();
+    const database = await this.find(name);
+    if (!database || isHiddenDatabase(name)) throw databaseNotFound();
+    await this.dropRecord(database);
+  }
+
+  /** Deletes the database with this record's uuid. */
+  async dropRecord(database: DatabaseRecord, check?: RecordCheck): Promise<void> {
+    if (!(await this.catalog.drop(database, check))) throw databaseNotFound();
     await Promise.all([
       this.cluster.broadcast({ dropped: [database.uuid] }),
       this.catalog.sharing?.untilVisibleToAll(),

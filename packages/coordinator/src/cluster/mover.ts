@@ -162,7 +162,8 @@ export class Mover {
     });
     if (stalled.some(({ obstacles }) => obstacles.length === 0)) return undefined;
     return decideMove({
-      databases: [...catalog.databases.values()],
+      // A copy that joined in the middle of a restore would be sent none of its batches.
+      databases: [...catalog.databases.values()].filter(({ settings }) => !settings.restoring),
       membership: catalog.membership,
       live: cluster.live,
       stalled,

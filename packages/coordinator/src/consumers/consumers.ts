@@ -18,6 +18,7 @@ import {
   withoutConsumer,
   withReset,
 } from "@shardfeed/core";
+import type { SavedProgress } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import type { Cluster } from "../cluster/cluster.js";
 import { type Databases, databaseNotFound } from "../cluster/databases.js";
@@ -36,7 +37,7 @@ import type {
 import type { Dispatcher } from "./dispatcher.js";
 import { DispatcherPool } from "./dispatcher-pool.js";
 import { ProgressCleaner } from "./progress-cleaner.js";
-import { ProgressStore, progressId } from "./progress-store.js";
+import { ProgressStore, progressId, type Stored } from "./progress-store.js";
 import { type Subject, startOf } from "./range-source.js";
 import { describeConsumer } from "./status.js";
 
@@ -166,6 +167,39 @@ export class Consumers implements ConsumerService {
   /** Halts the consumers that a trim has overtaken. Each would also find that out when it next came to such a range. */
   async afterTrim(db: DatabaseRecord): Promise<void> {
     for (const consumer of consumersOf(this.#latest(db))) await this.#tidy(db, consumer).catch(() => {});
+  }
+
+  /** The consumers' progress for a backup. A batch that is out counts as never taken. */
+  async exportProgress(db: DatabaseRecord): Promise<SavedProgress[]> {
+    const saved: SavedProgress[] = [];
+    for (const consumer of consumersOf(db)) {
+      const ranges = await this.#progress({ db, consumer, start: decodeToken(consumer.since) });
+      saved.push(
+        ...ranges.map(({ checkpoint, fence, parked }, range) => ({
+          consumer: consumer.id,
+          range,
+          checkpoint,
+          fence,
+          parked,
+        })),
+      );
+    }
+    return saved;
+  }
+
+  /** For a database that is being restored. It may be repeated. */
+  async importProgress(db: DatabaseRecord, saved: readonly SavedProgress[]): Promise<void> {
+    for (const consumer of consumersOf(db)) {
+      const own = saved.filter((each) => each.consumer === consumer.id && each.range < db.q);
+      const importRange = async ({ range, checkpoint, fence, parked }: SavedProgress): Promise<void> => {
+        const id = progressId(db, consumer, range);
+        const [before] = (await this.#store.load([id])) as [Stored];
+        const progress = { ...Progress.inEpoch(undefined, consumer, checkpoint), fence, parked };
+        if (await this.#store.save(id, before, progress)) return;
+        throw new ApiError("service_unavailable", "Another request is finishing this restore.");
+      };
+      await allOf(own.map(importRange));
+    }
   }
 
   close(): void {

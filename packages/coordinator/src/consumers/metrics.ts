@@ -1,6 +1,6 @@
 /** Measures every consumer for a scrape. That takes a scan of each range, so scrapes share one measurement. */
 import type { Catalog } from "@shardfeed/catalog";
-import { Condition, type Env } from "@shardfeed/core";
+import { Condition, type Env, isServed } from "@shardfeed/core";
 import type { Sample, Scrape } from "@shardfeed/wire";
 import type { ConsumerService, ConsumerStatus } from "../service.js";
 
@@ -49,9 +49,9 @@ export class ConsumerMetrics {
 
   async #measureAll(): Promise<void> {
     this.#isMeasuring = true;
-    const all = [...this.catalog.databases.values()].flatMap((db) =>
-      (db.settings.consumers ?? []).map(({ id, name }) => ({ db, name, key: `${db.uuid}/${id}` })),
-    );
+    const all = [...this.catalog.databases.values()]
+      .filter(isServed)
+      .flatMap((db) => (db.settings.consumers ?? []).map(({ id, name }) => ({ db, name, key: `${db.uuid}/${id}` })));
     const keys = new Set(all.map(({ key }) => key));
     for (const key of this.#measured.keys()) if (!keys.has(key)) this.#measured.delete(key);
     const queue = all.values();

@@ -28,6 +28,11 @@ const RETRY_MS = 1000;
 const NAMES_AT_ONCE_MAX = 32;
 const FIRST_CHECK_WAIT_MS = 10_000;
 
+/** A restored database counts as created when its restore finishes. */
+function unlessRestoring(db: DatabaseRecord | undefined): DatabaseRecord | undefined {
+  return db?.settings.restoring ? undefined : db;
+}
+
 export class DbUpdates implements UpdateService {
   /** The names to check, longest waiting first. */
   readonly #queue = new Map<string, DbActivity>();
@@ -50,7 +55,8 @@ export class DbUpdates implements UpdateService {
     this.#checked = new Condition(env);
     const eventsDb = catalog.databases.get(DB_UPDATES_DATABASE);
     if (eventsDb) this.#begin(eventsDb);
-    catalog.onDatabase((before, after) => {
+    catalog.onDatabase((oldRecord, newRecord) => {
+      const [before, after] = [unlessRestoring(oldRecord), unlessRestoring(newRecord)];
       if (before?.uuid === after?.uuid) return;
       if (after?.name === DB_UPDATES_DATABASE) this.#begin(after);
       else if (before) this.#enqueue(before.name, { dropped: before.uuid });
@@ -138,7 +144,7 @@ export class DbUpdates implements UpdateService {
     const eventsDb = this.#eventsDb as DatabaseRecord;
     // Until the catalog has adopted what the nodes hold, a missing database is not a deleted one.
     await this.databases.serverUuid();
-    const db = this.catalog.databases.get(name);
+    const db = unlessRestoring(this.catalog.databases.get(name));
     const present = db && { uuid: db.uuid, writes: Number.parseInt((await this.inspector.info(db)).updateSeq, 10) };
     const ids = DB_EVENT_TYPES.map((type) => dbEventId(type, name));
     const trees = await this.documents.read(eventsDb, ids);

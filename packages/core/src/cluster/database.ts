@@ -1,4 +1,5 @@
 /** A database's record in the catalog, and the rules for the names of databases, copies and special documents. */
+import type { RestoreOrigin } from "../backup/origin.js";
 import type { Consumer } from "../consumer/definition.js";
 import { ApiError } from "../errors.js";
 import { LIMITS } from "../limits.js";
@@ -21,6 +22,10 @@ export interface DatabaseSettings {
   /** The `_security` object, as JSON text so that it reads back as written. */
   readonly security?: string | undefined;
   readonly consumers?: readonly Consumer[] | undefined;
+  /** Set if the database was restored from a backup. */
+  readonly origin?: RestoreOrigin | undefined;
+  /** Set until that restore has finished. */
+  readonly restoring?: true | undefined;
 }
 
 /** All that is agreed about a database. The catalog holds it, and so does every copy. */
@@ -57,6 +62,11 @@ export const CONSUMERS_DATABASE = "_consumers";
 /** The cluster keeps some state of its own in databases, which no client can create, list or name. */
 export function isHiddenDatabase(name: string): boolean {
   return name.startsWith("_") && name !== USERS_DATABASE;
+}
+
+/** Whether clients can see and use the database. */
+export function isServed({ name, settings }: DatabaseRecord): boolean {
+  return !isHiddenDatabase(name) && !settings.restoring;
 }
 
 export function checkDatabaseName(name: string): void {

@@ -15,6 +15,8 @@ export const EMPTY_HASH_PROTOCOL = 2;
 export const HIDDEN_DATABASES_PROTOCOL = 2;
 /** From this level on, trims stop short of consumers, and a scan can combine a selector with ids. */
 export const CONSUMERS_PROTOCOL = 2;
+/** From this level on, nodes export and import batches, and coordinators hide a database that is being restored. */
+export const BACKUP_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

@@ -37,6 +37,8 @@ export type ReplicaEvent =
   | { readonly kind: "refill"; readonly expected: Clock }
   /** The copy has caught up after beginning empty (rule 10). */
   | { readonly kind: "rebuilt" }
+  /** The copy holds a whole backup, whose original had trimmed up to here. `time` is that of the newest such deletion. */
+  | { readonly kind: "inheritTrim"; readonly trimmed: Clock; readonly time: number }
   /** Entries were found on disk beyond the stored clock. Only a stop of release 0.1.0 leaves any. */
   | { readonly kind: "recoverEntries"; readonly clock: Clock }
   /** Such a stop may also have lost part of `trimHistory`, so the copy can no longer tell what it purged. */
@@ -117,6 +119,15 @@ function transition(state: ReplicaState, event: ReplicaEvent): ReplicaState {
     case "rebuilt":
       assert(!awaitsEntries(state), "a rebuilt copy has every entry that it knows to be durable");
       return { ...state, rebuilding: false };
+    case "inheritTrim":
+      assert(log.includes(applied, event.trimmed), "a backup reaches as far as its trims");
+      return {
+        ...state,
+        durable: log.join(durable, event.trimmed),
+        trimmed: log.join(trimmed, event.trimmed),
+        inheritedTrim: log.join(state.inheritedTrim, event.trimmed),
+        newestPurgedAt: Math.max(state.newestPurgedAt, event.time),
+      };
     case "recoverEntries":
       return { ...state, applied: log.join(applied, event.clock) };
     case "forgetTrimHistory":

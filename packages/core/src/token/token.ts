@@ -7,6 +7,7 @@
  * token-words.ts) falls on whole base64 characters. The checksum also covers N. It detects damage, and is no signature.
  */
 import { Packr } from "msgpackr";
+import type { RestoreOrigin } from "../backup/origin.js";
 import { assert, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import type { BranchId } from "../log/clock.js";
@@ -211,7 +212,14 @@ function openEnvelope(body: string): Buffer {
   }
 }
 
-/** False for a token of any other database, including an earlier one of the same name. */
-export function belongsTo(since: Since, db: { readonly uuid: string; readonly q: number }): since is Token {
-  return typeof since === "object" && since.identity === tokenIdentity(db.uuid) && since.ranges.length === db.q;
+interface TokenOwner {
+  readonly uuid: string;
+  readonly q: number;
+  readonly settings?: { readonly origin?: RestoreOrigin | undefined };
+}
+
+/** False for a token of any other database, even one of the same name, unless this one was restored from it. */
+export function belongsTo(since: Since, { uuid, q, settings }: TokenOwner): since is Token {
+  if (typeof since !== "object" || since.ranges.length !== q) return false;
+  return since.identity === tokenIdentity(uuid) || (settings?.origin?.identities.includes(since.identity) ?? false);
 }

@@ -88,7 +88,7 @@ export class Copies {
     for (const [name, identity] of placed) {
       const copy = this.find(name);
       if (copy) copy.configure(database);
-      else this.#create(identity, !created);
+      else this.#create(identity, !created || database.settings.restoring === true);
     }
   }
 

@@ -6,6 +6,7 @@
 import { type DatabaseRecord, type Env, holdersOf, movesOf, type ReplicaState } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import type { Notice, Peers } from "@shardfeed/wire";
+import { finishRestore, inheritTrims } from "../backup/restored.js";
 import { Collector } from "../gc/collector.js";
 import type { Compactor } from "../gc/compactor.js";
 import { OldRevisions } from "../gc/old-revisions.js";
@@ -133,7 +134,12 @@ export class Copy {
     const groupOf = (record: DatabaseRecord): string =>
       JSON.stringify([record.placement[replica.range], holdersOf(record, replica.range)]);
     const hasNewGroup = groupOf(database) !== groupOf(replica.database);
+    const isRestored = replica.database.settings.restoring && !database.settings.restoring;
     replica.database = database;
+    if (isRestored) {
+      finishRestore(replica);
+      this.#review();
+    }
     // A move waits for `syncedVersion` to rise, which takes a commit.
     if (movesOf(database).some(({ range }) => range === replica.range)) this.storage.markDirty();
     if (!hasNewGroup) return;
@@ -215,6 +221,7 @@ export class Copy {
 
   /** Lets each part look for work after a change. */
   #review(): void {
+    inheritTrims(this.replica);
     this.collector.review();
     this.replicator.review();
     this.#merger.review();

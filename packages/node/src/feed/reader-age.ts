@@ -15,7 +15,11 @@ export function relevantTrim({ replica, channels }: Parts, view: View): Clock {
 }
 
 /** Resolves to the reader's `start` from here on, or fails with a 410 or a refusal. */
-export async function checkAge(copy: Parts, reader: Reader, { from, view, route }: Params<"scan">): Promise<Clock> {
+export async function checkAge(
+  copy: Parts,
+  reader: Reader,
+  { from, view, route }: Pick<Params<"scan">, "from" | "view" | "route">,
+): Promise<Clock> {
   const { replica } = copy;
   const intent = {
     relevantTrim: () => relevantTrim(copy, view),

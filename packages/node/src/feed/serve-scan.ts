@@ -67,7 +67,7 @@ export async function readBatch(copy: FeedParts, request: Request): Promise<Batc
 }
 
 /** Returns `place` itself, or where it was rolled back to if it is lost. Refuses if another copy may do better. */
-async function checkPlace(copy: FeedParts, place: Place): Promise<Place> {
+export async function checkPlace(copy: FeedParts, place: Place): Promise<Place> {
   const { replica } = copy;
   // While a copy is away, a position that is not here cannot be known to be lost, so there is no point in a survey.
   if (mayServe(replica, place) && (holdsPlace(replica, place) || !copy.quorum.allConnected)) return place;
@@ -81,13 +81,43 @@ async function checkPlace(copy: FeedParts, place: Place): Promise<Place> {
 async function placeAtTime(copy: FeedParts, time: number, { view }: Request): Promise<Place> {
   const { replica } = copy;
   // A reader from before the database was created holds nothing, whatever has been trimmed.
-  const isNew = time <= replica.database.createdAt;
+  const isNew = time <= (replica.database.settings.origin ?? replica.database).createdAt;
   const clock = isNew ? ZERO : await clockBefore(copy, horizonOf(copy, view.durableOnly), time);
   if (isTimeTooOld(replica.state, time, clock) && !view.acceptGap) throw sinceTrimmedError();
   return foldPlace(replica, { clock, end: ZERO, start: replica.state.purged }, []);
 }
 
+/** What a scan from a reader's place has found. The clocks are frontiers. */
+interface Forwards extends Pick<Scanned, "slices" | "reached"> {
+  readonly from: Clock;
+  readonly start: Clock;
+  readonly horizon: Clock;
+  /** About how many rows lie beyond `reached`. Zero exactly when the reader has caught up. */
+  readonly pending: number;
+  placeAt(clock: Clock): Place;
+}
+
 async function readForwards(copy: FeedParts, place: Place, request: Request): Promise<Batch> {
+  const { replica } = copy;
+  const { log } = replica;
+  const scanned = await scanForwards(copy, place, request, scanOptions(copy, request));
+  const { from, reached, placeAt, pending } = scanned;
+  const maker = new RowMaker(copy, request.view, scanned.horizon);
+  const selected = maker.select(scanned.slices, scanned.start);
+  const rows = await maker.render(selected, placeAt, request.bytesMax);
+  const before = { from: placeAt(from), passedBefore: log.count(from) };
+  const after = { reached: placeAt(reached), passed: log.count(reached) };
+  const firstAt = selected[0]?.entries[0]?.row.time;
+  return { ...before, ...rows, ...after, pending, firstAt, adrift: !holdsPlace(replica, place) };
+}
+
+/** Scans on from a place that `checkPlace` has passed, for a feed or a backup. */
+export async function scanForwards(
+  copy: FeedParts,
+  place: Place,
+  request: Pick<Request, "route" | "from" | "view">,
+  options: ScanOptions,
+): Promise<Forwards> {
   const { replica } = copy;
   const { log } = replica;
   const { view } = request;
@@ -106,29 +136,15 @@ async function readForwards(copy: FeedParts, place: Place, request: Request): Pr
 
   checkStillServable();
   const horizon = horizonOf(copy, view.durableOnly);
-  const options = scanOptions(copy, request);
   const { slices, reached, snapshotEnd } = await scanView({ copy, from: reader.clock, horizon, options, view });
   checkStillServable();
 
   const end = log.join(reader.end, snapshotEnd);
   const placeAt = (clock: Clock): Place => foldPlace(replica, { clock, end, start }, place.folded);
-  const maker = new RowMaker(copy, view, horizon);
-  const selected = maker.select(slices, start);
-  const rows = await maker.render(selected, placeAt, request.bytesMax);
   // The count can miss an entry whose replacement is not yet durable, and only the very end may be reported as zero.
   const isAtEnd = log.includes(reached, log.join(horizon, end));
   const pending = isAtEnd ? 0 : Math.max(1, await options.source.count(reached, horizon));
-  const before = { from: placeAt(reader.clock), passedBefore: log.count(reader.clock) };
-  const after = { reached: placeAt(reached), passed: log.count(reached) };
-  const hasUnknownPositions = !holdsPlace(replica, place);
-  return {
-    ...before,
-    ...rows,
-    ...after,
-    pending,
-    firstAt: selected[0]?.entries[0]?.row.time,
-    adrift: hasUnknownPositions,
-  };
+  return { slices, reached, from: reader.clock, start, horizon, pending, placeAt };
 }
 
 /** For `descending`, a place is the clock that remains to be read, and is never folded. */

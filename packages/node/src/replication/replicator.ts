@@ -65,6 +65,8 @@ export class Replicator {
   /** Looks for work. Called whenever the copy's state, or what it knows of its peers, has changed. */
   review(): void {
     const { replica, quorum } = this.parts;
+    // In a restore every copy is sent every batch, so what a peer has is about to arrive anyway.
+    if (replica.database.settings.restoring) return;
     if (replica.state.rebuilding && isRebuilt(replica.state, quorum.reports.values(), quorum.peers.length))
       replica.apply({ kind: "rebuilt" });
     if (this.#goals) return;
@@ -230,13 +232,14 @@ export class Replicator {
     const verdict = checkBatchAge(replica.state, batch);
     if (verdict === "rebuild") storage.atomically(rebuild);
     if (verdict !== "apply") throw replica.refusal("behind", "is older than the last trim");
-    storage.atomically(() => this.#applyBatch(batch, slices, refill));
+    storage.atomically(() => this.applyBatch(batch, slices, refill));
     this.#applyPushes();
     replica.notify();
     return batch;
   }
 
-  #applyBatch(batch: Batch, slices: Slices, refill: boolean): void {
+  /** Stores a batch from a peer or a backup, or as much of it as one commit takes. Call it within `atomically`. */
+  applyBatch(batch: Omit<Batch, "slices" | "held">, slices: Slices, refill = false): void {
     const { replica, onNewEntries } = this.parts;
     for (const branch of batch.branches) replica.addBranch(branch);
     if (batch.branches.length > 0) replica.apply({ kind: "branches" });

@@ -1,0 +1,27 @@
+/** What a copy of a restored database must take from the database's record, because no batch can tell it. */
+import { awaitsEntries, logIndex, type RestoredLog } from "@shardfeed/core";
+import type { Replica } from "../copy/replica.js";
+
+/** Where the backup of this copy's log ended, provided that the copy has got that far. */
+function reachedEnd(replica: Replica): RestoredLog | undefined {
+  const end = replica.database.settings.origin?.logs[logIndex(replica.range, replica.local)];
+  return end && replica.hasApplied(end.clock) ? end : undefined;
+}
+
+/** The backup lacks what its original had trimmed, so a reader from before those trims must still get its 410. */
+export function inheritTrims(replica: Replica): void {
+  const end = reachedEnd(replica);
+  if (!end || replica.log.includes(replica.state.inheritedTrim, end.trimmed)) return;
+  // This is within what the copy holds, whatever the record says.
+  const trimmed = replica.log.meet(replica.log.frontier(end.trimmed), replica.applied);
+  if (!replica.log.includes(replica.state.inheritedTrim, trimmed)) {
+    replica.apply({ kind: "inheritTrim", trimmed, time: end.trimmedAt });
+  }
+}
+
+/** A copy counts as rebuilding all through a restore. One that lacks any of the backup stays so until it has caught up. */
+export function finishRestore(replica: Replica): void {
+  inheritTrims(replica);
+  const { state } = replica;
+  if (state.rebuilding && reachedEnd(replica) && !awaitsEntries(state)) replica.apply({ kind: "rebuilt" });
+}
