@@ -163,7 +163,7 @@ export class RangeSlot {
     { rows, to, isRetry }: Found & { readonly isRetry: boolean },
   ): Promise<ConsumerBatch | undefined> {
     const id = this.parts.env.randomHex(LEASE_ID_BYTES);
-    const offer = { id, rows: rows.map((row) => ({ id: row.id, rev: row.rev })), to, isRetry };
+    const offer = { id, rows, to, isRetry };
     const leased = Progress.grant(progress, consumer, offer, this.parts.date());
     const isSaved = await this.cell.save(stored, leased).catch((error) => {
       // The lease may be stored although no worker has it. Its running out must not count against the rows.

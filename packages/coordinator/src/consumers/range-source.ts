@@ -14,8 +14,22 @@ export interface Subject {
   readonly start: Token;
 }
 
-export interface Row extends BatchRow {
-  readonly json: string;
+const ID_OPENS = ',"id":';
+/** This cannot occur inside the id, where every quote is escaped. */
+const ID_CLOSES = ',"changes":[';
+
+/** A row of the feed. Only its id is read from every one, since a batch has thousands. */
+export class Row implements BatchRow {
+  readonly id: string;
+
+  constructor(readonly json: string) {
+    const from = json.indexOf(ID_OPENS) + ID_OPENS.length;
+    this.id = stringOf(json.slice(from, json.indexOf(ID_CLOSES, from))) as string;
+  }
+
+  get rev(): string {
+    return (JSON.parse(this.json) as { changes: { rev: string }[] }).changes[0]?.rev ?? "";
+  }
 }
 
 export interface Found {
@@ -26,7 +40,6 @@ export interface Found {
 
 /** Under a selector that few documents match, a batch that has some rows is not held back longer than this. */
 const FILL_MS_MAX = 500;
-const ID_AND_REV = /"id":("(?:[^"\\]|\\.)*"),"changes":\[\{"rev":("(?:[^"\\]|\\.)*")/;
 
 export function startOf({ start }: Subject, range: number): Checkpoint {
   return { ...(start.ranges[range] as RangeToken), passed: start.passed };
@@ -89,7 +102,7 @@ export class RangeSource {
     const { channels, includeDocs } = this.subject.consumer;
     const doc = includeDocs ? { _id: id, [channels ? "_removed" : "_deleted"]: true } : undefined;
     const row = { seq: null, id, changes: [], ...(channels ? { removed: channels } : { deleted: true }), doc };
-    return { id, rev: "", json: JSON.stringify(row) };
+    return new Row(JSON.stringify(row));
   }
 
   async #read(
@@ -109,8 +122,7 @@ export class RangeSource {
       const rows: Row[] = [];
       let length = 0;
       const add = (_seq: string | null, json: string): void => {
-        const [, id = "", rev = ""] = ID_AND_REV.exec(json) ?? [];
-        rows.push({ id: stringOf(id) as string, rev: stringOf(rev) as string, json });
+        rows.push(new Row(json));
         length += json.length;
       };
       const fillBy = Number.isFinite(options.limit) ? env.now() + FILL_MS_MAX : Number.POSITIVE_INFINITY;

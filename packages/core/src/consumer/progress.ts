@@ -9,7 +9,7 @@ import { ApiError, badRequest, type ErrorCode, excerpt } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import type { RangeToken } from "../token/token-words.js";
 import type { Consumer } from "./definition.js";
-import { digestHas, digestIds } from "./id-digest.js";
+import { digestIds, findStranger } from "./id-digest.js";
 
 /** One range's part of a token, with that token's N. */
 export interface Checkpoint extends RangeToken {
@@ -129,7 +129,8 @@ export interface Offer {
 export function grant(progress: RangeProgress, consumer: Consumer, offer: Offer, date: number): RangeProgress {
   const { id, rows, to, isRetry } = offer;
   const ids = rows.map((row) => row.id);
-  const only = rows.length === 1 ? rows[0] : undefined;
+  const [first] = rows;
+  const only = first && rows.length === 1 ? { id: first.id, rev: first.rev } : undefined;
   const until = date + consumer.leaseMs;
   return {
     ...progress,
@@ -144,8 +145,11 @@ export function grant(progress: RangeProgress, consumer: Consumer, offer: Offer,
 export function ack(progress: RangeProgress, id: string, failed: readonly ParkedRow[], date: number): RangeProgress {
   if (progress.lastAck === id) return progress;
   const lease = leaseNamed(progress, id);
-  const stranger = failed.find((row) => !digestHas(lease.digest, row.id));
-  if (stranger) throw badRequest(`\`failed\` names '${excerpt(stranger.id)}', which is not in this batch.`);
+  const stranger = findStranger(
+    lease.digest,
+    failed.map((row) => row.id),
+  );
+  if (stranger !== undefined) throw badRequest(`\`failed\` names '${excerpt(stranger)}', which is not in this batch.`);
   const parked = park(without(progress.parked, lease.retried ?? []), failed);
   if (!parked) {
     const limit = `${LIMITS.parkedRowsMax} parked rows, of ${LIMITS.parkedBytesMax} bytes together`;
