@@ -3,6 +3,7 @@
  * command's code when it runs, so that a node never loads the HTTP layer.
  */
 import { Command } from "commander";
+import { defineBackup } from "./backup/command.js";
 import { defineCluster } from "./cluster/command.js";
 import { defineConsume } from "./consume/command.js";
 import { defineConsumers } from "./consumers/command.js";
@@ -13,6 +14,7 @@ import { defineMetricsToken } from "./metrics-token/command.js";
 import { defineMirror, MIRROR_HELP } from "./mirror/command.js";
 import { defineNode } from "./node/command.js";
 import { defineNodes } from "./nodes/command.js";
+import { defineRestore } from "./restore/command.js";
 import { defineStatus } from "./status/command.js";
 import { defineTail } from "./tail/command.js";
 import { printError } from "./terminal/output.js";
@@ -54,6 +56,8 @@ export function buildProgram(version: string): Command {
   defineConsumers(program);
   defineLoad(program);
   defineMirror(program);
+  defineBackup(program);
+  defineRestore(program);
   defineStatus(program);
   defineToken(program);
   defineDemo(program, version);
