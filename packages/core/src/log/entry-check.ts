@@ -1,4 +1,5 @@
 /** Validates entries that arrive from another process. Stored entries are trusted, and served without any check. */
+import { listPattern, objectPattern, STRING_PATTERN } from "../text/json-patterns.js";
 import { isCount, isListOf, isString, isStringList } from "../text/values.js";
 import { decodeRow, type Row } from "./entry.js";
 
@@ -6,6 +7,13 @@ const NUMBERS = /[1-9]\d{0,14}\t\d{1,15}\t\d{1,15}\t\d{1,15}/.source;
 /** One of the characters between the quotes of a JSON string. */
 const CHARACTER = /(?:[ !#-[\]-\uffff]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})/.source;
 const ROW = new RegExp(`^${NUMBERS}\\td?\\t"${CHARACTER}+"\\t"\\d+-${CHARACTER}*"\\t`);
+const STRINGS = listPattern(STRING_PATTERN);
+/** Most entries have one leaf, no attachment and a shallow body. Matching one is much cheaper than parsing its fields. */
+const PLAIN_ENTRY = new RegExp(
+  `${ROW.source}(?:\\{"channels":${STRINGS}\\})?\\t${objectPattern(3)}\\t\\[\\[${STRINGS},${STRINGS},\\[\\]\\]\\]$`,
+);
+/** This bounds the stack that matching takes, and the time that is lost on an entry which does not match. */
+const PLAIN_LENGTH_MAX = 4096;
 const BLOB = /^[0-9a-f]{64}$/;
 const NONE = Object.freeze([]);
 
@@ -24,6 +32,10 @@ export function isBody(text: string): boolean {
 
 /** Returns the seq of a well-formed entry or removal marker, and 0 for any other text. */
 export function checkedSeqOf(text: string): number {
+  if (text.length <= PLAIN_LENGTH_MAX && PLAIN_ENTRY.test(text)) {
+    const { seq, born } = decodeRow(text);
+    return born >= 0 ? seq : 0;
+  }
   if (!ROW.test(text) || text.includes("\n")) return 0;
   try {
     const row = decodeRow(text);
