@@ -2,17 +2,28 @@
  * Stores a backup's batches in a database that is being restored. The coordinator sends each batch to every copy. A
  * copy that has missed one pulls it from its peers.
  */
-import { ApiError, type Branch, decodeRow, ZERO } from "@shardfeed/core";
+import { ApiError, type Branch, decodeRow, yieldToEventLoop, ZERO } from "@shardfeed/core";
 import { type BackupBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 
-type Parts = Pick<Copy, "replica" | "storage" | "blobs" | "replicator">;
+type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">;
 
-export async function serveImport(copy: Parts, params: Params<"import">): Promise<Result<"import">> {
+/** Batches take turns. Several in one turn of the event loop would keep the node silent until it is taken for dead. */
+export function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
+  return copy.host.imports(async () => {
+    await yieldToEventLoop(copy.host.env);
+    await storeBatch(copy, batch);
+    return {};
+  });
+}
+
+async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
   const { replica, storage, blobs, replicator } = copy;
   const { disk } = storage;
+  // A batch waits as bytes, since its decoded entries would burden the garbage collector meanwhile.
+  if (disk.busy) await disk.synced();
   checkRestoring(copy);
-  const batch = decodeBackupBatch(params.batch);
+  const batch = decodeBackupBatch(bytes);
   const slices = batch.slices.map(({ branch, entries }) => ({
     branch,
     entries: entries.map((text) => ({ text, row: decodeRow(text) })),
@@ -21,7 +32,7 @@ export async function serveImport(copy: Parts, params: Params<"import">): Promis
   const named = slices.flatMap(({ entries }) => entries.flatMap(({ row }) => row.extras.blobs ?? []));
   // A batch that replaces large entries can take several commits.
   while (!replica.hasApplied(batch.reached)) {
-    if (disk.busy) await disk.synced();
+    if (disk.congested) await disk.synced();
     checkRestoring(copy);
     if (!replica.hasApplied(batch.from) || named.some((blob) => !inline.has(blob) && !blobs.has(blob))) {
       replicator.hurry();
@@ -35,7 +46,6 @@ export async function serveImport(copy: Parts, params: Params<"import">): Promis
       replicator.applyBatch({ branches: batch.branches, reached, durable: ZERO, trimmed: ZERO, droppedAt: 0 }, slices);
     });
   }
-  return {};
 }
 
 export async function serveImportBlob(

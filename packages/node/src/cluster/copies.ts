@@ -1,7 +1,9 @@
 /** The databases that a node knows of, and its copies of their ranges: loading, creating and discarding them. */
+
 import { type Branch, copyName, type DatabaseRecord, holdersOf, isZero } from "@shardfeed/core";
 import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
+import pLimit from "p-limit";
 import { Copy, type Host } from "../copy/copy.js";
 import { recoverCopies } from "../copy/recovery.js";
 import type { CopyIdentity } from "../copy/replica.js";
@@ -27,6 +29,7 @@ export class Copies {
       ...host,
       families: { disk, hashes, missesMax: tuning.missesMax },
       writtenChannels: new WrittenChannels(),
+      imports: pLimit(1),
       compactor,
       sandbox: new Sandbox(env),
       rebuild: (identity) => this.#rebuild(identity),

@@ -3,9 +3,11 @@
  * commit. Each part is given the few others that it uses, and the dependencies run one way, in the order of the
  * constructor. The request handlers, named `serve…`, pick the parts that they need in the same way.
  */
+
 import { type DatabaseRecord, type Env, holdersOf, movesOf, type ReplicaState } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import type { Notice, Peers } from "@shardfeed/wire";
+import type { LimitFunction } from "p-limit";
 import { finishRestore, inheritTrims } from "../backup/restored.js";
 import { Collector } from "../gc/collector.js";
 import type { Compactor } from "../gc/compactor.js";
@@ -53,6 +55,8 @@ export interface Host {
   readonly sandbox: Sandbox;
   readonly tuning: Tuning;
   readonly writtenChannels: WrittenChannels;
+  /** Runs one batch of a restore at a time. A restore has at most one under way for each log. */
+  readonly imports: LimitFunction;
   /** Replaces the copy with an empty one (rule 10). */
   rebuild(identity: CopyIdentity): void;
 }
