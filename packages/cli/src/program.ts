@@ -9,6 +9,7 @@ import { defineConsume } from "./consume/command.js";
 import { defineConsumers } from "./consumers/command.js";
 import { defineCoordinator } from "./coordinator/command.js";
 import { defineDemo } from "./demo/command.js";
+import { defineDump } from "./dump/command.js";
 import { defineLoad } from "./load/command.js";
 import { defineMetricsToken } from "./metrics-token/command.js";
 import { defineMirror, MIRROR_HELP } from "./mirror/command.js";
@@ -55,6 +56,7 @@ export function buildProgram(version: string): Command {
   defineConsume(program);
   defineConsumers(program);
   defineLoad(program);
+  defineDump(program);
   defineMirror(program);
   defineBackup(program);
   defineRestore(program);

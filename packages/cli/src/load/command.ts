@@ -6,7 +6,7 @@ import { nonEmpty } from "../terminal/flags.js";
 import type { LoadOptions } from "./load.js";
 
 export function defineLoad(program: Command): void {
-  addClientCommand(program, "load", "write documents from JSON Lines, an array, a _bulk_docs body or an _all_docs dump")
+  addClientCommand(program, "load", "write documents from JSON, or from a file of dump, couchbackup or pouchdb-dump")
     .argument("<db>", "the database, which is created if need be", nonEmpty)
     .argument("[file]", "perhaps gzipped; - or none for standard input", nonEmpty)
     .option("--keep-revs", "store each _rev as it is, as a replicator does (new_edits=false)")

@@ -3,21 +3,17 @@ import { open } from "node:fs/promises";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { messageOf, OperatorError } from "@shardfeed/core";
+import { DIRECTORY, SIGNATURE_BYTES, unsupportedBytes } from "./unsupported.js";
 
 export type Chunks = AsyncIterable<Buffer>;
 
 export interface Input {
+  /** For messages. */
+  readonly name: string;
   readonly chunks: Chunks;
   /** How far into the input one of its chunks ends, from 0 to 1, if the size is known. */
   fractionAt(chunk: Buffer): number | undefined;
 }
-
-/** Formats that cannot be read, by their first bytes in hex, each with advice for the user. */
-const UNSUPPORTED: readonly (readonly [RegExp, string])[] = [
-  [/^(fffe0000|0000....|..000000)/, "UTF-32. Save it as UTF-8"],
-  [/^504b0304/, "a zip archive. Unpack it first"],
-  [/^(28b52ffd|fd377a58|425a683.)/, "packed with zstd, xz or bzip2. Unpack it first"],
-];
 
 /** `-` is standard input. */
 export async function openInput(file: string): Promise<Input> {
@@ -25,14 +21,19 @@ export async function openInput(file: string): Promise<Input> {
   const failure = (error: unknown): OperatorError =>
     error instanceof OperatorError ? error : new OperatorError(`Cannot read ${name}: ${messageOf(error)}.`);
   const handle = file === "-" ? undefined : await open(file).catch((error) => Promise.reject(failure(error)));
-  const size = (await handle?.stat())?.size;
+  const stats = await handle?.stat();
+  if (stats?.isDirectory()) {
+    await handle?.close();
+    throw failure(new Error(`it is ${DIRECTORY}`));
+  }
+  const size = stats?.size;
   const stream = handle?.createReadStream();
   // The offset is recorded for each chunk, because reading runs ahead of the chunk that is being loaded.
   const ends = new WeakMap<Buffer, number>();
   async function* chunks(): Chunks {
     try {
       const [unpacked, bytesUsed] = await unpack(stream ?? process.stdin);
-      for await (const chunk of await toUtf8(unpacked)) {
+      for await (const chunk of await toUtf8(file, unpacked)) {
         ends.set(chunk, bytesUsed());
         yield chunk;
       }
@@ -40,7 +41,11 @@ export async function openInput(file: string): Promise<Input> {
       throw failure(error);
     }
   }
-  return { chunks: chunks(), fractionAt: (chunk) => (size ? Math.min((ends.get(chunk) ?? 0) / size, 1) : undefined) };
+  return {
+    name,
+    chunks: chunks(),
+    fractionAt: (chunk) => (size ? Math.min((ends.get(chunk) ?? 0) / size, 1) : undefined),
+  };
 }
 
 /** Reads ahead by at least `bytes`, if there are so many. Returns those bytes, and all the chunks from the start. */
@@ -86,11 +91,11 @@ async function unpack(chunks: Chunks): Promise<[unpacked: Chunks, bytesUsed: () 
   return [counted(), () => bytes];
 }
 
-async function toUtf8(chunks: Chunks): Promise<Chunks> {
-  const [head, all] = await peek(chunks, 4);
+async function toUtf8(file: string, chunks: Chunks): Promise<Chunks> {
+  const [head, all] = await peek(chunks, SIGNATURE_BYTES);
   const start = head.toString("hex", 0, 4);
-  const unsupported = UNSUPPORTED.find(([pattern]) => pattern.test(start));
-  if (unsupported) throw new Error(`it is ${unsupported[1]}`);
+  const unsupported = unsupportedBytes(file, head);
+  if (unsupported) throw new Error(`it is ${unsupported}`);
   // JSON begins with ASCII, so without a byte order mark the position of a zero byte shows the byte order.
   if (/^(fffe|..00)/.test(start)) return transcode(all, "utf-16le");
   return /^(feff|00)/.test(start) ? transcode(all, "utf-16be") : all;

@@ -5,8 +5,12 @@
 import { CHARACTERS, LIMITS } from "@shardfeed/core";
 import type { Format } from "./format.js";
 
-/** Leaves room in a request for an id and the wrapper. */
-const RECORD_BYTES_MAX = LIMITS.requestBytesMax - 1024;
+/** The largest document, with as many attachments as it may have in base64, and room for their names and its history. */
+const RECORD_BYTES_MAX = Math.ceil(LIMITS.attachmentsBytesMax / 3) * 4 + 2 * LIMITS.documentBytesMax;
+/** couchbackup writes this where it resumes, which may be in the middle of a line. It then writes that batch again. */
+export const RESUME_MARKER = '{"marker":"@cloudant/couchbackup:resume"}';
+/** The lines of pouchdb-dump that hold no documents: its header and its checkpoints. */
+const POUCHDB_NOTE = /^\{"(version|seq|db_info|db_type|start_time)":/;
 /** Of the text around a wrapper's list, only this much is remembered. */
 const WRAPPER_LENGTH_MAX = 256;
 
@@ -33,6 +37,9 @@ export class RecordScanner {
   #hasList = false;
   #wrapperDepth = 0;
   #wrapperText = "";
+  #wrapperStart = "";
+  /** The end of the chunks before this one, as far back as a `RESUME_MARKER` could reach. */
+  #tail = "";
   #record: { readonly line: number; readonly indent: number; parts: Buffer[]; bytes: number } | undefined;
   #chunk: Buffer = Buffer.alloc(0);
   /** Where the record begins in the chunk. */
@@ -61,11 +68,13 @@ export class RecordScanner {
     }
     this.#appendToRecord(chunk.length);
     this.#from = chunk.length;
+    this.#tail = this.#textBefore(chunk.length);
     return this.#pieces.splice(0);
   }
 
   end(): Piece[] {
     const line = this.#record?.line ?? this.#line;
+    if (this.format.listPerLine) this.#dropOpenList(this.#tail);
     if (this.#record) this.#finish(this.#from);
     if (this.#inList || this.#wrapperDepth > 0)
       this.#report("The input is cut short: a bracket is never closed.", line);
@@ -73,6 +82,7 @@ export class RecordScanner {
   }
 
   #endLine(byte: number, at: number, byLine: boolean): void {
+    if (this.format.listPerLine) this.#dropOpenList(this.#textBefore(at));
     if (this.#record && (byLine || this.#depth === 0)) this.#finish(at);
     if (byte === CR || this.#previous !== CR) this.#line++;
     // No string spans lines, so resetting here confines a missing quote to its own line.
@@ -80,6 +90,20 @@ export class RecordScanner {
     this.#escaped = false;
     this.#indent = 0;
     this.#lineIsBlank = true;
+  }
+
+  #textBefore(at: number): string {
+    const { length } = RESUME_MARKER;
+    return (this.#tail + this.#chunk.toString("latin1", Math.max(at - length, 0), at)).slice(-length);
+  }
+
+  /** Gives up on whatever the line has left open, so that the next line starts afresh. */
+  #dropOpenList(lineEnd: string): void {
+    if (!this.#inList && this.#wrapperDepth === 0 && !(this.#record && this.#depth > 0)) return;
+    if (lineEnd !== RESUME_MARKER) this.#report("The line is cut short. Only its whole records are loaded.");
+    this.#record = undefined;
+    this.#inList = false;
+    this.#wrapperDepth = 0;
   }
 
   #stepString(byte: number): void {
@@ -118,19 +142,24 @@ export class RecordScanner {
     else if (byte === OPEN_OBJECT && this.format.kind !== "values") {
       this.#wrapperDepth = 1;
       this.#hasList = false;
+      this.#wrapperStart = "{";
     } else return byte === COMMA;
     return true;
   }
 
   #stepWrapper(byte: number): void {
-    const { kind, keepsRevs } = this.format;
+    const { kind, keepsRevs, origin } = this.format;
     if (byte === OPEN_ARRAY && this.#wrapperDepth === 1 && this.#wrapperText.endsWith(`"${kind}":`)) {
       this.#inList = true;
       this.#hasList = true;
     } else if (byte === OPEN_ARRAY || byte === OPEN_OBJECT) this.#wrapperDepth++;
     else if (byte === CLOSE_ARRAY || byte === CLOSE_OBJECT) this.#wrapperDepth--;
     this.#appendToWrapper(byte);
-    if (this.#wrapperDepth === 0 && !this.#hasList)
+    if (
+      this.#wrapperDepth === 0 &&
+      !this.#hasList &&
+      !(origin === "pouchdb-dump" && POUCHDB_NOTE.test(this.#wrapperStart))
+    )
       this.#report(`This object has no \`${kind}\`, as the first had. If both are documents, give --no-unwrap.`);
     if (!keepsRevs && this.#wrapperText.endsWith('"new_edits":false'))
       this.#report("`new_edits` comes too late to be followed. Load into a new database with --keep-revs.");
@@ -141,6 +170,7 @@ export class RecordScanner {
   }
 
   #appendToWrapper(byte: number): void {
+    if (this.#wrapperStart.length < WRAPPER_LENGTH_MAX) this.#wrapperStart += String.fromCharCode(byte);
     this.#wrapperText = (this.#wrapperText + String.fromCharCode(byte)).slice(-WRAPPER_LENGTH_MAX);
   }
 

@@ -10,7 +10,7 @@ const WRITE_BYTES = 2 * 1024 * 1024;
 /** Attachments up to this size in all travel as base64 with other documents, which saves two requests for each. */
 const INLINE_BYTES_MAX = 256 * 1024;
 /** A source's feed can be ahead of the copies that serve its reads. These are the waits before asking again. */
-const NOT_FOUND_WAITS_MS = [200, 1000, 3000];
+export const NOT_FOUND_WAITS_MS = [200, 1000, 3000];
 
 export interface Outcome {
   written: number;

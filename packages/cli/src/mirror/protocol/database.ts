@@ -47,8 +47,7 @@ export class Database {
   }
 
   documentPath(id: string): string {
-    const prefix = isDesignId(id) ? DESIGN_PREFIX : "";
-    return `${this.path}/${prefix}${encodeURIComponent(id.slice(prefix.length))}`;
+    return documentPath(this.path, id);
   }
 
   /** Undefined if the database does not exist. */
@@ -103,6 +102,11 @@ export class Database {
       return [...(await this.missing(first)), ...(await this.missing(second))];
     }
   }
+}
+
+export function documentPath(dbPath: string, id: string): string {
+  const prefix = isDesignId(id) ? DESIGN_PREFIX : "";
+  return `${dbPath}/${prefix}${encodeURIComponent(id.slice(prefix.length))}`;
 }
 
 /** Reads one page of `_changes` or `_db_updates`. With `waitMs`, it waits that long for a first row. */
