@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useDir } from "../support/fixtures.js";
 import { ROOT, run } from "../support/processes.js";
+import { compareTools, filledDatabase, measureChain } from "./backups.js";
 import { compareConsumers } from "./consumers.js";
 import { withShardfeed } from "./servers.js";
 import { WORKLOADS } from "./workloads.js";
@@ -23,4 +24,14 @@ test("the consumers' benchmark makes each comparison, and finds every answer rig
     for await (const { unit } of compareConsumers(server, { documents: 600, rounds: 1, writes: 2 })) units.push(unit);
   });
   expect(units).toEqual(["rows/s", "rows/s", "ms"]);
+});
+
+test("the backups' benchmark runs each command, and finds every restored document right", async () => {
+  await withShardfeed({}, async (server) => {
+    const db = await filledDatabase(server, 300);
+    const { shardfeed, couchbackup } = await compareTools(db, 1);
+    expect([shardfeed.length, couchbackup.length]).toEqual([1, 1]);
+    const { full, incremental } = await measureChain(db);
+    expect(incremental.bytes).toBeLessThan(full.bytes);
+  });
 });

@@ -23,6 +23,7 @@ class Server {
   /** `roles` has a list of process ids under each name. */
   constructor(name, url, roles) {
     this.name = name;
+    this.url = url;
     this.http = new Http(url);
     this.roles = roles;
   }
