@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { COORDINATOR } from "../support/cluster.js";
 import { createDatabase, idsOf, makeIds } from "../support/database.js";
 import { useCluster, useDir, usePorts, useProcess } from "../support/fixtures.js";
-import { ROOT, run, shardfeed } from "../support/processes.js";
+import { BIN, ROOT, run, shardfeed } from "../support/processes.js";
 
 const SECTIONS = readFileSync(join(ROOT, "docs/guides/operations.md"), "utf8").split(/^## /m);
 const [BEFORE, AFTER] = [makeIds("before", 40), makeIds("after", 40)];
@@ -20,14 +20,18 @@ async function setUp() {
   function follow(heading, node = "node1") {
     const [, script] = /```sh\n(.*?)```/s.exec(SECTIONS.find((section) => section.startsWith(`${heading}\n`)));
     const env = {
+      NODE: process.execPath,
+      BIN,
       URL: cluster.url,
+      SHARDFEED_URL: cluster.url,
+      BACKUPS: join(backups, "runs"),
       DB: "db",
       DIR: cluster.dirOf(node),
       PID: String(cluster.processOf(node).pid),
       BACKUP: join(backups, node),
       COORDINATOR_DIR: cluster.dirOf(COORDINATOR),
     };
-    return run("bash", ["-uc", script], { env });
+    return run("bash", ["-uc", `shardfeed() { "$NODE" "$BIN" "$@" || exit; }\n${script}`], { env });
   }
   async function untilRepaired() {
     const isEven = (copies) => copies.every(({ live, current, high }) => live && current && high === copies[0].high);
@@ -40,6 +44,18 @@ async function setUp() {
   return { cluster, db, follow, untilRepaired };
 }
 
+test("the commands with which the page begins undo a DELETE", async () => {
+  const { cluster, db, follow } = await setUp();
+  const { last_seq } = await db.changes();
+  await db.write(AFTER);
+  expect(await follow("Back up")).toMatch(/^db at .*, ok$/m);
+  await cluster.http.delete("/db");
+
+  await follow("Restore");
+
+  expect(idsOf((await db.changes({ since: last_seq })).results)).toEqual(AFTER);
+});
+
 test("a backup taken under writes holds all that was replicated before it, and no gap", async () => {
   const { cluster, db, follow } = await setUp();
   const written = [];
@@ -48,7 +64,7 @@ test("a backup taken under writes holds all that was replicated before it, and n
     while (busy) written.push((await db.write([`load${written.length}`]))[0].id);
   })();
   await expect.poll(() => written.length).toBeGreaterThan(20);
-  await follow("Back up");
+  await follow("Copy a node's directory");
   busy = false;
   await writing;
 
@@ -69,7 +85,7 @@ test("a backup taken under writes holds all that was replicated before it, and n
 test("one restored node catches up, rewinds no token, and brings back no deleted database", async () => {
   const { cluster, db, follow, untilRepaired } = await setUp();
   await (await createDatabase(cluster.http, "gone")).write(["doc"]);
-  await follow("Back up");
+  await follow("Copy a node's directory");
   await cluster.http.delete("/gone");
   await db.write(AFTER);
   const { last_seq } = await db.changes();
@@ -90,11 +106,11 @@ test("every node restored, from backups of different moments, gives the newest o
   const { http } = cluster;
   await (await createDatabase(http, "deleted")).write(["doc"]);
   const early = await db.changes();
-  await follow("Back up", "node1");
-  await follow("Back up", "node2");
+  await follow("Copy a node's directory", "node1");
+  await follow("Copy a node's directory", "node2");
   await db.write(AFTER);
   await untilRepaired();
-  await follow("Back up", "node3");
+  await follow("Copy a node's directory", "node3");
   await db.write(makeIds("lost", 40));
   await createDatabase(http, "created");
   await http.delete("/deleted");

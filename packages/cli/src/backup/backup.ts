@@ -87,7 +87,7 @@ async function writeRun(
       const content = await new Download(session, head, base, draft.path).run();
       const previous = base && { run: base.last.run, sha256: base.last.sha256 };
       const finishedAt = new Date().toISOString();
-      const manifest = { run, chain: base?.last.chain ?? run, previous, finishedAt, head, ...content };
+      const manifest = { run, chain: base?.last.chain ?? run, previous, follows: newest, finishedAt, head, ...content };
       await draft.commit(manifest);
       return manifest;
     } catch (error) {

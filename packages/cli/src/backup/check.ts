@@ -16,7 +16,7 @@ export function check(db: string | undefined, dir: string, options: { readonly j
   return inDirectory(dir, async () => {
     const report = new Report(options);
     let damaged = 0;
-    for (const folder of await findDatabases(dir, db)) {
+    for (const folder of await findDatabases(dir, db, (message) => report.warn(message))) {
       const checker = new FolderCheck(folder, report);
       for (const run of await listRuns(folder)) if (!(await checker.check(run))) damaged++;
     }

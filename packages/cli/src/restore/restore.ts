@@ -25,7 +25,9 @@ export interface RestoreOptions extends SessionOptions {
 
 export async function restore(dir: string, options: RestoreOptions): Promise<void> {
   const session = new Session(options);
-  const folders = await inDirectory(dir, () => findDatabases(dir, options.db));
+  const folders = await inDirectory(dir, () =>
+    findDatabases(dir, options.db, (message) => session.report.warn(message)),
+  );
   if (options.as !== undefined && folders.length > 1) {
     throw new OperatorError(`${dir} holds ${folders.length} databases, so --as needs --db to choose one.`);
   }

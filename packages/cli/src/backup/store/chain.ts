@@ -45,12 +45,17 @@ export function filesOf(chain: Chain): LocatedFile[] {
   return [...chain.files.values()].flat();
 }
 
-/** The newest run that had finished by `atMs`. A damaged run is passed over only if it began after that. */
+/** The newest run that had finished by `atMs`. A damaged or missing run is passed over only if it began after that. */
 export async function runAt(folder: string, atMs: number | undefined): Promise<string | undefined> {
-  for (const run of (await listRuns(folder)).reverse()) {
+  const runs = await listRuns(folder);
+  for (let run = runs.pop(); run !== undefined; run = runs.pop()) {
     if (atMs === undefined) return run;
     try {
-      if (Date.parse((await readManifest(folder, run)).finishedAt) <= atMs) return run;
+      const { finishedAt, follows } = await readManifest(folder, run);
+      if (Date.parse(finishedAt) <= atMs) return run;
+      // What comes before the oldest run was removed by `--keep`.
+      const before = runs.at(-1);
+      if (follows !== undefined && before !== undefined && before < follows && follows < run) runs.push(follows);
     } catch (error) {
       if (startOfRun(run) <= atMs) throw error;
     }

@@ -11,11 +11,10 @@ import { hostname } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OperatorError } from "@shardfeed/core";
-import { hasCode, listNames, MANIFEST_FILE, sha256Of } from "./layout.js";
+import { DRAFT_NAME, hasCode, listNames, MANIFEST_FILE, sha256Of } from "./layout.js";
 import { encodeManifest, type Manifest } from "./manifest.js";
 import { DIRECTORY_MODE, FILE_MODE, syncDirectory } from "./write-file.js";
 
-const DRAFT_NAME = /^([0-9a-f]{8})-(\d+)-[0-9a-f]{8}\.unfinished$/;
 const REMOVED_NAME = /^[0-9a-f]{8}\.removed$/;
 const HEARTBEAT_MS = 5000;
 /** A draft that has not been touched for this long has lost its writer. */

@@ -10,6 +10,8 @@ import { OperatorError } from "@shardfeed/core";
 const READABLE_LENGTH_MAX = 100;
 const DATABASE_FOLDER = /^[a-z0-9_-]+(\.[0-9a-f]{16})?$/;
 export const RUN_NAME = /^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d\.\d{3})Z$/;
+/** A run that is being written: a hash of its writer's host name, the writer's pid, and a random id. */
+export const DRAFT_NAME = /^([0-9a-f]{8})-(\d+)-[0-9a-f]{8}\.unfinished$/;
 export const MANIFEST_FILE = "manifest.jsonl";
 
 /** A range has two logs: its documents, and its `_local` documents. */
@@ -60,13 +62,20 @@ export async function listRuns(folder: string): Promise<string[]> {
 }
 
 /** The folders that have a finished run, of one database or of all. `dir` may itself be such a folder. */
-export async function findDatabases(dir: string, db: string | undefined): Promise<string[]> {
+export async function findDatabases(
+  dir: string,
+  db: string | undefined,
+  warn: (message: string) => void,
+): Promise<string[]> {
   const isFolder = (await listRuns(dir)).length > 0;
   if (isFolder && (db === undefined || basename(resolve(dir)) === databaseFolder(db))) return [dir];
   const found: string[] = [];
   for (const name of await listNames(dir)) {
     if (!DATABASE_FOLDER.test(name) || (db !== undefined && name !== databaseFolder(db))) continue;
-    if ((await listRuns(join(dir, name))).length > 0) found.push(join(dir, name));
+    const folder = join(dir, name);
+    if ((await listRuns(folder)).length > 0) found.push(folder);
+    else if ((await listNames(folder)).some((inner) => DRAFT_NAME.test(inner)))
+      warn(`${folder} has only an unfinished run, and is left out.`);
   }
   if (found.length > 0) return found;
   throw new OperatorError(`${dir} holds no finished backup${db === undefined ? "" : ` of ${db}`}.`);

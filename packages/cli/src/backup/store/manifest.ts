@@ -24,7 +24,10 @@ const manifest = v.object({
   run: runName,
   /** The full run with which this run's chain begins. */
   chain: runName,
+  /** The run that this one builds on, unless it is full. */
   previous: v.optional(v.object({ run: runName, sha256 })),
+  /** The newest run when this one began, in whichever chain. It shows when a whole run has gone missing. */
+  follows: v.optional(runName),
   /** The run holds no write from after this time, by the clock of the machine that made it. */
   finishedAt: v.pipe(v.string(), v.isoTimestamp()),
   entries: count,
