@@ -73,6 +73,7 @@ const POUCHDB = '{"version":"1.2.6","db_type":"http","start_time":"2026-01-01","
 test.each([
   ["couchbackup", 0, `\ufeff${COUCHBACKUP}\r\n[${A},${B}]\r\n`],
   ["couchbackup-resumed", 0, `${COUCHBACKUP}\n[${A},{"_id":"b{"marker":"@cloudant/couchbackup:resume"}\n[${A},${B}]\n`],
+  ["couchbackup-commented", 4, `# Monday\n${COUCHBACKUP}\n[${A},${B}]\n`],
   ["couchbackup-old-cut", 4, `[${A},{"_id":"c","x":[\n[${B}]\n`],
   ["pouchdb", 0, `${POUCHDB}\n{"docs":[${A}]}\n{"seq":1}\n{"docs":[${B}]}\n{"seq":"2-x"}\n`],
   ["pouchdb-cut", 4, `${POUCHDB}\n{"docs":[${A},{"_id":"c\n{"seq":1}\n{"docs":[${B}]}\n`],

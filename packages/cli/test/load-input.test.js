@@ -2,11 +2,13 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
+import { parseDocument, Uploads } from "@shardfeed/core";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
 import { detectFormat, HEAD_BYTES } from "../dist/load/format.js";
 import { openInput, peek } from "../dist/load/input.js";
+import { requestsFor } from "../dist/load/large-revision.js";
 import { prepareRecord } from "../dist/load/record.js";
 import { RecordScanner } from "../dist/load/record-scanner.js";
 
@@ -90,4 +92,17 @@ test.each([
     expect(Math.abs(input.fractionAt(chunk) - bytes / text.length)).toBeLessThan(0.15);
   }
   expect(bytes).toBe(text.length);
+});
+
+test("a revision that goes as multipart keeps its history, body and attachments", () => {
+  const json =
+    '{"_id":"a","_revisions":{"start":2,"ids":["y","x"]},"n":1.10,"_attachments":{"9":{"data":"aGk="},"1":{"data":"eW91","revpos":1}}}';
+  const [{ body, headers }, ...more] = requestsFor(json);
+  const [, document, ...parts] = body
+    .toString()
+    .split(`--${/"(.*)"/.exec(headers["content-type"])[1]}`)
+    .slice(0, -1)
+    .map((part) => part.slice(part.indexOf("\r\n\r\n") + 4, -2));
+  expect(more).toEqual([]);
+  expect(parseDocument(document, new Uploads(parts.map((part) => Buffer.from(part))))).toEqual(parseDocument(json));
 });

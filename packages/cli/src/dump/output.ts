@@ -10,7 +10,8 @@ type Chunks = AsyncIterable<Buffer | string>;
 /** `-` is standard output. */
 export async function writeOutput(file: string, chunks: Chunks): Promise<void> {
   try {
-    await (file === "-" ? pipeline(chunks, process.stdout) : writeFile(file, chunks));
+    // Ending standard output would shut a socket down for the commands that share it.
+    await (file === "-" ? pipeline(chunks, process.stdout, { end: false }) : writeFile(file, chunks));
   } catch (error) {
     if (!(error instanceof Error && "syscall" in error)) throw error;
     throw new OperatorError(`Cannot write ${file === "-" ? "standard output" : file}: ${messageOf(error)}.`);

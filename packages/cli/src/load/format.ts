@@ -54,6 +54,11 @@ export function detectFormat(head: string, unwrap: boolean): Format {
   const plain = { ...layout, listPerLine };
   if (!unwrap) return plain;
 
+  // A comment or a tool's banner above a header fails as a record, but must not hide what the file is.
+  const start = /^[[{]/.test(text) ? 0 : text.search(/^\{"/m);
+  const below = start > 0 ? detectFormat(text.slice(start), unwrap) : undefined;
+  if (below?.origin) return below;
+
   if (isFrame(text)) return { ...layout, origin: "dump" };
   const { names } = inspectFirstObject(text);
   const has = (...wanted: string[]): boolean => !names.includes("_id") && wanted.every((name) => names.includes(name));

@@ -19,6 +19,11 @@ export function* requestsFor(json: string): Generator<RequestParts> {
     LIMITS.requestBytesMax - Buffer.byteLength(documentOf(stage, [])) - PART_OVERHEAD_BYTES;
 
   const groups = pack(attachments, room({ ...edit, body: "{}" }));
+  const tooLarge = attachments.find((each) => bytesOf([each]) > room({ ...edit, body: "{}", attachments: [each] }));
+  if (tooLarge) {
+    const cause = `leaves no room for its revision's id and history in a request of ${LIMITS.requestBytesMax} bytes`;
+    throw new HttpError(413, "too_large", `The attachment ${JSON.stringify(tooLarge.name)} ${cause}.`);
+  }
   // The smallest group travels with the revision itself, if the body leaves room for it.
   const own = bytesOf(groups.at(-1) ?? []) <= room(edit) ? (groups.pop() ?? []) : [];
   if (groups.length > edit.ancestors.length)
