@@ -106,3 +106,10 @@ test("a revision that goes as multipart keeps its history, body and attachments"
   expect(more).toEqual([]);
   expect(parseDocument(document, new Uploads(parts.map((part) => Buffer.from(part))))).toEqual(parseDocument(json));
 });
+
+test.each([
+  ["_changes", '{"pending":0,"last_seq":"1-x","results":[{"id":"a","changes":[{"rev":"1-a"}]}]}'],
+  ["dump", '[\n  {\n    "_dump": {"version": 1}\n  }\n]'],
+])("the output of %s is known after jq has rearranged it", (origin, text) => {
+  expect(detectFormat(text, true).origin).toBe(origin);
+});

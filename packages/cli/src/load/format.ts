@@ -31,7 +31,7 @@ const WRAPPER_NAMES = [
   "offset",
   "update_seq",
 ];
-const RESULTS = /^\{\s*("last_seq"\s*:[^{}]*,\s*)?"results"\s*:\s*\[/;
+const RESULTS = /^\{\s*("(last_seq|pending)"\s*:[^{}]*,\s*)?"results"\s*:\s*\[/;
 
 /** Whether the input is a copy of a database, whose revisions are to be stored as they are. */
 export function isBackup({ origin }: Format): boolean {
@@ -59,7 +59,7 @@ export function detectFormat(head: string, unwrap: boolean): Format {
   const below = start > 0 ? detectFormat(text.slice(start), unwrap) : undefined;
   if (below?.origin) return below;
 
-  if (isFrame(text)) return { ...layout, origin: "dump" };
+  if (isFrame(text.replace(/^\[\s*/, ""))) return { ...layout, origin: "dump" };
   const { names } = inspectFirstObject(text);
   const has = (...wanted: string[]): boolean => !names.includes("_id") && wanted.every((name) => names.includes(name));
   // A file that has been through `jq .` has a header of several lines.
