@@ -2,7 +2,7 @@
 import { beforeEach, expect, test } from "vitest";
 import { BINARY, MemoryBackup } from "../support/backup-routes.js";
 import { Client } from "../support/client.js";
-import { createDatabase } from "../support/database.js";
+import { createDatabase, makeIds } from "../support/database.js";
 import { sharedCluster } from "../support/shared-cluster.js";
 import { until } from "../support/until.js";
 
@@ -86,6 +86,20 @@ test("a copy that misses a batch catches up, so the restore outlives one death a
   );
   await until(async () => (await http.post(restore, backup.end)).status === 200);
   expect(await idsSince(0)).toEqual(["a", "b", "c", "d"]);
+});
+
+test("a batch that takes several steps arrives whole, with each branch and attachment", async () => {
+  await db.load(makeIds("doc", 600));
+  await db.untilReplicated();
+  const [owner] = await db.nodesOf((await db.changes()).last_seq);
+  await cluster.kill(owner);
+  await db.write([{ _id: "last", _attachments: { file: { content_type: "text/plain", data: btoa("hello") } } }]);
+  await backup.run(http, "/db");
+  expect(backup.logs.at(-1).batches).toHaveLength(1);
+
+  await backup.restore(http, "/copy");
+  expect(await idsSince(0)).toEqual(["a", "b", "c", ...makeIds("doc", 600), "last"]);
+  expect((await http.get("/copy/last/file")).text).toBe("hello");
 });
 
 test("a half-restored database is not served, cannot be finished, and gives way to the next restore", async () => {

@@ -2,13 +2,18 @@
  * Stores a backup's batches in a database that is being restored. The coordinator sends each batch to every copy. A
  * copy that has missed one pulls it from its peers.
  */
-import { ApiError, type Branch, decodeRow, yieldToEventLoop, ZERO } from "@shardfeed/core";
+import { ApiError, type Branch, type Clock, decodeRow, yieldToEventLoop, ZERO } from "@shardfeed/core";
 import { type BackupBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
+import type { Slices } from "../replication/replicator.js";
+import type { StoredEntry } from "../storage/entry-log.js";
 
 type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">;
 
-/** Batches take turns. Several in one turn of the event loop would keep the node silent until it is taken for dead. */
+/** A full batch takes this many turns of the event loop, because a node that is silent for long is taken for dead. */
+const STEPS_PER_BATCH = 4;
+
+/** Batches take turns, so that only one is decoded at a time. */
 export function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
   return copy.host.imports(async () => {
     await yieldToEventLoop(copy.host.env);
@@ -18,34 +23,56 @@ export function serveImport(copy: Parts, { batch }: Params<"import">): Promise<R
 }
 
 async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
-  const { replica, storage, blobs, replicator } = copy;
+  const { replica, storage, host } = copy;
   const { disk } = storage;
   // A batch waits as bytes, since its decoded entries would burden the garbage collector meanwhile.
   if (disk.busy) await disk.synced();
   checkRestoring(copy);
   const batch = decodeBackupBatch(bytes);
-  const slices = batch.slices.map(({ branch, entries }) => ({
-    branch,
-    entries: entries.map((text) => ({ text, row: decodeRow(text) })),
-  }));
+  if (replica.hasApplied(batch.reached)) return;
+  if (!replica.hasApplied(batch.from)) throw refuseAsBehind(copy, "an earlier batch");
+  checkBranches(copy, batch);
+  // This adds only the branches, without which the batch's end cannot be unfolded.
+  advance(copy, batch, ZERO, []);
+  checkOrder(copy, batch);
+  const stepEntries = Math.ceil(host.tuning.pullEntries / STEPS_PER_BATCH);
   const inline = new Map(batch.blobs);
-  const named = slices.flatMap(({ entries }) => entries.flatMap(({ row }) => row.extras.blobs ?? []));
-  // A batch that replaces large entries can take several commits.
-  while (!replica.hasApplied(batch.reached)) {
-    if (disk.congested) await disk.synced();
-    checkRestoring(copy);
-    if (!replica.hasApplied(batch.from) || named.some((blob) => !inline.has(blob) && !blobs.has(blob))) {
-      replicator.hurry();
-      throw replica.refusal("behind", "lacks an earlier batch, or an attachment of this one");
+  const end = replica.log.unfold(batch.reached);
+  for (const { branch, entries: texts } of batch.slices) {
+    for (let at = 0; at < texts.length; at += stepEntries) {
+      const entries = texts.slice(at, at + stepEntries).map((text) => ({ text, row: decodeRow(text) }));
+      const reached = replica.log.upTo(end, [branch, (entries.at(-1) as StoredEntry).row.seq]);
+      // A step that replaces large entries can take several commits.
+      while (!replica.hasApplied(reached)) {
+        await (disk.congested ? disk.synced() : yieldToEventLoop(host.env));
+        storeBlobs(copy, entries, inline);
+        advance(copy, batch, reached, [{ branch, entries }]);
+      }
     }
-    checkBranches(copy, batch, slices);
-    storage.atomically(() => {
-      for (const branch of batch.branches) replica.addBranch(branch);
-      for (const [blob, base64] of inline) blobs.put(blob, Buffer.from(base64, "base64"));
-      const reached = replica.log.unfold(batch.reached);
-      replicator.applyBatch({ branches: batch.branches, reached, durable: ZERO, trimmed: ZERO, droppedAt: 0 }, slices);
-    });
   }
+  advance(copy, batch, end, []);
+}
+
+/** Stores the attachments that the entries name and the batch holds. Any other must have been sent before. */
+function storeBlobs(copy: Parts, entries: readonly StoredEntry[], inline: ReadonlyMap<string, string>): void {
+  const { storage, blobs } = copy;
+  checkRestoring(copy);
+  for (const blob of entries.flatMap(({ row }) => row.extras.blobs ?? [])) {
+    if (blobs.has(blob)) continue;
+    const base64 = inline.get(blob);
+    if (base64 === undefined) throw refuseAsBehind(copy, "an attachment of this batch");
+    storage.atomically(() => blobs.put(blob, Buffer.from(base64, "base64")));
+  }
+}
+
+function advance({ storage, replicator }: Parts, { branches }: BackupBatch, reached: Clock, slices: Slices): void {
+  const batch = { branches, reached, durable: ZERO, trimmed: ZERO, droppedAt: 0 };
+  storage.atomically(() => replicator.applyBatch(batch, slices));
+}
+
+function refuseAsBehind({ replica, replicator }: Parts, missing: string): Error {
+  replicator.hurry();
+  return replica.refusal("behind", `lacks ${missing}`);
 }
 
 export async function serveImportBlob(
@@ -69,11 +96,7 @@ function checkRestoring({ replica }: Parts): void {
 }
 
 /** The state machine asserts these things, and a file must not be able to stop a node. */
-function checkBranches(
-  { replica: { log } }: Parts,
-  { branches, reached }: BackupBatch,
-  slices: readonly { branch: string; entries: readonly { row: { seq: number } }[] }[],
-): void {
+function checkBranches({ replica: { log } }: Parts, { branches, reached, slices }: BackupBatch): void {
   const added = new Map<string, Branch>();
   const find = (uuid: string): Branch | undefined => (log.has(uuid) ? log.branch(uuid) : added.get(uuid));
   /** The highest seq that `reached` stands for on each branch. */
@@ -91,6 +114,16 @@ function checkBranches(
   }
   for (const { branch, entries } of slices) {
     const isWithin = (seq: number): boolean => isOnBranch([branch, seq]) && seq <= (lasts.get(branch) ?? 0);
-    if (!entries.every(({ row }) => isWithin(row.seq))) throw malformedBatch("an entry lies outside it");
+    if (!entries.every((text) => isWithin(Number.parseInt(text, 10)))) throw malformedBatch("an entry lies outside it");
+  }
+}
+
+/** A step counts all that comes before it in scan order as stored, so an earlier slice that came later would be lost. */
+function checkOrder({ replica: { log } }: Parts, { slices }: BackupBatch): void {
+  let previous: string | undefined;
+  for (const { branch } of slices) {
+    const isInOrder = log.has(branch) && (previous === undefined || log.compare([previous, 0], [branch, 0]) < 0);
+    if (!isInOrder) throw malformedBatch("its branches are out of order");
+    previous = branch;
   }
 }

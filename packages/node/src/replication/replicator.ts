@@ -38,7 +38,7 @@ interface Parts {
 }
 
 type Batch = Result<"pull">;
-type Slices = readonly { readonly branch: BranchId; readonly entries: readonly StoredEntry[] }[];
+export type Slices = readonly { readonly branch: BranchId; readonly entries: readonly StoredEntry[] }[];
 
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment for the push. */
 const PULL_DELAY_MS = 25;
