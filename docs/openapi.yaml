@@ -708,6 +708,56 @@ paths:
                 through: { type: string }
                 force: { type: boolean, description: "Without it, a trim that would overtake a consumer gets 409." }
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+  "/{db}/_verify":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    post:
+      summary: "Compare the copies of each range, and check each copy's indexes"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                repair: { type: boolean, description: "Rebuild a damaged copy, if all the others are right." }
+                range: { type: integer, description: "Only this range, counted from 0." }
+      responses:
+        "200":
+          description: A report for each log of each range. A newline comes every 10 s until it is ready.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [ok, logs]
+                properties:
+                  ok: { type: boolean }
+                  logs:
+                    type: array
+                    items:
+                      type: object
+                      required: [range, local, entries, copies]
+                      properties:
+                        range: { type: string }
+                        local: { type: boolean }
+                        entries: { type: integer }
+                        copies:
+                          type: array
+                          items:
+                            type: object
+                            required: [node, status, findings, unlisted]
+                            properties:
+                              node: { type: string }
+                              status: { type: string, enum: [ok, damaged, disputed, unchecked] }
+                              reason: { type: string }
+                              repaired: { type: boolean }
+                              unlisted: { type: integer }
+                              findings:
+                                type: array
+                                items:
+                                  type: object
+                                  required: [kind, detail]
+                                  properties: { kind: { type: string }, detail: { type: string } }
+        default: { $ref: "#/components/responses/Error" }
   "/{db}/_backup":
     parameters:
       - { $ref: "#/components/parameters/db" }

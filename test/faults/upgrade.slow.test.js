@@ -84,6 +84,19 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
     OLD = await buildFirstRelease();
   });
 
+  test("verifying names a node of that release, and once it is upgraded finds its data right", async () => {
+    const cluster = await useCluster({ bin: OLD, nodes: 1 });
+    const db = await createDatabase(cluster.http, "db", { q: 1, n: 1 });
+    await db.write(["a", "b", "c"].map((_id) => ({ _id, channels: ["x"], _attachments: { f: { data: btoa(_id) } } })));
+    await db.replace(["a"], { channels: ["y"], text: "é".repeat(3000) });
+    await db.remove(["b"]);
+    await restartAs(cluster, COORDINATOR, TODAY);
+    const refused = await cluster.http.post("/db/_verify", {});
+    expect(refused).toMatchObject({ status: 409, body: { reason: "Verifying needs a later release on node1." } });
+    await restartAs(cluster, "node1", TODAY);
+    expect((await cluster.http.post("/db/_verify", {})).body).toMatchObject({ ok: true, logs: [{ entries: 3 }, {}] });
+  });
+
   test("a revision with an empty hash is refused alone until every node can take it", async () => {
     const cluster = await useCluster({ bin: OLD, nodes: 1 });
     await createDatabase(cluster.http, "db", { q: 1, n: 1 });

@@ -22,6 +22,7 @@ import { Reader } from "./reader.js";
 import { Retention } from "./retention.js";
 import { chooseShape } from "./shape.js";
 import { Trials } from "./trials.js";
+import { Verification } from "./verification.js";
 import { World } from "./world.js";
 import { Writers } from "./writers.js";
 
@@ -189,6 +190,8 @@ class Run {
     await world.start(shape);
     await scheduler.sleep(600);
     await this.#create();
+    const verification = new Verification(this);
+    verification.start();
 
     for (let step = 0; step < STEPS; step++) {
       await this.trials.playDue(step);
@@ -204,6 +207,7 @@ class Run {
       );
     }
     await this.#finish();
+    await verification.checkFinal();
   }
 
   /** @returns {Choice[]} */

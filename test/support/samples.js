@@ -82,6 +82,7 @@ export async function samplesOn(http, name) {
     ofDb("POST", "/_missing_revs", { body: { doc: ["2-a"] } }),
     ofDb("POST", "/_ensure_full_commit"),
     ofDb("POST", "/_compact", { body: {} }),
+    ofDb("POST", "/_verify", { body: { repair: false, range: 0 } }),
     ofDb("POST", "/_trim", { body: { through: token, force: false } }),
     ofDb("PUT", "/_revs_limit", { body: 100 }),
     ofDb("PUT", "/_security", { body: { members: { names: ["ann"], roles: [] } } }),

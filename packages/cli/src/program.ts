@@ -20,6 +20,7 @@ import { defineStatus } from "./status/command.js";
 import { defineTail } from "./tail/command.js";
 import { printError } from "./terminal/output.js";
 import { defineToken } from "./token/command.js";
+import { defineVerify } from "./verify/command.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
@@ -61,6 +62,7 @@ export function buildProgram(version: string): Command {
   defineBackup(program);
   defineRestore(program);
   defineStatus(program);
+  defineVerify(program);
   defineToken(program);
   defineDemo(program, version);
   defineNodes(program);

@@ -21,6 +21,7 @@ import { Feeds } from "./feed/feeds.js";
 import { ReadQueue } from "./routing/read-queue.js";
 import { Router } from "./routing/router.js";
 import type { Service } from "./service.js";
+import { Verifier } from "./verify/verifier.js";
 
 export class Coordinator implements Service {
   readonly databases: Databases;
@@ -35,6 +36,7 @@ export class Coordinator implements Service {
   readonly mirrors: Mirrors;
   readonly updates: DbUpdates;
   readonly validation: Validation;
+  readonly verifier: Verifier;
   readonly collectMetrics: Service["collectMetrics"];
   /** In the order in which they are closed. */
   readonly #closables: readonly { close(): void }[];
@@ -58,6 +60,7 @@ export class Coordinator implements Service {
       collectMetrics({ cluster, router, env, feeds, consumers, mirrors: this.mirrors }, scrape);
     this.inspector = new ClusterInspector(cluster, router);
     this.maintenance = new Maintenance(cluster, router, this.consumers);
+    this.verifier = new Verifier(catalog, cluster, env);
     const mover = new Mover({ catalog, cluster, env });
     this.members = new Members(catalog, cluster, mover);
     const retention = new Retention(catalog, this.maintenance, env);

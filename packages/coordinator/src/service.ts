@@ -17,8 +17,10 @@ import type { BackupService, RestoreService } from "./backup-service.js";
 import type { RecordCheck } from "./cluster/record-check.js";
 import type { ConsumerService } from "./consumers/consumer-service.js";
 import type { ReadAccount } from "./routing/read-budget.js";
+import type { VerifyService } from "./verify/verify-service.js";
 
 export type * from "./consumers/consumer-service.js";
+export type * from "./verify/verify-service.js";
 export type { RecordCheck };
 
 export interface Service {
@@ -31,6 +33,7 @@ export interface Service {
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
+  readonly verifier: VerifyService;
   readonly mirrors: MirrorService;
   readonly validation: ValidationService;
   readonly updates: UpdateService;

@@ -19,6 +19,7 @@ import * as maintenance from "./admin/maintenance.js";
 import * as mirrors from "./admin/mirrors.js";
 import * as status from "./admin/status.js";
 import { UNSUPPORTED_ROUTES } from "./admin/unsupported.js";
+import { verify } from "./admin/verify.js";
 import { corsMiddleware } from "./auth/origins.js";
 import type { Audience } from "./auth/permissions.js";
 import { changes, databaseUpdates } from "./changes/feeds.js";
@@ -108,6 +109,7 @@ const RESERVED_ROUTES: readonly Route[] = [
 
   route("/:db/_ensure_full_commit", "member", { POST: databases.ensureFullCommit }),
   route("/:db/_compact", "databaseAdmin", { POST: maintenance.compact }),
+  route("/:db/_verify", "admin", { POST: verify }),
   route("/:db/_trim", "admin", { POST: maintenance.trim }),
   route("/:db/_retention", "admin", { GET: maintenance.getRetention, PUT: maintenance.putRetention }),
   route(

@@ -19,6 +19,9 @@ import { servePull } from "./replication/serve-pull.js";
 import { GroupCommit } from "./storage/group-commit.js";
 import { loadIdentity, putIdentity } from "./storage/identity.js";
 import type { Store } from "./storage/store.js";
+import { serveDigest } from "./verify/serve-digest.js";
+import { serveRebuild } from "./verify/serve-rebuild.js";
+import { serveSelfCheck } from "./verify/serve-self-check.js";
 import { relayToOwner } from "./write/relay.js";
 import { serveWrite } from "./write/serve-write.js";
 
@@ -140,6 +143,9 @@ export class StorageNode {
         inspect: this.#onCopy(serveInspect),
         ready: this.#onCopy(({ admission }, { route }) => admission.admit(route).then(() => ({}))),
         compact: this.#onCopy(({ collector }, { always }) => collector.compact(always).then(() => ({}))),
+        digest: this.#onCopy(serveDigest),
+        selfCheck: this.#onCopy(serveSelfCheck),
+        rebuild: (params) => serveRebuild(this.#copies.get(params.name), params),
         readBlob: this.#onCopy(serveBlob),
         read: this.#onCopy(serveRead),
         readReplaced: this.#onCopy(serveReplaced),

@@ -10,6 +10,7 @@ import * as v from "valibot";
 import { route } from "./route.js";
 import { branch, branchId, clock, databaseRecord, edits, membership, place, rejection } from "./shapes.js";
 import { bytes, count, flag, list, nothing, numbers, strings, text, time } from "./validation.js";
+import { VERIFY_REQUESTS } from "./verify-messages.js";
 
 export const MESSAGE_VERSION = 1;
 /** How long a node holds a `watch` on which nothing happens. */
@@ -127,6 +128,8 @@ export const REQUESTS = {
   importBlob: { params: v.object({ copy, blob: text, index: count, bytes }), result: nothing },
   /** Makes the copy begin to pull what its peers have, which during a restore it does only when told. */
   catchUp: { params: v.object({ copy }), result: nothing },
+
+  ...VERIFY_REQUESTS,
 
   // From a coordinator to the copy that it has chosen. The copy may answer any of these with a `Refusal`.
 

@@ -9,6 +9,8 @@ export const FIRST_PROTOCOL = 1;
 export const STATUS_PROTOCOL = 2;
 /** From this level on, coordinators know `viewers`, `readers` and `cloudant` in a `_security` object. */
 export const ACCESS_PROTOCOL = 2;
+/** From this level on, nodes digest, check and rebuild their copies on request. */
+export const VERIFY_PROTOCOL = 2;
 /** From this level on, nodes accept edits and entries whose revision has an empty hash, such as `1-`. */
 export const EMPTY_HASH_PROTOCOL = 2;
 /** From this level on, coordinators hide every database of the cluster's own, and not only `_db_updates`. */

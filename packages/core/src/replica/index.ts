@@ -6,3 +6,4 @@ export * from "./skipping.js";
 export * from "./state.js";
 export * from "./transitions.js";
 export * from "./trimming.js";
+export * from "./verdict.js";

@@ -32,7 +32,7 @@ export class Copies {
       imports: pLimit(1),
       compactor,
       sandbox: new Sandbox(env),
-      rebuild: (identity) => this.#rebuild(identity),
+      rebuild: (identity, cause) => this.#rebuild(identity, cause),
     };
   }
 
@@ -138,8 +138,8 @@ export class Copies {
     copy.quorum.exchangeReports();
   }
 
-  #rebuild({ database, range, local }: CopyIdentity): void {
-    this.#host.env.log.warn({ database: database.name, range }, "a copy is older than the last trim: rebuilding it");
+  #rebuild({ database, range, local }: CopyIdentity, cause = "a copy is older than the last trim"): void {
+    this.#host.env.log.warn({ database: database.name, range }, `${cause}: rebuilding it`);
     this.#discard(this.get(copyName(database.uuid, range, local)));
     this.#create({ database, range, local }, true);
   }

@@ -57,8 +57,8 @@ export interface Host {
   readonly writtenChannels: WrittenChannels;
   /** Runs one batch of a restore at a time. A restore has at most one under way for each log. */
   readonly imports: LimitFunction;
-  /** Replaces the copy with an empty one (rule 10). */
-  rebuild(identity: CopyIdentity): void;
+  /** Replaces the copy with an empty one (rule 10). `cause` is for the log. */
+  rebuild(identity: CopyIdentity, cause?: string): void;
 }
 
 export class Copy {

@@ -112,6 +112,14 @@ export class DocumentIndex {
     return { text, row: decodeRow(text) };
   }
 
+  /** Whether the record says of the document what its heads do. */
+  isSummaryRight(record: DocumentRecord): boolean {
+    const { rev, deleted, bytes, needsMerge } = this.#summarise(record.heads, undefined);
+    return (
+      rev === record.rev && deleted === record.deleted && bytes === record.bytes && needsMerge === record.needsMerge
+    );
+  }
+
   /** Whether a durable entry of the document replaces the one at `position` (rule 4). */
   isDurablyReplaced(position: Position, { heads, replaced }: DocumentRecord): boolean {
     return maySkip(this.parts.replica, position, [...heads, ...replaced]);

@@ -24,6 +24,7 @@ export class Quorum {
   /** This copy's state as its last commit stored it, which is what it reports. */
   #stored: ReplicaState;
   #isReportScheduled = false;
+  #isAbstaining = false;
 
   constructor({ replica, peers, disk }: { replica: Replica; peers: Pick<Peers, "get">; disk: DiskStatus }) {
     this.disk = disk;
@@ -52,7 +53,14 @@ export class Quorum {
   }
 
   get isVoter(): boolean {
-    return this.placement.includes(this.#replica.node);
+    return !this.#isAbstaining && this.placement.includes(this.#replica.node);
+  }
+
+  /** A copy that is about to be rebuilt acts as one that is leaving: it replicates, and neither votes nor serves. */
+  setAbstaining(isAbstaining: boolean): void {
+    this.#isAbstaining = isAbstaining;
+    this.exchangeReports();
+    this.learnFromReports();
   }
 
   /** The other copies, voters or not. */

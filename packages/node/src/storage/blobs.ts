@@ -25,6 +25,12 @@ export class Blobs {
     return this.#record(blob)?.complete ?? false;
   }
 
+  /** Whether the blob is whole, and safe from `collect`. */
+  isReferenced(blob: string): boolean {
+    const record = this.#record(blob);
+    return !!record?.complete && record.refs > 0;
+  }
+
   /** The index of the chunk that `append` takes next. */
   chunks(blob: string): number {
     return this.#record(blob)?.chunks ?? 0;

@@ -32,7 +32,7 @@ const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
-function keyName(channel: string): string {
+export function keyName(channel: string): string {
   const quoted = JSON.stringify(channel);
   return quoted.length <= NAME_LENGTH_MAX ? quoted : `#${createHash("sha256").update(quoted).digest("base64url")}`;
 }

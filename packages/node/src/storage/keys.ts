@@ -44,6 +44,11 @@ function sortable(value: number): string {
   return value.toString(32).padStart(8, "0");
 }
 
+/** Takes apart a key, or the end of one, that ends in a branch and a number. */
+export function splitNumbered(key: string): { prefix: string; branch: BranchId; number: number } {
+  return { prefix: key.slice(0, -24), branch: key.slice(-24, -8), number: Number.parseInt(key.slice(-8), 32) };
+}
+
 export class CopyKeys {
   constructor(readonly slot: string) {}
 

@@ -2,7 +2,7 @@
 import type { BranchId } from "@shardfeed/core";
 import type { GroupCommit } from "./group-commit.js";
 
-const BLOCK_SEQS = 2048;
+export const BLOCK_SEQS = 2048;
 
 interface Block {
   readonly key: string;
