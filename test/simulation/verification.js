@@ -6,7 +6,7 @@ import { Random } from "./random.js";
 /** @import { Context } from "./context.js" */
 
 const SHARE_OF_SEEDS = 0.25;
-const PAUSE_MS_MAX = 1500;
+const PAUSE_MS_MAX = 5000;
 const WRITES_MAX = 10;
 
 export class Verification {
