@@ -59,7 +59,7 @@ export class Coordinator implements Service {
     this.collectMetrics = (scrape) =>
       collectMetrics({ cluster, router, env, feeds, consumers, mirrors: this.mirrors }, scrape);
     this.inspector = new ClusterInspector(cluster, router);
-    this.maintenance = new Maintenance(cluster, router, this.consumers);
+    this.maintenance = new Maintenance(cluster, router, this.consumers, catalog, env);
     this.verifier = new Verifier(catalog, cluster, env);
     const mover = new Mover({ catalog, cluster, env });
     this.members = new Members(catalog, cluster, mover);

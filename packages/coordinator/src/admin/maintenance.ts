@@ -1,9 +1,12 @@
 /** Compacts and trims whole databases. */
+import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
   belongsTo,
+  CONSUMERS_DATABASE,
   copyName,
   type DatabaseRecord,
+  type Env,
   type Place,
   type RangeToken,
   type Since,
@@ -28,6 +31,8 @@ export class Maintenance implements MaintenanceService {
     private readonly cluster: Cluster,
     private readonly router: Router,
     private readonly consumers: Pick<Consumers, "holds" | "afterTrim">,
+    private readonly catalog: Pick<Catalog, "databases">,
+    private readonly env: Env,
   ) {}
 
   compact(db: DatabaseRecord, always = true): void {
@@ -36,15 +41,13 @@ export class Maintenance implements MaintenanceService {
       return;
     }
     this.#compacting.set(db.uuid, undefined);
-    const calls = db.placement.flatMap((nodes, range) =>
-      [false, true].flatMap((local) => {
-        const copy = copyName(db.uuid, range, local);
-        return nodes.map((node) =>
-          this.cluster.connection(node)?.call("compact", { copy, always }, COMPACT_TIMEOUT_MS),
-        );
-      }),
-    );
-    void Promise.allSettled(calls).then(() => {
+    // Earlier versions of consumers' progress name documents, even if the consumer has since been deleted.
+    const progress = always ? this.catalog.databases.get(CONSUMERS_DATABASE) : undefined;
+    const calls = (progress ? [db, progress] : [db]).flatMap((each) => this.#compactCopies(each, always));
+    void Promise.all(calls).then((failures) => {
+      const nodes = [...new Set(failures.flat())].sort();
+      if (always && nodes.length > 0)
+        this.env.log.warn({ database: db.name, nodes }, "some nodes did not compact: repeat it once they are back");
       const next = this.#compacting.get(db.uuid);
       this.#compacting.delete(db.uuid);
       if (next) this.compact(db, next.always);
@@ -76,6 +79,17 @@ export class Maintenance implements MaintenanceService {
   /** Trims what is older than `keepMs`. The cutoff is computed once a node is connected, so that its clock counts. */
   async trimOlderThan(db: DatabaseRecord, keepMs: number): Promise<void> {
     await this.#trim(db, () => Math.floor(this.cluster.date() - keepMs), await this.consumers.holds(db));
+  }
+
+  /** Each call resolves with its node if that did not compact, and otherwise with nothing. */
+  #compactCopies(db: DatabaseRecord, always: boolean): Promise<string[]>[] {
+    const compact = async (node: string, copy: string): Promise<string[]> => {
+      const call = this.cluster.connection(node)?.call("compact", { copy, always }, COMPACT_TIMEOUT_MS);
+      return (await call?.catch(() => undefined)) ? [] : [node];
+    };
+    return db.placement.flatMap((nodes, range) =>
+      [false, true].flatMap((local) => nodes.map((node) => compact(node, copyName(db.uuid, range, local)))),
+    );
   }
 
   /** Resolves with the names of the consumers that the trim stopped short of, or would with `dryRun`. */

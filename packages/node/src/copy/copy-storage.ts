@@ -19,6 +19,8 @@ export type DiskStatus = Pick<
 export class CopyStorage {
   /** Roughly how much has been deleted since the copy was last compacted. */
   garbageBytes = 0;
+  /** Whether the clocks of some channel are stored under the hash of its name, where release 0.1.0 does not look. */
+  hasRetiredChannels = false;
   /** A closed copy still commits what it had changed. A discarded one does not, since its keys are being deleted. */
   status: "open" | "closed" | "discarded" = "open";
 

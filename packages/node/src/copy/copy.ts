@@ -89,6 +89,7 @@ export class Copy {
     const keys = new CopyKeys(bookkeeping.slot);
     const storage = new CopyStorage(keys, host.disk, { prepareCommit: () => this.#prepareCommit() }, node);
     storage.garbageBytes = bookkeeping.garbageBytes;
+    storage.hasRetiredChannels = bookkeeping.hasRetiredChannels;
     const replica = new Replica(identity, state, { node, env, storage, onLearned: (old) => this.#onLearned(old) });
     const oldRevisions = new OldRevisions({ replica, storage }, bookkeeping.oldRevisionMinutes);
     const blobs = new Blobs(storage, keys, (blob) => oldRevisions.keepBlob(blob));
@@ -109,7 +110,7 @@ export class Copy {
     const admission = new Admission({ replica, quorum, replicator, ownership, documents });
     const writer = new Writer({ replica, storage, entries, documents, quorum });
     this.#merger = new Merger({ replica, storage, documents, quorum, ownership, admission, writer });
-    this.collector = new Collector({ replica, storage, blobs, oldRevisions, documents, sweeper, compactor });
+    this.collector = new Collector({ replica, storage, blobs, channels, oldRevisions, documents, sweeper, compactor });
     this.storage = storage;
     this.replica = replica;
     this.oldRevisions = oldRevisions;
@@ -202,6 +203,7 @@ export class Copy {
       slot: storage.keys.slot,
       counts: documents.counts,
       garbageBytes: storage.garbageBytes,
+      hasRetiredChannels: storage.hasRetiredChannels,
       sweeps: sweeps.pending,
       oldRevisionMinutes: this.oldRevisions.minutes,
     };

@@ -1,4 +1,5 @@
 /** The record that a copy stores about itself whenever it changes. Release 0.1.0 fixed its members' names. */
+import { isDeepStrictEqual } from "node:util";
 import { type Branch, type Clock, emptyReplica, FailoverLog, type ReplicaState, refold } from "@shardfeed/core";
 
 /** What the record holds besides the clocks. Each member belongs to one part of the copy. */
@@ -7,6 +8,7 @@ export interface Bookkeeping {
   readonly slot: string;
   readonly counts: DocumentCounts;
   readonly garbageBytes: number;
+  readonly hasRetiredChannels: boolean;
   /** The sweep tasks that are still to be done, from `first` up to but not including `next`. */
   readonly sweeps: { first: number; next: number };
   /** The minutes from which old revisions are still kept, oldest first. */
@@ -31,6 +33,8 @@ export type StateRecord = Record<"applied" | "durable" | "trimmed" | "purged" | 
   Record<"sweepFirst" | "sweepNext" | "droppedAt", number> & {
     slot: string;
     rebuilding: boolean;
+    /** Present once a channel has been retired. It gives the clock that `unseen` overstates. */
+    retired?: { unseen: Clock; inheritedTrim: Clock };
     drops: ReplicaState["trimHistory"];
     retiredMinutes: readonly number[];
   };
@@ -39,7 +43,14 @@ export function emptyState(slot: string, rebuilding: boolean): StoredState {
   const counts = { live: 0, deleted: 0, bodyBytes: 0, needingMerge: 0 };
   return {
     state: emptyReplica(new FailoverLog(), rebuilding),
-    bookkeeping: { slot, counts, garbageBytes: 0, sweeps: { first: 0, next: 0 }, oldRevisionMinutes: [] },
+    bookkeeping: {
+      slot,
+      counts,
+      garbageBytes: 0,
+      hasRetiredChannels: false,
+      sweeps: { first: 0, next: 0 },
+      oldRevisionMinutes: [],
+    },
   };
 }
 
@@ -48,7 +59,11 @@ export function encodeState({ state, bookkeeping }: StoredState): string {
   const { slot, counts, garbageBytes, sweeps, oldRevisionMinutes } = bookkeeping;
   const { live, deleted, bodyBytes, needingMerge } = counts;
   const clocks = { applied, durable, trimmed, purged };
-  const trims = { unseen: inheritedTrim, drops: trimHistory, droppedAt: newestPurgedAt };
+  // Release 0.1.0 cannot find a retired channel's trimmed clock, so it is told that the copy saw none of its trims. It
+  // then answers 410 rather than miss a removal.
+  const unseen = bookkeeping.hasRetiredChannels ? state.log.join(trimmed, inheritedTrim) : inheritedTrim;
+  const retired = bookkeeping.hasRetiredChannels && { retired: { unseen, inheritedTrim } };
+  const trims = { unseen, ...retired, drops: trimHistory, droppedAt: newestPurgedAt };
   const sizes = { documents: live, deleted, bodyBytes, garbageBytes, splits: needingMerge };
   const queues = { sweepFirst: sweeps.first, sweepNext: sweeps.next, retiredMinutes: oldRevisionMinutes };
   return JSON.stringify({ slot, rebuilding, ...clocks, ...trims, ...sizes, ...queues } satisfies StateRecord);
@@ -59,12 +74,22 @@ export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, re
   const { slot, applied, durable, trimmed, purged, deleted, bodyBytes, garbageBytes } = json;
   const log = new FailoverLog();
   for (const branch of branchesBySlot.get(slot) ?? []) log.add(branch);
-  const trims = { inheritedTrim: json.unseen, trimHistory: json.drops, newestPurgedAt: json.droppedAt };
+  // Release 0.1.0 keeps `retired` as it found it, so that is out of date if the release has changed `unseen`.
+  const { retired, unseen } = json;
+  const inheritedTrim = retired && isDeepStrictEqual(retired.unseen, unseen) ? retired.inheritedTrim : unseen;
+  const trims = { inheritedTrim, trimHistory: json.drops, newestPurgedAt: json.droppedAt };
   const state = refold({ ...emptyReplica(log, json.rebuilding), applied, durable, trimmed, purged, ...trims });
   const counts = { live: json.documents, deleted, bodyBytes, needingMerge: json.splits };
   const sweeps = { first: json.sweepFirst, next: json.sweepNext };
   return {
     state: { ...state, synced: state.applied },
-    bookkeeping: { slot, counts, garbageBytes, sweeps, oldRevisionMinutes: json.retiredMinutes },
+    bookkeeping: {
+      slot,
+      counts,
+      garbageBytes,
+      hasRetiredChannels: !!retired,
+      sweeps,
+      oldRevisionMinutes: json.retiredMinutes,
+    },
   };
 }

@@ -1,18 +1,20 @@
 /** Decides when a copy sweeps, expires old revisions, compacts, and saves its durable clock. */
-import type { Clock } from "@shardfeed/core";
+import { type Clock, isZero } from "@shardfeed/core";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
+import type { ChannelIndex } from "../storage/channel-index.js";
 import type { Compactor } from "./compactor.js";
 import type { OldRevisions } from "./old-revisions.js";
 import type { Sweeper } from "./sweeper.js";
 
 interface Parts {
-  readonly replica: Pick<Replica, "name" | "env" | "durable">;
+  readonly replica: Pick<Replica, "name" | "env" | "durable" | "applied">;
   readonly storage: CopyStorage;
   readonly blobs: Pick<Blobs, "collect">;
+  readonly channels: Pick<ChannelIndex, "findEmpty" | "retire">;
   readonly oldRevisions: Pick<OldRevisions, "expire" | "expiresInMs">;
   readonly documents: Pick<DocumentIndex, "counts">;
   readonly sweeper: Sweeper;
@@ -54,13 +56,18 @@ export class Collector {
     this.#savedDurable = this.parts.replica.durable;
   }
 
-  /** Deletes old revisions without waiting for them to expire, and frees their space. Unless `always`, only if much. */
+  /**
+   * Deletes old revisions without waiting for them to expire, and frees their space. Unless `always`, only if much.
+   * With `always` it erases: nothing that has been trimmed stays in the store's tables, however small it is.
+   */
   async compact(always: boolean): Promise<void> {
-    const { storage, oldRevisions, blobs } = this.parts;
+    const { replica, storage, oldRevisions, blobs } = this.parts;
     await this.#sweepAll();
     if (!always && !this.#hasMuchGarbage()) return;
     await oldRevisions.expire(blobs, true);
-    if (storage.garbageBytes > 0) await this.#freeSpace();
+    if (always) await this.#retireChannels();
+    // A count of 0 proves nothing: it leaves out some keys, and is reset before a compaction that may be cut short.
+    if (storage.garbageBytes > 0 || !isZero(replica.applied)) await this.#freeSpace();
   }
 
   close(): void {
@@ -85,6 +92,18 @@ export class Collector {
 
   async #sweepAll(): Promise<void> {
     while (await this.parts.sweeper.step()) await this.parts.storage.disk.synced();
+  }
+
+  #retireChannels(): Promise<void> {
+    const { storage, channels } = this.parts;
+    const retire = (name: string): void => {
+      channels.retire(name);
+      storage.markDirty();
+    };
+    return channels.findEmpty(
+      () => storage.disk.synced(),
+      (name) => storage.atomically(() => retire(name)),
+    );
   }
 
   #freeSpace(): Promise<void> {

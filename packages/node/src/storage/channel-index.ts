@@ -4,11 +4,12 @@
  * first seq, a colon, and one character for each posting. So a dense channel needs few keys, and a sparse one no
  * padding. docs/measurements.md compares this layout with others.
  */
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { type Clock, type FailoverLog, isZero, join, type Position, type Stretch, ZERO } from "@shardfeed/core";
 import type { GroupCommit } from "./group-commit.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
+import { readPages } from "./store.js";
 import type { Channel, WrittenChannels } from "./written-channels.js";
 
 /** Frontiers of the channel's latest entries, and of its latest removals that have been trimmed. */
@@ -34,7 +35,15 @@ const NAME_LENGTH_MAX = 100;
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 export function keyName(channel: string): string {
   const quoted = JSON.stringify(channel);
-  return quoted.length <= NAME_LENGTH_MAX ? quoted : `#${createHash("sha256").update(quoted).digest("base64url")}`;
+  return quoted.length <= NAME_LENGTH_MAX ? quoted : hashedName(quoted);
+}
+
+function hashedName(quoted: string): string {
+  return `#${hash("sha256", quoted, "base64url")}`;
+}
+
+function isHashed(key: string): boolean {
+  return key.startsWith("#");
 }
 
 function encodePosting(seq: number, removal: boolean): string {
@@ -55,9 +64,11 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 export class ChannelIndex {
   /** The channels that have changed since the last commit began. */
   #changed: Map<string, Channel> | undefined;
+  /** For each search for empty channels that is under way, those that have not changed since it chose them. */
+  readonly #candidates = new Set<Set<string>>();
 
   constructor(
-    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete" | "store">,
+    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete" | "store"> & { hasRetiredChannels: boolean },
     private readonly keys: CopyKeys,
     private readonly log: FailoverLog,
     private readonly storedClocks: KeyFamily,
@@ -125,6 +136,37 @@ export class ChannelIndex {
     return { blocks, through: reverse ? Math.max(first, base) : Math.min(last, base + BLOCK_SEQS - 1) };
   }
 
+  /**
+   * Finds the channels that have no postings left, and passes each to `found` at a moment when that is certainly so.
+   * `synced` must wait for the changes made so far.
+   */
+  async findEmpty(synced: () => Promise<void>, found: (name: string) => void): Promise<void> {
+    await synced();
+    for await (const page of readPages(this.disk.store, this.keys.channel(""))) {
+      const names = page.filter(([key, text]) => !isHashed(key) && !this.#hasLatestBlock(key, text));
+      const unchanged = new Set(names.map(([key]) => JSON.parse(key) as string));
+      this.#candidates.add(unchanged);
+      try {
+        await synced();
+        for (const name of unchanged) {
+          const range = this.keys.channelBlocks(keyName(name));
+          const blocks = await this.disk.store.values({ ...range, limit: 1, bytesMax: 0 });
+          if (blocks.length === 0 && unchanged.has(name)) found(name);
+        }
+      } finally {
+        this.#candidates.delete(unchanged);
+      }
+    }
+  }
+
+  /** Erases the name of an empty channel. Its clocks move under the name's hash, as its readers still need them. */
+  retire(name: string): void {
+    const { key, clock, trimmed } = this.#load(name);
+    this.disk.hasRetiredChannels = true;
+    this.storedClocks.put(hashedName(key), JSON.stringify({ clock, trimmed } satisfies ChannelClocks));
+    this.storedClocks.delete(key);
+  }
+
   flush(): void {
     for (const channel of this.#changed?.values() ?? []) {
       const clock = this.log.frontier(channel.clock);
@@ -143,6 +185,7 @@ export class ChannelIndex {
 
   #change(name: string): Channel {
     this.#changed ??= new Map();
+    if (this.#candidates.size > 0) for (const unchanged of this.#candidates) unchanged.delete(name);
     let channel = this.#changed.get(name) ?? this.written.get(this.keys.slot, name);
     if (!channel) {
       channel = this.#load(name);
@@ -154,9 +197,23 @@ export class ChannelIndex {
 
   #load(name: string): Channel {
     const key = keyName(name);
-    const text = this.storedClocks.get(key);
-    const { clock, trimmed } = text === undefined ? { clock: {}, trimmed: ZERO } : (JSON.parse(text) as ChannelClocks);
+    const named = this.#stored(key);
+    const retired = this.disk.hasRetiredChannels && !isHashed(key) ? this.#stored(hashedName(key)) : undefined;
+    const { clock, trimmed: own } = named ?? retired ?? { clock: {}, trimmed: ZERO };
+    // If release 0.1.0 has brought a retired channel back into use, the record under its name lacks the earlier trims.
+    const trimmed = retired ? this.log.join(own, retired.trimmed) : own;
     return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed };
+  }
+
+  #stored(key: string): ChannelClocks | undefined {
+    const text = this.storedClocks.get(key);
+    return text === undefined ? undefined : (JSON.parse(text) as ChannelClocks);
+  }
+
+  /** A look-up that shows most channels to be in use, and is far cheaper than a read of their blocks. */
+  #hasLatestBlock(key: string, storedClocks: string): boolean {
+    const { clock } = JSON.parse(storedClocks) as ChannelClocks;
+    return Object.entries(clock).some((latest) => this.disk.get(this.#blockKey(key, latest)) !== undefined);
   }
 
   #blockKey(key: string, [branch, seq]: Position): string {

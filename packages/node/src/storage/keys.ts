@@ -40,6 +40,11 @@ export function slotName(number: number): string {
   return `${digits.length}${digits}`;
 }
 
+/** Whether a key contains a document's id, a channel's name or an attachment's hash. */
+export function holdsUserData(key: string): boolean {
+  return /^[0-9a-z]+\.[bcdkmnr]/.test(key);
+}
+
 function sortable(value: number): string {
   return value.toString(32).padStart(8, "0");
 }
@@ -90,6 +95,10 @@ export class CopyKeys {
 
   channelBlock(name: string, branch: BranchId, block: number): string {
     return `${this.slot}.n${name}${branch}${sortable(block)}`;
+  }
+
+  channelBlocks(name: string): KeyRange {
+    return withPrefix(`${this.slot}.n${name}`);
   }
 
   blob(sha256: string): string {

@@ -16,6 +16,7 @@ import { checkDirectory } from "./integrity/directory.js";
 import { logNumbers } from "./integrity/manifest.js";
 import { Scrubber } from "./integrity/scrubber.js";
 import { recordOrdered } from "./integrity/version-order.js";
+import { clearInfoLogs, findManifestToReset, resetPointers } from "./leftovers.js";
 import { type Changes, type KeyRange, type ReadOptions, type Store, successor } from "./store.js";
 import { WriteQueue } from "./write-queue.js";
 
@@ -30,6 +31,10 @@ const BEYOND_ALL = Buffer.from([0xff, 0xff]);
 /** A `clear` deletes this much in one step. It is small because a commit may have to wait for the step. */
 const CLEAR_STEP = { limit: 1000, bytesMax: 64 * 1024 };
 const FLUSH_POLL_MS_MAX = 50;
+/** A compaction waits for open reads for twice this in all. A slower read's tables go at a later flush or opening. */
+const READS_POLL_MS_MAX = 128;
+/** A line of LevelDB's list of tables, with the table's first and last keys. */
+const TABLE_LINE = /^ \d+:\d+\['(.*?)' @ \d+ : \d \.\. '(.*)' @ \d+ : \d\]$/gm;
 
 type Row = [key: string, value: string];
 type RowIterator = Iterator<ClassicLevel, string, string>;
@@ -56,6 +61,14 @@ export async function openLevelStore(dir: string, onFailure?: (error: Error) => 
     const commits = count === undefined ? 0 : Number(verifyChecksum(count));
     countFile = new CommitCountFile(dir);
     countFile.check(commits);
+    const manifest = await findManifestToReset(dir);
+    if (manifest) {
+      await db.close();
+      await resetPointers(manifest);
+      db = await open(dir, TUNING);
+      if (db.getSync<Buffer, string>(COMMITS_KEY, BYTE_KEY) !== count)
+        throw new OperatorError(`${dir} was changed by another process while this one was starting`);
+    }
     recordOrdered(dir);
     return new LevelStore(db, dir, countFile, commits, onFailure);
   } catch (error) {
@@ -86,6 +99,8 @@ class LevelStore implements Store {
   readonly #compactions = pLimit(1);
   /** However many ranges are being cleared, a commit waits for at most one step. */
   readonly #clearSteps = pLimit(1);
+  /** Each open iterator keeps on disk the tables that there were when it was created. */
+  readonly #iterators = new Set<RowIterator>();
   #failure: Error | undefined;
   #closed: Promise<void> | undefined;
 
@@ -139,6 +154,7 @@ class LevelStore implements Store {
     const { gte, lt, reverse, limit, bytesMax } = options;
     if (limit < 1) return [];
     const iterator = this.#iterator(options, parts);
+    this.#iterators.add(iterator);
     try {
       const rows = await iterator.nextv(limit);
       // An iterator skips a block that it cannot read, and reports that only at the end of its range, so one that
@@ -149,7 +165,7 @@ class LevelStore implements Store {
       }
       return rows;
     } finally {
-      await iterator.close();
+      await iterator.close().finally(() => this.#iterators.delete(iterator));
     }
   }
 
@@ -208,7 +224,33 @@ class LevelStore implements Store {
     return this.#compactions(() => this.#guard(() => this.#compact(range)));
   }
 
-  async #compact({ gte, lt }: KeyRange): Promise<void> {
+  async #compact(range: KeyRange): Promise<void> {
+    // LevelDB decides at the start how deep to go, and its own compactions may move old values deeper meanwhile.
+    for (let depth = -1; depth < this.#deepestLevel(range); ) depth = await this.#mergeDown(range);
+    // A table that a read was using is deleted only at the next flush.
+    const reading = [...this.#iterators];
+    const isReading = (): boolean => reading.some((iterator) => this.#iterators.has(iterator));
+    for (let ms = 1; ms <= READS_POLL_MS_MAX && isReading(); ms *= 2) await sleep(ms);
+    await this.#compactRange(BEYOND_ALL, BEYOND_ALL);
+    await clearInfoLogs(this.dir);
+  }
+
+  /** The deepest level that has a table in a range whose bounds are ASCII. A compaction reaches level 1 at least. */
+  #deepestLevel({ gte, lt }: KeyRange): number {
+    const levels = this.db
+      .getProperty("leveldb.sstables")
+      .split(/^--- level \d ---$/m)
+      .slice(1);
+    const overlaps = ([, first = "", last = ""]: string[]): boolean =>
+      unescapeKey(first) < lt && unescapeKey(last) >= gte;
+    return Math.max(
+      1,
+      levels.findLastIndex((tables) => [...tables.matchAll(TABLE_LINE)].some(overlaps)),
+    );
+  }
+
+  /** Merges all of a range's tables into its deepest level, and returns that level. */
+  async #mergeDown({ gte, lt }: KeyRange): Promise<number> {
     // LevelDB rewrites a table of its deepest level only when another is merged into it, and the write buffer may be
     // flushed straight to that level with all its garbage. So the buffer is flushed first. Deleting two impossible keys
     // at the ends of the range then makes a table that spans the range, which is merged into everything below it.
@@ -216,7 +258,9 @@ class LevelStore implements Store {
     const batch = this.db.batch();
     for (const bound of [gte, lt]) batch.del<Buffer>(Buffer.concat([justBelow(bound), BEYOND_ALL]), BYTE_KEY);
     await this.#writes.run(() => batch.write({ sync: true }));
+    const depth = this.#deepestLevel({ gte, lt });
     await this.#compactRange(Buffer.from(gte), Buffer.from(lt));
+    return depth;
   }
 
   /**
@@ -272,6 +316,11 @@ class LevelStore implements Store {
 }
 
 function ignore(): void {}
+
+/** Reads a key as LevelDB prints it, into one character for each byte. */
+function unescapeKey(printed: string): string {
+  return printed.replace(/\\x([0-9a-f]{2})/g, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
+}
 
 /** The number of the newest log, or undefined if the directory cannot be listed, as when descriptors have run out. */
 function newestLog(dir: string): Promise<number | undefined> {

@@ -29,7 +29,7 @@ export interface Store {
   write(changes: Changes): Promise<void>;
   /** Deletes a range that nothing writes to. It works in steps, so a read, a crash or `close` may find part left. */
   clear(range: KeyRange): Promise<void>;
-  /** Frees the disk space of what was deleted or overwritten in a range. */
+  /** Removes from the disk what was deleted or overwritten in a range, and frees its space. */
   compact(range: KeyRange): Promise<void>;
   /** Estimates the bytes that a range takes on disk. */
   size(range: KeyRange): Promise<number>;

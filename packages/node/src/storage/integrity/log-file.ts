@@ -1,4 +1,4 @@
-/** Reads the record format of LevelDB's write-ahead logs and manifests. */
+/** Reads and writes the record format of LevelDB's write-ahead logs and manifests. */
 import { maskedCrc32c } from "./bytes.js";
 import { Damage } from "./damage.js";
 
@@ -35,4 +35,25 @@ export function* readRecords(name: string, bytes: Buffer): Generator<Buffer, voi
       at = end;
     }
   }
+}
+
+/** The bytes that add `record` to a file of `fileBytes`. */
+export function encodeRecord(record: Buffer, fileBytes: number): Buffer {
+  const parts: Buffer[] = [];
+  let room = BLOCK_BYTES - (fileBytes % BLOCK_BYTES);
+  if (room < HEADER_BYTES) {
+    parts.push(Buffer.alloc(room));
+    room = BLOCK_BYTES;
+  }
+  for (let [rest, isFirst] = [record, true]; isFirst || rest.length > 0; [room, isFirst] = [BLOCK_BYTES, false]) {
+    const content = rest.subarray(0, room - HEADER_BYTES);
+    rest = rest.subarray(content.length);
+    const [ifLast, ifMore] = isFirst ? [KIND.whole, KIND.first] : [KIND.last, KIND.middle];
+    const fragment = Buffer.concat([Buffer.alloc(HEADER_BYTES), content]);
+    fragment.writeUInt16LE(content.length, 4);
+    fragment[HEADER_BYTES - 1] = rest.length === 0 ? ifLast : ifMore;
+    fragment.writeUInt32LE(maskedCrc32c(fragment.subarray(HEADER_BYTES - 1)));
+    parts.push(fragment);
+  }
+  return Buffer.concat(parts);
 }

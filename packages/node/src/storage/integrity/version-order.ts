@@ -9,7 +9,7 @@ import { closeSync, existsSync, openSync, readFileSync, writeFileSync } from "no
 import { join } from "node:path";
 import { setImmediate as yieldToEventLoop } from "node:timers/promises";
 import { Damage } from "./damage.js";
-import { fileName, type Manifest, type TableRecord } from "./manifest.js";
+import { fileName, LEVELS, type Manifest, type TableRecord, TRAILER_BYTES } from "./manifest.js";
 import { readEntries } from "./table-file.js";
 
 /** An operation for a LevelDB batch that repeats a key's last write. */
@@ -28,9 +28,6 @@ interface StoredVersion extends Version {
 }
 
 const ORDERED_FILE = "ORDERED";
-const LEVELS = 7;
-/** What follows the key in an internal key: the kind of write in one byte, and its sequence number in seven. */
-const TRAILER_BYTES = 8;
 const STEP_BYTES = 1024 * 1024;
 const KEY_SHOWN_MAX = 100;
 
