@@ -1,9 +1,11 @@
 // Requests that are small or ordinary, but cost a node much.
 import { randomBytes } from "node:crypto";
-import { rangeOf } from "@shardfeed/core";
+import { LIMITS, rangeOf } from "@shardfeed/core";
 import { beforeAll, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
+import { useCluster } from "../support/fixtures.js";
 import { sharedCluster } from "../support/shared-cluster.js";
+import { until } from "../support/until.js";
 
 let cluster;
 beforeAll(async () => {
@@ -97,4 +99,20 @@ test("at q=256 a token is under 8 KB, or 11 KB while its reader is behind a fail
   expect(Math.max(rest.last_seq.length, ...first.results.map((row) => row.seq.length))).toBeLessThan(8000);
   expect(Math.max(...rest.results.map((row) => row.seq.length))).toBeLessThan(11_000);
   expect((await db.changes({ since: rest.last_seq })).results).toEqual([]);
+});
+
+test("the largest attachment can be replicated with its document, and one byte more cannot", async () => {
+  const { http } = await useCluster({ nodes: 1 });
+  await http.put("/db", undefined, { q: 1 });
+  const put = (length) => {
+    const document = JSON.stringify({ _rev: "1-a", _attachments: { film: { follows: true, length } } });
+    const pieces = [`--b\r\n\r\n${document}\r\n--b\r\n\r\n`, Buffer.alloc(length), "\r\n--b--"];
+    const body = Buffer.concat(pieces.map((piece) => Buffer.from(piece)));
+    const headers = { "content-type": "multipart/related; boundary=b" };
+    return http.request("PUT", "/db/doc", { body, headers, query: { new_edits: false } });
+  };
+  expect((await put(LIMITS.requestBytesMax + 1)).status).toBe(413);
+  // On a busy machine, moving this much can hold a process up for long enough to lose its connection.
+  await until(async () => (await put(LIMITS.requestBytesMax)).status === 201);
+  expect((await http.read("/db/doc"))._attachments.film.length).toBe(LIMITS.requestBytesMax);
 });

@@ -22,6 +22,8 @@ export const LIMITS = {
   /** Revisions in `open_revs` or `atts_since`. */
   revsAskedMax: 10_000,
   requestBytesMax: 64 * MIB,
+  /** A multipart body may have this much more, for the document and the framing, so that any attachment fits. */
+  multipartExtraBytes: 16 * MIB,
   /** Documents in `_bulk_docs`, or `keys` in `_all_docs`. */
   requestItemsMax: 250_000,
   /** JSON values and escapes in one document or other body. A document within `documentBytesMax` never has more. */

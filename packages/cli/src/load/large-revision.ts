@@ -6,26 +6,20 @@ import { randomUUID } from "node:crypto";
 import { type Attachment, type Edit, generationOf, hashOf, LIMITS, parseDocument, Uploads } from "@shardfeed/core";
 import { HttpError, type RequestParts } from "../client/client.js";
 
-/** Covers the boundary of one part, and what its stub grows by when it is sent. */
-const PART_OVERHEAD_BYTES = 128;
-
 /** The bodies of the `PUT`s with `new_edits=false`, in order. */
 export function* requestsFor(json: string): Generator<RequestParts> {
   const uploads = new Uploads();
   const draft = parseDocument(json, uploads);
   const edit = { ...draft, id: draft.id as string };
   const attachments = edit.attachments.filter((each): each is Attachment => !("stub" in each));
-  const room = (stage: Edit): number =>
-    LIMITS.requestBytesMax - Buffer.byteLength(documentOf(stage, [])) - PART_OVERHEAD_BYTES;
-
-  const groups = pack(attachments, room({ ...edit, body: "{}" }));
-  const tooLarge = attachments.find((each) => bytesOf([each]) > room({ ...edit, body: "{}", attachments: [each] }));
+  const tooLarge = attachments.find(({ length }) => length > LIMITS.requestBytesMax);
   if (tooLarge) {
-    const cause = `leaves no room for its revision's id and history in a request of ${LIMITS.requestBytesMax} bytes`;
-    throw new HttpError(413, "too_large", `The attachment ${JSON.stringify(tooLarge.name)} ${cause}.`);
+    const limit = `is over ${LIMITS.requestBytesMax} bytes long`;
+    throw new HttpError(413, "too_large", `The attachment ${JSON.stringify(tooLarge.name)} ${limit}.`);
   }
-  // The smallest group travels with the revision itself, if the body leaves room for it.
-  const own = bytesOf(groups.at(-1) ?? []) <= room(edit) ? (groups.pop() ?? []) : [];
+  const groups = pack(attachments, LIMITS.requestBytesMax);
+  // The smallest group travels with the revision itself.
+  const own = groups.pop() ?? [];
   if (groups.length > edit.ancestors.length)
     throw new HttpError(
       413,
@@ -56,7 +50,7 @@ function pack(attachments: readonly Attachment[], roomBytes: number): Attachment
 }
 
 function bytesOf(group: readonly Attachment[]): number {
-  return group.reduce((sum, { length, contentType }) => sum + length + contentType.length + PART_OVERHEAD_BYTES, 0);
+  return group.reduce((sum, { length }) => sum + length, 0);
 }
 
 /** The attachments that are not `following` become stubs. */

@@ -43,8 +43,20 @@ export async function putDocument(call: Call): Promise<void> {
 
 async function readDocumentBody(call: Call): Promise<{ text: string; uploads: Uploads }> {
   if (mediaTypeOf(call.req) !== "multipart/related") return { text: await readText(call), uploads: new Uploads() };
-  const [document, ...parts] = parseMultipart(await readBytes(call), call.req.headers["content-type"] as string);
+  const body = await readBytes(call, LIMITS.requestBytesMax + LIMITS.multipartExtraBytes);
+  const [document, ...parts] = parseMultipart(body, call.req.headers["content-type"] as string);
   if (!document) throw new ApiError("bad_request", "The first part of the body must be the document.");
+  if (
+    Math.max(
+      document.length,
+      parts.reduce((sum, { length }) => sum + length, 0),
+    ) > LIMITS.requestBytesMax
+  ) {
+    throw new ApiError(
+      "too_large",
+      `A request's document, or its attachments, may have at most ${LIMITS.requestBytesMax} bytes.`,
+    );
+  }
   return { text: decodeJsonBytes(document), uploads: new Uploads(parts) };
 }
 

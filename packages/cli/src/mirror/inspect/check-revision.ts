@@ -50,8 +50,8 @@ function checkForCouchDb(revision: Revision): Verdict[] {
 function checkForShardfeed(revision: Revision, database: string): Verdict[] {
   const { id, json, fields } = revision;
   const edit = toEdit(id, parseDocument(json.toString()), false);
-  if (json.length + attachmentBytes(revision) > LIMITS.requestBytesMax) {
-    throw new ApiError("too_large", `With its attachments it is over ${LIMITS.requestBytesMax} bytes long.`);
+  if (attachmentBytes(revision) > LIMITS.requestBytesMax) {
+    throw new ApiError("too_large", `Its attachments have over ${LIMITS.requestBytesMax} bytes together.`);
   }
   if (channelsOf(edit).length > LIMITS.channelsPerDocumentMax) {
     throw new ApiError("too_large", `A document may have at most ${LIMITS.channelsPerDocumentMax} channels.`);
