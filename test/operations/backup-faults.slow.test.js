@@ -130,6 +130,20 @@ test("a restore that is cut off is never served, and one outlasts a node and the
   expect(await idsIn("copy")).toEqual(IDS);
 });
 
+test("a large attachment is restored although the coordinator and a node restart between its chunks", async () => {
+  const data = randomBytes(1_200_000).toString("base64");
+  await db.write([{ _id: "doc", _attachments: { file: { content_type: "image/png", data } } }]);
+  await cli.result("backup", "db", dir);
+  const { command, release } = await stoppedAt(/^PUT .*index=1$/, 1, "restore", dir, "--as", "copy");
+  await Promise.all([cluster.kill("node1"), cluster.kill(COORDINATOR)]);
+  release();
+  await until(() => command.stderr.includes("Trying again"));
+  await cluster.startAll();
+  expect(await command.ended()).toMatchObject({ code: 0 });
+  const doc = await cluster.http.read("/copy/doc", { attachments: true });
+  expect(doc._attachments.file.data === data).toBe(true);
+});
+
 test("--keep does not count a run that has lost a file", async () => {
   await db.write(["doc"]);
   const good = await cli.result("backup", "db", dir);

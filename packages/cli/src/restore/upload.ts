@@ -53,17 +53,14 @@ export class Upload {
     const path = `${this.path}/${log.range}`;
     const digests = batch.large.map(([digest]) => digest);
     const parts = { query: { local: String(log.local) }, body: batch.bytes, headers: HEADERS, signal };
-    await session.retry(signal, async () => {
-      for (let skips = digests.some((digest) => sent.has(digest)); ; skips = false) {
-        for (const digest of digests) if (!sent.has(digest)) await this.#sendAttachment(path, digest, signal);
-        try {
-          return await session.client.json("POST", path, parts);
-        } catch (error) {
-          // A copy drops an attachment that nothing has named for a while, and one that restarted may lack it.
-          for (const digest of digests) sent.delete(digest);
-          if (!skips || !hasStatus(error, 409)) throw error;
-        }
-      }
+    const send = async (attachments: readonly string[]): Promise<void> => {
+      for (const digest of attachments) await this.#sendAttachment(path, digest, signal);
+      await session.retry(signal, () => session.client.json("POST", path, parts));
+    };
+    await send(digests.filter((digest) => !sent.has(digest))).catch((error) => {
+      // A copy drops an attachment that nothing has named for a while, and one that restarted may lack a chunk.
+      if (digests.length === 0 || !hasStatus(error, 409)) throw error;
+      return send(digests);
     });
     for (const digest of digests) sent.add(digest);
     this.#entries += countLines(batch.bytes) - 1;
@@ -78,7 +75,7 @@ export class Upload {
     let index = 0;
     for await (const body of inChunks(readCompressed(file), CHUNK_BYTES)) {
       const parts = { query: { index: String(index++) }, body, headers: HEADERS, signal };
-      await session.client.json("PUT", `${path}/${digest}`, parts);
+      await session.retry(signal, () => session.client.json("PUT", `${path}/${digest}`, parts));
     }
   }
 }
