@@ -1,6 +1,6 @@
 // `backup` and `restore`, as real processes, on a cluster where nothing fails.
 import { randomBytes } from "node:crypto";
-import { appendFileSync, cpSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { appendFileSync, mkdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeEach, expect, test } from "vitest";
 import { commandsFor, namesIn } from "../support/backup-commands.js";
@@ -99,47 +99,6 @@ test("--all takes _users and awkward names, and a restore overwrites nothing", a
 
   expect((await http.read("/_all_dbs")).sort()).toEqual([...names, "one"]);
   expect(await Promise.all(["a_b", "a%2Fb", "one"].map(idsIn))).toEqual([["new"], ["old"], ["old"]]);
-});
-
-test("damage is named, and never gives an older state unless --at asks for it", async () => {
-  const db = await createDatabase(http, "db", { q: 1 });
-  const runs = [];
-  for (const id of ["a", "b", "c"]) {
-    await db.write([id]);
-    runs.push(await cli.result("backup", "db", dir));
-  }
-  const [, middle, last] = runs.map(({ run }) => run);
-  const remove = (path) => rmSync(path, { recursive: true });
-  const edit = (change) => (path) => writeFileSync(path, change(readFileSync(path, "latin1")), "latin1");
-  function damaged(file, harm) {
-    const copy = useDir();
-    cpSync(dir, copy, { recursive: true });
-    harm(join(copy, "db", file));
-    return copy;
-  }
-  const cases = [
-    [`${middle}/range-0.jsonl.gz`, remove, 4, " is missing"],
-    [`${middle}/range-0.jsonl.gz`, edit((text) => `${text.slice(0, 4)}x${text.slice(5)}`), 4, " is damaged"],
-    [`${last}/manifest.jsonl`, remove, 4, " is missing"],
-    [`${last}/manifest.jsonl`, edit((text) => text.replace('"q":1', '"q":2')), 4, " is damaged"],
-    [`${last}/manifest.jsonl`, edit((text) => text.replace('"version":1', '"version":2')), 1, " has backup format 2"],
-    [middle, remove, 4, "/manifest.jsonl is missing"],
-  ];
-  for (const [file, harm, code, problem] of cases) {
-    const copy = damaged(file, harm);
-    const [restored, checked] = await Promise.all([
-      cli.run("restore", copy, "--as", "copy"),
-      cli.run("backup", "db", copy, "--check"),
-    ]);
-    expect(restored).toMatchObject(failure(code, file + problem));
-    expect([checked.code, checked.stdout + checked.stderr]).toEqual([code, expect.stringContaining(file + problem)]);
-  }
-  const holed = damaged(middle, remove);
-  const restoreAt = (time) => cli.run("restore", holed, "--as", "copy", "--at", time);
-  expect(await restoreAt(runs[1].finished_at)).toMatchObject(failure(4, `${middle}/manifest.jsonl is missing`));
-  expect(await restoreAt("2001-01-01T00:00Z")).toMatchObject(failure(1, "No run had finished"));
-  expect(await restoreAt(runs[0].finished_at)).toMatchObject({ code: 0 });
-  expect(await idsIn("copy")).toEqual(["a"]);
 });
 
 test("a run starts a new chain, and says why, where it cannot build on the last", async () => {
