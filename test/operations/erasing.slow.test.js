@@ -81,7 +81,8 @@ test("delete, trim and compact erase a document, and only its channels' readers 
   await cluster.start("node3");
   await db.untilReplicated();
   await compact(db);
-  expect(outsideManifests(findTraces(cluster.dir, secrets))).toEqual([]);
+  // These stores are too small for a compaction to cut a table, so not even a manifest has any of the keys.
+  expect(findTraces(cluster.dir, secrets)).toEqual([]);
   await restart(cluster, db);
   expect(findTraces(cluster.dir, secrets)).toEqual([]);
 

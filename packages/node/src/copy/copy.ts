@@ -4,7 +4,7 @@
  * constructor. The request handlers, named `serve…`, pick the parts that they need in the same way.
  */
 
-import { type DatabaseRecord, type Env, holdersOf, movesOf, type ReplicaState } from "@shardfeed/core";
+import { type DatabaseRecord, type Env, holdersOf, isZero, movesOf, type ReplicaState } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import type { Notice, Peers } from "@shardfeed/wire";
 import type { LimitFunction } from "p-limit";
@@ -208,6 +208,8 @@ export class Copy {
       oldRevisionMinutes: this.oldRevisions.minutes,
     };
     storage.put(NODE_KEYS.copy + replica.name, encodeState({ state, bookkeeping }));
+    // An empty copy's keys are not cleared when it is discarded, so it must have none.
+    if (!isZero(state.applied)) storage.put(storage.keys.first, "");
     this.collector.onDurableSaved();
     return () => {
       if (storage.closed) return;

@@ -61,6 +61,14 @@ export class CopyKeys {
     return withPrefix(`${this.slot}.`);
   }
 
+  /**
+   * Sorts before all the copy's other keys, and is written with each of its commits. LevelDB notes the first key of
+   * each table in its manifest, where a document's id or a channel's name would outlast being erased.
+   */
+  get first(): string {
+    return `${this.slot}.a`;
+  }
+
   branch(uuid: BranchId): string {
     return `${NODE_KEYS.branch}${this.slot}.${uuid}`;
   }

@@ -6,7 +6,7 @@ import { mkdirSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OperatorError } from "@shardfeed/core";
-import type { ClassicLevel, Iterator } from "classic-level";
+import type { ChainedBatch, ClassicLevel, Iterator } from "classic-level";
 import { Level } from "level";
 import pLimit from "p-limit";
 import { appendChecksum, appendChecksumBytes, verifyChecksum, verifyChecksumBytes } from "./integrity/checksum.js";
@@ -202,19 +202,20 @@ class LevelStore implements Store {
   }
 
   /** The binding's own `clear` is not used, because it holds one snapshot open across all of its writes. */
-  async clear({ gte, lt }: KeyRange): Promise<void> {
-    for (let from: string | undefined = gte; from !== undefined; ) {
-      const range: KeyRange = { gte: from, lt };
-      from = await this.#clearSteps(() => this.#guard(() => this.#clearStep(range)));
+  async clear(range: KeyRange): Promise<void> {
+    for (let from: string | undefined = range.gte; from !== undefined; ) {
+      const gte: string = from;
+      from = await this.#clearSteps(() => this.#guard(() => this.#clearStep(range, gte)));
     }
   }
 
-  /** Deletes the first keys of a range. Returns the key to continue from, or undefined if the range was empty. */
-  async #clearStep(range: KeyRange): Promise<string | undefined> {
-    const rows = await this.#read({ ...range, ...CLEAR_STEP }, { keys: true, values: false });
+  /** Deletes the next keys of a range, from `gte` on. Returns the key to continue from, or undefined at the end. */
+  async #clearStep(range: KeyRange, gte: string): Promise<string | undefined> {
+    const rows = await this.#read({ ...range, gte, ...CLEAR_STEP }, { keys: true, values: false });
     const last = rows.at(-1);
     if (!last) return undefined;
-    const batch = this.db.batch();
+    // If one of these keys were the first or last of a table, LevelDB would keep it in its manifest.
+    const batch = this.#spanningBatch(range);
     for (const [key] of rows) batch.del(key);
     await this.#writes.run(() => batch.write());
     return successor(last[0]);
@@ -233,6 +234,13 @@ class LevelStore implements Store {
     for (let ms = 1; ms <= READS_POLL_MS_MAX && isReading(); ms *= 2) await sleep(ms);
     await this.#compactRange(BEYOND_ALL, BEYOND_ALL);
     await clearInfoLogs(this.dir);
+  }
+
+  /** Begins a batch that deletes two impossible keys, one at each end of the range. */
+  #spanningBatch({ gte, lt }: KeyRange): ChainedBatch<ClassicLevel, string, string> {
+    const batch = this.db.batch();
+    for (const bound of [gte, lt]) batch.del<Buffer>(Buffer.concat([justBelow(bound), BEYOND_ALL]), BYTE_KEY);
+    return batch;
   }
 
   /** The deepest level that has a table in a range whose bounds are ASCII. A compaction reaches level 1 at least. */
@@ -255,8 +263,7 @@ class LevelStore implements Store {
     // flushed straight to that level with all its garbage. So the buffer is flushed first. Deleting two impossible keys
     // at the ends of the range then makes a table that spans the range, which is merged into everything below it.
     await this.#compactRange(BEYOND_ALL, BEYOND_ALL);
-    const batch = this.db.batch();
-    for (const bound of [gte, lt]) batch.del<Buffer>(Buffer.concat([justBelow(bound), BEYOND_ALL]), BYTE_KEY);
+    const batch = this.#spanningBatch({ gte, lt });
     await this.#writes.run(() => batch.write({ sync: true }));
     const depth = this.#deepestLevel({ gte, lt });
     await this.#compactRange(Buffer.from(gte), Buffer.from(lt));
