@@ -1,6 +1,7 @@
 // Measures `shardfeed backup` and `shardfeed restore`, and exits with 1 if they miss a target.
 //
-//   node test/bench/parts/backups.js [--only compare|growth] [--documents 100000] [--rounds 3] [--sizes 100000,1000000]
+//   node test/bench/parts/backups.js [--documents 100000] [--rounds 3]
+//   node test/bench/parts/backups.js --growth [--sizes 100000,1000000]
 import assert from "node:assert/strict";
 import { loadavg } from "node:os";
 import { parseArgs } from "node:util";
@@ -16,7 +17,7 @@ const MEMORY_GROWTH_MAX = 1.25;
 
 const { values } = parseArgs({
   options: {
-    only: { type: "string" },
+    growth: { type: "boolean" },
     documents: { type: "string", default: "100000" },
     rounds: { type: "string", default: "3" },
     sizes: { type: "string", default: "100000,1000000" },
@@ -25,7 +26,6 @@ const { values } = parseArgs({
 const [documents, rounds, ...sizes] = [values.documents, values.rounds, ...values.sizes.split(",")].map(Number);
 const isCount = (number) => Number.isInteger(number) && number > 0;
 assert([documents, rounds, ...sizes].every(isCount), "--documents, --rounds and --sizes take whole numbers above 0.");
-assert([undefined, "compare", "growth"].includes(values.only), "--only takes `compare` or `growth`.");
 
 const misses = [];
 const withDatabase = (size, work) => withShardfeed({}, async (server) => work(await filledDatabase(server, size)));
@@ -83,7 +83,6 @@ async function growth() {
   }
 }
 
-if (values.only !== "growth") await compare();
-if (values.only !== "compare") await growth();
+await (values.growth ? growth() : compare());
 console.log(misses.length === 0 ? "Every target was met." : misses.join("\n"));
 process.exitCode = misses.length === 0 ? 0 : 1;
