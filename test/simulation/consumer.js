@@ -4,7 +4,8 @@ import { Interest } from "./interest.js";
 import { parseRow, Sink } from "./sink.js";
 
 /** @import { ConsumerSettings, DatabaseRecord } from "@shardfeed/core" */
-/** @import { Call, Context } from "./context.js" */
+/** @import { BackupHead } from "@shardfeed/wire" */
+/** @import { Call, Context, SavedConsumer } from "./context.js" */
 /** @import { Truth } from "./final-checks.js" */
 /** @import { SinkRow } from "./sink.js" */
 
@@ -175,6 +176,26 @@ export class Consumer {
     this.#compare(truth, []);
   }
 
+  /**
+   * What the workers have done by the time that a backup has read its head.
+   * @param {BackupHead} head
+   * @param {number} begunAt When the head was asked for.
+   * @returns {SavedConsumer | undefined}
+   */
+  save({ uuid, settings }, begunAt) {
+    const saved = settings.consumers?.find(({ name }) => name === this.#name);
+    if (!saved || uuid !== this.#db.uuid) return undefined;
+    const sink = this.#sink(`${saved.id}/${saved.epoch}`);
+    const rows = new Map([...sink.rows].map(([id, row]) => [id, { ...row, mayStay: !sink.isAcked(row) }]));
+    const taken = this.#batches.filter((batch) => batch.sink === sink && batch.takenAt < begunAt);
+    const fences = new Map(taken.map(({ range, fence }) => [range, fence]));
+    return { name: this.#name, id: saved.id, interest: this.#interest, rows, fences };
+  }
+
+  get #interest() {
+    return new Interest({ channels: this.#name === "plain" ? undefined : ["a"] });
+  }
+
   async #parked() {
     const run = this.#run;
     const rows = await run.requestUntilAnswered("parked", ({ consumers }) => consumers.parked(run.db, this.#name));
@@ -188,7 +209,7 @@ export class Consumer {
   #compare(truth, parked) {
     const { id: consumerId, epoch } = required(this.#definition);
     const sink = this.#sink(`${consumerId}/${epoch}`);
-    const interest = new Interest({ channels: this.#name === "plain" ? undefined : ["a"] });
+    const interest = this.#interest;
     for (const [id, leaves] of truth) {
       const row = sink.rows.get(id);
       const wanted = interest.channelsOf(leaves).length > 0 ? leaves[0].rev : undefined;

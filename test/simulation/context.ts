@@ -1,10 +1,13 @@
 // What the parts of a run (faults, trials, writers, readers) may use of the run and of each other. The parts depend on
 // these types and not on each other's modules, which would otherwise import one another in a circle.
 import type { Service } from "@shardfeed/coordinator";
-import type { DatabaseRecord, Token } from "@shardfeed/core";
+import type { Clock, DatabaseRecord, Leaf, Token } from "@shardfeed/core";
+import type { BackupCursor, BackupHead } from "@shardfeed/wire";
+import type { Interest } from "./interest.js";
 import type { CoordinatorMachine, Life, NodeMachine } from "./machines.js";
 import type { Entry, Oracle } from "./oracle.js";
 import type { Shape } from "./shape.js";
+import type { SinkRow } from "./sink.js";
 import type { World } from "./world.js";
 
 /** Something that may happen next, with its weight among the other choices. */
@@ -34,7 +37,7 @@ export interface Context {
   readonly retention: RetentionPart;
   readonly writers: WritersPart;
   readonly readers: readonly ReaderPart[];
-  readonly consumers: readonly { drain(): Promise<void> }[];
+  readonly consumers: readonly ConsumerPart[];
   isCurrent(db: DatabaseRecord): boolean;
   isTokenFor(token: Token, db: DatabaseRecord): boolean;
   count(name: string): void;
@@ -47,6 +50,11 @@ export interface Context {
   untilHealthy(): Promise<void>;
   quietSpell(): Promise<void>;
   repair(waitForCleanUp: boolean): Promise<void>;
+}
+
+/** A database whose disks and feeds are checked: the run's own, or one that was restored from it. */
+export interface Subject extends Pick<Context, "world" | "oracle" | "db" | "writers"> {
+  readonly faults: Pick<FaultsPart, "disaster">;
 }
 
 interface FaultsPart {
@@ -107,4 +115,62 @@ interface ReaderPart {
   readonly token: Token | undefined;
   page(limit: number): Promise<unknown>;
   listen(stopped: Promise<unknown>): Promise<unknown>;
+  save(): SavedReader;
+}
+
+interface ConsumerPart {
+  drain(): Promise<void>;
+  save(head: BackupHead, begunAt: number): SavedConsumer | undefined;
+}
+
+export interface MirrorPart {
+  copyFor(subject: Subject): MirrorPart;
+  take(text: string, q: number): void;
+  checkConsistent(range: number, clock: Clock): void;
+  checkFinal(truth: Map<string, readonly Leaf[]>): void;
+}
+
+export interface SavedReader {
+  token: Token | undefined;
+  readonly interest: Interest;
+  readonly mirror: MirrorPart;
+  /** Whether there had been a disaster by then. */
+  readonly disaster: boolean;
+}
+
+export interface SavedConsumer {
+  readonly name: string;
+  readonly id: string;
+  readonly interest: Interest;
+  /** Its sink. A row that was never acked may stay when its document's deletion is trimmed. */
+  readonly rows: ReadonlyMap<string, SinkRow & { mayStay: boolean }>;
+  /** By range, the fence of its last batch. */
+  readonly fences: ReadonlyMap<string, number>;
+}
+
+export interface Batch {
+  readonly bytes: Uint8Array;
+  readonly large: [blob: string, bytes: Uint8Array][];
+}
+
+/** All that a chain of backups has read of one log. */
+export interface Log {
+  readonly range: number;
+  readonly local: boolean;
+  readonly batches: readonly Batch[];
+  readonly cursor?: BackupCursor;
+}
+
+/** One run of a backup with the chain before it, and what the clients knew at the time. */
+export interface BackupRun {
+  readonly head: BackupHead;
+  readonly logs: readonly Log[];
+  readonly writers: WritersPart;
+  /** The writes, and the `_local` documents, that had got 201 when the run began. */
+  readonly acknowledged: readonly AcknowledgedWrite[];
+  readonly localIds: readonly string[];
+  readonly readers: readonly SavedReader[];
+  readonly consumers: readonly SavedConsumer[];
+  /** Whether there had been a disaster when the run ended. */
+  readonly disaster: boolean;
 }

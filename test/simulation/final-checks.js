@@ -7,7 +7,7 @@ import { revsOf } from "./oracle.js";
 /** @import { DatabaseInfo } from "@shardfeed/coordinator" */
 /** @import { DatabaseRecord, Leaf } from "@shardfeed/core" */
 /** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
-/** @import { Context } from "./context.js" */
+/** @import { Context, Subject } from "./context.js" */
 
 /** @typedef {Map<string, readonly Leaf[]>} Truth The final leaves of each document, by id. */
 
@@ -20,12 +20,12 @@ export const copiesOf = (run, range, db = run.db) =>
   db.placement[range].map((name) => run.oracle.copyOn(run.world.node(name), db, range));
 
 /**
- * The run's database and, if there is one, the hidden database of the consumers' progress.
+ * The run's database, the hidden database of the consumers' progress, and those that have been restored.
  * @param {Context} run
  */
 function databasesOf({ db, world }) {
-  const hidden = world.catalog.databases.get(CONSUMERS_DATABASE);
-  return hidden ? [db, hidden] : [db];
+  const all = [...world.catalog.databases.values()];
+  return [db, ...all.filter(({ name, settings }) => name === CONSUMERS_DATABASE || settings.origin)];
 }
 
 /**
@@ -72,7 +72,7 @@ export function describeCopies(run) {
 
 /**
  * Reads each document from the disks, and checks that its copies agree.
- * @param {Context} run
+ * @param {Subject} run
  * @returns {Truth}
  */
 export function finalState(run) {
@@ -116,7 +116,7 @@ export function checkCounts(info, truth) {
 
 /**
  * After sweeping, no copy may keep what another has deleted, however each of them received its entries.
- * @param {Context} run
+ * @param {Subject} run
  */
 export function checkCopiesKeepTheSame(run) {
   const { world, oracle, db, faults } = run;

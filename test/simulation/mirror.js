@@ -4,7 +4,7 @@ import { Violation } from "./errors.js";
 import { parseBody, revsOf } from "./oracle.js";
 
 /** @import { Clock } from "@shardfeed/core" */
-/** @import { Context } from "./context.js" */
+/** @import { Subject } from "./context.js" */
 /** @import { Truth } from "./final-checks.js" */
 /** @import { Interest } from "./interest.js" */
 /** @import { Entry } from "./oracle.js" */
@@ -30,7 +30,7 @@ export class Mirror {
   #held = new Map();
 
   /**
-   * @param {Context} run
+   * @param {Subject} run
    * @param {string} name
    * @param {Interest} interest
    */
@@ -38,6 +38,18 @@ export class Mirror {
     this.#run = run;
     this.#name = name;
     this.#interest = interest;
+  }
+
+  /**
+   * What the reader holds at this moment, to be checked from here on against another database.
+   * @param {Subject} subject
+   */
+  copyFor(subject) {
+    const copy = new Mirror(subject, this.#name, this.#interest);
+    copy.rolledBack = this.rolledBack;
+    copy.#rows = new Map(this.#rows);
+    copy.#held = new Map(this.#held);
+    return copy;
   }
 
   /**

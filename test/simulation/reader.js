@@ -61,6 +61,12 @@ export class Reader {
     );
   }
 
+  /** The reader as it is at this moment, so that it can later go on from here in a restored database. */
+  save() {
+    const { token, interest, mirror } = this;
+    return { token, interest, mirror: mirror.copyFor(this.#run), disaster: this.#run.faults.disaster };
+  }
+
   /**
    * Makes one request, keeps the first `keep` rows, and will resume from the last of those. Resolves to whether the
    * reader is at the end, or to undefined if the request failed.

@@ -1,6 +1,7 @@
 // One simulated run. It starts a cluster, takes random steps by clients and faults, heals everything, and then checks
 // the final state. The same seed always gives the same run.
 import { tokenIdentity } from "@shardfeed/core";
+import { Backups } from "./backups.js";
 import { checkBookkeeping } from "./bookkeeping.js";
 import { Consumer, FILTER_NAMES } from "./consumer.js";
 import { hasCode, required, Violation } from "./errors.js";
@@ -85,6 +86,7 @@ class Run {
     this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);
     this.faults = new Faults(this);
     this.operator = new Operator(this);
+    this.backups = new Backups(this);
     /** @type {Reader[]} */
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
     world.onWritten = (node, changes) => {
@@ -228,6 +230,7 @@ class Run {
       [this.faults.unrepaired.size > 0 || kinds.includes("trim") ? 2 : 0, () => this.repair(false)],
       [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
       [1, () => this.quietSpell()],
+      ...this.backups.choices(),
       ...this.consumers.flatMap(
         (consumer) =>
           /** @type {Choice[]} */ ([
@@ -338,6 +341,7 @@ class Run {
     const deadline = world.scheduler.now + faults.asideMs + CONVERGE_TIMEOUT_MS;
     while (
       this.recreating ||
+      this.backups.isRestoring ||
       faults.halfAlive.isStopping ||
       !this.operator.isDone ||
       !hasConverged(this, waitForCleanUp)
@@ -355,6 +359,7 @@ class Run {
     this.faults.healAll();
     await this.untilIdle();
     await scheduler.sleep(this.faults.asideMs);
+    if (this.shape.kinds.includes("backups")) await this.backups.untilIdle();
     // The last checks compare the disks with each other and with the feeds, so the disks must come to rest.
     if (this.retention.used) await this.retention.set(false);
 
@@ -391,6 +396,7 @@ class Run {
     for (const consumer of this.consumers) await consumer.checkFinal(truth);
     checkCounts(await this.requestUntilAnswered("info", ({ inspector }) => inspector.info(this.db)), truth);
     checkCopiesKeepTheSame(this);
+    if (this.shape.kinds.includes("backups")) await this.backups.checkFinal();
     for (const node of world.nodes.values()) checkBookkeeping(this, node);
     this.operator.check();
     checkFailoverLogs(this);

@@ -25,12 +25,15 @@ const ODDS = {
 /** The share of seeds that have consumers. */
 const CONSUMER_ODDS = 0.12;
 
-/** @typedef {keyof typeof ODDS | "consumers"} Kind */
+/** The share of seeds that take backups and restore them. */
+const BACKUP_ODDS = 0.12;
+
+/** @typedef {keyof typeof ODDS | "consumers" | "backups"} Kind */
 /** @typedef {ReturnType<typeof chooseShape>} Shape */
 
 const FAULT_KINDS = /** @type {(keyof typeof ODDS)[]} */ (Object.keys(ODDS));
 /** @type {Kind[]} */
-export const KINDS = [...FAULT_KINDS, "consumers"];
+export const KINDS = [...FAULT_KINDS, "consumers", "backups"];
 
 /**
  * With `forced`, the seed has only those kinds, and the kinds that they depend on.
@@ -41,8 +44,10 @@ export const KINDS = [...FAULT_KINDS, "consumers"];
 export function chooseShape(seed, random, forced) {
   /** @type {Set<Kind>} */
   const kinds = new Set(forced ?? FAULT_KINDS.filter((kind) => random.chance(ODDS[kind])));
-  // This choice has a generator of its own, so that the share can change without changing the other seeds' runs.
-  if (!forced && new Random(-seed).chance(CONSUMER_ODDS)) kinds.add("consumers");
+  // These choices have a generator of their own, so that a share can change without changing the other seeds' runs.
+  const extras = new Random(-seed);
+  if (!forced && extras.chance(CONSUMER_ODDS)) kinds.add("consumers");
+  if (!forced && extras.chance(BACKUP_ODDS)) kinds.add("backups");
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
   if (kinds.has("skew")) kinds.add("retention");
   // A catalog can be stale only if it changes.

@@ -151,7 +151,7 @@ export class World {
       pause: () => life.drive.pause(),
       sync: () => life.drive.sync(),
       written: (changes) => {
-        for (const [key, value] of changes) this.#record(key + value);
+        for (const [key, value] of changes) this.#record(typeof value === "object" ? value : key + value);
         this.onWritten(node, changes);
       },
     });

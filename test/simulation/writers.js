@@ -1,4 +1,5 @@
 // The clients that write to one database and trim it. They record what they were told, and check their own reads.
+import { hash } from "node:crypto";
 import { isOnPath, rangeOf } from "@shardfeed/core";
 import { hasCode } from "./errors.js";
 import { CHANNELS } from "./interest.js";
@@ -8,6 +9,9 @@ import { CHANNELS } from "./interest.js";
 /** @import { CoordinatorMachine } from "./machines.js" */
 
 /** @typedef {Pick<Leaf, "rev" | "deleted"> & Partial<Leaf>} KnownLeaf */
+
+/** A backup carries an attachment of this size apart from its batch. */
+const LARGE_ATTACHMENT_BYTES = 64 * 1024 + 1;
 
 export class Writers {
   /** @type {AcknowledgedWrite[]} */
@@ -22,6 +26,8 @@ export class Writers {
   #db;
   /** By id, the leaves that a client last read or wrote. @type {Map<string, readonly KnownLeaf[]>} */
   #known = new Map();
+  /** The bytes of each attachment, by their SHA-256. @type {Map<string, Uint8Array>} */
+  #blobs = new Map();
 
   /**
    * @param {Context} run
@@ -153,10 +159,27 @@ export class Writers {
       channels: CHANNELS.filter(() => random.chance(0.4)),
       pad: random.chance(0.05) ? "x".repeat(2100) : undefined,
     });
-    const edit = { id, rev: parent?.rev ?? "", ancestors: [], deleted, body, attachments: [] };
+    const edit = {
+      id,
+      rev: parent?.rev ?? "",
+      ancestors: [],
+      deleted,
+      body,
+      attachments: deleted ? [] : this.#attachments(),
+    };
     if (newEdits) return edit;
     const generation = parent ? Number.parseInt(parent.rev, 10) : 1;
     return { ...edit, rev: `${generation}-${random.hex(4)}`, ancestors: parent?.ancestors ?? [] };
+  }
+
+  /** Only seeds with backups have attachments. There are few different ones, so that documents share them. */
+  #attachments() {
+    const { world, shape } = this.#run;
+    if (!shape.kinds.includes("backups") || !world.random.chance(0.2)) return [];
+    const bytes = Buffer.alloc(world.random.chance(0.1) ? LARGE_ATTACHMENT_BYTES : 8, world.random.below(8));
+    const [blob, digest] = [hash("sha256", bytes), `md5-${hash("md5", bytes, "base64")}`];
+    this.#blobs.set(blob, bytes);
+    return [{ name: "file", contentType: "image/png", length: bytes.length, digest, blob, revpos: 0 }];
   }
 
   /**
@@ -171,9 +194,8 @@ export class Writers {
     // A write that asks for every copy rightly waits for a bad disk.
     const w = !run.trials.current && random.chance(0.1) ? this.#db.n : undefined;
     const label = `write ${edits.map(({ id, rev, deleted }) => `${id}@${rev.slice(0, 6)}${deleted ? "†" : ""}`)}`;
-    const outcome = await run.request(label, ({ documents }) => documents.write(this.#db, edits, { newEdits, w }), {
-      via,
-    });
+    const options = { newEdits, w, blobs: this.#blobs };
+    const outcome = await run.request(label, ({ documents }) => documents.write(this.#db, edits, options), { via });
     if (!outcome) return false;
     const calm = run.faults.calmSince(begunAt);
     const results = outcome.results.map((result) => (typeof result === "string" ? result.slice(0, 6) : result.error));
