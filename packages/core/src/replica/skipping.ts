@@ -34,12 +34,14 @@ export function isOutstanding({ log, durable }: Durability, [, , , replacedBy]: 
 
 /** The channels whose readers must still be told of a skipped entry, because the document left those channels there. */
 export function removalsToTell(
-  copy: Holdings,
+  copy: Holdings & { readonly rebuilding?: boolean },
   entry: Position,
   document: { readonly heads: readonly Position[]; readonly removals: readonly Removal[] },
 ): string[] {
   // If no later entry is here and none is still to come, they were lost, and the removal is void with them.
-  if (!document.heads.some((head) => copy.log.implies(head, entry)) && isCurrent(copy)) return [];
+  // A copy that is being restored cannot tell what is still to come, and counts as rebuilding until it has it all.
+  const isComplete = isCurrent(copy) && !copy.rebuilding;
+  if (isComplete && !document.heads.some((head) => copy.log.implies(head, entry))) return [];
   return document.removals
     .filter((removal) => removal[0] === entry[0] && removal[1] === entry[1] && isOutstanding(copy, removal))
     .map(([, , channel]) => channel);

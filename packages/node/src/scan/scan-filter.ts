@@ -68,7 +68,7 @@ export class ScanFilter {
     if (!record) return undefined;
     if (!entry.row.isRemovalMarker && !documents.isDurablyReplaced(position, record)) return entry;
     this.skippedFor = replica.log.join(this.skippedFor, replica.durable);
-    const removed = this.options.removalMarkers && !isTrimmed ? removalsToTell(replica, position, record) : [];
+    const removed = this.options.removalMarkers && !isTrimmed ? removalsToTell(replica.state, position, record) : [];
     return removed.length > 0 ? removalMarkerOf(entry.row, removed) : undefined;
   }
 }
