@@ -6,9 +6,11 @@ import { decodeLeaves, isPurged } from "@shardfeed/core";
 import { type BackupBatch, encodeBackupBatch, type Params, type Result, type View } from "@shardfeed/wire";
 import { checkPlace, type FeedParts, scanForwards } from "../feed/serve-scan.js";
 import { serveBlob } from "../read/serve-blob.js";
+import { survey } from "../replication/survey.js";
 import { logSource } from "../scan/scan.js";
 import type { StoredEntry } from "../storage/entry-log.js";
 
+const DURABLE_TIMEOUT_MS = 2000;
 const BATCH_BYTES = 1024 * 1024;
 const INLINE_BLOB_BYTES_MAX = 64 * 1024;
 /** Once a batch holds this much of attachments, as one entry with thousands can, the rest count as large. */
@@ -32,6 +34,7 @@ export async function serveExport(copy: FeedParts, { route, from }: Params<"expo
   const { log } = replica;
   await admission.admit(route);
   await admission.untilVisible();
+  await untilAcknowledgedIsDurable(copy);
   if ((await checkPlace(copy, from)) !== from) return { rolledBack: true };
 
   const budget = { entries: copy.host.tuning.pullEntries, bytes: BATCH_BYTES, extraBytes: inlineBytes };
@@ -57,6 +60,23 @@ export async function serveExport(copy: FeedParts, { route, from }: Params<"expo
     // Until the purge has ended, the newest trimmed deletion could be of any time up to now.
     trimmedAt: isPurged(replica.state) ? newestPurgedAt : replica.env.date(),
   };
+}
+
+/**
+ * A feed may answer from a copy that is cut off, since its reader comes back for the rest. A backup that did so would
+ * end well and yet lack acknowledged writes. So it asks enough copies to meet every majority, and waits for all they hold.
+ */
+async function untilAcknowledgedIsDurable(copy: FeedParts): Promise<void> {
+  const { replica, quorum } = copy;
+  const { answered, exists } = await survey(copy, "look");
+  // A copy that is rebuilding may have acknowledged writes that it no longer has.
+  const isWitness = (node: string): boolean =>
+    node === replica.node || (answered.includes(node) && quorum.reports.get(node)?.rebuilding === false);
+  if (quorum.placement.filter((node) => !isWitness(node)).length >= quorum.majority)
+    throw replica.refusal("isolated", "reaches too few copies to know that it has every write");
+  const isDurable = (): boolean => replica.log.includes(replica.durable, exists) && replica.hasSynced(exists);
+  if (!(await replica.until(isDurable, DURABLE_TIMEOUT_MS)))
+    throw replica.refusal("behind", "has writes that are not yet known to be on a majority");
 }
 
 /** The length of each attachment of each of an entry's leaves, by its SHA-256. */

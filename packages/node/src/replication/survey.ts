@@ -14,6 +14,8 @@ export interface SurveyParts {
 }
 
 export interface Survey extends SurveyResult {
+  /** The nodes whose copies answered. */
+  readonly answered: readonly string[];
   /** Some copy is still connected, and did not answer. */
   readonly unanswered: boolean;
   /** Every other copy answered, and this one has now synced all that exists. */
@@ -66,6 +68,7 @@ export async function survey(
   const found = { allAnswered, exists };
   return {
     ...found,
+    answered: [...held.keys()].map(({ peer }) => peer),
     unanswered: silent.some(({ open }) => open),
     complete: holdsEverything(replica, found),
     caughtUp,
