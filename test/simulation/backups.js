@@ -86,11 +86,12 @@ export class Backups {
       run.count("backups");
     } catch (error) {
       if (!hasCode(error, "since_trimmed", "rolled_back", "not_found")) throw error;
-      run.world.note(`  the backup's chain ends: ${error.message}`);
+      const { message } = error;
+      run.world.note(`  the backup's chain ends: ${message}`);
       run.count("broken chains of backups");
       this.#latest = undefined;
       const hasCause = hasCode(error, "not_found") || (hasCode(error, "since_trimmed") && writers.mayHaveTrimmed);
-      if (!hasCause && !run.faults.disaster) run.report("a chain of backups ended without a cause", error.message);
+      if (!hasCause && !run.faults.disaster) run.report("a chain of backups ended without a cause", message);
     }
     this.#isBackingUp = false;
   }
@@ -106,6 +107,7 @@ export class Backups {
     const acknowledged = [...writers.acknowledged];
     const readers = run.readers.map((reader) => reader.save());
     const begunAt = world.scheduler.now;
+    const disksLost = faults.unrepaired.size > 0 ? -1 : faults.disksLost;
     /** @type {BackupHead} */
     const head = await this.#request(db, "head", async ({ databases, backups }) => {
       const known = await databases.get(db.name);
@@ -118,7 +120,9 @@ export class Backups {
     const logs = [];
     for (const log of before) logs.push(await this.#readLog(db, log));
     readers.push(...run.readers.map((reader) => reader.save()));
-    return { head, logs, writers, acknowledged, localIds, readers, consumers, disaster: faults.disaster };
+    // A disk that has gone back in time does not know it, so with a copy that lags it can pass for a majority.
+    const promised = disksLost === faults.disksLost ? { acknowledged, localIds } : { acknowledged: [], localIds: [] };
+    return { head, logs, writers, ...promised, readers, consumers, disaster: faults.disaster };
   }
 
   /**

@@ -16,6 +16,12 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     "trims held back",
     "consumers that end with parked rows",
   ];
+  const backups = [
+    "backups",
+    "restores",
+    "readers of a restore that ended",
+    "readers of a restore that were rolled back",
+  ];
   const trials = [
     "one bad disk",
     "all disks slow",
@@ -23,7 +29,13 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     "coordinators that disagree",
     "a skewed clock",
   ];
-  for (const event of [...events, ...halfAlive, ...consumers, ...trials.map((name) => `trials of ${name}`)]) {
+  for (const event of [
+    ...events,
+    ...halfAlive,
+    ...consumers,
+    ...backups,
+    ...trials.map((name) => `trials of ${name}`),
+  ]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
   }
 });
