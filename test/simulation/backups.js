@@ -182,9 +182,13 @@ export class Backups {
    */
   async #request(db, label, call) {
     const run = this.#run;
+    // A member that has not yet been reached may be of an older release, so a backup is refused until it has been.
+    /** @type {Call<T | undefined>} */
+    const send = (service, life) =>
+      call(service, life).catch((error) => (hasCode(error, "conflict") ? undefined : Promise.reject(error)));
     while (run.isCurrent(db) && !run.recreating) {
       // The head has the consumers' progress, which is in a database with other copies than ours.
-      const answer = await run.request(`back up ${label}`, call, { mayFail: label === "head", live: true });
+      const answer = await run.request(`back up ${label}`, send, { mayFail: label === "head", live: true });
       if (answer !== undefined) return answer;
       await run.world.scheduler.sleep(RETRY_MS);
     }
