@@ -102,6 +102,13 @@ test("a batch that takes several steps arrives whole, with each branch and attac
   expect((await http.get("/copy/last/file")).text).toBe("hello");
 });
 
+test("a copy that cannot reach a majority gives no batch, since it may lack acknowledged writes", async () => {
+  await db.untilReplicated();
+  const { uuid } = await http.read("/db/_backup");
+  await Promise.all([cluster.kill("node1"), cluster.kill("node2")]);
+  expect((await http.post("/db/_backup/0", { uuid })).status).toBe(503);
+});
+
 test("a half-restored database is not served, cannot be finished, and gives way to the next restore", async () => {
   await backup.run(http, "/db");
   const first = await backup.begin(http, "/copy");

@@ -34,7 +34,7 @@ test("a creation waits for nodes that come back one by one", async () => {
     cluster.live.push(node);
     cluster.changes.notify();
   }
-  expect(await created).toBeUndefined();
+  expect(await created).toMatchObject({ name: "db" });
   expect((await databases.get("db")).nodes.toSorted()).toEqual(NODES);
 });
 
@@ -45,7 +45,10 @@ test.each([
   vi.useFakeTimers();
   const { databases } = await arrange(live);
   const ended = vi.fn();
-  databases.create("db", {}).then(ended, (error) => ended(error.code));
+  databases.create("db", {}).then(
+    () => ended(undefined),
+    (error) => ended(error.code),
+  );
   await vi.advanceTimersByTimeAsync(waitMs);
   expect(ended).toHaveBeenCalledWith(code);
 });

@@ -14,7 +14,15 @@ const pass = (seconds) => vi.advanceTimersByTimeAsync(seconds * 1000);
 function drain(answer, { requireProtocol = async () => {} } = {}) {
   vi.useFakeTimers();
   const names = [..."abcxy"];
-  const record = { name: "db", uuid: "u", version: 1, q: 2, nodes: [], placement: [[..."ab"], [..."ac"]] };
+  const record = {
+    name: "db",
+    uuid: "u",
+    version: 1,
+    q: 2,
+    nodes: [],
+    placement: [[..."ab"], [..."ac"]],
+    settings: {},
+  };
   const databases = new Map([["db", record]]);
   const now = () => databases.get("db");
   const seen = { most: 0, errors: [] };

@@ -80,9 +80,15 @@ describe.each([
 });
 
 test("an object that needs no change keeps its text, and so do unknown members of one that does", () => {
-  const text = '{ "readers": {"names": ["ann"]}, "quota": 12345678901234567890 }';
+  const text = '{ "members": {"names": ["ann"]}, "quota": 12345678901234567890 }';
   expect(portableSecurity(text)).toBe(text);
   expect(readOnlySecurity(text)).toContain('"quota":12345678901234567890');
+});
+
+test("`readers` becomes `members` for a server that may not know it", () => {
+  const portable = JSON.parse(portableSecurity(JSON.stringify({ readers: ANN })));
+  expect(portable.members.names).toEqual(["ann"]);
+  expect(portable).not.toHaveProperty("readers");
 });
 
 test.each([

@@ -34,7 +34,7 @@ export function isOutstanding({ log, durable }: Durability, [, , , replacedBy]: 
 
 /** The channels whose readers must still be told of a skipped entry, because the document left those channels there. */
 export function removalsToTell(
-  copy: Holdings & { readonly rebuilding?: boolean },
+  copy: Holdings & Pick<ReplicaState, "rebuilding">,
   entry: Position,
   document: { readonly heads: readonly Position[]; readonly removals: readonly Removal[] },
 ): string[] {
