@@ -28,6 +28,8 @@ const TICK_MS = 375;
 const SILENT_TICKS_MAX = 4;
 /** If this process is silent for this long, the peer may have given up and retried its requests elsewhere. */
 const OWN_SILENCE_MS_MAX = SILENT_TICKS_MAX * TICK_MS;
+/** After this long it certainly has, so nothing that this process sends on waking makes the connection good again. */
+const OWN_SILENCE_MS_FATAL = 2 * OWN_SILENCE_MS_MAX;
 const TICKS_PER_STATUS = 3;
 const CALL_TIMEOUT_MS = 30_000;
 const FRAME_BYTES = 1024 * 1024;
@@ -149,7 +151,9 @@ export class Connection {
 
   #transmit(frame: Uint8Array): void {
     this.link.send(frame);
-    this.#lastSentAt = this.env.now();
+    // A task that a pause cut in two can send before the requests that piled up meanwhile are read.
+    const now = this.env.now();
+    if (now - this.#lastSentAt <= OWN_SILENCE_MS_FATAL) this.#lastSentAt = now;
   }
 
   #tick(): void {
