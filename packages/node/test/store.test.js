@@ -58,6 +58,13 @@ describe.each(Object.keys(DISKS))("the %s store", (kind) => {
     expect(keys.flat().map((key) => store.get(key))).toEqual(keys.flat());
   });
 
+  test("keeps values of any length whose characters take several bytes", async () => {
+    const store = await useStore();
+    const values = [127, 128, 16_384, 16_385].flatMap((length) => ["x", "é", "€"].map((char) => char.repeat(length)));
+    await store.write(new Map(values.map((value, at) => [`k${at}`, value])));
+    expect(values.map((_, at) => store.get(`k${at}`))).toEqual(values);
+  });
+
   test("stops at the value that passes the byte limit, and always gives one", async () => {
     const store = await useStore();
     await store.write(new Map([..."abcde"].map((key) => [key, key.repeat(1000)])));

@@ -74,6 +74,15 @@ const [DELETED, NEEDS_MERGE] = [1, 2];
 /** The most `replaced` positions that a record keeps. An entry that it forgets is only shown until it is swept. */
 export const REPLACED_KEPT = 32;
 
+function encodeRecord({ rev, deleted, bytes, needsMerge }: Summary, { heads, replaced, removals }: Positions): string {
+  const flags = (deleted ? DELETED : 0) | (needsMerge ? NEEDS_MERGE : 0);
+  const head = heads[0];
+  // A new document's record is spelled out, since `JSON.stringify` is slow on nested lists. A branch's id is hex.
+  if (head && heads.length === 1 && replaced.length + removals.length === 0)
+    return `[${JSON.stringify(rev)},${flags},${bytes},[["${head[0]}",${head[1]}]],[],[]]`;
+  return JSON.stringify([rev, flags, bytes, heads, replaced, removals] satisfies StoredRecord);
+}
+
 export function decodeRecord(text: string): DocumentRecord {
   const [rev, flags, bytes, heads, replaced, removals] = JSON.parse(text) as StoredRecord;
   return { rev, deleted: !!(flags & DELETED), bytes, heads, replaced, removals, needsMerge: !!(flags & NEEDS_MERGE) };
@@ -187,11 +196,9 @@ export class DocumentIndex {
   /** `latest` is a head that has just been stored, which spares reading it back. */
   #save(id: string, before: DocumentRecord | undefined, positions: Positions, latest: StoredEntry | undefined): void {
     const { storage, records, entries } = this.parts;
-    const { heads, replaced, removals } = positions;
+    const { heads, removals } = positions;
     const after = this.#summarise(heads, latest);
-    const flags = (after.deleted ? DELETED : 0) | (after.needsMerge ? NEEDS_MERGE : 0);
-    const stored: StoredRecord = [after.rev, flags, after.bytes, heads, replaced, removals];
-    if (heads.length + removals.length > 0) records.put(id, JSON.stringify(stored));
+    if (heads.length + removals.length > 0) records.put(id, encodeRecord(after, positions));
     else records.delete(id);
     if (heads.length > 1 && !after.needsMerge) for (const head of heads) entries.twins.set(...head, true);
     if (after.needsMerge) storage.put(storage.keys.needsMerge(id), "");

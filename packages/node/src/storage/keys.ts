@@ -45,8 +45,12 @@ export function holdsUserData(key: string): boolean {
   return /^[0-9a-z]+\.[bcdkmnr]/.test(key);
 }
 
+const DIGIT_PAIRS = Array.from({ length: 32 ** 2 }, (_, pair) => pair.toString(32).padStart(2, "0"));
+
+/** Eight digits in base 32. Every entry needs this for its keys, so the usual small numbers are looked up. */
 function sortable(value: number): string {
-  return value.toString(32).padStart(8, "0");
+  if ((value & 0xfffff) !== value) return value.toString(32).padStart(8, "0");
+  return `0000${DIGIT_PAIRS[value >>> 10]}${DIGIT_PAIRS[value & 1023]}`;
 }
 
 /** Takes apart a key, or the end of one, that ends in a branch and a number. */

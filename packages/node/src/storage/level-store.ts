@@ -9,7 +9,13 @@ import { OperatorError } from "@shardfeed/core";
 import type { ChainedBatch, ClassicLevel, Iterator } from "classic-level";
 import { Level } from "level";
 import pLimit from "p-limit";
-import { appendChecksum, appendChecksumBytes, verifyChecksum, verifyChecksumBytes } from "./integrity/checksum.js";
+import {
+  appendChecksum,
+  appendChecksumBytes,
+  appendChecksumInPlace,
+  verifyChecksum,
+  verifyChecksumBytes,
+} from "./integrity/checksum.js";
 import { CommitCountFile } from "./integrity/commit-count.js";
 import { isDamage, recordDamage, toOperatorError } from "./integrity/damage.js";
 import { checkDirectory } from "./integrity/directory.js";
@@ -37,6 +43,7 @@ const READS_POLL_MS_MAX = 128;
 const TABLE_LINE = /^ \d+:\d+\['(.*?)' @ \d+ : \d \.\. '(.*)' @ \d+ : \d\]$/gm;
 
 type Row = [key: string, value: string];
+type Batch = ChainedBatch<ClassicLevel, string, string>;
 type RowIterator = Iterator<ClassicLevel, string, string>;
 /** A part that is not read is undefined in the rows. */
 type RowParts = { readonly keys: boolean; readonly values: boolean };
@@ -189,11 +196,12 @@ class LevelStore implements Store {
     return this.#guard(async () => {
       if (changes.size === 0) return;
       const batch = this.db.batch();
-      for (const [key, value] of changes) {
+      // Unlike a loop, `forEach` allocates no pair for each key.
+      changes.forEach((value, key) => {
         if (value === undefined) batch.del(key);
-        else if (typeof value === "string") batch.put(key, appendChecksum(value));
+        else if (typeof value === "string") putEncoded(batch, key, appendChecksumInPlace(value));
         else batch.put<string, Buffer>(key, appendChecksumBytes(value), BYTE_VALUE);
-      }
+      });
       const commits = ++this.commits;
       batch.put<Buffer, string>(COMMITS_KEY, appendChecksum(String(commits)), BYTE_KEY);
       await this.#writes.run(() => batch.write({ sync: true }));
@@ -237,7 +245,7 @@ class LevelStore implements Store {
   }
 
   /** Begins a batch that deletes two impossible keys, one at each end of the range. */
-  #spanningBatch({ gte, lt }: KeyRange): ChainedBatch<ClassicLevel, string, string> {
+  #spanningBatch({ gte, lt }: KeyRange): Batch {
     const batch = this.db.batch();
     for (const bound of [gte, lt]) batch.del<Buffer>(Buffer.concat([justBelow(bound), BEYOND_ALL]), BYTE_KEY);
     return batch;
@@ -320,6 +328,15 @@ class LevelStore implements Store {
     this.#failure = toOperatorError(this.dir, error);
     return this.#failure;
   }
+}
+
+/**
+ * Calls the method that a LevelDB binding implements, which copies the value at once. The public `put` only adds hooks
+ * and encodings, and allocates some 300 bytes for each key. The batch does not count this key, and is not written
+ * unless it counts one, so it must get another through `put`.
+ */
+function putEncoded(batch: Batch, key: string, value: string | Uint8Array): void {
+  (batch as Batch & { _put(key: string, value: string | Uint8Array): void })._put(key, value);
 }
 
 function ignore(): void {}

@@ -4,6 +4,11 @@ import { Damage } from "./damage.js";
 
 const CHECKSUM_LENGTH = 5;
 const MISMATCH = "a value fails its checksum";
+/** Below the least of these lengths, making views of the bytes costs more than it saves. */
+const IN_PLACE_LENGTH = { min: 128, max: 16 * 1024 };
+/** A UTF-16 unit takes at most three bytes. */
+const scratchMemory = new ArrayBuffer(3 * IN_PLACE_LENGTH.max + CHECKSUM_LENGTH);
+const scratch = Buffer.from(scratchMemory);
 
 function encodeChecksum(value: string | Uint8Array): string {
   const crc = crc32(value);
@@ -12,6 +17,18 @@ function encodeChecksum(value: string | Uint8Array): string {
 
 export function appendChecksum(value: string): string {
   return value + encodeChecksum(value);
+}
+
+/**
+ * As `appendChecksum`, but a text of middling length is encoded only once, into bytes that the next call overwrites. A
+ * string is encoded for its checksum, copied to append that, and then measured and encoded again by LevelDB's binding.
+ */
+export function appendChecksumInPlace(value: string): string | Uint8Array {
+  if (value.length < IN_PLACE_LENGTH.min || value.length > IN_PLACE_LENGTH.max) return appendChecksum(value);
+  const end = scratch.write(value);
+  const checksum = encodeChecksum(new Uint8Array(scratchMemory, 0, end));
+  for (let i = 0; i < CHECKSUM_LENGTH; i++) scratch[end + i] = checksum.charCodeAt(i);
+  return new Uint8Array(scratchMemory, 0, end + CHECKSUM_LENGTH);
 }
 
 export function appendChecksumBytes(value: Uint8Array): Buffer {
