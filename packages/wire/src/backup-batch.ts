@@ -7,21 +7,25 @@
  */
 import { type Branch, type BranchId, badRequest, type Clock, checkedSeqOf } from "@shardfeed/core";
 import * as v from "valibot";
+import { Lines } from "./lines.js";
 import { branch, branchId, clock } from "./shapes.js";
 import { count, list, text } from "./validation.js";
 
-export interface BackupBatch {
+export interface BackupBatch<Entries = readonly string[]> {
   /** Two frontiers: a copy that holds `from` holds `reached` once it has stored the batch. */
   readonly from: Clock;
   readonly reached: Clock;
   /** The branches that `reached` stands for and `from` does not, in scan order. */
   readonly branches: readonly Branch[];
-  readonly slices: readonly { readonly branch: BranchId; readonly entries: readonly string[] }[];
+  readonly slices: readonly { readonly branch: BranchId; readonly entries: Entries }[];
   /** The SHA-256 and the base64 of each small attachment that the entries name. */
   readonly blobs: readonly (readonly [string, string])[];
   /** The SHA-256 and the length of each of the others, which travel apart. */
   readonly large: readonly (readonly [string, number])[];
 }
+
+/** A batch that has been read and checked. */
+export type DecodedBatch = BackupBatch<Lines>;
 
 const sha256 = v.pipe(text, v.regex(/^[0-9a-f]{64}$/));
 const header = v.object({
@@ -44,26 +48,27 @@ export function encodeBackupBatch({ large, from, reached, branches, slices, blob
 }
 
 /** Fails with `bad_request` unless the batch and each of its entries are well formed. */
-export function decodeBackupBatch(bytes: Uint8Array): BackupBatch {
+export function decodeBackupBatch(bytes: Uint8Array): DecodedBatch {
   const buffer = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   const bodyAt = buffer.indexOf("\n") + 1;
   const parsed = v.safeParse(v.pipe(text, v.parseJson(), header), buffer.toString("utf8", 0, bodyAt));
   if (!parsed.success) throw malformedBatch("its first line is not a batch's header");
   const { output } = parsed;
   if (output.bytes !== buffer.length - bodyAt) throw malformedBatch("it is not as long as its header says");
-  const lines = buffer.toString("utf8", bodyAt).split("\n");
+  const lines = Lines.of(buffer.subarray(bodyAt));
   let taken = 0;
   const slices = output.slices.map(([uuid, length]) => {
     const entries = lines.slice(taken, taken + length);
     taken += length;
     let previous = 0;
-    for (const seq of entries.map(checkedSeqOf)) {
+    for (let at = 0; at < entries.length; at++) {
+      const seq = checkedSeqOf(entries.text(at));
       if (seq <= previous) throw malformedBatch("an entry is damaged or out of order");
       previous = seq;
     }
     return { branch: uuid, entries };
   });
-  if (taken !== lines.length - 1) throw malformedBatch("it does not have as many entries as its header says");
+  if (taken !== lines.length) throw malformedBatch("it does not have as many entries as its header says");
   return { ...output, slices };
 }
 

@@ -3,7 +3,7 @@
  * copy that has missed one pulls it from its peers.
  */
 import { ApiError, type Branch, type Clock, decodeRow, yieldToEventLoop, ZERO } from "@shardfeed/core";
-import { type BackupBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
+import { type DecodedBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Slices } from "../replication/replicator.js";
 import type { StoredEntry } from "../storage/entry-log.js";
@@ -65,7 +65,7 @@ function storeBlobs(copy: Parts, entries: readonly StoredEntry[], inline: Readon
   }
 }
 
-function advance({ storage, replicator }: Parts, { branches }: BackupBatch, reached: Clock, slices: Slices): void {
+function advance({ storage, replicator }: Parts, { branches }: DecodedBatch, reached: Clock, slices: Slices): void {
   const batch = { branches, reached, durable: ZERO, trimmed: ZERO, droppedAt: 0 };
   storage.atomically(() => replicator.applyBatch(batch, slices));
 }
@@ -96,7 +96,7 @@ function checkRestoring({ replica }: Parts): void {
 }
 
 /** The state machine asserts these things, and a file must not be able to stop a node. */
-function checkBranches({ replica: { log } }: Parts, { branches, reached, slices }: BackupBatch): void {
+function checkBranches({ replica: { log } }: Parts, { branches, reached, slices }: DecodedBatch): void {
   const added = new Map<string, Branch>();
   const find = (uuid: string): Branch | undefined => (log.has(uuid) ? log.branch(uuid) : added.get(uuid));
   /** The highest seq that `reached` stands for on each branch. */
@@ -114,12 +114,14 @@ function checkBranches({ replica: { log } }: Parts, { branches, reached, slices 
   }
   for (const { branch, entries } of slices) {
     const isWithin = (seq: number): boolean => isOnBranch([branch, seq]) && seq <= (lasts.get(branch) ?? 0);
-    if (!entries.every((text) => isWithin(Number.parseInt(text, 10)))) throw malformedBatch("an entry lies outside it");
+    // Decoding the batch has shown that a slice's seqs rise, so the others lie between these two.
+    const ends = entries.length === 0 ? [] : [entries.text(0), entries.text(entries.length - 1)];
+    if (!ends.every((text) => isWithin(decodeRow(text).seq))) throw malformedBatch("an entry lies outside it");
   }
 }
 
 /** A step counts all that comes before it in scan order as stored, so an earlier slice that came later would be lost. */
-function checkOrder({ replica: { log } }: Parts, { slices }: BackupBatch): void {
+function checkOrder({ replica: { log } }: Parts, { slices }: DecodedBatch): void {
   let previous: string | undefined;
   for (const { branch } of slices) {
     const isInOrder = log.has(branch) && (previous === undefined || log.compare([previous, 0], [branch, 0]) < 0);
