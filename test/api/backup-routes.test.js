@@ -88,6 +88,27 @@ test("a copy that misses a batch catches up, so the restore outlives one death a
   expect(await idsSince(0)).toEqual(["a", "b", "c", "d"]);
 });
 
+test("channels are whole although the nodes restart in the middle of a restore, and again after it", async () => {
+  for (const run of ["early", "late"]) {
+    await db.write([{ _id: run, channels: [run, "both"] }]);
+    await backup.run(http, "/db");
+  }
+  const restartNodes = async () => {
+    for (const node of ["node1", "node2", "node3"]) await cluster.restart(node, "SIGTERM");
+  };
+  const restore = await backup.begin(http, "/copy");
+  await backup.load(http, restore, ({ batches }) => batches.slice(0, 1));
+  await restartNodes();
+  await backup.load(http, restore, ({ batches }) => batches.slice(1));
+  await until(async () => (await http.post(restore, backup.end)).status === 200);
+  await restartNodes();
+
+  for (const [channels, ids] of Object.entries({ early: ["early"], late: ["late"], both: ["early", "late"] })) {
+    const { results } = await http.read("/copy/_changes", { filter: "sync_gateway/bychannel", channels });
+    expect(results.map(({ id }) => id)).toEqual(ids);
+  }
+});
+
 test("a batch that takes several steps arrives whole, with each branch and attachment", async () => {
   await db.load(makeIds("doc", 600));
   await db.untilReplicated();

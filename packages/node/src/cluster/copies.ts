@@ -4,6 +4,7 @@ import { type Branch, copyName, type DatabaseRecord, holdersOf, isZero } from "@
 import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
 import pLimit from "p-limit";
+import { recoverChannels } from "../backup/recover-channels.js";
 import { Copy, type Host } from "../copy/copy.js";
 import { recoverCopies } from "../copy/recovery.js";
 import type { CopyIdentity } from "../copy/replica.js";
@@ -57,6 +58,7 @@ export class Copies {
         this.#copies.set(name, new Copy(this.#host, identity, decodeState(stored, branches)));
       }
     }
+    for (const copy of this.all) if (copy.replica.database.settings.restoring) recoverChannels(copy);
     await recoverCopies(this.all, mayBeTorn);
     for (const copy of this.#copies.values()) copy.start();
     for (const [slot] of await readAll(store, NODE_KEYS.garbage)) this.#host.compactor.clear(slot);

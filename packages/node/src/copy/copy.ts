@@ -142,6 +142,8 @@ export class Copy {
     const isRestored = replica.database.settings.restoring && !database.settings.restoring;
     replica.database = database;
     if (isRestored) {
+      // The channels' clocks must be in the commit that stores this record, since no restart will work them out again.
+      this.storage.markDirty();
       finishRestore(replica);
       this.#review();
     }
@@ -198,6 +200,9 @@ export class Copy {
     // Peers that could not take an attachment with its push will pull it, so they must all hear of this commit at once.
     const waiting = this.writer.takeHasAttachments() ? new Set(this.quorum.peers) : this.replicator.takeWriters();
     this.entries.flush();
+    // Recovery can repeat postings but not a trim, which a copy may hear of before it hears that its restore has ended.
+    if (database.settings.restoring && isZero(state.trimmed)) this.channels.flushLazily(state.applied);
+    else this.channels.flush();
     sweeps.flush(state.applied);
     const bookkeeping = {
       slot: storage.keys.slot,

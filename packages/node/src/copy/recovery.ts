@@ -9,7 +9,7 @@ import type { Copy } from "./copy.js";
 import { countDocument, decodeRecord } from "./documents.js";
 import type { DocumentCounts } from "./stored-state.js";
 
-type Parts = Pick<Copy, "replica" | "storage" | "entries" | "channels" | "documents" | "sweeps">;
+type Parts = Pick<Copy, "replica" | "storage" | "entries" | "documents" | "sweeps">;
 
 /** Call before the copies start. Each is repaired within one commit, so after a crash the repair is made again. */
 export async function recoverCopies(copies: readonly Parts[], mayBeTorn: boolean): Promise<void> {
@@ -56,12 +56,10 @@ function forgetPurgedHeads(copy: Parts): number {
 
 /** Takes the unrecorded entries into the clock and the indexes, since the documents' records already name them. */
 function recoverEntries(copy: Parts): number {
-  const { replica, entries, channels } = copy;
+  const { replica, entries } = copy;
   const found = [...unrecordedPositions(copy)];
   for (const position of found) {
-    const { extras } = entries.row(position);
-    for (const channel of extras.channels ?? []) channels.add(channel, position, false);
-    for (const channel of extras.removed ?? []) channels.add(channel, position, true);
+    entries.indexChannels(position, entries.row(position));
     replica.apply({ kind: "recoverEntries", clock: { [position[0]]: position[1] } });
   }
   if (found.length > 0) rebuildHeads(copy);

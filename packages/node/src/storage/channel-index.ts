@@ -5,7 +5,16 @@
  * padding. docs/measurements.md compares this layout with others.
  */
 import { hash } from "node:crypto";
-import { type Clock, type FailoverLog, isZero, join, type Position, type Stretch, ZERO } from "@shardfeed/core";
+import {
+  type BranchId,
+  type Clock,
+  type FailoverLog,
+  isZero,
+  join,
+  type Position,
+  type Stretch,
+  ZERO,
+} from "@shardfeed/core";
 import type { GroupCommit } from "./group-commit.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
@@ -31,6 +40,8 @@ export const BLOCK_SEQS = 1024;
 /** The code of a block's first posting. It keeps postings clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
+/** The stored clocks of a copy that is being restored may lack the entries of this many of a branch's last seqs. */
+export const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 export function keyName(channel: string): string {
@@ -62,8 +73,10 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 }
 
 export class ChannelIndex {
-  /** The channels that have changed since the last commit began. */
+  /** The channels that have changed since their clocks were last put into a commit. */
   #changed: Map<string, Channel> | undefined;
+  /** The lowest seq on each branch that has been added since then. */
+  readonly #firstAdded = new Map<BranchId, number>();
   /** For each search for empty channels that is under way, those that have not changed since it chose them. */
   readonly #candidates = new Set<Set<string>>();
 
@@ -88,6 +101,7 @@ export class ChannelIndex {
   add(name: string, position: Position, removal: boolean): void {
     const [branch, seq] = position;
     const channel = this.#change(name);
+    if (seq < (this.#firstAdded.get(branch) ?? Number.POSITIVE_INFINITY)) this.#firstAdded.set(branch, seq);
     const key = this.#blockKey(channel.key, position);
     const base = seq - (seq % BLOCK_SEQS);
     const latest = channel.clock[branch];
@@ -167,6 +181,17 @@ export class ChannelIndex {
     this.storedClocks.delete(key);
   }
 
+  /**
+   * Takes the place of `flush` in a copy that is being restored, where every commit would write the same channels'
+   * clocks again. They stay in memory for as long as `recoverChannels` could work them out after a crash.
+   */
+  flushLazily(applied: Clock): void {
+    const isRecoverable = [...this.#firstAdded].every(
+      ([branch, seq]) => (applied[branch] ?? Number.POSITIVE_INFINITY) - seq < DEFERRED_SEQS_MAX,
+    );
+    if (!this.#changed || !isRecoverable || !this.written.defer(this.keys.slot, this.#changed.size)) this.flush();
+  }
+
   flush(): void {
     for (const channel of this.#changed?.values() ?? []) {
       const clock = this.log.frontier(channel.clock);
@@ -175,7 +200,8 @@ export class ChannelIndex {
       channel.clock = clock;
     }
     this.#changed = undefined;
-    this.written.widePostings = 0;
+    this.#firstAdded.clear();
+    this.written.onFlushed(this.keys.slot);
   }
 
   close(): void {

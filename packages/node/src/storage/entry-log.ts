@@ -46,9 +46,13 @@ export class EntryLog {
     if (!inline) this.disk.put(this.keys.entryRest(branch, seq), text.slice(row.length));
     if (!row.isRemovalMarker) this.heads.set(branch, seq, true);
     if (extras.blobs) this.indexes.blobs.addRefs(extras.blobs, 1);
-    if (extras.channels)
-      for (const channel of extras.channels) this.indexes.channels.add(channel, [branch, seq], false);
-    if (extras.removed) for (const channel of extras.removed) this.indexes.channels.add(channel, [branch, seq], true);
+    this.indexChannels([branch, seq], row);
+  }
+
+  /** Adds an entry's postings to the channel index. It may be repeated. */
+  indexChannels(position: Position, { extras }: Row): void {
+    if (extras.channels) for (const channel of extras.channels) this.indexes.channels.add(channel, position, false);
+    if (extras.removed) for (const channel of extras.removed) this.indexes.channels.add(channel, position, true);
   }
 
   get([branch, seq]: Position): StoredEntry | undefined {
@@ -91,7 +95,6 @@ export class EntryLog {
   flush(): void {
     this.heads.flush();
     this.twins.flush();
-    this.indexes.channels.flush();
   }
 
   /**

@@ -18,6 +18,8 @@ export class WrittenChannels {
   widePostings = 0;
   readonly #bySlot = new Map<string, Map<string, Channel>>();
   #size = 0;
+  /** For each slot, how many channels have a newer clock in memory than on disk. */
+  readonly #deferred = new Map<string, number>();
 
   get(slot: string, name: string): Channel | undefined {
     return this.#bySlot.get(slot)?.get(name);
@@ -34,7 +36,20 @@ export class WrittenChannels {
     this.#bySlot.set(slot, (this.#bySlot.get(slot) ?? new Map<string, Channel>()).set(name, channel));
   }
 
+  /** Notes how many channels' clocks a copy leaves unwritten. Returns false if the node as a whole has too many. */
+  defer(slot: string, channels: number): boolean {
+    this.#deferred.set(slot, channels);
+    return [...this.#deferred.values()].reduce((sum, count) => sum + count) <= CHANNELS_MAX;
+  }
+
+  /** The copy has written all its channels' clocks. */
+  onFlushed(slot: string): void {
+    this.#deferred.delete(slot);
+    this.widePostings = 0;
+  }
+
   forget(slot: string): void {
+    this.#deferred.delete(slot);
     // A copy resets this count when its commit begins, but one that is closing may never get there.
     this.widePostings = 0;
     this.#size -= this.#bySlot.get(slot)?.size ?? 0;
