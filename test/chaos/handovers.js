@@ -19,9 +19,10 @@ export async function handOver(cluster, name, times) {
     peers.dial(nodes.map((node) => ({ name: node, address: `127.0.0.1:${cluster.portOf(node)}` })));
     await until(() => nodes.every((node) => peers.get(node)));
     const { databases } = await peers.get(nodes[0]).call("inventory", {});
-    const { uuid, version } = databases.find((database) => database.name === name);
+    const record = databases.find((database) => database.name === name);
+    const { version } = record;
     const route = { version, live: nodes, own: true, renew: true, fresh: true, force: false };
-    const write = { copy: copyName(uuid, 0, false), route, offset: 0, blobs: [], newEdits: true, w: 2 };
+    const write = { copy: copyName(record, 0, false), route, offset: 0, blobs: [], newEdits: true, w: 2 };
     for (let turn = 0, rev = ""; turn < times; turn++) {
       const edits = [{ id: "baton", rev, ancestors: [], deleted: false, body: "{}", attachments: [] }];
       const params = { ...write, requestId: randomBytes(6).toString("hex"), edits };

@@ -89,6 +89,10 @@ export class MemoryStore {
     return this.#keys(range).reduce((bytes, key) => bytes + key.length + required(this.#disk.get(key)).length, 0);
   }
 
+  async freeBytes() {
+    return Number.MAX_SAFE_INTEGER;
+  }
+
   async close() {}
 
   /** @param {KeyRange} range */

@@ -173,7 +173,7 @@ export class Oracle {
    * @param {number} range
    */
   copyOn(node, db, range) {
-    const stored = node.disk.get(NODE_KEYS.copy + copyName(db.uuid, range, false));
+    const stored = node.disk.get(NODE_KEYS.copy + copyName(db, range, false));
     if (stored === undefined) return undefined;
     if (!this.#states.has(stored)) {
       const state = parseCopyState(stored);

@@ -1,5 +1,5 @@
 /** Compares the catalog in etcd (`shared`) with a coordinator's own copy (`known`), to find what etcd has lost. */
-import { type DatabaseRecord, excerpt, higherFloor, OperatorError } from "@shardfeed/core";
+import { type DatabaseRecord, excerpt, higherFloor, isLaterRecord, OperatorError } from "@shardfeed/core";
 import { CATALOG_VERSION, DATABASE, DROP, FLOOR, MEMBERS, SERVER, VERSION } from "./keys.js";
 import type { Entries } from "./store.js";
 import { floorEntries, readFloor, versionProblem } from "./version.js";
@@ -65,7 +65,7 @@ function isWellFormed(key: string, text: string): boolean {
 }
 
 function isNewer(one: DatabaseRecord, other: DatabaseRecord): boolean {
-  return one.uuid === other.uuid ? one.version > other.version : one.createdAt > other.createdAt;
+  return one.uuid === other.uuid ? isLaterRecord(one, other) : one.createdAt > other.createdAt;
 }
 
 function membersVersion(entries: Entries): number {

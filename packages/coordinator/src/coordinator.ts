@@ -18,6 +18,7 @@ import { RangeWriter } from "./documents/range-writer.js";
 import { Validation } from "./documents/validation.js";
 import { DbUpdates } from "./feed/db-updates.js";
 import { Feeds } from "./feed/feeds.js";
+import { Resharder } from "./reshard/resharder.js";
 import { ReadQueue } from "./routing/read-queue.js";
 import { Router } from "./routing/router.js";
 import type { Service } from "./service.js";
@@ -34,6 +35,7 @@ export class Coordinator implements Service {
   readonly maintenance: Maintenance;
   readonly members: Members;
   readonly mirrors: Mirrors;
+  readonly reshards: Resharder;
   readonly updates: DbUpdates;
   readonly validation: Validation;
   readonly verifier: Verifier;
@@ -63,11 +65,12 @@ export class Coordinator implements Service {
     this.verifier = new Verifier(catalog, cluster, env);
     const mover = new Mover({ catalog, cluster, env });
     this.members = new Members(catalog, cluster, mover);
+    this.reshards = new Resharder({ catalog, cluster, env }, mover);
     const retention = new Retention(catalog, this.maintenance, env);
     this.updates = new DbUpdates(catalog, this.databases, this.documents, this.inspector, env);
     const sandbox = new Sandbox(env);
     this.validation = new Validation(catalog, this.databases, this.documents, sandbox);
-    this.#closables = [mover, retention, this.consumers, this.feeds, this.updates, sandbox, cluster];
+    this.#closables = [this.reshards, mover, retention, this.consumers, this.feeds, this.updates, sandbox, cluster];
   }
 
   /** Does not wait for the nodes, so that processes can start in any order. */

@@ -16,10 +16,12 @@ import type { Scrape, View } from "@shardfeed/wire";
 import type { BackupService, RestoreService } from "./backup-service.js";
 import type { RecordCheck } from "./cluster/record-check.js";
 import type { ConsumerService } from "./consumers/consumer-service.js";
+import type { ReshardService } from "./reshard/reshard-service.js";
 import type { ReadAccount } from "./routing/read-budget.js";
 import type { VerifyService } from "./verify/verify-service.js";
 
 export type * from "./consumers/consumer-service.js";
+export type * from "./reshard/reshard-service.js";
 export type * from "./verify/verify-service.js";
 export type { RecordCheck };
 
@@ -33,6 +35,7 @@ export interface Service {
   readonly inspector: Inspector;
   readonly members: MemberService;
   readonly maintenance: MaintenanceService;
+  readonly reshards: ReshardService;
   readonly verifier: VerifyService;
   readonly mirrors: MirrorService;
   readonly validation: ValidationService;
@@ -158,7 +161,7 @@ export interface FeedOptions extends Readonly<Omit<View, "gaps" | "paging" | "ac
   readonly limit: number;
   /** One row in this many gets a token, and the others get null. */
   readonly seqInterval: number;
-  /** Reads only the ranges with these indexes. */
+  /** Reads only the ranges with these indexes in the record that is given, or their children. */
   readonly ranges?: readonly number[] | undefined;
   /** Leaves out the deletions and removals that were made before the reader began at zero. */
   readonly activeOnly?: boolean;
@@ -286,8 +289,9 @@ export interface ClusterStatus {
 export interface MoveStatus {
   readonly database: string;
   readonly range: string;
-  readonly from: string;
-  readonly to: string;
+  /** One of these is null if a reshard is adding or removing the copy. */
+  readonly from: string | null;
+  readonly to: string | null;
   readonly phase: "copying" | "handing over";
   readonly seq: number;
   readonly of: number;

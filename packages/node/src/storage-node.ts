@@ -16,6 +16,7 @@ import { serveBlob } from "./read/serve-blob.js";
 import { serveList, serveRead, serveReplaced } from "./read/serve-read.js";
 import { serveChannel, serveInspect, serveSummary } from "./read/serve-status.js";
 import { servePull } from "./replication/serve-pull.js";
+import { serveSpace, serveSplitStatus } from "./split/serve-split.js";
 import { GroupCommit } from "./storage/group-commit.js";
 import { loadIdentity, putIdentity } from "./storage/identity.js";
 import type { Store } from "./storage/store.js";
@@ -142,7 +143,14 @@ export class StorageNode {
         syncDisk: () => this.#watchdog.probe().then(() => ({})),
         inspect: this.#onCopy(serveInspect),
         ready: this.#onCopy(({ admission }, { route }) => admission.admit(route).then(() => ({}))),
-        compact: this.#onCopy(({ collector }, { always }) => collector.compact(always).then(() => ({}))),
+        compact: this.#onCopy(async (copy, { always }) => {
+          await copy.collector.compact(always);
+          // What is to be erased may already have been copied into the children.
+          for (const child of this.#copies.childrenOf(copy)) await child.collector.compact(always);
+          return {};
+        }),
+        space: (params) => serveSpace(this.#copies, this.#disk.store, params),
+        splitStatus: (params) => serveSplitStatus(this.#copies, params),
         digest: this.#onCopy(serveDigest),
         selfCheck: this.#onCopy(serveSelfCheck),
         rebuild: (params) => serveRebuild(this.#copies.get(params.name), params),
@@ -164,12 +172,15 @@ export class StorageNode {
         trim: this.#onCopy((copy, params, sender) =>
           relayToOwner(copy.ownership, { method: "trim", params, sender }, () => serveTrim(copy, params)),
         ),
-        survey: this.#onCopy(({ ownership }, params, peer) => ownership.answerSurvey(params, peer)),
+        survey: (params, peer) =>
+          this.#copies.sealedParentOf(params.copy)?.answerSurvey() ??
+          this.#copies.get(params.copy).ownership.answerSurvey(params, peer),
         pull: this.#onCopy(servePull),
       },
       notices: {
         report: (report, peer) => this.#copies.find(report.copy)?.onReport(report, peer),
         push: (push, peer) => this.#copies.find(push.copy)?.onPush(push, peer),
+        split: ({ database }) => this.#disk.atomically(() => this.#copies.onPeerSplit(database)),
         status: () => this.#copies.onDisksChanged(),
       },
       isStalled: () => this.#disk.stalled,

@@ -66,6 +66,7 @@ const settings = v.strictObject({
   security: v.optional(v.pipe(text, v.maxBytes(LIMITS.securityBytesMax))),
   consumers: v.optional(v.pipe(v.array(consumer), v.maxLength(LIMITS.consumersMax))),
   origin: v.optional(origin),
+  earlierQs: v.optional(list(between(1, LIMITS.rangesMax))),
 });
 
 const progress = list(

@@ -53,7 +53,13 @@ const view = v.object({
 const scanRequest = v.object({ limit: count, bytesMax: count, view });
 
 /** Consecutive rows of a batch that lie on one branch. `place` and `passed` are the reader's after the first row. */
-const run = v.object({ branch: branchId, seqs: numbers, place, passed: count });
+const run = v.object({
+  branch: branchId,
+  seqs: numbers,
+  place,
+  passed: count,
+  passedAlong: v.optional(numbers), // `passed` after each row, if the branch is from before a split.
+});
 
 /** The next rows of one range's feed, with all that the coordinator needs to make a token for each. */
 const batch = v.object({
@@ -131,6 +137,22 @@ export const REQUESTS = {
 
   ...VERIFY_REQUESTS,
 
+  // From a coordinator to the nodes of a database that is being resharded. These need `RESHARD_PROTOCOL`.
+
+  /** Asks how many bytes the node's copies of a database take, and how many its disk has free. */
+  space: { params: v.object({ uuid: text }), result: v.object({ used: count, free: count }) },
+  /** Asks how far the node has got in filling the children of its copies. */
+  splitStatus: {
+    params: v.object({ uuid: text }),
+    result: v.object({
+      version: count, // The version of the node's record of the database, or 0 if it has none.
+      ready: flag, // Before the flip, the children are close behind their parents. After it, the parents are gone.
+      done: count, // How many of the parents' writes the children have.
+      of: count,
+      shortOfDisk: flag,
+    }),
+  },
+
   // From a coordinator to the copy that it has chosen. The copy may answer any of these with a `Refusal`.
 
   /** Does only what the route asks for, such as taking the range over. Success shows that the copy can serve. */
@@ -140,10 +162,12 @@ export const REQUESTS = {
     params: routed({
       requestId: text, // With `offset` plus an edit's index, it makes the write id by which a retry is recognised.
       offset: count,
+      numbers: v.optional(numbers), // Each edit's `offset` plus index when it was first sent, before its range was split.
       edits,
       blobs: list(v.tuple([text, bytes])), // The SHA-256 and the bytes of each attachment that the edits add.
       newEdits: flag,
       w: count,
+      majority: v.optional(flag), // `w` stands for a majority, which the copy may know to have changed.
     }),
     result: v.object({
       // A rev or a rejection for each edit applied. Shorter than `edits` if the commit filled up: send the rest again.
@@ -269,6 +293,8 @@ export const REQUESTS = {
 export const NOTICES = {
   /** The sender's wall clock, and whether its disk is stalled. Needs `STATUS_PROTOCOL`. */
   status: v.object({ date: time, stalled: flag }),
+  /** The record of a database that has been split. It precedes all that the children send. Needs `RESHARD_PROTOCOL`. */
+  split: v.object({ database: databaseRecord }),
   /** Tells a peer what this copy has synced, from which the peer works out what is durable. Clocks are frontiers. */
   report: v.object({
     copy,

@@ -9,6 +9,10 @@ const REV = /^$|^\d+-/;
 
 const positive = v.pipe(count, v.minValue(1));
 
+const q = v.pipe(positive, v.maxValue(LIMITS.rangesMax));
+/** Each split at least doubles `q`. */
+const splits = v.pipe(count, v.maxValue(Math.log2(LIMITS.rangesMax)));
+
 export const branchId = v.pipe(text, v.regex(BRANCH_ID));
 
 export const clock = v.custom<Clock>((value) => {
@@ -17,7 +21,7 @@ export const clock = v.custom<Clock>((value) => {
 });
 
 export const branch: Schema<Branch> = v.pipe(
-  v.object({ uuid: branchId, node: text, first: positive, base: clock }),
+  v.object({ uuid: branchId, node: text, first: positive, base: clock, splits: v.optional(splits) }),
   v.check(({ uuid, first, base }) => !(uuid in base) && Object.values(base).every((seq) => seq < first)),
 );
 
@@ -39,7 +43,8 @@ export const membership: Schema<Membership> = v.object({
   floor: v.optional(count),
 });
 
-const move = v.object({ range: count, from: text, to: text, swapped: flag });
+const move = v.object({ range: count, from: v.optional(text), to: v.optional(text), swapped: flag });
+const reshard = v.object({ q, n: positive, fromN: positive, flipped: v.optional(flag) });
 const security = v.pipe(text, v.maxLength(LIMITS.securityBytesMax));
 
 export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
@@ -48,12 +53,13 @@ export const databaseRecord: Schema<DatabaseRecord> = v.pipe(
     uuid: v.pipe(text, v.regex(/^[0-9a-f]{32}$/)),
     version: count,
     createdAt: count,
-    q: v.pipe(positive, v.maxValue(LIMITS.rangesMax)),
+    q,
     n: positive,
     nodes: strings,
     placement: list(strings),
     move: v.optional(move),
     laterMoves: v.optional(list(move)),
+    reshard: v.optional(reshard),
     settings: v.looseObject({ revsLimit: positive, security: v.optional(security) }),
   }),
   v.check(({ q, placement }) => placement.length === q),

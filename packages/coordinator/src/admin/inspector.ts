@@ -1,13 +1,13 @@
 /** Describes databases, their ranges, channels and tokens, for the routes that report on them. */
 import {
   ApiError,
-  belongsTo,
   type Clock,
   copyName,
   type DatabaseRecord,
   encodeToken,
   highestSeq,
   holdersOf,
+  isFromLaterSplit,
   isZero,
   join,
   moveOf,
@@ -15,6 +15,7 @@ import {
   rangeName,
   type Since,
   type Token,
+  tokenFor,
   tokenIdentity,
   ZERO,
 } from "@shardfeed/core";
@@ -37,7 +38,7 @@ export class ClusterInspector implements Inspector {
   ) {}
 
   async info(db: DatabaseRecord): Promise<DatabaseInfo> {
-    const summaries = await this.#summaries(db);
+    const summaries = await this.router.acrossSplits(db, (latest) => this.#summaries(latest));
     const sum = (count: "documents" | "deleted" | "bodyBytes" | "diskBytes" | "passed"): number =>
       summaries.reduce((total, summary) => total + summary[count], 0);
     return {
@@ -56,7 +57,11 @@ export class ClusterInspector implements Inspector {
     return { uuid: db.uuid, ranges: Object.fromEntries(await Promise.all(described)) };
   }
 
-  async channel(db: DatabaseRecord, channel: string): Promise<object> {
+  channel(db: DatabaseRecord, channel: string): Promise<object> {
+    return this.router.acrossSplits(db, (latest) => this.#describeChannel(latest, channel));
+  }
+
+  async #describeChannel(db: DatabaseRecord, channel: string): Promise<object> {
     const describe = async (range: number): Promise<[string, object]> => {
       const answer = await this.router.send({ db, range }, (node, to) => node.call("channel", { ...to, channel }));
       const { clock, trimmed } = answer;
@@ -67,12 +72,12 @@ export class ClusterInspector implements Inspector {
   }
 
   async describe(db: DatabaseRecord, since: Since): Promise<object> {
-    const ranges = await this.#tokenRanges(db, since);
+    const ranges = await this.router.acrossSplits(db, (latest) => this.#tokenRanges(latest, since));
     return {
       consistent: ranges.every(({ place }) => isZero(place.end)),
       ranges: ranges.map(({ node, place }, range) => ({
         node: db.nodes[node] ?? null,
-        range: rangeName(range, db.q),
+        range: rangeName(range, ranges.length),
         seq: highestSeq(place.clock),
         positions: listPositions(place.clock),
         ...(!isZero(place.end) && { end: highestSeq(place.end) }),
@@ -84,8 +89,10 @@ export class ClusterInspector implements Inspector {
     if (since === "now") return this.#summaries(db);
     if (since === "zero" || typeof since === "number")
       throw new ApiError("bad_request", "That is no token, and names no node.");
-    if (!belongsTo(since, db)) throw new ApiError("bad_request", "The sequence token is from another database.");
-    return since.ranges;
+    if (isFromLaterSplit(since, db)) await this.router.confirmUnsplit(db);
+    const token = tokenFor(since, db);
+    if (!token) throw new ApiError("bad_request", "The sequence token is from another database.");
+    return token.ranges;
   }
 
   #summaries(db: DatabaseRecord): Promise<Summary[]> {
@@ -100,7 +107,7 @@ export class ClusterInspector implements Inspector {
   async #describeRange(db: DatabaseRecord, range: number): Promise<object> {
     const nodes = holdersOf(db, range);
     const isVoter = (node: string): boolean => db.placement[range]?.includes(node) === true;
-    const copy = copyName(db.uuid, range, false);
+    const copy = copyName(db, range, false);
     const inspections = nodes.map((node) => this.cluster.connection(node)?.call("inspect", { copy }));
     const answers = await Promise.all(inspections.map((answer) => answer?.catch(() => undefined)));
     const live = nodes.flatMap((node, index) => (answers[index] ? [{ node, ...answers[index] }] : []));

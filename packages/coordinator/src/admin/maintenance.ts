@@ -2,14 +2,15 @@
 import type { Catalog } from "@shardfeed/catalog";
 import {
   ApiError,
-  belongsTo,
   CONSUMERS_DATABASE,
   copyName,
   type DatabaseRecord,
   type Env,
+  isFromLaterSplit,
   type Place,
   type RangeToken,
   type Since,
+  tokenFor,
 } from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
@@ -46,11 +47,13 @@ export class Maintenance implements MaintenanceService {
     const calls = (progress ? [db, progress] : [db]).flatMap((each) => this.#compactCopies(each, always));
     void Promise.all(calls).then((failures) => {
       const nodes = [...new Set(failures.flat())].sort();
-      if (always && nodes.length > 0)
+      const latest = this.router.latest(db);
+      if (always && nodes.length > 0 && latest === db)
         this.env.log.warn({ database: db.name, nodes }, "some nodes did not compact: repeat it once they are back");
       const next = this.#compacting.get(db.uuid);
       this.#compacting.delete(db.uuid);
-      if (next) this.compact(db, next.always);
+      // A split ends the compaction of the parents, and the children have yet to be compacted.
+      if (next || latest !== db) this.compact(latest, next?.always || (always && latest !== db));
     });
   }
 
@@ -58,11 +61,15 @@ export class Maintenance implements MaintenanceService {
     return this.#compacting.has(db.uuid);
   }
 
-  async trim(db: DatabaseRecord, through: Since, force = false): Promise<void> {
-    if (through === "zero") return;
-    if (through !== "now" && typeof through !== "number" && !belongsTo(through, db)) {
-      throw new ApiError("bad_request", "`through` is a token of another database.");
-    }
+  trim(db: DatabaseRecord, through: Since, force = false): Promise<void> {
+    return this.router.acrossSplits(db, (latest) => this.#trimThrough(latest, through, force));
+  }
+
+  async #trimThrough(db: DatabaseRecord, given: Since, force: boolean): Promise<void> {
+    if (given === "zero") return;
+    if (isFromLaterSplit(given, db)) await this.router.confirmUnsplit(db);
+    const through = given === "now" || typeof given === "number" ? given : tokenFor(given, db);
+    if (through === undefined) throw new ApiError("bad_request", "`through` is a token of another database.");
     const getThrough: GetThrough = (range) =>
       typeof through === "object" ? (through.ranges[range] as RangeToken).place : through;
     const holds = force ? [] : await this.consumers.holds(db);
@@ -88,7 +95,7 @@ export class Maintenance implements MaintenanceService {
       return (await call?.catch(() => undefined)) ? [] : [node];
     };
     return db.placement.flatMap((nodes, range) =>
-      [false, true].flatMap((local) => nodes.map((node) => compact(node, copyName(db.uuid, range, local)))),
+      [false, true].flatMap((local) => nodes.map((node) => compact(node, copyName(db, range, local)))),
     );
   }
 

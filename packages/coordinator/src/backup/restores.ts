@@ -11,6 +11,7 @@ import {
   compileSelector,
   copyName,
   decodeToken,
+  everyQ,
   includes,
   isZero,
   logIndex,
@@ -94,7 +95,7 @@ export class Restores implements RestoreService {
     const live = voters.flatMap((node) => cluster.connection(node) ?? []);
     const fit = live.filter(({ stalled }) => !stalled);
     const attempt = (node: Connection): Promise<unknown> =>
-      send(node, copyName(db.uuid, range, local)).catch(async (error) => {
+      send(node, copyName(db, range, local)).catch(async (error) => {
         if (error instanceof Refusal && error.reason === "outdated") await cluster.configure(node, { databases: [db] });
         throw error;
       });
@@ -115,11 +116,14 @@ export class Restores implements RestoreService {
 
 /** Throws for what the routes that set these things would have refused. */
 function restoredSettings({ uuid, q, createdAt, settings }: BackupHead, date: number): DatabaseSettings {
+  const qs = everyQ({ q, settings });
+  if (!qs.every((each, splits) => splits === 0 || (each % (qs[splits - 1] as number) === 0 && each !== qs[splits - 1])))
+    throw badRequest("Each `q` that the database has had must be a multiple of the one before.");
   if (settings.security !== undefined) parseSecurity(settings.security);
   for (const { name, since, selector } of settings.consumers ?? []) {
     checkConsumerName(name);
     if (selector !== undefined) compileSelector(selector);
-    if (decodeToken(since).ranges.length !== q) throw badRequest(`Consumer '${name}' is of another database.`);
+    if (q % decodeToken(since).ranges.length !== 0) throw badRequest(`Consumer '${name}' is of another database.`);
   }
   // However old the backup is, a consumer gets its whole hold to come back in before trims may pass it.
   const consumers = settings.consumers?.map((consumer) => ({ ...consumer, sinceDate: date }));

@@ -1,6 +1,13 @@
 /** Copies into the catalog what only the nodes know, for example after the coordinator's directory was lost. */
 import type { Catalog } from "@shardfeed/catalog";
-import { type DatabaseRecord, type Env, type Member, type Membership, memberNamed } from "@shardfeed/core";
+import {
+  type DatabaseRecord,
+  type Env,
+  isLaterRecord,
+  type Member,
+  type Membership,
+  memberNamed,
+} from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import { withGiven } from "./addresses.js";
 
@@ -61,7 +68,7 @@ export class Adoption {
   #newer(known: DatabaseRecord | undefined, found: DatabaseRecord): DatabaseRecord | undefined {
     if (this.#wasDropped(found.uuid) || this.catalog.isDropping(found.uuid)) return undefined;
     if (!known) return found;
-    if (known.uuid === found.uuid) return found.version > known.version ? found : undefined;
+    if (known.uuid === found.uuid) return isLaterRecord(found, known) ? found : undefined;
     this.env.log.warn(
       { database: found.name },
       "two databases have one name: the older is kept on its nodes, but not served",

@@ -1,6 +1,6 @@
 /** Checks and records an operator's changes to the set of nodes. The mover then moves the copies to match. */
 import type { Catalog } from "@shardfeed/catalog";
-import type { Member, MemberRecord, MemberState } from "@shardfeed/core";
+import type { DatabaseRecord, Member, MemberRecord, MemberState } from "@shardfeed/core";
 import { ApiError, countCopies, isLost, LIMITS, memberNamed } from "@shardfeed/core";
 import type { ClusterStatus, MemberService, NodeStatus, ReplaceOptions } from "../service.js";
 import type { Cluster } from "./cluster.js";
@@ -107,9 +107,10 @@ export class Members implements MemberService {
   }
 
   #checkEnoughNodes(activeNodes: number): void {
-    const tooWide = [...this.catalog.databases.values()].find(({ n }) => n > activeNodes);
+    const copiesOf = (database: DatabaseRecord): number => (database.reshard ?? database).n;
+    const tooWide = [...this.catalog.databases.values()].find((database) => copiesOf(database) > activeNodes);
     if (!tooWide && activeNodes > 0) return;
-    const need = tooWide ? `${tooWide.name} keeps ${tooWide.n} copies` : "a cluster needs one";
+    const need = tooWide ? `${tooWide.name} keeps ${copiesOf(tooWide)} copies` : "a cluster needs one";
     throw new ApiError("conflict", `That would leave ${activeNodes} active nodes, and ${need}. Add a node first.`);
   }
 

@@ -61,9 +61,8 @@ export async function commitStep(context: MoveContext, from: DatabaseRecord, to:
 }
 
 /** Describes an error in words that complete "Waiting for". Logs it unless it is a normal failure of a cluster. */
-export function explainRetry({ log }: Env, err: unknown): string {
-  if (!(err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered))
-    log.error({ err }, "could not move a copy");
+export function explainRetry({ log }: Env, err: unknown, message = "could not move a copy"): string {
+  if (!(err instanceof ApiError || err instanceof Refusal || err instanceof Unanswered)) log.error({ err }, message);
   return `a retry (${messageOf(err)})`;
 }
 
@@ -116,11 +115,11 @@ export class MoveRunner {
   /** Uses the latest answers, so that no status request waits for a node. */
   describe(): MoveStatus {
     const { name, q } = this.database;
-    const { range, from, to, swapped } = this.move;
+    const { range, from = null, to = null, swapped } = this.move;
     const seqOn = (node: string): number => highestSeq(this.#answers.get(node)?.[0]?.clock ?? ZERO);
     const of = Math.max(...holdersOf(this.database, range).map(seqOn));
     const phase = swapped ? "handing over" : "copying";
-    return { database: name, range: rangeName(range, q), from, to, phase, seq: seqOn(to), of };
+    return { database: name, range: rangeName(range, q), from, to, phase, seq: to === null ? of : seqOn(to), of };
   }
 
   /** Switches to a newer record of the database that still contains this move. */
@@ -175,15 +174,19 @@ export class MoveRunner {
     )
       this.#goal = { recordVersion: database.version, clocks: held };
 
-    const remaining = move.swapped ? nodes.filter((node) => node !== move.from) : [move.to];
+    const remaining = move.swapped || move.to === undefined ? nodes.filter((node) => node !== move.from) : [move.to];
     const holdsAll = (copy: Result<"inspect">, log: number): boolean =>
       includes(copy.clock, this.#goalClock(log)) &&
       ((copy.current && !copy.rebuilding) || nodes.length < holders.length);
     this.#behind = remaining.filter((node) => !this.#answers.get(node)?.every(holdsAll));
     if (this.#behind.length > 0) return undefined;
     // The only other copy is the move's target, and that is lost too, so the swap is undone.
-    if (remaining.length === 0) return endMove(swapMove(database, { ...move, from: move.to, to: move.from }), move);
+    if (move.swapped && remaining.length === 0)
+      return endMove(swapMove(database, { ...move, from: move.to, to: move.from }), move);
     if (move.swapped) return endMove(database, move);
+    // If another copy has been given up meanwhile, that is the one to remove.
+    const isWrongCopy = nodes.length < holders.length && remaining.length < nodes.length;
+    if (move.to === undefined) return isWrongCopy ? endMove(database, move) : swapMove(database, move);
     const isActive = catalog.membership.members.some(({ name, state }) => name === move.to && state === "active");
     return isActive ? swapMove(database, move) : undefined;
   }
@@ -199,7 +202,7 @@ export class MoveRunner {
       if (this.#goal?.recordVersion !== database.version)
         await cluster.configure(connection, { databases: [database] });
       const logs = await Promise.all(
-        [false, true].map((local) => connection.call("inspect", { copy: copyName(database.uuid, range, local) })),
+        [false, true].map((local) => connection.call("inspect", { copy: copyName(database, range, local) })),
       );
       if (logs.some(({ version }) => version < database.version))
         return void this.#failures.set(node, `${node} to confirm the move`);

@@ -17,6 +17,7 @@ import {
   type Obstacle,
   rangeName,
   removableNodes,
+  reshardPhase,
   type StalledMove,
   sleep,
 } from "@shardfeed/core";
@@ -67,6 +68,7 @@ export class Mover {
     const { membership, databases } = this.context.catalog;
     const { members, rebalancing } = membership;
     if (rebalancing || this.#runners.size > 0) return true;
+    if ([...databases.values()].some((database) => reshardPhase(database)?.endsWith("copies"))) return true;
     if (members.some(({ state }) => state === "leaving" || state === "gone")) return true;
     const draining = members.filter(({ state }) => state === "draining");
     const copies = draining.length > 0 ? countCopies(databases.values()) : undefined;
@@ -125,7 +127,7 @@ export class Mover {
     const { membership } = catalog;
     const isActive = (node: string): boolean =>
       membership.members.some(({ name, state }) => name === node && state === "active");
-    const obsolete = this.moves.find(({ move }) => !move.swapped && !isActive(move.to));
+    const obsolete = this.moves.find(({ move }) => !move.swapped && move.to !== undefined && !isActive(move.to));
     if (obsolete) return void (await this.#cancel(obsolete.database, obsolete.move));
     const removable = removableNodes([...catalog.databases.values()], membership);
     if (removable.length > 0) return void (await this.#remove(removable));
@@ -136,6 +138,8 @@ export class Mover {
     const disconnected = membership.members.filter((member) => !isLost(member) && !cluster.connection(member.name));
     if (disconnected.length > 0) return `${disconnected.map(({ name }) => name).join(", ")} to connect`;
     if (!membership.rebalancing) return "a node to take the copies";
+    const resharding = [...catalog.databases.values()].find(({ reshard }) => reshard);
+    if (resharding) return `the reshard of ${resharding.name}`;
     await catalog.updateMembership((now) =>
       now.version === membership.version ? { members: now.members, rebalancing: false } : undefined,
     );

@@ -8,12 +8,12 @@ import type { Consumer, ConsumerSettings, DatabaseRecord, Env, ParkedRow, RangeP
 import {
   ApiError,
   badRequest,
-  belongsTo,
   CONSUMERS_PROTOCOL,
   consumerNotFound,
   decodeToken,
   LIMITS,
   Progress,
+  tokenFor,
   withConsumer,
   withoutConsumer,
   withReset,
@@ -237,7 +237,7 @@ export class Consumers implements ConsumerService {
 
   /** Turns `since` into a token. One that was rolled back becomes the place that it goes back to. */
   async #resolve(db: DatabaseRecord, since: Since, { channels }: ConsumerSettings, acceptGap = false): Promise<string> {
-    if (since === "foreign" || (typeof since === "object" && !belongsTo(since, db))) {
+    if (since === "foreign" || (typeof since === "object" && !tokenFor(since, db))) {
       throw badRequest("`since` is a token of another database.");
     }
     const options = { ...PLAIN_FEED, since, channels, acceptGap, limit: 0, durableOnly: true, live: false };

@@ -7,11 +7,11 @@ import type { Cluster } from "../cluster/cluster.js";
 import { documentTarget, groupByRange, type RangeGroup } from "../routing/by-range.js";
 import { internalAccount, type ReadAccount } from "../routing/read-budget.js";
 import { type ReadQueue, unqueued } from "../routing/read-queue.js";
-import type { Router } from "../routing/router.js";
+import type { Attempt, Router } from "../routing/router.js";
 import type { DocumentService, Listing, ListOptions, WriteOptions, WriteOutcome } from "../service.js";
 import { EntryReader, SMALL_DOCUMENT_BYTES_MAX } from "./entry-reader.js";
 import { listDocuments } from "./listing.js";
-import type { RangeWriter } from "./range-writer.js";
+import { type RangeWriter, writeByRange } from "./range-writer.js";
 import { isBatchable, WriteBatcher } from "./write-batcher.js";
 import { WriteWindow } from "./write-window.js";
 
@@ -84,20 +84,15 @@ export class Documents implements DocumentService {
   async #writeByRange(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
     const window = edits.length > SMALL_EDITS_MAX ? this.#window : undefined;
     window?.checkRoom();
-    const results = new Array<string | Rejection>(edits.length);
-    const writeRange = async ({ target, indexes }: RangeGroup): Promise<boolean> => {
-      const rangeEdits = indexes.map((index) => edits[index] as Edit);
-      const outcome = await this.writer.write(target, rangeEdits, options, window);
-      for (const [at, result] of outcome.results.entries()) results[indexes[at] as number] = result;
-      return outcome.quorum;
-    };
-    const ids = edits.map(({ id }) => id);
-    const quorums = await allOf(groupByRange(db, ids).map(writeRange));
-    return { results, quorum: !quorums.includes(false) };
+    return writeByRange(db, edits, (target, share) => this.writer.write(target, share, options, window));
   }
 
   /** Writes and sign-ins wait for this read, so it bypasses the read queue. */
-  async read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
+  read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
+    return this.router.acrossSplits(db, (latest) => this.#read(latest, ids));
+  }
+
+  async #read(db: DatabaseRecord, ids: readonly string[]): Promise<(readonly Leaf[])[]> {
     const trees = new Array<readonly Leaf[]>(ids.length);
     const readRange = async ({ target, indexes }: RangeGroup): Promise<void> => {
       // A node answers for only as many ids as fit in one message, so the rest are asked for again.
@@ -120,23 +115,25 @@ export class Documents implements DocumentService {
     }
     if (ids.length === 1) account.oversize ||= SMALL_DOCUMENT_BYTES_MAX;
     for (let from = 0; from < ids.length; from += CHUNK_IDS_MAX) {
-      const reader = new EntryReader(this.reads, account, db, ids.slice(from, from + CHUNK_IDS_MAX));
+      const reader = new EntryReader(this.reads, this.router, account, db, ids.slice(from, from + CHUNK_IDS_MAX));
       for await (const entry of reader.read()) yield toLeaves(entry);
     }
   }
 
   /** Reading one small document is the most common request, so it bypasses the read queue. */
   async #readIfSmall(db: DatabaseRecord, ids: readonly string[]): Promise<string | undefined> {
-    const { entries } = await this.router.send(documentTarget(db, ids[0] as string), (node, to) =>
+    const { entries } = await this.#sendFor(db, ids[0] as string, (node, to) =>
       node.call("read", { ...to, ids, sizeMax: SMALL_DOCUMENT_BYTES_MAX }),
     );
     return entries[0];
   }
 
+  #sendFor<T>(db: DatabaseRecord, id: string, attempt: Attempt<T>): Promise<T> {
+    return this.router.acrossSplits(db, (latest) => this.router.send(documentTarget(latest, id), attempt));
+  }
+
   async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {
-    const { entry } = await this.router.send(documentTarget(db, id), (node, to) =>
-      node.call("readReplaced", { ...to, id, rev }),
-    );
+    const { entry } = await this.#sendFor(db, id, (node, to) => node.call("readReplaced", { ...to, id, rev }));
     return entry ? decodeLeaves(entry)[0] : undefined;
   }
 
@@ -148,19 +145,20 @@ export class Documents implements DocumentService {
     end = length,
     account = internalAccount(this.env),
   ): AsyncIterable<Uint8Array> {
-    const target = documentTarget(db, id);
     for (let offset = start; offset < end; ) {
       const index = Math.floor(offset / BLOB_CHUNK_BYTES);
       const size = Math.min(BLOB_CHUNK_BYTES, length - index * BLOB_CHUNK_BYTES);
       await account.take(size, "finish");
-      const { bytes } = await this.reads.send({
-        account,
-        target: { ...target, intent: { kind: "anyCopy" } },
-        bytes: size,
-        unbounded: false,
-        lengthOf: () => size,
-        attempt: (node, { copy }) => node.call("readBlob", { copy, blob, index }),
-      });
+      const { bytes } = await this.router.acrossSplits(db, (latest) =>
+        this.reads.send({
+          account,
+          target: { ...documentTarget(latest, id), intent: { kind: "anyCopy" } },
+          bytes: size,
+          unbounded: false,
+          lengthOf: () => size,
+          attempt: (node, { copy }) => node.call("readBlob", { copy, blob, index }),
+        }),
+      );
       yield bytes.subarray(offset - index * BLOB_CHUNK_BYTES, end - index * BLOB_CHUNK_BYTES);
       account.release(size);
       offset = (index + 1) * BLOB_CHUNK_BYTES;
@@ -170,6 +168,7 @@ export class Documents implements DocumentService {
   list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing> {
     return listDocuments(
       account ? this.reads : unqueued(this.router),
+      this.router,
       account ?? internalAccount(this.env),
       db,
       options,

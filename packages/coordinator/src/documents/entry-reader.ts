@@ -3,8 +3,10 @@ import type { DatabaseRecord, ReadNeed } from "@shardfeed/core";
 import type { Result } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import { groupByRange, type RangeGroup } from "../routing/by-range.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
+import type { Router } from "../routing/router.js";
 
 const RANGES_AT_ONCE_MAX = 16;
 const ANSWER_BYTES_MAX = 1024 * 1024;
@@ -24,8 +26,9 @@ export class EntryReader {
 
   constructor(
     private readonly reads: ReadQueue,
+    private readonly router: Pick<Router, "latest">,
     private readonly account: ReadAccount,
-    private readonly db: DatabaseRecord,
+    private db: DatabaseRecord,
     private readonly ids: readonly string[],
   ) {
     this.#groups = groupByRange(db, ids);
@@ -33,10 +36,10 @@ export class EntryReader {
 
   /** An entry counts as held until the caller asks for the next one. */
   async *read(): AsyncIterable<string> {
-    if (this.ids.length > 1)
-      await allOf(this.#groups.slice(0, RANGES_AT_ONCE_MAX).map((group) => this.#fetch(group, 0, "ahead")));
+    const firsts = this.ids.length > 1 ? this.#groups.slice(0, RANGES_AT_ONCE_MAX) : [];
+    await allOf(firsts.map((group) => this.#fetch(group, 0, "ahead"))).catch((error) => this.#followSplit(error, 0));
     for (let index = 0; index < this.ids.length; index++) {
-      while (!this.#entries.has(index)) await this.#fetchNext(index);
+      while (!this.#entries.has(index)) await this.#fetchNext(index).catch((error) => this.#followSplit(error, index));
       const entry = this.#entries.get(index) as string;
       this.#entries.delete(index);
       yield entry;
@@ -56,7 +59,18 @@ export class EntryReader {
       this.#discardFrom(index);
       await account.take(taken, "next");
     }
-    await this.#fetch(this.#groups.find(({ indexes }) => indexes[0] === index) as RangeGroup, taken, "next");
+    const group = this.#groups.find(({ indexes }) => indexes[0] === index) as RangeGroup;
+    await this.#fetch(group, taken, "next").catch((error) => {
+      account.release(taken);
+      throw error;
+    });
+  }
+
+  /** Throws any other error. */
+  #followSplit(error: unknown, next: number): void {
+    if (!(error instanceof RangeSplit)) throw error;
+    this.db = this.router.latest(this.db);
+    this.#discardFrom(next);
   }
 
   async #fetch({ target, indexes }: RangeGroup, taken: number, need: ReadNeed): Promise<void> {

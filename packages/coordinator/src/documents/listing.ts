@@ -2,8 +2,10 @@
 import { compareUtf8, type DatabaseRecord } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import { allOf, allRanges } from "../all-of.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type Reads } from "../routing/read-queue.js";
+import type { Router } from "../routing/router.js";
 import type { ListedDocument, Listing, ListOptions } from "../service.js";
 
 const PAGE_ROWS_MAX = 1000;
@@ -32,14 +34,13 @@ const nextId = ({ page, index }: RangeCursor): string => page.ids[index] as stri
 
 export async function listDocuments(
   reads: Reads,
+  router: Pick<Router, "acrossSplits">,
   account: ReadAccount,
   db: DatabaseRecord,
   options: ListOptions,
 ): Promise<Listing> {
-  const { startKey } = options;
-  const merge = new ListingMerge(reads, account, db, options);
-  const start = startKey === undefined ? undefined : { id: startKey, inclusive: true };
-  const firsts = await allRanges(db, (range) => merge.fetch(range, start));
+  const merge = new ListingMerge(reads, router, account, db, options);
+  const firsts = await merge.begin();
   const total = firsts.reduce((sum, { page }) => sum + page.total, 0);
   const before = firsts.reduce((sum, { page }) => sum + (page.before ?? Number.NaN), 0);
   const offset = Number.isNaN(before) ? null : Math.min(total, before + options.skip);
@@ -58,23 +59,51 @@ class ListingMerge {
   readonly #queue: RangeCursor[] = [];
   #skip: number;
   #limit: number;
+  /** The id of the last row that was listed or skipped. */
+  #passed: string | undefined;
+  /** The bytes that the account is charged for all the pages. */
+  #held = 0;
 
   constructor(
     private readonly reads: Reads,
+    private readonly router: Pick<Router, "acrossSplits">,
     private readonly account: ReadAccount,
-    private readonly db: DatabaseRecord,
+    private db: DatabaseRecord,
     private readonly options: ListOptions,
   ) {
     this.#skip = options.skip;
     this.#limit = options.limit;
   }
 
+  /** Fetches each range's first page, or after a split, its page from where the listing has got to. */
+  begin(): Promise<RangeCursor[]> {
+    const id = this.#passed ?? this.options.startKey;
+    const from = id === undefined ? undefined : { id, inclusive: this.#passed === undefined };
+    return this.router.acrossSplits(this.db, (db) => {
+      this.db = db;
+      this.#queue.length = 0;
+      this.account.release(this.#held);
+      this.#held = 0;
+      return allRanges(db, (range) => this.#fetch(range, from));
+    });
+  }
+
   async *pages(firsts: RangeCursor[]): AsyncIterable<ListedDocument[]> {
+    try {
+      yield* this.#merge(firsts);
+    } catch (error) {
+      if (!(error instanceof RangeSplit)) throw error;
+      yield* this.pages(await this.begin());
+    }
+  }
+
+  async *#merge(firsts: RangeCursor[]): AsyncIterable<ListedDocument[]> {
     if (this.#limit > 0) await allOf(firsts.splice(0).map((cursor) => this.#refill(cursor)));
     let rows: ListedDocument[] = [];
     for (let cursor = this.#queue.pop(); cursor && this.#limit > 0; cursor = this.#queue.pop()) {
       const { page, index, discardedBytes } = cursor;
       if (discardedBytes === undefined) {
+        this.#passed = nextId(cursor);
         if (this.#skip > 0) this.#skip--;
         else {
           rows.push({ id: nextId(cursor), rev: page.revs[index] as string, doc: page.docs[index] });
@@ -90,7 +119,7 @@ class ListingMerge {
     yield rows;
   }
 
-  async fetch(range: number, from: Params<"list">["from"], fetchOptions: FetchOptions = {}): Promise<RangeCursor> {
+  async #fetch(range: number, from: Params<"list">["from"], fetchOptions: FetchOptions = {}): Promise<RangeCursor> {
     const { prefer, rowsMin = PAGE_ROWS_MIN, taken } = fetchOptions;
     const { endKey, inclusiveEnd, descending, includeDocs, conflicts, local, uncounted } = this.options;
     const { account, reads, db } = this;
@@ -126,6 +155,7 @@ class ListingMerge {
     const cursor: RangeCursor = { range, node, page, index: 0, held: 0, discardedBytes: undefined };
     if (!idsOnly && account.exchange(taken ?? 0, length, taken === undefined ? "ahead" : "next")) cursor.held = length;
     else if (page.ids.length > 0) this.#discardPage(cursor, idsOnly ? account.oversize : length);
+    this.#held += cursor.held - (taken ?? 0);
     return cursor;
   }
 
@@ -149,7 +179,7 @@ class ListingMerge {
       if (page.next === undefined) return;
       // A page that held only tombstones may be the first of many, so the next request asks for a full page.
       const rowsMin = page.ids.length > 0 ? PAGE_ROWS_MIN : PAGE_ROWS_MAX;
-      cursor = await this.fetch(range, { id: page.next, inclusive: false }, { prefer: node, rowsMin });
+      cursor = await this.#fetch(range, { id: page.next, inclusive: false }, { prefer: node, rowsMin });
     }
     this.#enqueue(cursor);
   }
@@ -160,13 +190,15 @@ class ListingMerge {
       for (const other of this.#queue) this.#discardPage(other, other.discardedBytes ?? other.held);
       await this.account.take(taken, "next");
     }
-    return this.fetch(cursor.range, { id: nextId(cursor), inclusive: true }, { prefer: cursor.node, taken });
+    this.#held += taken;
+    return this.#fetch(cursor.range, { id: nextId(cursor), inclusive: true }, { prefer: cursor.node, taken });
   }
 
   /** Discards a page except for its next id, which keeps the range's place in the merge. */
   #discardPage(cursor: RangeCursor, length: number): void {
     const { page, index, held } = cursor;
     this.account.release(held);
+    this.#held -= held;
     const rest = { ...page, ids: page.ids.slice(index, index + 1), revs: [], docs: [] };
     Object.assign(cursor, { page: rest, index: 0, held: 0, discardedBytes: length });
   }

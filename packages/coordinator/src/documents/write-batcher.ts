@@ -37,7 +37,7 @@ export class WriteBatcher {
 
   write(target: Target, edit: Edit, options: WriteOptions): Promise<WriteOutcome> {
     return new Promise((resolve, reject) => {
-      const key = `${target.db.uuid} ${target.range} ${target.local} ${options.newEdits} ${options.w}`;
+      const key = `${target.db.uuid} ${target.range}/${target.db.q} ${target.local} ${options.newEdits} ${options.w}`;
       const group = this.#groups.get(key) ?? { target, options, edits: [], callers: [] };
       this.#groups.set(key, group);
       group.edits.push(edit);

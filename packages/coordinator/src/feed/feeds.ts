@@ -1,7 +1,20 @@
 /** Opens feeds: works out where each range starts, fetches the first batches, and tracks the feeds that are open. */
 import type { Catalog } from "@shardfeed/catalog";
 import type { DatabaseRecord, Env, Token } from "@shardfeed/core";
-import { ApiError, BEGINNING, belongsTo, encodeToken, isZero, LIMITS, rangeName, rangeOf } from "@shardfeed/core";
+import {
+  ApiError,
+  BEGINNING,
+  copyName,
+  decodeToken,
+  descendantsOf,
+  encodeToken,
+  isFromLaterSplit,
+  isZero,
+  LIMITS,
+  rangeName,
+  rangeOf,
+  tokenFor,
+} from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
 import { internalAccount } from "../routing/read-budget.js";
@@ -15,9 +28,15 @@ import { RangeReader } from "./range-reader.js";
 import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 
+interface OpenFeed {
+  readonly uuid: string;
+  /** Moves the feed on to the ranges of this later record. */
+  split(db: DatabaseRecord): void;
+}
+
 export class Feeds implements FeedService {
   rollbacks = 0;
-  readonly #open = new Map<MergedFeed, DatabaseRecord>();
+  readonly #open = new Map<MergedFeed, OpenFeed>();
   readonly #tails = new Map<string, Tail>();
   readonly #readAhead: ReadAhead;
   #opening = 0;
@@ -30,8 +49,12 @@ export class Feeds implements FeedService {
   ) {
     this.#readAhead = new ReadAhead(router, env);
     catalog.onDatabase((before, after) => {
-      if (!before || before.uuid === after?.uuid) return;
-      for (const [feed, db] of this.#open) if (db.uuid === before.uuid) feed.end("deleted");
+      if (!before || (before.uuid === after?.uuid && before.q === after.q)) return;
+      for (const [feed, { uuid, split }] of this.#open) {
+        if (uuid !== before.uuid) continue;
+        if (uuid !== after?.uuid) feed.end("deleted");
+        else if (!feed.ended) split(after);
+      }
     });
   }
 
@@ -41,7 +64,7 @@ export class Feeds implements FeedService {
     }
     this.#opening++;
     try {
-      return await this.#start(db, options);
+      return await this.router.acrossSplits(db, (latest) => this.#start(db, latest, options));
     } finally {
       this.#opening--;
     }
@@ -53,52 +76,68 @@ export class Feeds implements FeedService {
     return { open: this.#open.size + this.#opening, listeners, ranges: sizes.length };
   }
 
-  async #start(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+  /** `options.ranges` are of the record `asked`. */
+  async #start(asked: DatabaseRecord, db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+    const { router, reads, env } = this;
     const since = options.descending ? "zero" : options.since;
-    const token = belongsTo(since, db) ? since : undefined;
+    // Such a token would otherwise be rolled back to zero, which is right only if the database has been put back.
+    if (isFromLaterSplit(since, db)) await router.confirmUnsplit(db);
+    const token = tokenFor(since, db);
     const view = toView(options, token ? isPaging(token) : since !== "now");
-    const views = rangeViews(view, db.q);
     const isForeign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
-
     const paging = !!token && view.paging && Number.isFinite(options.limit);
-    const { router, reads, env } = this;
     const { account = internalAccount(env) } = options;
 
     let feed: MergedFeed | undefined;
     const unsubscribes: (() => void)[] = [];
-    const readers = new Map<number, RangeReader>();
-    for (const range of options.ranges ?? db.placement.keys()) {
-      // The feed listens before its first scan, so no write can fall between the two.
-      const listener = (node: string): void => {
-        readers.get(range)?.wake(node);
-        feed?.notify();
-      };
-      const subscription =
-        options.live && !view.descending ? this.#subscribe(db, range, listener, view.channels) : undefined;
-      if (subscription) unsubscribes.push(subscription.cancel);
-      const source = { router, reads, account, env, db, range, view: views[range] as View, tail: subscription?.tail };
-      const given = token?.ranges[range];
-      readers.set(range, new RangeReader(source, given?.place ?? start, given && db.nodes[given.node]));
-    }
-    const page = { view, limit: options.limit, readers };
-    const release = (): void => {
-      for (const unsubscribe of unsubscribes.splice(0)) unsubscribe();
-      if (feed && this.#open.delete(feed) && paging && feed.ended === "limit")
-        this.#readAhead.keep(position.token, page, position.unsent());
+    const unsubscribe = (): void => {
+      for (const cancel of unsubscribes.splice(0)) cancel();
     };
-
+    const openReaders = (record: DatabaseRecord, from: Token | undefined): Map<number, RangeReader> => {
+      const readers = new Map<number, RangeReader>();
+      const views = rangeViews(view, record.q);
+      const chosen = options.ranges?.flatMap((range) => descendantsOf(range, asked.q, record.q));
+      for (const range of chosen ?? record.placement.keys()) {
+        // The feed listens before its first scan, so no write can fall between the two.
+        const listener = (node: string): void => {
+          readers.get(range)?.wake(node);
+          feed?.notify();
+        };
+        const subscription =
+          options.live && !view.descending ? this.#subscribe(record, range, listener, view.channels) : undefined;
+        if (subscription) unsubscribes.push(subscription.cancel);
+        const shared = { router, reads, account, env, db: record, range };
+        const source = { ...shared, view: views[range] as View, tail: subscription?.tail };
+        const given = from?.ranges[range];
+        readers.set(range, new RangeReader(source, given?.place ?? start, given && record.nodes[given.node]));
+      }
+      return readers;
+    };
+    const page = { view, limit: options.limit, readers: openReaders(db, token) };
     const fetches = this.#readAhead.begin(paging ? encodeToken(token) : undefined, page);
     const batches = await allOf(fetches).catch((error) => {
-      release();
+      unsubscribe();
       throw error;
     });
     const rollback = describeRollback(db, batches, isForeign);
     if (rollback) this.rollbacks++;
-    const position = initialPosition(db, token, batches, !!rollback, options);
-    feed = new MergedFeed({ env, reads, account, options, readers, position, rollback, release });
-    this.#open.set(feed, db);
+    const first = initialPosition(db, token, batches, !!rollback, options);
+    let position = first;
+    const release = (): void => {
+      unsubscribe();
+      if (feed && this.#open.delete(feed) && paging && feed.ended === "limit" && position === first)
+        this.#readAhead.keep(position.token, page, position.unsent());
+    };
+    const split = (record: DatabaseRecord): void => {
+      unsubscribe();
+      position = position.afterSplit(record);
+      feed?.split({ readers: openReaders(record, decodeToken(position.token)), position });
+    };
+    feed = new MergedFeed({ env, reads, account, options, rollback, release }, { readers: page.readers, position });
+    this.#open.set(feed, { uuid: db.uuid, split });
     if (this.catalog.databases.get(db.name)?.uuid !== db.uuid) feed.end("deleted");
+    else if (!feed.ended && router.latest(db) !== db) split(router.latest(db));
     return feed;
   }
 
@@ -117,7 +156,7 @@ export class Feeds implements FeedService {
     listener: TailListener,
     channels: View["channels"],
   ): { tail: Tail; cancel(): void } {
-    const key = `${db.uuid}/${range}`;
+    const key = copyName(db, range, false);
     const existing = this.#tails.get(key);
     const tail = existing ?? new Tail(this.env);
     const cancel = tail.listen(listener, channels);

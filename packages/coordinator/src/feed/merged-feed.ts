@@ -17,13 +17,17 @@ interface RangeState {
   failing: boolean;
 }
 
+/** A feed's reader for each of its ranges, and how far it has got in them. */
+export interface Lanes {
+  readonly readers: ReadonlyMap<number, RangeReader>;
+  readonly position: FeedPosition;
+}
+
 export interface FeedParts {
   readonly env: Env;
   readonly reads: ReadQueue;
   readonly account: ReadAccount;
   readonly options: FeedOptions;
-  readonly readers: ReadonlyMap<number, RangeReader>;
-  readonly position: FeedPosition;
   readonly rollback: Feed["rollback"];
   release(): void;
 }
@@ -32,10 +36,15 @@ const READ_LENGTH_MAX = 256 * 1024;
 const RETRY_MS = 500;
 const RECHECK_MS = 1000;
 
+function statesOf(readers: Lanes["readers"]): RangeState[] {
+  return [...readers].map(([range, reader]) => ({ range, reader, fetching: false, failing: false }));
+}
+
 export class MergedFeed implements Feed {
   readonly rollback: Feed["rollback"];
   ended: FeedEnd | undefined;
-  readonly #ranges: RangeState[];
+  #ranges: RangeState[];
+  #position: FeedPosition;
   #remaining: number;
   #nextRange: number;
   /** The length of the batches that the last `read` finished. They count as held until the next `read`. */
@@ -45,22 +54,39 @@ export class MergedFeed implements Feed {
   /** A live feed has a timer for each unavailable range that it will retry, and one to recheck unknown positions. */
   readonly #timers = new Map<RangeState | "recheck", () => void>();
 
-  constructor(private readonly parts: FeedParts) {
+  constructor(
+    private readonly parts: FeedParts,
+    { readers, position }: Lanes,
+  ) {
     this.rollback = parts.rollback;
-    this.#ranges = [...parts.readers].map(([range, reader]) => ({ range, reader, fetching: false, failing: false }));
+    this.#ranges = statesOf(readers);
+    this.#position = position;
     this.#remaining = parts.options.limit;
     // Successive pages begin with different ranges, so that even `limit=1` starves none.
-    this.#nextRange = Number.parseInt(parts.position.token, 10) % this.#ranges.length;
+    this.#nextRange = Number.parseInt(position.token, 10) % this.#ranges.length;
     if (this.#remaining === 0) this.ended = "limit";
   }
 
+  /** Goes on with the children of its ranges, as a reader would that came back with the last row's token. */
+  split({ readers, position }: Lanes): void {
+    for (const state of this.#ranges) {
+      this.parts.account.release(this.#position.heldBytes(state.range) + (state.next?.rows.length ?? 0));
+      this.#timers.get(state)?.();
+      this.#timers.delete(state);
+    }
+    this.#ranges = statesOf(readers);
+    this.#position = position;
+    this.notify();
+  }
+
   async read(sink: RowSink): Promise<boolean> {
-    const { position, options, account, reads } = this.parts;
+    const { options, account, reads } = this.parts;
     account.release(this.#emittedBytes);
     this.#emittedBytes = 0;
     for (;;) {
       if (this.ended) return false;
       if (this.#error) throw this.#error;
+      const position = this.#position;
       const active = this.#refill();
       if (active.length === 0) {
         reads.markCaughtUp(account);
@@ -97,17 +123,19 @@ export class MergedFeed implements Feed {
   }
 
   get consistent(): boolean {
-    return this.#ranges.every(({ range }) => this.parts.position.isConsistent(range));
+    return this.#ranges.every(({ range }) => this.#position.isConsistent(range));
   }
 
   lastSeq(): string {
-    return this.parts.position.token;
+    return this.#position.token;
   }
 
   pending(): number {
-    const unread = this.#ranges.filter((state) => this.#timers.has(state) || state.next?.count).length;
+    const isUnread = (state: RangeState): boolean =>
+      this.#timers.has(state) || !!state.next?.count || !this.#position.hasBegun(state.range);
+    const unread = this.#ranges.filter(isUnread).length;
     const cutShort = this.ended === "rollback" || this.ended === "trimmed";
-    return Math.max(this.parts.position.pending, unread, Number(cutShort));
+    return Math.max(this.#position.pending, unread, Number(cutShort));
   }
 
   close(): void {
@@ -137,7 +165,7 @@ export class MergedFeed implements Feed {
 
   /** Whether the range has rows, or may get some without another change. */
   #isActive(state: RangeState): boolean {
-    return this.parts.position.left(state.range) > 0 || !!state.next || state.fetching || this.#canFetch(state);
+    return this.#position.left(state.range) > 0 || !!state.next || state.fetching || this.#canFetch(state);
   }
 
   #canFetch(state: RangeState): boolean {
@@ -146,7 +174,8 @@ export class MergedFeed implements Feed {
 
   /** Moves each range that has used up its batch to the next one, starts fetches, and returns the active ranges. */
   #refill(): RangeState[] {
-    const { position, account, reads } = this.parts;
+    const { account, reads } = this.parts;
+    const position = this.#position;
     for (const state of this.#ranges) {
       if (!state.next || position.left(state.range) > 0) continue;
       position.begin(state.range, state.next);
@@ -174,6 +203,8 @@ export class MergedFeed implements Feed {
   async #fetch(state: RangeState, rows: number, bytes: number, need: ReadNeed): Promise<void> {
     const { account } = this.parts;
     const { reader } = state;
+    const position = this.#position;
+    const wasSplit = (): boolean => position !== this.#position;
     state.fetching = true;
     try {
       if (need === "next" && !account.tryTake(bytes, need)) await account.take(bytes, need);
@@ -181,11 +212,13 @@ export class MergedFeed implements Feed {
         account.release(bytes);
         throw error;
       });
+      if (wasSplit()) return account.release(bytes);
       state.failing = false;
       const batch = reader.keep(fetched, bytes, need);
       if (batch.rollback === undefined) state.next = batch;
       else this.end("rollback");
     } catch (error) {
+      if (wasSplit()) return;
       state.failing = true;
       this.#handleError(state, error);
     }
@@ -202,7 +235,8 @@ export class MergedFeed implements Feed {
   }
 
   #emitRows(share: number, sink: RowSink): void {
-    const { position, account, reads } = this.parts;
+    const { account, reads } = this.parts;
+    const position = this.#position;
     const lengthMax = Math.min(reads.crowded ? CROWDED_BYTES : READ_LENGTH_MAX, account.allowance);
     let length = 0;
     let next = this.#nextRange;

@@ -3,7 +3,7 @@
  * emitted, so a token never passes a row that was not sent.
  */
 import type { DatabaseRecord, Place, RangeToken } from "@shardfeed/core";
-import { advancePlace, isZero, TokenWriter, tokenIdentity } from "@shardfeed/core";
+import { advancePlace, decodeToken, isZero, TokenWriter, tokenIdentity, widenToken } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
@@ -43,6 +43,19 @@ export class FeedPosition {
 
   get token(): string {
     return this.#writer.encode(this.#passed);
+  }
+
+  /** The same position with a place for each child of the ranges. Rows that have not been emitted are left behind. */
+  afterSplit(db: DatabaseRecord): FeedPosition {
+    const { ranges, passed } = widenToken(decodeToken(this.token), db.q);
+    const position = new FeedPosition(db, ranges, passed, this.seqInterval);
+    position.#untilToken = this.#untilToken;
+    return position;
+  }
+
+  /** After a split, a range has no batch until its first fetch ends. */
+  hasBegun(range: number): boolean {
+    return this.#cursors[range] !== undefined;
   }
 
   get pending(): number {
@@ -88,7 +101,7 @@ export class FeedPosition {
       const run = runs[cursor.run] as Run;
       if (--cursor.left === 0) this.#move(range, cursor, reached, passed);
       else if (cursor.index === 0) this.#move(range, cursor, run.place, run.passed, run.branch);
-      else this.#step(range, cursor, run.seqs[cursor.index - 1] as number, run.seqs[cursor.index] as number);
+      else this.#step(range, cursor, run.seqs[cursor.index] as number, passedAfter(run, cursor.index));
       if (++cursor.index === run.seqs.length) {
         cursor.run++;
         cursor.index = 0;
@@ -112,20 +125,24 @@ export class FeedPosition {
     cursor.passed = passed;
   }
 
-  #step(range: number, cursor: Cursor, from: number, to: number): void {
-    this.#writer.advance(range, to);
-    this.#passed += to - from;
-    cursor.passed += to - from;
+  #step(range: number, cursor: Cursor, seq: number, passed: number): void {
+    this.#writer.advance(range, seq);
+    this.#passed += passed - cursor.passed;
+    cursor.passed = passed;
   }
+}
+
+function passedAfter({ seqs, passed, passedAlong }: Run, index: number): number {
+  return passedAlong?.[index] ?? passed + (seqs[index] as number) - (seqs[0] as number);
 }
 
 function unsentPart(cursor: Cursor): Batch {
   const { batch, run, index, offset, left, passed } = cursor;
   const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
   const seqs = current.seqs.slice(index);
-  const step = (seqs[0] as number) - (current.seqs[0] as number);
+  const passedAlong = current.passedAlong?.slice(index);
   const place = advancePlace(current.place, current.branch, seqs[0] as number);
-  const runs = [{ branch: current.branch, seqs, place, passed: current.passed + step }, ...later];
+  const runs = [{ branch: current.branch, seqs, place, passed: passedAfter(current, index), passedAlong }, ...later];
   const last = index > 0 ? current : batch.runs[run - 1];
   const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
   const rows = batch.rows.slice(offset);

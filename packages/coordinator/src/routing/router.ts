@@ -12,6 +12,7 @@ import { ApiError, copyName, type DatabaseRecord, type Env, rangeName, sleep } f
 import { type Connection, isOwnerRole, Refusal, type Route, routeAs, Unanswered } from "@shardfeed/wire";
 import type { Cluster } from "../cluster/cluster.js";
 import { databaseNotFound } from "../cluster/databases.js";
+import { RangeSplit } from "./range-split.js";
 import { type Candidate, candidates, chooseRole, type Intent, type Round, shouldOwn } from "./round.js";
 
 export interface Target {
@@ -58,9 +59,9 @@ export class Router {
     private readonly env: Env,
   ) {
     catalog.onDatabase((before, after) => {
-      if (!before || before.uuid === after?.uuid) return;
+      if (!before || (before.uuid === after?.uuid && before.q === after.q)) return;
       for (let range = 0; range < before.q; range++) {
-        for (const local of [false, true]) this.#ownerships.delete(copyName(before.uuid, range, local));
+        for (const local of [false, true]) this.#ownerships.delete(copyName(before, range, local));
       }
     });
   }
@@ -71,8 +72,39 @@ export class Router {
     return Math.max(0, (latest?.uuid === db.uuid ? latest : db).nodes.indexOf(node));
   }
 
-  changedAt({ uuid }: DatabaseRecord, range: number): number {
-    return this.#ownerships.get(copyName(uuid, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
+  /** The record to divide a request by. It is `db` itself unless the ranges have been split since. */
+  latest(db: DatabaseRecord): DatabaseRecord {
+    const latest = this.catalog.databases.get(db.name);
+    return latest?.uuid === db.uuid && latest.q > db.q ? latest : db;
+  }
+
+  /** Runs a task that divides a request among the ranges, and again with the new record if they are split meanwhile. */
+  acrossSplits<T>(known: DatabaseRecord, task: (db: DatabaseRecord) => Promise<T>): Promise<T> {
+    const db = this.latest(known);
+    return task(db).catch((error) => {
+      if (error instanceof RangeSplit && this.latest(db) !== db) return this.acrossSplits(db, task);
+      throw error;
+    });
+  }
+
+  /**
+   * Resolves only if the ranges have not been split since this record. The catalog may be behind, so every node of the
+   * database is asked whether it still has its copies under their old names.
+   */
+  async confirmUnsplit(db: DatabaseRecord): Promise<void> {
+    const ask = (node: string): Promise<unknown> => {
+      const range = db.placement.findIndex((nodes) => nodes.includes(node));
+      return this.cluster.connection(node)?.call("inspect", { copy: copyName(db, range, false) }) ?? Promise.reject();
+    };
+    const answers = await Promise.allSettled([...new Set(db.placement.flat())].map(ask));
+    await this.catalog.refresh();
+    if (this.latest(db) !== db) throw new RangeSplit();
+    if (answers.every(({ status }) => status === "fulfilled")) return;
+    throw new ApiError("service_unavailable", "The token is from after a split that this coordinator cannot confirm.");
+  }
+
+  changedAt(db: DatabaseRecord, range: number): number {
+    return this.#ownerships.get(copyName(db, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
   }
 
   async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {
@@ -130,7 +162,9 @@ export class Router {
     const { range, local = false, intent = { kind: "read" } } = target;
     const db = this.catalog.databases.get(target.db.name);
     if (db?.uuid !== target.db.uuid) throw databaseNotFound();
-    const copy = copyName(db.uuid, range, local);
+    if (db.q > target.db.q) throw new RangeSplit();
+    if (db.q < target.db.q) return undefined;
+    const copy = copyName(db, range, local);
     const live = (db.placement[range] ?? []).filter((node) => this.cluster.connection(node));
     const ownership = this.#ownerships.get(copy) ?? this.#addOwnership(copy);
     const owner = live.find((node) => node === ownership.owner) ?? live[0];

@@ -43,15 +43,17 @@ export class Verifier implements VerifyService {
   }
 
   /** Copies may move while a long verification goes on. */
-  #latest({ name, uuid }: DatabaseRecord): DatabaseRecord {
+  #latest({ name, uuid, q }: DatabaseRecord): DatabaseRecord {
     const latest = this.catalog.databases.get(name);
     if (latest?.uuid !== uuid) throw databaseNotFound();
+    if (latest.q !== q) throw new ApiError("conflict", "The ranges were split meanwhile. Verify the database again.");
     return latest;
   }
 
   async #check({ db, range, local }: Target, options: VerifyOptions): Promise<LogReport> {
     const nodes = holdersOf(this.#latest(db), range);
-    const found = await new LogCheck(this.cluster, copyName(db.uuid, range, local), nodes, options).run();
+    const found = await new LogCheck(this.cluster, copyName(db, range, local), nodes, options).run();
+    this.#latest(db);
     const report = { range: rangeName(range, db.q), local, ...found };
     for (const { node, status, findings } of found.copies) {
       if (findings.length === 0) continue;
@@ -86,7 +88,7 @@ export class Verifier implements VerifyService {
   /** Resolves once the copy has caught up again, or else with what went wrong. */
   async #rebuild({ db, range, local }: Target, node: string, options: VerifyOptions): Promise<string | undefined> {
     const { env } = this;
-    const copy = copyName(db.uuid, range, local);
+    const copy = copyName(db, range, local);
     const connection = this.cluster.connection(node);
     if (!connection) return `${node} is down`;
     if (options.isAbandoned()) return "the verification was broken off";

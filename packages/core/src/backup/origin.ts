@@ -2,6 +2,7 @@
  * What a restored database remembers of its original. It has the original's entries at the original's positions, so it
  * can take the original's tokens, and the usual rules decide between resuming exactly and a rollback.
  */
+import { ancestorOf } from "../cluster/range.js";
 import type { Clock } from "../log/clock.js";
 
 /** Where one log of the backup ended. */
@@ -27,6 +28,16 @@ const IDENTITIES_MAX = 16;
 
 export function logIndex(range: number, local: boolean): number {
   return 2 * range + Number(local);
+}
+
+/** Where the backup ended for one of `q` ranges. The database may have been split since it was restored. */
+export function restoredLog(
+  { logs }: RestoreOrigin,
+  range: number,
+  q: number,
+  local: boolean,
+): RestoredLog | undefined {
+  return logs[logIndex(ancestorOf(range, q, logs.length / 2), local)];
 }
 
 /** The origin of a database that is restored from one with this identity, date of creation and origin. */

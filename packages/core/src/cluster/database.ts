@@ -4,13 +4,23 @@ import type { Consumer } from "../consumer/definition.js";
 import { ApiError } from "../errors.js";
 import { LIMITS } from "../limits.js";
 
-/** One copy on its way from one node to another. */
+/** One copy on its way from one node to another. A reshard adds a copy without `from`, and removes one without `to`. */
 export interface Move {
   readonly range: number;
-  readonly from: string;
-  readonly to: string;
+  readonly from?: string | undefined;
+  readonly to?: string | undefined;
   /** Whether `to` has taken the place of `from` in the placement. */
   readonly swapped: boolean;
+}
+
+/** The shape that a database is being given. */
+export interface Reshard {
+  readonly q: number;
+  readonly n: number;
+  /** The `n` to go back to if the reshard is called off. */
+  readonly fromN: number;
+  /** Set from the flip until every node has put the children in their parents' place. */
+  readonly flipped?: boolean | undefined;
 }
 
 export interface DatabaseSettings {
@@ -26,6 +36,8 @@ export interface DatabaseSettings {
   readonly origin?: RestoreOrigin | undefined;
   /** Set until that restore has finished. */
   readonly restoring?: true | undefined;
+  /** The `q` before each split, oldest first. It is kept here so that a backup has it. */
+  readonly earlierQs?: readonly number[] | undefined;
 }
 
 /** All that is agreed about a database. The catalog holds it, and so does every copy. */
@@ -37,6 +49,7 @@ export interface DatabaseRecord {
   /** Milliseconds since 1970. */
   readonly createdAt: number;
   readonly q: number;
+  /** While copies are being added or removed, this is the fewest that any range has. */
   readonly n: number;
   /** Every node that has ever held a copy. Only grows, because tokens name nodes by their index here. */
   readonly nodes: readonly string[];
@@ -46,7 +59,18 @@ export interface DatabaseRecord {
   readonly move?: Move | undefined;
   /** Moves of other ranges, begun while `move` was stalled. Needs protocol level 2, as level 1 discards this member. */
   readonly laterMoves?: readonly Move[] | undefined;
+  readonly reshard?: Reshard | undefined;
   readonly settings: DatabaseSettings;
+}
+
+/** Orders two records of one database. A flip outranks any version, since nodes may have deleted the parents. */
+export function isLaterRecord(one: DatabaseRecord, other: DatabaseRecord): boolean {
+  return one.q === other.q ? one.version > other.version : one.q > other.q;
+}
+
+/** Every `q` that the database has had, from the first to the present one. */
+export function everyQ({ q, settings }: Pick<DatabaseRecord, "q" | "settings">): readonly number[] {
+  return [...(settings.earlierQs ?? []), q];
 }
 
 export const DEFAULT_Q = 4;
@@ -79,8 +103,9 @@ export function checkDatabaseName(name: string): void {
 }
 
 /** The name of a copy, the same on every node. `local` selects the range's second log, of `_local` documents. */
-export function copyName(databaseUuid: string, range: number, local: boolean): string {
-  return `${databaseUuid}/${range}${local ? "/local" : ""}`;
+export function copyName({ uuid, q, settings }: DatabaseRecord, range: number, local: boolean): string {
+  // After a split the name holds `q`, so that a request for an old range can never reach the new one of its number.
+  return `${uuid}/${range}${settings.earlierQs?.length ? `of${q}` : ""}${local ? "/local" : ""}`;
 }
 
 export function isLocalId(id: string): boolean {

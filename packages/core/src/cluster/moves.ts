@@ -1,7 +1,7 @@
 /** Plans which copy to move next as the members change, and applies the steps of a move to a database's record. */
 import type { DatabaseRecord, Move } from "./database.js";
 import { isLost, type MemberRecord, type MemberState, type Membership } from "./membership.js";
-import { countCopies, moveOf, movesOf } from "./placement.js";
+import { countCopies, moveOf, movesOf, nodesOf } from "./placement.js";
 
 export interface PlannedMove extends Omit<Move, "swapped"> {
   readonly database: DatabaseRecord;
@@ -90,14 +90,15 @@ export function removableNodes(databases: readonly DatabaseRecord[], { members }
   const retiring = members.filter(({ state }) => state === "leaving" || state === "gone").map(({ name }) => name);
   if (retiring.length === 0) return [];
   const copies = countCopies(databases);
-  const moving = databases.flatMap(movesOf).flatMap(({ from, to }) => [from, to]);
+  const moving = databases.flatMap(movesOf).flatMap(nodesOf);
   return retiring.filter((name) => !copies.has(name) && !moving.includes(name));
 }
 
 /**
  * Picks the next move to one of the `live` nodes, if any is needed. Copies on nodes that are not active come first.
  * A rebalance then takes a move that separates two copies in one zone, or evens out two nodes with no harm to zones.
- * The moves under way count as made, so that two of them never fix the same imbalance.
+ * The moves under way count as made, so that two of them never fix the same imbalance. Failing all that, the move adds
+ * or removes a copy for a reshard.
  */
 export function planMove(
   databases: readonly DatabaseRecord[],
@@ -109,7 +110,7 @@ export function planMove(
   // A node that has been given up is not asked to confirm anything, so it is no obstacle.
   const lost = membership.members.filter(isLost).map(({ name }) => name);
   const effective = obstacles.filter((obstacle) => !obstacle.some((node) => lost.includes(node)));
-  const isBlocked = (nodes: readonly string[], to: string): boolean =>
+  const isBlocked = (nodes: readonly string[], to?: string): boolean =>
     effective.some((obstacle) => obstacle.every((node) => node === to || nodes.includes(node)));
   const planNodes = membership.members.map((member): PlanNode => {
     const { name, state } = member;
@@ -120,6 +121,7 @@ export function planMove(
   // A rank is [urgency, change in the copies that share a zone, load], and the lowest wins.
   let best: readonly number[] = [Number.POSITIVE_INFINITY];
   let ties: PlannedMove[] = [];
+  let resize: PlannedMove | undefined;
   const isContender = (rank: readonly number[]): boolean => compareRanks(rank, best) < (ties.length < TIES_MAX ? 1 : 0);
 
   for (const database of databases) {
@@ -128,9 +130,15 @@ export function planMove(
       if (moveOf(database, range)) continue;
       const holders = nodes.map((node) => byName.get(node));
       if (!holders.every((node): node is PlanNode => node?.usable === true)) continue;
+      if (!resize && database.reshard && !isBlocked(nodes)) {
+        const free = targets.filter((to) => !holders.includes(to) && !isBlocked(nodes, to.name));
+        const ends = planResize(holders, free, database.reshard.n);
+        resize = ends && { database, range, ...ends };
+      }
       for (const from of holders) {
         const isRebalance = from.state === "active";
-        if (isRebalance && !membership.rebalancing) continue;
+        // A copy that moved now would have to be split again on its new node.
+        if (isRebalance && (!membership.rebalancing || database.reshard)) continue;
         const sharingZone = copiesInZone(holders, from, from);
         for (const to of targets) {
           const load = isRebalance ? to.load - from.load : to.load;
@@ -151,7 +159,24 @@ export function planMove(
     }
   }
   const ranked = ties.map((move) => ({ move, rank: tieBreakRank(move) }));
-  return ranked.sort((a, b) => compareRanks(a.rank, b.rank))[0]?.move;
+  return ranked.sort((a, b) => compareRanks(a.rank, b.rank))[0]?.move ?? resize;
+}
+
+/** The node that gains or loses a copy of a range that should have `n`. `free` has those that could gain one. */
+function planResize(
+  holders: readonly PlanNode[],
+  free: readonly PlanNode[],
+  n: number,
+): Pick<Move, "from" | "to"> | undefined {
+  const best = (nodes: readonly PlanNode[], rank: (node: PlanNode) => number[]): string | undefined =>
+    nodes.toSorted((a, b) => compareRanks(rank(a), rank(b)))[0]?.name;
+  const sharingZone = (node: PlanNode): number => copiesInZone(holders, node, node);
+  if (holders.length > n) {
+    // Among equals the last goes, so that the owner stays.
+    return { from: best(holders.toReversed(), (node) => [URGENCY[node.state], -sharingZone(node), -node.load]) };
+  }
+  const to = holders.length < n ? best(free, (node) => [sharingZone(node), node.load]) : undefined;
+  return to === undefined ? undefined : { to };
 }
 
 function withMovesMade(database: DatabaseRecord): DatabaseRecord {
@@ -164,7 +189,7 @@ function copiesInZone(holders: readonly PlanNode[], from: PlanNode, { zone }: Pl
 }
 
 /** Prefers the move that best evens out its own database's copies, and then its owners. */
-function tieBreakRank({ database, range, from, to }: PlannedMove): number[] {
+function tieBreakRank({ database, range, from = "", to = "" }: PlannedMove): number[] {
   const { placement } = withMovesMade(database);
   let [copies, owners] = [0, 1];
   for (const nodes of placement) {
@@ -183,13 +208,15 @@ function compareRanks(a: readonly number[], b: readonly number[]): number {
 
 /** The first step: the new copy starts to replicate, but counts towards no majority. */
 export function beginMove({ database, range, from, to }: PlannedMove): DatabaseRecord {
-  const nodes = database.nodes.includes(to) ? database.nodes : [...database.nodes, to];
+  const nodes = to === undefined || database.nodes.includes(to) ? database.nodes : [...database.nodes, to];
   return withMoves({ ...database, nodes }, [...movesOf(database), { range, from, to, swapped: false }]);
 }
 
 /** Once the new copy has caught up, it replaces the old one, which no longer counts but still replicates. */
 export function swapMove(database: DatabaseRecord, move: Move): DatabaseRecord {
-  const nodes = (database.placement[move.range] ?? []).map((node) => (node === move.from ? move.to : node));
+  const { from, to = [] } = move;
+  const before = database.placement[move.range] ?? [];
+  const nodes = from === undefined ? before.concat(to) : before.flatMap((node) => (node === from ? to : node));
   const placement = database.placement.with(move.range, nodes);
   const moves = movesOf(database).map((each) => (each.range === move.range ? { ...move, swapped: true } : each));
   return withMoves({ ...database, placement }, moves);
@@ -202,7 +229,12 @@ export function endMove(database: DatabaseRecord, move: Move | undefined = datab
 }
 
 /** The next version of a record. With one move or none, it has only members that protocol level 1 knows. */
-function withMoves(database: DatabaseRecord, [move, ...laterMoves]: readonly Move[]): DatabaseRecord {
+function withMoves(database: DatabaseRecord, moves: readonly Move[]): DatabaseRecord {
   const { move: _move, laterMoves: _laterMoves, ...rest } = database;
-  return { ...rest, version: rest.version + 1, ...(move && { move }), ...(laterMoves.length > 0 && { laterMoves }) };
+  const [move, ...laterMoves] = moves;
+  // A copy that is being added counts towards `n` only once the earlier writes are on a majority of the larger number.
+  const isGrowing = (range: number): boolean =>
+    moves.some((each) => each.range === range && each.swapped && each.from === undefined);
+  const n = Math.min(...rest.placement.map(({ length }, range) => length - Number(isGrowing(range))));
+  return { ...rest, n, version: rest.version + 1, ...(move && { move }), ...(laterMoves.length > 0 && { laterMoves }) };
 }

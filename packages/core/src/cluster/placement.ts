@@ -15,7 +15,11 @@ export function moveOf({ move, laterMoves }: DatabaseRecord, range: number): Mov
 export function holdersOf(database: DatabaseRecord, range: number): readonly string[] {
   const voters = database.placement[range] ?? [];
   const move = moveOf(database, range);
-  return move ? [...new Set([...voters, move.from, move.to])] : voters;
+  return move ? [...new Set([...voters, ...nodesOf(move)])] : voters;
+}
+
+export function nodesOf({ from, to }: Move): string[] {
+  return [from, to].filter((node) => node !== undefined);
 }
 
 type Candidate = Pick<MemberRecord, "name" | "zone">;

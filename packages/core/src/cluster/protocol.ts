@@ -19,6 +19,8 @@ export const HIDDEN_DATABASES_PROTOCOL = 2;
 export const CONSUMERS_PROTOCOL = 2;
 /** From this level on, nodes export and import batches, and coordinators hide a database that is being restored. */
 export const BACKUP_PROTOCOL = 2;
+/** From this level on, ranges can be split, and a move can add or remove a copy. */
+export const RESHARD_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

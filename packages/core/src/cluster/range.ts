@@ -8,6 +8,17 @@ export function rangeOf(id: string, q: number): number {
   return Math.floor((murmurhash.v3(Buffer.from(id), 0) * q) / HASHES);
 }
 
+/** Which of `earlierQ` ranges held all that one of `q` ranges holds. */
+export function ancestorOf(range: number, q: number, earlierQ: number): number {
+  return Math.floor((range * earlierQ) / q);
+}
+
+/** Which of `laterQ` ranges hold all that one of `q` ranges held. */
+export function descendantsOf(range: number, q: number, laterQ: number): number[] {
+  const factor = laterQ / q;
+  return Array.from({ length: factor }, (_, sibling) => range * factor + sibling);
+}
+
 /** The first and last hash of a range, as in `00000000-3fffffff`. */
 export function rangeName(range: number, q: number): string {
   const firstHash = (index: number): number => Math.ceil((index * HASHES) / q);

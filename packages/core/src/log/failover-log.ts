@@ -16,6 +16,8 @@ export interface Branch {
   readonly first: number;
   /** The frontier of all that the copy held when it opened the branch. */
   readonly base: Clock;
+  /** How many times the database had been split when the branch was opened. Unset for none. */
+  readonly splits?: number | undefined;
 }
 
 /** Keeping every base unfolded would take memory quadratic in the log. Only the newest few are asked for often. */
@@ -42,7 +44,7 @@ export class FailoverLog {
   readonly #branches = new Map<BranchId, Branch>();
   #bases: Map<BranchId, Clock> | undefined;
   /** By branch, how many writes its base implies. */
-  #baseCounts: Map<BranchId, number> | undefined;
+  #baseCounts: Map<BranchId, readonly number[]> | undefined;
 
   add(branch: Branch): void {
     this.#branches.set(branch.uuid, branch);
@@ -204,22 +206,29 @@ export class FailoverLog {
 
   /** How many writes `clock` stands for on known branches. */
   count(clock: Clock): number {
+    return this.countBySplits(clock).reduce((all, writes) => all + writes, 0);
+  }
+
+  /** The same, apart for the branches that were opened after no split, after one, and so on. */
+  countBySplits(clock: Clock): number[] {
     const [only, ...others] = Object.entries(this.frontier(clock));
     if (!only || others.length > 0 || !this.has(only[0])) return this.#countUnfolded(this.unfold(clock));
     const [uuid, seq] = only;
     this.#baseCounts ??= new Map();
     const inBase = this.#baseCounts.get(uuid) ?? this.#countUnfolded(this.#walkBases([uuid]));
     this.#baseCounts.set(uuid, inBase);
-    return inBase + seq - this.branch(uuid).first + 1;
+    return this.#countUnfolded({ [uuid]: seq }, [...inBase]);
   }
 
-  #countUnfolded(clock: Clock): number {
-    let writes = 0;
+  #countUnfolded(clock: Clock, counts: number[] = []): number[] {
     for (const uuid in clock) {
       const branch = this.#branches.get(uuid);
-      if (branch) writes += (clock[uuid] as number) - branch.first + 1;
+      if (!branch) continue;
+      const { first, splits = 0 } = branch;
+      while (counts.length <= splits) counts.push(0);
+      counts[splits] = (counts[splits] as number) + (clock[uuid] as number) - first + 1;
     }
-    return writes;
+    return counts;
   }
 
   #baseCovers(uuid: BranchId, branch: BranchId, seq: number): boolean {

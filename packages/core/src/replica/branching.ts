@@ -50,9 +50,9 @@ export function hasTimeSteppedBack(lastEntryTime: number, date: number): boolean
 }
 
 /** The base is all that the copy holds, and the first seq is above all of it. */
-export function newBranch({ log, applied }: ReplicaState, uuid: string, node: string): Branch {
+export function newBranch({ log, applied }: ReplicaState, uuid: string, node: string, splits = 0): Branch {
   const base = log.frontier(applied);
-  return { uuid, node, first: highestSeq(base) + 1, base };
+  return { uuid, node, first: highestSeq(base) + 1, base, ...(splits > 0 && { splits }) };
 }
 
 /** The seq that the branch's next entry follows. */

@@ -39,6 +39,8 @@ export type ReplicaEvent =
   | { readonly kind: "rebuilt" }
   /** The copy holds a whole backup, whose original had trimmed up to here. `time` is that of the newest such deletion. */
   | { readonly kind: "inheritTrim"; readonly trimmed: Clock; readonly time: number }
+  /** A child of a split has been given its parent's notes of all the trims that it inherited. */
+  | ({ readonly kind: "adoptTrims" } & Pick<ReplicaState, "inheritedTrim" | "trimHistory" | "newestPurgedAt">)
   /** Entries were found on disk beyond the stored clock. Only a stop of release 0.1.0 leaves any. */
   | { readonly kind: "recoverEntries"; readonly clock: Clock }
   /** Such a stop may also have lost part of `trimHistory`, so the copy can no longer tell what it purged. */
@@ -128,6 +130,10 @@ function transition(state: ReplicaState, event: ReplicaEvent): ReplicaState {
         inheritedTrim: log.join(state.inheritedTrim, event.trimmed),
         newestPurgedAt: Math.max(state.newestPurgedAt, event.time),
       };
+    case "adoptTrims": {
+      const { inheritedTrim, trimHistory, newestPurgedAt } = event;
+      return { ...state, inheritedTrim, trimHistory, newestPurgedAt };
+    }
     case "recoverEntries":
       return { ...state, applied: log.join(applied, event.clock) };
     case "forgetTrimHistory":

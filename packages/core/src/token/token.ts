@@ -8,6 +8,7 @@
  */
 import { Packr } from "msgpackr";
 import type { RestoreOrigin } from "../backup/origin.js";
+import { ancestorOf } from "../cluster/range.js";
 import { assert, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import type { BranchId } from "../log/clock.js";
@@ -218,8 +219,27 @@ interface TokenOwner {
   readonly settings?: { readonly origin?: RestoreOrigin | undefined };
 }
 
-/** False for a token of any other database, even one of the same name, unless this one was restored from it. */
-export function belongsTo(since: Since, { uuid, q, settings }: TokenOwner): since is Token {
-  if (typeof since !== "object" || since.ranges.length !== q) return false;
-  return since.identity === tokenIdentity(uuid) || (settings?.origin?.identities.includes(since.identity) ?? false);
+/**
+ * The token with a place for each of the database's ranges. A child of a split has its parent's positions, so it takes
+ * its parent's place. Undefined for a token of any other database, even one of the same name, unless this one was
+ * restored from it. Also undefined for a token from after a split that this database has not had.
+ */
+export function tokenFor(since: Since, { uuid, q, settings }: TokenOwner): Token | undefined {
+  if (typeof since !== "object" || q % since.ranges.length !== 0) return undefined;
+  if (since.identity !== tokenIdentity(uuid) && !settings?.origin?.identities.includes(since.identity))
+    return undefined;
+  return widenToken(since, q);
+}
+
+/** `q` must be a multiple of the token's number of ranges. */
+export function widenToken(token: Token, q: number): Token {
+  const { ranges } = token;
+  if (ranges.length === q) return token;
+  const inherit = (_: unknown, range: number): RangeToken => ranges[ancestorOf(range, q, ranges.length)] as RangeToken;
+  return { ...token, ranges: Array.from({ length: q }, inherit) };
+}
+
+/** Whether this very database gave the token out when it had more ranges. Its record may then be out of date. */
+export function isFromLaterSplit(since: Since, { uuid, q }: TokenOwner): boolean {
+  return typeof since === "object" && since.ranges.length > q && since.identity === tokenIdentity(uuid);
 }

@@ -1,10 +1,11 @@
 /** What a copy of a restored database must take from the database's record, because no batch can tell it. */
-import { awaitsEntries, logIndex, type RestoredLog } from "@shardfeed/core";
+import { awaitsEntries, type RestoredLog, restoredLog } from "@shardfeed/core";
 import type { Replica } from "../copy/replica.js";
 
 /** Where the backup of this copy's log ended, provided that the copy has got that far. */
 function reachedEnd(replica: Replica): RestoredLog | undefined {
-  const end = replica.database.settings.origin?.logs[logIndex(replica.range, replica.local)];
+  const { q, settings } = replica.database;
+  const end = settings.origin && restoredLog(settings.origin, replica.range, q, replica.local);
   return end && replica.hasApplied(end.clock) ? end : undefined;
 }
 

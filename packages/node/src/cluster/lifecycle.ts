@@ -58,7 +58,8 @@ export class NodeLifecycle {
   async unreadiness(): Promise<string | undefined> {
     const { env, peers, copies, disk } = this.parts;
     if (disk.stalled) return "The disk is stalled: its syncs are overdue, and those of other nodes are not.";
-    const behind = await countBehind(copies.all);
+    const sealed = copies.splits.filter(({ isSealed }) => isSealed).length;
+    const behind = sealed + (await countBehind(copies.all));
     if (this.#draining) return "The node is stopping.";
     if (!peers.hasCoordinator && env.now() - peers.refusedAt < REFUSAL_REMEMBERED_MS) {
       return "No coordinator is connected, and connections are being refused. The log has the cause.";

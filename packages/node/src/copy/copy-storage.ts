@@ -1,9 +1,9 @@
 /**
  * One copy's way to the node's group commit, which is cut when the copy closes.
  *
- * A copy can close during any `await`: its node stops, its database is dropped, or it is moved or rebuilt. Its tasks do
- * not have to check for that. They are refused as soon as they begin a change or a range read here, look up an entry of
- * a discarded copy, or wait in `Replica.until`. And `NodeLifecycle.wrap` lets no answer out of a copy that has closed.
+ * A copy can close during any `await`: its node stops, its database is dropped, or it is moved, rebuilt or split. Its
+ * tasks do not have to check for that. They are refused as soon as they begin a change or a range read here, look up an
+ * entry of a discarded copy, or wait in `Replica.until`. And `NodeLifecycle.wrap` lets no answer out of a closed copy.
  */
 import { Refusal } from "@shardfeed/wire";
 import type { GroupCommit, Participant } from "../storage/group-commit.js";
@@ -21,8 +21,11 @@ export class CopyStorage {
   garbageBytes = 0;
   /** Whether the clocks of some channel are stored under the hash of its name, where release 0.1.0 does not look. */
   hasRetiredChannels = false;
-  /** A closed copy still commits what it had changed. A discarded one does not, since its keys are being deleted. */
-  status: "open" | "closed" | "discarded" = "open";
+  /**
+   * A closed copy still commits what it had changed. So does a sealed one, which its children also go on reading. A
+   * discarded one does not, since its keys are being deleted.
+   */
+  status: "open" | "closed" | "sealed" | "discarded" = "open";
 
   constructor(
     readonly keys: CopyKeys,
@@ -33,7 +36,7 @@ export class CopyStorage {
 
   /** What is synced. Range reads go here, and do not see changes that still wait for a commit. */
   get store(): Store {
-    this.assertOpen();
+    if (this.status !== "sealed") this.assertOpen();
     return this.commits.store;
   }
 

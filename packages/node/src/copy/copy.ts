@@ -4,7 +4,8 @@
  * constructor. The request handlers, named `serve…`, pick the parts that they need in the same way.
  */
 
-import { type DatabaseRecord, type Env, holdersOf, isZero, movesOf, type ReplicaState } from "@shardfeed/core";
+import type { DatabaseRecord, Env, ReplicaState } from "@shardfeed/core";
+import { awaitsEntries, holdersOf, isZero, movesOf } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import type { Notice, Peers } from "@shardfeed/wire";
 import type { LimitFunction } from "p-limit";
@@ -84,8 +85,11 @@ export class Copy {
     readonly host: Host,
     identity: CopyIdentity,
     { state, bookkeeping }: StoredState,
+    /** Set for the child of a split, until it takes its parent's place. It hears of no peer, and writes nothing. */
+    public isDormant = false,
   ) {
-    const { node, env, peers, compactor } = host;
+    const { node, env, compactor } = host;
+    const peers = { get: (peer: string) => (this.isDormant ? undefined : host.peers.get(peer)) };
     const keys = new CopyKeys(bookkeeping.slot);
     const storage = new CopyStorage(keys, host.disk, { prepareCommit: () => this.#prepareCommit() }, node);
     storage.garbageBytes = bookkeeping.garbageBytes;
@@ -131,6 +135,14 @@ export class Copy {
     // The stored durable clock may be a commit behind, and a copy without peers gets no report to correct it.
     this.quorum.learnFromReports();
     this.#review();
+  }
+
+  /** The copy's parent is gone, and it holds all that the parent held. */
+  wake(parent: ReplicaState): void {
+    this.isDormant = false;
+    if (!parent.rebuilding && !awaitsEntries(this.replica.state)) this.replica.apply({ kind: "rebuilt" });
+    this.start();
+    this.quorum.exchangeReports();
   }
 
   /** Takes a newer record of the database. */
@@ -185,8 +197,8 @@ export class Copy {
     this.replica.notify();
   }
 
-  close(status: "closed" | "discarded"): void {
-    if (status === "closed") this.collector.saveDurable();
+  close(status: "closed" | "sealed" | "discarded"): void {
+    if (status !== "discarded") this.collector.saveDurable();
     this.storage.status = status;
     for (const part of [this.collector, this.replicator, this.#merger, this.documents, this.channels]) part.close();
     this.replica.close();
@@ -217,8 +229,9 @@ export class Copy {
     if (!isZero(state.applied)) storage.put(storage.keys.first, "");
     this.collector.onDurableSaved();
     return () => {
-      if (storage.closed) return;
+      if (storage.closed && storage.status !== "sealed") return;
       replica.apply({ kind: "sync", clock: state.applied });
+      if (storage.closed) return;
       this.syncedVersion = database.version;
       this.quorum.onSynced(state, waiting);
       this.#review();
@@ -236,6 +249,7 @@ export class Copy {
   #review(): void {
     inheritTrims(this.replica);
     this.collector.review();
+    if (this.isDormant) return;
     this.replicator.review();
     this.#merger.review();
     this.replica.notify();

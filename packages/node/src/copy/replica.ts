@@ -3,7 +3,7 @@
  * `apply` or `learn`, which run the state machine in core/src/replica/transitions.ts.
  */
 import type { Branch, Clock, DatabaseRecord, Env, Holdings, ReplicaEvent, ReplicaState } from "@shardfeed/core";
-import { Condition, copyName, step } from "@shardfeed/core";
+import { badRequest, Condition, copyName, excerpt, rangeName, rangeOf, step } from "@shardfeed/core";
 import { Refusal } from "@shardfeed/wire";
 import type { CopyStorage } from "./copy-storage.js";
 
@@ -39,7 +39,7 @@ export class Replica implements CopyIdentity, Holdings {
     state: ReplicaState,
     private readonly parts: Parts,
   ) {
-    this.name = copyName(database.uuid, range, local);
+    this.name = copyName(database, range, local);
     this.database = database;
     this.range = range;
     this.local = local;
@@ -82,6 +82,13 @@ export class Replica implements CopyIdentity, Holdings {
 
   hasSynced(clock: Clock): boolean {
     return this.log.includes(this.#state.synced, clock);
+  }
+
+  /** A document that was stored in the wrong range could never be read again, and a read there would find nothing. */
+  checkHolds(id: string): void {
+    const { q } = this.database;
+    if (rangeOf(id, q) === this.range) return;
+    throw badRequest(`Document '${excerpt(id)}' is not in range ${rangeName(this.range, q)}.`);
   }
 
   /** The new state is stored by the commit that stores the keys which changed in the same task. */

@@ -1,6 +1,16 @@
 /** Turns the entries that a scan found into the rows of a feed, as JSON text that the coordinator only passes on. */
 import type { Attachment, AttachmentForm, Clock, Place, Row } from "@shardfeed/core";
-import { AS_STUB, compileFields, DATA_GAP, encodeGap, idOf, renderChange, renderWinner } from "@shardfeed/core";
+import {
+  AS_STUB,
+  compileFields,
+  DATA_GAP,
+  encodeGap,
+  idOf,
+  passedAlong,
+  passedAt,
+  renderChange,
+  renderWinner,
+} from "@shardfeed/core";
 import type { Result, Run, View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { attachmentsOf, readData } from "../read/serve-blob.js";
@@ -57,12 +67,11 @@ export class RowMaker {
         rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], data)}}\n` : "}\n";
       });
       const clock = { ...from, [branch]: (entries[0] as StoredEntry).row.seq };
-      return {
-        branch,
-        seqs: entries.map(({ row }) => row.seq),
-        place: placeAt(clock),
-        passed: this.copy.replica.log.count(clock),
-      };
+      const { replica } = this.copy;
+      const seqs = entries.map(({ row }) => row.seq);
+      const run = { branch, seqs, place: placeAt(clock), passed: passedAt(replica, clock) };
+      const along = passedAlong(replica, clock, branch, seqs);
+      return along ? { ...run, passedAlong: along } : run;
     });
     return { runs, rows };
   }

@@ -18,6 +18,7 @@ import {
   isZero,
   mayServe,
   type Place,
+  passedAt,
   readerAt,
   rollBack,
   sinceTrimmedError,
@@ -99,14 +100,13 @@ interface Forwards extends Pick<Scanned, "slices" | "reached"> {
 
 async function readForwards(copy: FeedParts, place: Place, request: Request): Promise<Batch> {
   const { replica } = copy;
-  const { log } = replica;
   const scanned = await scanForwards(copy, place, request, scanOptions(copy, request));
   const { from, reached, placeAt, pending } = scanned;
   const maker = new RowMaker(copy, request.view, scanned.horizon);
   const selected = maker.select(scanned.slices, scanned.start);
   const rows = await maker.render(selected, placeAt, request.bytesMax);
-  const before = { from: placeAt(from), passedBefore: log.count(from) };
-  const after = { reached: placeAt(reached), passed: log.count(reached) };
+  const before = { from: placeAt(from), passedBefore: passedAt(replica, from) };
+  const after = { reached: placeAt(reached), passed: passedAt(replica, reached) };
   const firstAt = selected[0]?.entries[0]?.row.time;
   return { ...before, ...rows, ...after, pending, firstAt, adrift: !holdsPlace(replica, place) };
 }
@@ -159,8 +159,8 @@ async function readBackwards(copy: FeedParts, request: Request): Promise<Batch> 
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
   const rows = await maker.render(maker.select(slices, rest), placeAt, request.bytesMax);
   const pending = isZero(reached) ? 0 : Math.max(1, await options.source.count(ZERO, reached));
-  const before = { from: placeAt(rest), passedBefore: log.count(rest) };
-  return { ...before, ...rows, reached: placeAt(reached), passed: log.count(reached), pending };
+  const before = { from: placeAt(rest), passedBefore: passedAt(copy.replica, rest) };
+  return { ...before, ...rows, reached: placeAt(reached), passed: passedAt(copy.replica, reached), pending };
 }
 
 /** With a filter, the entries may be none although more are pending, or more than were asked for. */

@@ -9,7 +9,7 @@ import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
 import type { StoredEntry } from "../storage/entry-log.js";
-import { readAll } from "../storage/store.js";
+import { readAll, readPages } from "../storage/store.js";
 
 const MINUTE_MS = 60_000;
 const KEPT_MINUTES = 5;
@@ -36,14 +36,27 @@ export class OldRevisions {
 
   /** Keeps those leaves of a replaced entry that its successor does not have. */
   keep(id: string, { text, row }: StoredEntry, successor: Row): void {
-    const { storage, replica } = this.parts;
+    const { replica } = this.parts;
     // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
     if (replica.local || isHiddenDatabase(replica.database.name)) return;
     const surviving = new Set([revOf(successor), ...(successor.extras.others ?? []).map(([rev]) => rev)]);
     for (const leaf of decodeLeaves(text, row)) {
       if (surviving.has(leaf.rev)) continue;
-      const entry = encodeEntry(UNSTAMPED, id, [{ ...leaf, ancestors: [], writes: [] }]);
-      storage.put(storage.keys.oldRevision(this.#currentMinute(), JSON.stringify([id, leaf.rev])), entry);
+      this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [{ ...leaf, ancestors: [], writes: [] }]));
+    }
+  }
+
+  keepEntry(id: string, rev: string, text: string): void {
+    const { storage } = this.parts;
+    storage.put(storage.keys.oldRevision(this.#currentMinute(), JSON.stringify([id, rev])), text);
+  }
+
+  /** Yields the kept revisions that are on disk, as entries, a page at a time. */
+  async *readKept(): AsyncGenerator<string[]> {
+    const { storage } = this.parts;
+    for (const minute of this.minutes) {
+      for await (const page of readPages(storage.store, storage.keys.oldRevision(minute, "[")))
+        yield page.map(([, text]) => text);
     }
   }
 

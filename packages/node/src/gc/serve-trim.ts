@@ -4,7 +4,7 @@
  * The owner first waits until all that it holds is merged and on every copy. If it is still the owner then, any later
  * entry of a deleted document implies the tombstone, so no later merge can need a tombstone that is gone.
  */
-import { ApiError, type Clock } from "@shardfeed/core";
+import { ApiError, type Clock, reshardPhase } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { survey } from "../replication/survey.js";
@@ -33,6 +33,9 @@ export async function serveTrim(copy: Parts, params: Params<"trim">): Promise<Re
   const asked = holdClocks.reduce((clock, hold) => replica.log.meet(clock, hold), wanted);
   if (quorum.peers.length >= quorum.placement.length)
     throw new ApiError("service_unavailable", "A copy of this range is being moved.");
+  // Children that are being filled would be older than the trim, and would have to begin again.
+  if (reshardPhase(replica.database) === "preparing")
+    throw new ApiError("service_unavailable", "This range is being split. Trim once that is done.");
   if (quorum.stalledVoters > 0 || !(await survey(copy, "look")).complete) throw unavailable;
   await admission.untilVisible();
   const held = replica.applied;

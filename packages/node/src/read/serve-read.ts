@@ -25,6 +25,7 @@ export async function serveRead(copy: Parts, params: Params<"read">): Promise<Re
   let length = 0;
   for (const id of ids) {
     if (length > bytesMax) break;
+    copy.replica.checkHolds(id);
     const record = copy.documents.record(id);
     if (record && record.bytes > sizeMax) break;
     const text = record?.heads.length ? copy.documents.merged(id, record).text : "";

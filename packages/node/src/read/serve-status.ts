@@ -1,5 +1,5 @@
 /** Answers questions about a copy as a whole: its counts, its clocks, and how far one of its channels reaches. */
-import { ALL_CHANNELS, isCurrent } from "@shardfeed/core";
+import { ALL_CHANNELS, isCurrent, passedAt } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { placeAfter } from "../feed/serve-scan.js";
@@ -13,7 +13,7 @@ export async function serveSummary(copy: Parts, { route }: Params<"summary">): P
   await admission.untilVisible();
   const { live, deleted, bodyBytes } = copy.documents.counts;
   const horizon = horizonOf(copy, false);
-  const now = { place: placeAfter(replica, horizon), passed: replica.log.count(horizon) };
+  const now = { place: placeAfter(replica, horizon), passed: passedAt(replica, horizon) };
   return { documents: live, deleted, bodyBytes, ...now, diskBytes: await storage.store.size(storage.keys.all) };
 }
 

@@ -1,11 +1,13 @@
 /** Answers a peer's pull with one batch of the entries that it lacks, found by the scan of rule 3. */
-import { attachedBytes, decodeLeaves, isPurged, join, mayAnswerPull, postingCount } from "@shardfeed/core";
+import { attachedBytes, type Clock, decodeLeaves, isPurged, join, mayAnswerPull, postingCount } from "@shardfeed/core";
 import type { Params, Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import { logSource, scan } from "../scan/scan.js";
+import { logSource, type Slice, scan } from "../scan/scan.js";
 import type { StoredEntry } from "../storage/entry-log.js";
 
 type Parts = Pick<Copy, "replica" | "entries" | "documents" | "host">;
+
+export type PulledBatch = Omit<Result<"pull">, "slices"> & { readonly slices: readonly Slice[] };
 
 const PULL_BYTES = 1024 * 1024;
 /** Indexing an entry in one channel costs the asker about as much as storing this much text. */
@@ -18,18 +20,26 @@ function extraBytes({ text, row }: StoredEntry): number {
 
 export async function servePull(copy: Parts, asker: Params<"pull">): Promise<Result<"pull">> {
   const { replica } = copy;
-  const { log } = replica;
   if (!mayAnswerPull(replica.state, asker)) throw replica.refusal("behind", "is older than the last trim");
-  replica.learn(undefined, log.frontier(asker.trimmed));
+  replica.learn(undefined, replica.log.frontier(asker.trimmed));
+  const batch = await readForPull(copy, asker.clock);
+  const slices = batch.slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) }));
+  return { ...batch, slices };
+}
+
+/** The next batch for a copy that holds the unfolded `clock`. */
+export async function readForPull(copy: Parts, clock: Clock): Promise<PulledBatch> {
+  const { replica } = copy;
+  const { log } = replica;
   const held = replica.synced;
   const budget = { entries: copy.host.tuning.pullEntries, bytes: PULL_BYTES, extraBytes };
   const options = { ...budget, source: logSource(copy), whole: true, removalMarkers: true };
-  const { slices, reached, snapshotEnd } = await scan(copy, log.frontier(asker.clock), held, options);
+  const { slices, reached, snapshotEnd } = await scan(copy, log.frontier(clock), held, options);
   // The asker may not know the latest branches, so it is sent unfolded clocks.
-  const unfolded = join(asker.clock, log.unfold(reached));
+  const unfolded = join(clock, log.unfold(reached));
   return {
-    slices: slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) })),
-    branches: log.ordered(unfolded).filter(({ uuid }) => !(uuid in asker.clock)),
+    slices,
+    branches: log.ordered(unfolded).filter(({ uuid }) => !(uuid in clock)),
     reached: unfolded,
     held: log.unfold(held),
     // Until the purge has ended, the newest trimmed deletion could be of any time up to now.

@@ -27,6 +27,9 @@ export interface ChannelClocks {
   readonly trimmed: Clock;
 }
 
+/** A channel's name as it appears in keys, and its trimmed clock. */
+export type ChannelTrim = readonly [key: string, trimmed: Clock];
+
 /** The postings of the seqs from `base` on, in any order, so the blocks of several channels can be concatenated. */
 export interface Block {
   readonly base: number;
@@ -190,6 +193,25 @@ export class ChannelIndex {
       ([branch, seq]) => (applied[branch] ?? Number.POSITIVE_INFINITY) - seq < DEFERRED_SEQS_MAX,
     );
     if (!this.#changed || !isRecoverable || !this.written.defer(this.keys.slot, this.#changed.size)) this.flush();
+  }
+
+  /** Yields the trimmed clocks that are on disk, a page at a time. */
+  async *readTrims(): AsyncGenerator<ChannelTrim[]> {
+    for await (const page of readPages(this.disk.store, this.keys.channel(""))) {
+      const all = page.map(([key, text]): ChannelTrim => [key, (JSON.parse(text) as ChannelClocks).trimmed]);
+      yield all.filter(([, trimmed]) => !isZero(trimmed));
+    }
+  }
+
+  /** Takes in what `readTrims` has found in another copy. */
+  addTrims(trims: readonly ChannelTrim[]): void {
+    // A hashed key does not give its channel's name, so what is kept by name must not be used afterwards.
+    this.flush();
+    this.written.forget(this.keys.slot);
+    for (const [key, added] of trims) {
+      const { clock = ZERO, trimmed = ZERO } = this.#stored(key) ?? {};
+      this.storedClocks.put(key, JSON.stringify({ clock, trimmed: join(trimmed, added) } satisfies ChannelClocks));
+    }
   }
 
   flush(): void {

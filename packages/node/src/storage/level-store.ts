@@ -3,7 +3,7 @@
  * docs/reference/disk-checks.md), and works around a bug in LevelDB's compactions (see write-queue.ts).
  */
 import { mkdirSync } from "node:fs";
-import { readdir } from "node:fs/promises";
+import { readdir, statfs } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { OperatorError } from "@shardfeed/core";
 import type { ChainedBatch, ClassicLevel, Iterator } from "classic-level";
@@ -299,6 +299,11 @@ class LevelStore implements Store {
 
   size({ gte, lt }: KeyRange): Promise<number> {
     return this.#guard(() => this.db.approximateSize(gte, lt));
+  }
+
+  async freeBytes(): Promise<number> {
+    const { bavail, bsize } = await statfs(this.dir);
+    return Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER);
   }
 
   close(): Promise<void> {

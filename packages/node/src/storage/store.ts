@@ -33,6 +33,8 @@ export interface Store {
   compact(range: KeyRange): Promise<void>;
   /** Estimates the bytes that a range takes on disk. */
   size(range: KeyRange): Promise<number>;
+  /** The bytes that are free on the store's disk. */
+  freeBytes(): Promise<number>;
   close(): Promise<void>;
 }
 

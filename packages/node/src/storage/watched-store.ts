@@ -24,6 +24,7 @@ export function watchStore(store: Store, onFailure: (error: unknown) => void): S
     clear: (range) => store.clear(range).catch(report),
     compact: (range) => store.compact(range).catch(report),
     size: (range) => store.size(range).catch(report),
+    freeBytes: () => store.freeBytes().catch(report),
     close: () => store.close(),
   };
 }

@@ -34,7 +34,7 @@ const PARSED_BODY_LENGTH_MIN = 4096;
 
 /** The copy must be the range's owner. */
 export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
-  const { edits, requestId, offset, newEdits } = params;
+  const { edits, requestId, offset, numbers, newEdits } = params;
   const { replica, storage, documents, writer } = copy;
   const { revsLimit } = replica.database.settings;
   const blobs = new Map(params.blobs);
@@ -47,7 +47,7 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
     // outside.
     const record = storage.atomically(() => documents.record(edit.id));
     const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
-    const context = { writeId: requestId + (offset + index).toString(36), newEdits, revsLimit };
+    const context = { writeId: requestId + (numbers?.[index] ?? offset + index).toString(36), newEdits, revsLimit };
     const outcome = replica.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {

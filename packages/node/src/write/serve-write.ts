@@ -20,6 +20,7 @@ export async function serveWrite(copy: Parts, params: Params<"write">): Promise<
   const { route } = params;
   const { replica, ownership, admission, quorum } = copy;
   const { disk } = quorum;
+  for (const { id } of params.edits) replica.checkHolds(id);
   if (disk.congested) await disk.untilUncongested();
   await admission.admit(route, "change");
   if (disk.congested && disk.stalled) throw quorum.stalledRefusal();
@@ -28,7 +29,7 @@ export async function serveWrite(copy: Parts, params: Params<"write">): Promise<
 
   const { results, dependsOn } = applyEdits(copy, params);
   copy.writer.push();
-  const w = Math.min(params.w, quorum.placement.length);
+  const w = params.majority ? quorum.majority : Math.min(params.w, quorum.placement.length);
   await untilStored(copy, w);
   const hasQuorum = await untilOnQuorum(copy, dependsOn, w);
   admission.noteAcknowledged(dependsOn);

@@ -95,7 +95,7 @@ export class Writer {
     const { replica } = this.parts;
     const { state, env } = replica;
     if (this.#open && mayContinueBranch(state, this.#open, record?.heads ?? [], env.now())) return this.#open;
-    const branch = newBranch(state, env.randomHex(8), replica.node);
+    const branch = newBranch(state, env.randomHex(8), replica.node, replica.database.settings.earlierQs?.length);
     replica.addBranch(branch);
     this.#open = { branch, openedAt: env.now(), coversAll: state.applied };
     return this.#open;
