@@ -288,7 +288,7 @@ paths:
       responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   /_cluster:
     get:
-      summary: Describe the nodes and the moves under way
+      summary: Describe the nodes, and the moves and reshards under way
       responses:
         "200":
           description: The answer.
@@ -296,7 +296,7 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [nodes, busy, rebalancing, move, waiting_for, moves]
+                required: [nodes, busy, rebalancing, move, waiting_for, moves, reshards]
                 properties:
                   nodes: { type: array, items: { $ref: "#/components/schemas/Node" } }
                   clock_skew_ms: { type: integer }
@@ -305,6 +305,7 @@ paths:
                   move: { $ref: "#/components/schemas/Move" }
                   waiting_for: { type: [string, "null"] }
                   moves: { type: array, items: { $ref: "#/components/schemas/Move" } }
+                  reshards: { type: array, items: { $ref: "#/components/schemas/Reshard" } }
         default: { $ref: "#/components/responses/Error" }
   /_cluster/rebalance:
     post:
@@ -758,6 +759,32 @@ paths:
                                   required: [kind, detail]
                                   properties: { kind: { type: string }, detail: { type: string } }
         default: { $ref: "#/components/responses/Error" }
+  "/{db}/_reshard":
+    parameters: [{ $ref: "#/components/parameters/db" }]
+    get:
+      summary: Show the database's q and n, and how far a reshard has got
+      responses:
+        "200":
+          description: The answer.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Reshard" } } }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: Split the ranges, change the number of copies, or both
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              minProperties: 1
+              additionalProperties: false
+              properties:
+                q: { type: integer, minimum: 1, maximum: 256, description: A multiple of the present q. }
+                n: { type: integer, minimum: 1, description: At most the number of active nodes. }
+      responses: { "202": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
+    delete:
+      summary: Call a reshard off, before its flip
+      responses: { "200": { $ref: "#/components/responses/Ok" }, default: { $ref: "#/components/responses/Error" } }
   "/{db}/_backup":
     parameters:
       - { $ref: "#/components/parameters/db" }
@@ -1562,12 +1589,25 @@ components:
       properties:
         database: { type: string }
         range: { type: string }
-        to: { type: string }
+        to: { type: [string, "null"], description: Null if a reshard is removing the copy. }
         phase: { type: string }
         seq: { type: integer }
         of: { type: integer }
-        from: { type: string }
+        from: { type: [string, "null"], description: Null if a reshard is adding the copy. }
         waiting_for: { type: [string, "null"], description: Only in `moves`. }
+    Reshard:
+      type: object
+      description: The members after `n` are there only while it is busy.
+      required: [busy, q, n]
+      properties:
+        database: { type: string, description: Only in `/_cluster`. }
+        busy: { type: boolean }
+        q: { type: integer }
+        n: { type: integer }
+        target: { type: object, required: [q, n], properties: { q: { type: integer }, n: { type: integer } } }
+        phase: { type: string, enum: [adding copies, removing copies, preparing, switching, finishing] }
+        progress: { type: number, minimum: 0, maximum: 1, description: How far the phase has got. }
+        waiting_for: { type: [string, "null"] }
     Range:
       type: object
       required: [owner, placement, durable, stable, failover_log, copies]

@@ -131,7 +131,13 @@ export async function samplesOn(http, name) {
       ofDb("POST", path, { body: { keys: ["doc", "old", "absent"], include_docs: true } }),
     );
   }
-  return [...samples, ...(await consumerSamples(http, db)), ...(await backupSamples(http, db))];
+  // The database has this shape already, so no reshard begins, and there is none to call off.
+  const reshardSamples = [
+    ofDb("POST", "/_reshard", { body: { q: 2 } }),
+    ofDb("GET", "/_reshard"),
+    ofDb("DELETE", "/_reshard", { refused: true }),
+  ];
+  return [...samples, ...(await consumerSamples(http, db)), ...(await backupSamples(http, db)), ...reshardSamples];
 }
 
 /**

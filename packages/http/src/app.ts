@@ -17,6 +17,7 @@ import * as databases from "./admin/databases.js";
 import * as inspection from "./admin/inspection.js";
 import * as maintenance from "./admin/maintenance.js";
 import * as mirrors from "./admin/mirrors.js";
+import * as reshard from "./admin/reshard.js";
 import * as status from "./admin/status.js";
 import { UNSUPPORTED_ROUTES } from "./admin/unsupported.js";
 import { verify } from "./admin/verify.js";
@@ -110,6 +111,7 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/:db/_ensure_full_commit", "member", { POST: databases.ensureFullCommit }),
   route("/:db/_compact", "databaseAdmin", { POST: maintenance.compact }),
   route("/:db/_verify", "admin", { POST: verify }),
+  route("/:db/_reshard", "admin", { GET: reshard.status, POST: reshard.begin, DELETE: reshard.cancel }),
   route("/:db/_trim", "admin", { POST: maintenance.trim }),
   route("/:db/_retention", "admin", { GET: maintenance.getRetention, PUT: maintenance.putRetention }),
   route(

@@ -1,11 +1,9 @@
 /** The routes for the cluster's members. A change is answered once recorded, and `GET /_cluster` shows its progress. */
-import { ApiError, excerpt, isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
-import { checkJsonType, readText } from "../server/body.js";
+import { ApiError, isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
 import { type Call, pathParam } from "../server/call.js";
-import { parseMembers } from "../server/json.js";
 import { NO_STORE, sendJson } from "../server/reply.js";
-
-const BODY_BYTES_MAX = 4096;
+import { readFields } from "./fields.js";
+import { describeReshard } from "./reshard.js";
 
 export function membership({ server, res }: Call): void {
   const { members, live, gone } = server.service.databases.membership();
@@ -16,7 +14,10 @@ export async function status({ server, res }: Call): Promise<void> {
   const { nodes, rebalancing, busy, move, moves, waitingFor, skewMs } = await server.service.members.status();
   const listed = moves.map((each) => ({ ...each.move, waiting_for: each.waitingFor ?? null }));
   const body = { nodes, busy, rebalancing, move: move ?? null, waiting_for: waitingFor ?? null, moves: listed };
-  sendJson(res, 200, { ...body, clock_skew_ms: skewMs }, NO_STORE);
+  const reshards = server.service.reshards
+    .list()
+    .map((each) => ({ database: each.database, ...describeReshard(each) }));
+  sendJson(res, 200, { ...body, reshards, clock_skew_ms: skewMs }, NO_STORE);
 }
 
 export async function getNode(call: Call): Promise<void> {
@@ -75,14 +76,4 @@ function parseMember(name: unknown, given: unknown): Member {
   const address = typeof given === "string" ? parseNodeAddress(given) : undefined;
   if (!address) throw new ApiError("bad_request", "`address` must be HOST:PORT, with a port from 1 to 65535.");
   return { name: checkNodeName(name), address };
-}
-
-/** Reads a body that may be empty. Unknown members are refused, so that a misspelt setting is not ignored. */
-async function readFields(call: Call, known: readonly string[]): Promise<Record<string, unknown>> {
-  if (call.req.method === "POST") checkJsonType(call.req);
-  const members = parseMembers((await readText(call, BODY_BYTES_MAX)) || "{}", (name) => {
-    if (known.includes(name)) return true;
-    throw new ApiError("bad_request", `The body may not have a member \`${excerpt(name)}\`.`);
-  });
-  return Object.fromEntries([...members].map(([name, json]) => [name, JSON.parse(json)]));
 }

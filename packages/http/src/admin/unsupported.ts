@@ -21,7 +21,7 @@ const SERVER_FEATURES = {
   _dbs: SETUP,
   _nodes: SETUP,
   _global_changes: "There is no such system database. Follow /_db_updates, which needs none.",
-  _reshard: "A database keeps its number of ranges. Copy it into a new one with another q.",
+  _reshard: "There are no jobs for single shards. Split all the ranges of a database with POST /{db}/_reshard.",
   _search_analyze: SEARCH,
   _nouveau_analyze: SEARCH,
   _log: "Each process writes its log to stderr.",
