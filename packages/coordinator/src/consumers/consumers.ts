@@ -10,7 +10,7 @@ import {
   badRequest,
   CONSUMERS_PROTOCOL,
   consumerNotFound,
-  decodeToken,
+  isFromLaterSplit,
   LIMITS,
   Progress,
   tokenFor,
@@ -24,6 +24,7 @@ import type { Cluster } from "../cluster/cluster.js";
 import { type Databases, databaseNotFound } from "../cluster/databases.js";
 import type { Feeds } from "../feed/feeds.js";
 import { PLAIN_FEED } from "../feed/plain-feed.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { Router } from "../routing/router.js";
 import type {
   ConsumerBatch,
@@ -34,11 +35,13 @@ import type {
   TakeRequest,
   TrimHold,
 } from "../service.js";
-import type { Dispatcher } from "./dispatcher.js";
+import type { Dispatcher, LeaseChange } from "./dispatcher.js";
 import { DispatcherPool } from "./dispatcher-pool.js";
+import { Handovers } from "./handovers.js";
 import { ProgressCleaner } from "./progress-cleaner.js";
-import { ProgressStore, progressId, type Stored } from "./progress-store.js";
-import { type Subject, startOf } from "./range-source.js";
+import { ProgressReader, type ReaderParts } from "./progress-reader.js";
+import { ProgressStore, progressId, type StoredDocument } from "./progress-store.js";
+import { type Subject, startOf, subjectOf } from "./range-source.js";
 import { describeConsumer } from "./status.js";
 
 interface Parts {
@@ -55,6 +58,7 @@ const ID_BYTES = 8;
 
 export class Consumers implements ConsumerService {
   readonly #store: ProgressStore;
+  readonly #readerParts: ReaderParts;
   readonly #pool: DispatcherPool;
   readonly #cleaner: ProgressCleaner;
   readonly #subjects = new WeakMap<DatabaseRecord, Map<string, Subject>>();
@@ -63,7 +67,8 @@ export class Consumers implements ConsumerService {
   constructor(private readonly parts: Parts) {
     const { catalog, databases, documents, feeds, env } = parts;
     this.#store = new ProgressStore(databases, documents);
-    this.#pool = new DispatcherPool({ catalog, feeds, env, store: this.#store, date: () => this.#date() });
+    this.#readerParts = { catalog, store: this.#store, handovers: new Handovers(this.#store) };
+    this.#pool = new DispatcherPool({ ...this.#readerParts, catalog, feeds, env, date: () => this.#date() });
     this.#cleaner = new ProgressCleaner(catalog, this.#store, env);
   }
 
@@ -94,12 +99,17 @@ export class Consumers implements ConsumerService {
   }
 
   async describe(db: DatabaseRecord, name: string): Promise<ConsumerStatus> {
-    const subject = this.#subject(db, named(db, name));
-    return describeConsumer(this.parts.router, subject, await this.#progress(subject), this.#date());
+    const { router } = this.parts;
+    const consumer = named(db, name);
+    return router.acrossSplits(db, async () => {
+      const subject = this.#subject(db, consumer);
+      return describeConsumer(router, subject, await this.#progress(subject), this.#date());
+    });
   }
 
   async parked(db: DatabaseRecord, name: string): Promise<ParkedRow[]> {
-    const ranges = await this.#progress(this.#subject(db, named(db, name)));
+    const consumer = named(db, name);
+    const ranges = await this.parts.router.acrossSplits(db, async () => this.#progress(this.#subject(db, consumer)));
     return ranges.flatMap(({ parked }) => parked.filter(({ retry }) => !retry));
   }
 
@@ -107,11 +117,19 @@ export class Consumers implements ConsumerService {
     if (this.#takes >= LIMITS.takesMax) {
       throw new ApiError("too_many_requests", `At most ${LIMITS.takesMax} takes may be in progress at once.`);
     }
+    const { env } = this.parts;
+    const deadlineMs = env.now() + request.waitMs;
+    // A take that meets a split goes on with what is left of it. By then its ack may be too old to repeat.
+    let { ack } = request;
+    const onAcked = (): void => {
+      ack = undefined;
+    };
     this.#takes++;
     try {
       return await this.#use(db, name, (dispatcher) => {
-        if (request.waitMs > 0) this.#pool.followOthers();
-        return dispatcher.take(request);
+        const waitMs = request.waitMs > 0 ? Math.max(deadlineMs - env.now(), 1) : 0;
+        if (waitMs > 0) this.#pool.followOthers();
+        return dispatcher.take({ ...request, waitMs, ack }, onAcked);
       });
     } finally {
       this.#takes--;
@@ -119,43 +137,48 @@ export class Consumers implements ConsumerService {
   }
 
   async ack(db: DatabaseRecord, name: string, batch: string, failed: readonly ParkedRow[]): Promise<void> {
-    await this.#change(db, name, batch, (progress, _, id, date) => Progress.ack(progress, id, failed, date));
+    await this.#use(db, name, (dispatcher) => dispatcher.ack(batch, failed));
   }
 
   async extend(db: DatabaseRecord, name: string, batch: string): Promise<number> {
-    await this.#change(db, name, batch, Progress.extend);
+    await this.#use(db, name, (dispatcher) => dispatcher.changeLease(batch, Progress.extend));
     return named(db, name).leaseMs;
   }
 
   async release(db: DatabaseRecord, name: string, batch: string, failure: string | undefined): Promise<void> {
-    await this.#change(db, name, batch, (progress, consumer, id, date) =>
-      Progress.release(progress, consumer, { id, failure }, date),
-    );
+    const release: LeaseChange = (progress, consumer, id, date) =>
+      Progress.release(progress, consumer, { id, failure }, date);
+    await this.#use(db, name, (dispatcher) => dispatcher.changeLease(batch, release));
   }
 
-  retry(db: DatabaseRecord, name: string, ids: readonly string[] | undefined): Promise<number> {
+  async retry(db: DatabaseRecord, name: string, ids: readonly string[] | undefined): Promise<number> {
     const chosen = ids && new Set(ids);
-    const retryIn = async (slot: Dispatcher["slots"][number]): Promise<number> => {
+    // If a split cuts in, the children's counts add to those of the parents that were done before it.
+    let total = 0;
+    const retryIn = async (slot: Dispatcher["slots"][number]): Promise<void> => {
       let count = 0;
       await slot.update((stored, { consumer }, date) => {
         const progress = Progress.atDate(stored, consumer, date);
         count = progress.parked.filter(({ id, retry }) => !retry && (chosen?.has(id) ?? true)).length;
         return count > 0 ? Progress.retry(progress, chosen) : stored;
       });
-      return count;
+      total += count;
     };
-    return this.#use(db, name, async ({ slots }) =>
-      (await allOf(slots.map(retryIn))).reduce((sum, each) => sum + each),
-    );
+    await this.#use(db, name, ({ slots }) => allOf(slots.map(retryIn)));
+    return total;
   }
 
-  /** The consumers that a trim must stop short of. A checkpoint that lags only over rows of no concern is moved first. */
+  /**
+   * The consumers that a trim must stop short of. A checkpoint that lags only over rows of no concern is moved first.
+   * The places are for the ranges of `db`, so this fails with `RangeSplit` if those have been split.
+   */
   async holds(db: DatabaseRecord): Promise<TrimHold[]> {
     // Another coordinator may just have created a consumer.
     await this.parts.catalog.refresh();
     const holds: TrimHold[] = [];
     for (const consumer of consumersOf(this.#latest(db))) {
       const subject = this.#subject(db, consumer);
+      if (subject.db.q !== db.q) throw new RangeSplit();
       if (!Progress.holdsTrims(consumer, await this.#progress(subject), this.#date())) continue;
       await this.#tidy(db, consumer);
       const places = (await this.#progress(subject)).map(({ checkpoint }) => checkpoint.place);
@@ -169,11 +192,14 @@ export class Consumers implements ConsumerService {
     for (const consumer of consumersOf(this.#latest(db))) await this.#tidy(db, consumer).catch(() => {});
   }
 
-  /** The consumers' progress for a backup. A batch that is out counts as never taken. */
+  /**
+   * The consumers' progress for a backup. A batch that is out counts as never taken. It is that of the ranges of `db`, so
+   * this fails with `RangeSplit` if their children have taken it over.
+   */
   async exportProgress(db: DatabaseRecord): Promise<SavedProgress[]> {
     const saved: SavedProgress[] = [];
     for (const consumer of consumersOf(db)) {
-      const ranges = await this.#progress({ db, consumer, start: decodeToken(consumer.since) });
+      const ranges = await this.#progress(subjectOf(db, consumer));
       saved.push(
         ...ranges.map(({ checkpoint, fence, parked }, range) => ({
           consumer: consumer.id,
@@ -193,7 +219,7 @@ export class Consumers implements ConsumerService {
       const own = saved.filter((each) => each.consumer === consumer.id && each.range < db.q);
       const importRange = async ({ range, checkpoint, fence, parked }: SavedProgress): Promise<void> => {
         const id = progressId(db, consumer, range);
-        const [before] = (await this.#store.load([id])) as [Stored];
+        const [before] = (await this.#store.load([id])) as [StoredDocument];
         const progress = { ...Progress.inEpoch(undefined, consumer, checkpoint), fence, parked };
         if (await this.#store.save(id, before, progress)) return;
         throw new ApiError("service_unavailable", "Another request is finishing this restore.");
@@ -214,36 +240,28 @@ export class Consumers implements ConsumerService {
     await this.#use(this.#latest(db), name, ({ slots }) => allOf(slots.map((slot) => slot.tidy().catch(ignoreLoss))));
   }
 
-  #change(
-    db: DatabaseRecord,
-    name: string,
-    batch: string,
-    change: (progress: RangeProgress, consumer: Consumer, leaseId: string, date: number) => RangeProgress,
-  ): Promise<RangeProgress> {
-    return this.#use(db, name, (dispatcher) => {
-      const { slot, leaseId } = dispatcher.parseBatch(batch);
-      return slot.update((progress, { consumer }, date) => change(progress, consumer, leaseId, date));
-    });
-  }
-
   /** Each range's progress as it is stored now, with the leases that have run out counted. */
   async #progress(subject: Subject): Promise<RangeProgress[]> {
     const { db, consumer } = subject;
-    const stored = await this.#store.load(db.placement.map((_, range) => progressId(db, consumer, range)));
+    const stored = await new ProgressReader(this.#readerParts, db, consumer).load([...db.placement.keys()]);
     return stored.map(({ progress }, range) =>
       Progress.atDate(Progress.inEpoch(progress, consumer, startOf(subject, range)), consumer, this.#date()),
     );
   }
 
   /** Turns `since` into a token. One that was rolled back becomes the place that it goes back to. */
-  async #resolve(db: DatabaseRecord, since: Since, { channels }: ConsumerSettings, acceptGap = false): Promise<string> {
-    if (since === "foreign" || (typeof since === "object" && !tokenFor(since, db))) {
-      throw badRequest("`since` is a token of another database.");
-    }
-    const options = { ...PLAIN_FEED, since, channels, acceptGap, limit: 0, durableOnly: true, live: false };
-    const feed = await this.parts.feeds.open(db, options);
-    feed.close();
-    return feed.lastSeq();
+  #resolve(known: DatabaseRecord, since: Since, { channels }: ConsumerSettings, acceptGap = false): Promise<string> {
+    const { router, feeds } = this.parts;
+    return router.acrossSplits(known, async (db) => {
+      if (isFromLaterSplit(since, db)) await router.confirmUnsplit(db);
+      if (since === "foreign" || (typeof since === "object" && !tokenFor(since, db))) {
+        throw badRequest("`since` is a token of another database.");
+      }
+      const options = { ...PLAIN_FEED, since, channels, acceptGap, limit: 0, durableOnly: true, live: false };
+      const feed = await feeds.open(db, options);
+      feed.close();
+      return feed.lastSeq();
+    });
   }
 
   #configure(
@@ -254,9 +272,11 @@ export class Consumers implements ConsumerService {
     return this.parts.databases.configure(db, (current) => ({ consumers: change(consumersOf(current)) }), check);
   }
 
+  /** `work` is run again, with a new dispatcher, if the ranges are split meanwhile. */
   async #use<T>(db: DatabaseRecord, name: string, work: (dispatcher: Dispatcher) => Promise<T>): Promise<T> {
     const consumer = named(db, name);
-    return this.#pool.use(db, consumer, () => this.#subject(db, consumer), work);
+    const subject = (): Subject => this.#subject(db, consumer);
+    return this.parts.router.acrossSplits(db, () => this.#pool.use(db, consumer, subject, work));
   }
 
   /** The consumer as the catalog has it at this moment. */
@@ -267,7 +287,7 @@ export class Consumers implements ConsumerService {
     if (!subject) {
       const consumer = consumersOf(db).find((each) => each.id === id);
       if (!consumer) throw consumerNotFound(name);
-      subject = { db, consumer, start: decodeToken(consumer.since) };
+      subject = subjectOf(db, consumer);
       this.#subjects.set(db, subjects.set(id, subject));
     }
     return subject;

@@ -49,7 +49,9 @@ export class DispatcherPool {
     try {
       return await work(inUse.dispatcher);
     } finally {
-      if (--inUse.users === 0 && this.#inUse.has(key)) inUse.cancelClose = env.after(LINGER_MS, () => this.#close(key));
+      // After a split, the key may be that of a new dispatcher.
+      if (--inUse.users === 0 && this.#inUse.get(key) === inUse)
+        inUse.cancelClose = env.after(LINGER_MS, () => this.#close(key));
     }
   }
 
@@ -70,14 +72,14 @@ export class DispatcherPool {
     if (this.#inUse.size === 0) this.#follower.stop();
   }
 
-  /** A reset may have given any range rows. A deleted consumer stops listening at once. */
+  /** A reset may have given any range rows. A deleted consumer stops listening at once, as do ranges that are split. */
   #onRecord(before: DatabaseRecord, after: DatabaseRecord | undefined): void {
     for (const { id } of before.settings.consumers ?? []) {
       const key = keyOf(before, id);
       const { dispatcher } = this.#inUse.get(key) ?? {};
       if (!dispatcher) continue;
       for (const slot of dispatcher.slots) slot.wake();
-      if (after?.settings.consumers?.some((each) => each.id === id)) dispatcher.notify();
+      if (after?.q === before.q && after.settings.consumers?.some((each) => each.id === id)) dispatcher.notify();
       else this.#close(key);
     }
   }

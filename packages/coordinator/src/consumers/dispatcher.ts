@@ -1,24 +1,31 @@
 /**
  * Hands one consumer's ranges to the workers that ask this coordinator. A take that finds nothing waits until a range is
  * written to, acked or released, or until a lease runs out.
+ *
+ * It serves the ranges of one `q`. After a split its requests fail with `RangeSplit`, and go on in a new dispatcher.
  */
-import type { Env, RangeProgress } from "@shardfeed/core";
-import { ApiError, badRequest, Condition, Progress } from "@shardfeed/core";
+import type { Consumer, Env, ParkedRow, RangeProgress } from "@shardfeed/core";
+import { ApiError, Condition, descendantsOf, everyQ, Progress, rangeOf } from "@shardfeed/core";
+import { allOf } from "../all-of.js";
 import type { Feeds } from "../feed/feeds.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { ConsumerBatch, TakeRequest } from "../service.js";
-import type { ProgressStore } from "./progress-store.js";
+import { type BatchName, parseBatchName } from "./batch-name.js";
+import { ProgressReader, type ReaderParts } from "./progress-reader.js";
 import { RangeSlot } from "./range-slot.js";
 import type { Subject } from "./range-source.js";
 
-export interface DispatcherParts {
+export interface DispatcherParts extends ReaderParts {
   readonly env: Env;
-  readonly store: ProgressStore;
   readonly feeds: Pick<Feeds, "open" | "counts" | "listen">;
   /** Whether other coordinators may change the progress. */
   readonly isShared: boolean;
   date(): number;
   subject(): Subject;
 }
+
+/** What a worker does to its lease in one range. */
+export type LeaseChange = (progress: RangeProgress, consumer: Consumer, leaseId: string, date: number) => RangeProgress;
 
 /** A waiting take believes for this long that a range is empty. If that is wrong, a wake is already on its way. */
 const EMPTY_TRUSTED_MS = 1000;
@@ -32,17 +39,29 @@ export class Dispatcher {
   readonly #rotation: Set<RangeSlot>;
   readonly #failures = new Map<RangeSlot, { readonly error: ApiError; readonly untilMs: number }>();
   readonly #changed: Condition;
+  readonly #reader: ProgressReader;
+  #lastSubject: Subject;
   #changes = 0;
   #unsubscribes: (() => void)[] | undefined;
 
   constructor(private readonly parts: DispatcherParts) {
-    const slotParts = { ...parts, isActivityStale: () => this.#isActivityStale(), onChange: () => this.notify() };
-    this.slots = parts.subject().db.placement.map((_, range) => new RangeSlot(slotParts, range));
+    this.#lastSubject = parts.subject();
+    const { db, consumer } = this.#lastSubject;
+    this.#reader = new ProgressReader(parts, db, consumer);
+    const slotParts = {
+      ...parts,
+      reader: this.#reader,
+      subject: () => this.#subject(),
+      isActivityStale: () => this.#isActivityStale(),
+      onChange: () => this.notify(),
+    };
+    this.slots = db.placement.map((_, range) => new RangeSlot(slotParts, range));
     this.#rotation = new Set(this.slots);
     this.#changed = new Condition(parts.env);
   }
 
-  async take(request: TakeRequest): Promise<ConsumerBatch | undefined> {
+  /** `onAcked` is called if the take goes on to look for rows after its `ack` is stored. */
+  async take(request: TakeRequest, onAcked: () => void): Promise<ConsumerBatch | undefined> {
     const { env, isShared } = this.parts;
     const { waitMs, signal } = request;
     const deadlineMs = env.now() + waitMs;
@@ -50,14 +69,16 @@ export class Dispatcher {
     // A take that does not wait must see every write and ack that was answered before it began.
     for (const slot of this.slots) slot.wake(undefined, waitMs > 0 ? EMPTY_TRUSTED_MS : 0);
     await this.load(isShared && waitMs === 0).catch(throwUnlessTemporary);
-    const next = request.ack === undefined ? undefined : await this.#ack(request, request.ack);
+    const next = request.ack === undefined ? undefined : await this.#ackAndStay(request, request.ack);
     if (next) return next;
+    onAcked();
     const onAbort = (): void => this.notify();
     signal.addEventListener("abort", onAbort);
     try {
       for (;;) {
         const batch = await this.#tryRanges(request);
         if (batch || signal.aborted) return batch;
+        this.#checkUnsplit();
         const leftMs = deadlineMs - env.now();
         if (leftMs <= 0) break;
         const changes = this.#changes;
@@ -73,13 +94,30 @@ export class Dispatcher {
     return undefined;
   }
 
-  /** Finds the range that a batch is of. */
-  parseBatch(batch: string): { readonly slot: RangeSlot; readonly leaseId: string } {
-    const [, range, q, leaseId] = /^(\d{1,3})-(\d{1,3})-([0-9a-f]{16})$/.exec(batch) ?? [];
-    if (!leaseId) throw badRequest("`batch` must be the text that `_take` gave.");
-    const slot = Number(q) === this.slots.length ? this.slots[Number(range)] : undefined;
-    if (!slot) throw Progress.batchLost();
-    return { slot, leaseId };
+  async ack(batch: string, failed: readonly ParkedRow[]): Promise<void> {
+    const name = parseBatchName(batch);
+    const slots = await this.#slotsOf(name);
+    const ackIn = (slot: RangeSlot, progress: RangeProgress, date: number): RangeProgress => {
+      const own = slots.length > 1 ? failed.filter(({ id }) => rangeOf(id, this.slots.length) === slot.range) : failed;
+      return Progress.ack(progress, name.leaseId, own, date);
+    };
+    if (slots.length > 1 && failed.length > 0) {
+      // A wrong id, or a lack of room to park one, must refuse the ack before any child has stored it.
+      const rehearse = (slot: RangeSlot): Promise<unknown> =>
+        slot.update((progress, _, date) => {
+          if (progress.lease?.id === name.leaseId) ackIn(slot, progress, date);
+          return progress;
+        });
+      await allOf(slots.map(rehearse));
+    }
+    await allOrLost(slots.map((slot) => slot.update((progress, _, date) => ackIn(slot, progress, date))));
+  }
+
+  async changeLease(batch: string, change: LeaseChange): Promise<void> {
+    const name = parseBatchName(batch);
+    const changeIn = (slot: RangeSlot): Promise<unknown> =>
+      slot.update((progress, { consumer }, date) => change(progress, consumer, name.leaseId, date));
+    await allOrLost((await this.#slotsOf(name)).map(changeIn));
   }
 
   /** Reads the progress of the ranges for which it is not known or, with `all`, of every range. */
@@ -87,7 +125,7 @@ export class Dispatcher {
     const slots = this.slots.filter((slot) => all || (!slot.known && !this.#isPaused(slot)));
     if (slots.length === 0) return;
     const finishers = slots.map((slot) => slot.cell.beginLoad());
-    const loaded = await this.parts.store.load(slots.map(({ cell }) => cell.id));
+    const loaded = await this.#reader.load(slots.map(({ range }) => range));
     for (const [index, stored] of loaded.entries()) finishers[index]?.(stored);
     this.notify();
   }
@@ -103,14 +141,31 @@ export class Dispatcher {
     this.notify();
   }
 
+  /** The range that a batch is of or, if that has been split since, all that have inherited its lease. */
+  async #slotsOf({ range, q }: BatchName): Promise<RangeSlot[]> {
+    if (q > this.slots.length) {
+      // The batch may be from a coordinator that heard of the flip first.
+      await this.parts.catalog.refresh();
+      this.#checkUnsplit();
+      if (q === this.#subject().db.reshard?.q) throw new RangeSplit();
+    }
+    if (range >= q || !everyQ(this.#subject().db).includes(q)) throw Progress.batchLost();
+    return descendantsOf(range, q, this.slots.length).map((each) => this.slots[each] as RangeSlot);
+  }
+
   /**
    * Unless another range is waiting for a worker, the next batch is of the same range, and one write stores both the ack
    * and the lease. A selector's scan has no bound, so an ack never waits for one.
    */
-  async #ack(request: TakeRequest, batch: string): Promise<ConsumerBatch | undefined> {
-    const { slot, leaseId } = this.parseBatch(batch);
+  async #ackAndStay(request: TakeRequest, batch: string): Promise<ConsumerBatch | undefined> {
+    const { range, q, leaseId } = parseBatchName(batch);
+    const slot = q === this.slots.length ? this.slots[range] : undefined;
+    if (!slot) {
+      await this.ack(batch, []);
+      return undefined;
+    }
     const mayStay =
-      this.parts.subject().consumer.selector === undefined &&
+      this.#subject().consumer.selector === undefined &&
       this.#failures.size === 0 &&
       !this.#knownProgress().some(({ halted }) => halted) &&
       !this.#nextSlot(new Set([slot]), false);
@@ -128,6 +183,7 @@ export class Dispatcher {
   async #tryRanges(request: TakeRequest): Promise<ConsumerBatch | undefined> {
     const tried = new Set<RangeSlot>();
     while (!request.signal.aborted) {
+      this.#checkUnsplit();
       const halted = this.#knownProgress().find((progress) => progress.halted)?.halted;
       if (halted) throw new ApiError(halted.error, halted.reason);
       const slot = this.#nextSlot(tried, request.waitMs === 0);
@@ -178,13 +234,24 @@ export class Dispatcher {
   }
 
   #isActivityStale(): boolean {
-    const { consumer } = this.parts.subject();
+    const { consumer } = this.#subject();
     const idleMs = this.parts.date() - Progress.lastActive(consumer, this.#knownProgress());
     return idleMs > Math.max(Math.min(consumer.holdMs / 4, ACTIVITY_MS_MAX), EMPTY_TRUSTED_MS / 4);
   }
 
+  /** After a split this stays as it was, so that what is under way can end. The seal decides whether that counts. */
+  #subject(): Subject {
+    const subject = this.parts.subject();
+    if (subject.db.q === this.#lastSubject.db.q) this.#lastSubject = subject;
+    return this.#lastSubject;
+  }
+
+  #checkUnsplit(): void {
+    if (this.parts.subject().db.q !== this.slots.length) throw new RangeSplit();
+  }
+
   #subscribe(): void {
-    const { db, consumer } = this.parts.subject();
+    const { db, consumer } = this.#subject();
     this.#unsubscribes ??= this.slots.map((slot) => {
       // The range is listened to before it is scanned again, so no write can fall between the two.
       slot.wake();
@@ -196,6 +263,14 @@ export class Dispatcher {
   }
 }
 
+/** Fails with a `conflict` only if nothing else failed, since after any other error the worker should ask again. */
+async function allOrLost(changes: readonly Promise<unknown>[]): Promise<void> {
+  const outcomes = await Promise.allSettled(changes);
+  const errors = outcomes.flatMap((outcome): unknown[] => (outcome.status === "rejected" ? [outcome.reason] : []));
+  if (errors.length > 0)
+    throw errors.find((error) => !(error instanceof ApiError && error.code === "conflict")) ?? errors[0];
+}
+
 function throwUnlessTemporary(error: unknown): void {
-  if (!(error instanceof ApiError) || error.code !== "service_unavailable") throw error;
+  if (error instanceof RangeSplit || !(error instanceof ApiError) || error.code !== "service_unavailable") throw error;
 }

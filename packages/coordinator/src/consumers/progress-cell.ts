@@ -3,7 +3,8 @@
  * it take turns, and if another coordinator has moved on, the write fails and the operation is planned again.
  */
 import { ApiError, generationOf, type RangeProgress } from "@shardfeed/core";
-import type { ProgressStore, Stored } from "./progress-store.js";
+import type { Stored } from "./progress-reader.js";
+import type { ProgressStore } from "./progress-store.js";
 
 const TRIES_MAX = 8;
 
@@ -29,8 +30,9 @@ export class ProgressCell {
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly store: ProgressStore,
+    private readonly store: Pick<ProgressStore, "save">,
     readonly id: string,
+    private readonly read: () => Promise<Stored>,
     private readonly events: CellEvents,
   ) {}
 
@@ -81,7 +83,8 @@ export class ProgressCell {
   /** Resolves with false if `before` was out of date. */
   async save(before: Stored, progress: RangeProgress): Promise<boolean> {
     try {
-      this.#remember(await this.store.save(this.id, before, progress));
+      const rev = await this.store.save(this.id, before, progress);
+      this.#remember(rev === undefined ? undefined : { progress, revs: [rev] });
     } catch (error) {
       this.#remember(undefined);
       throw error;
@@ -91,7 +94,7 @@ export class ProgressCell {
 
   async #load(): Promise<Stored> {
     const finish = this.beginLoad();
-    const [stored] = (await this.store.load([this.id])) as [Stored];
+    const stored = await this.read();
     finish(stored);
     return stored;
   }

@@ -2,21 +2,20 @@
  * Keeps each consumer's progress in each range as a document of a hidden database. A change names the `_rev` that it
  * replaces, so the document's owner settles races between coordinators.
  */
-import type { Consumer, DatabaseRecord, Edit, Leaf, RangeProgress } from "@shardfeed/core";
-import { ApiError, CONSUMERS_DATABASE, DEFAULT_Q, Progress, rangeName } from "@shardfeed/core";
+import type { Consumer, DatabaseRecord, Edit, Leaf, ProgressDocument } from "@shardfeed/core";
+import { ApiError, CONSUMERS_DATABASE, DEFAULT_Q, mergeDocuments, rangeName } from "@shardfeed/core";
 import type { Databases } from "../cluster/databases.js";
 import type { DocumentService } from "../service.js";
 
-export interface Stored {
-  /** Undefined until the range's first batch. */
-  readonly progress: RangeProgress | undefined;
+export interface StoredDocument {
+  readonly document: ProgressDocument | undefined;
   /** The live leaves, winner first. A partition can leave more than one. */
   readonly revs: readonly string[];
 }
 
 const LISTED_MAX = 10_000;
 
-export function progressId(db: DatabaseRecord, consumer: Consumer, range: number): string {
+export function progressId(db: Pick<DatabaseRecord, "uuid" | "q">, consumer: Consumer, range: number): string {
   return `${db.uuid}/${consumer.id}/${rangeName(range, db.q)}`;
 }
 
@@ -25,14 +24,14 @@ export function parseProgressId(id: string): { readonly uuid: string; readonly c
   return { uuid, consumerId };
 }
 
-function edit(id: string, rev: string, progress?: RangeProgress): Edit {
-  return { id, rev, ancestors: [], deleted: !progress, body: JSON.stringify(progress ?? {}), attachments: [] };
+function edit(id: string, rev: string, document?: ProgressDocument): Edit {
+  return { id, rev, ancestors: [], deleted: !document, body: JSON.stringify(document ?? {}), attachments: [] };
 }
 
-function toStored(leaves: readonly Leaf[]): Stored {
+function toStored(leaves: readonly Leaf[]): StoredDocument {
   const live = leaves.filter(({ deleted }) => !deleted);
-  const progress = Progress.mergeProgress(live.map(({ body }) => JSON.parse(body) as RangeProgress));
-  return { progress, revs: live.map(({ rev }) => rev) };
+  const document = mergeDocuments(live.map(({ body }) => JSON.parse(body) as ProgressDocument));
+  return { document, revs: live.map(({ rev }) => rev) };
 }
 
 export class ProgressStore {
@@ -45,15 +44,22 @@ export class ProgressStore {
     return this.databases.ensureHidden(CONSUMERS_DATABASE, DEFAULT_Q);
   }
 
-  async load(ids: readonly string[]): Promise<Stored[]> {
+  async load(ids: readonly string[]): Promise<StoredDocument[]> {
     return (await this.documents.read(await this.database(), ids)).map(toStored);
   }
 
-  /** Resolves with undefined if `before` is out of date. After an error, the change may or may not have been stored. */
-  async save(id: string, before: Stored, progress: RangeProgress): Promise<Stored | undefined> {
+  /**
+   * Resolves with the new revision, or with undefined if `before` is out of date. After an error, the change may or may
+   * not have been stored.
+   */
+  async save(
+    id: string,
+    before: Pick<StoredDocument, "revs">,
+    document: ProgressDocument,
+  ): Promise<string | undefined> {
     const db = await this.database();
     const [winner = "", ...losers] = before.revs;
-    const { results, quorum } = await this.documents.write(db, [edit(id, winner, progress)], { newEdits: true });
+    const { results, quorum } = await this.documents.write(db, [edit(id, winner, document)], { newEdits: true });
     const [rev] = results;
     if (typeof rev !== "string") {
       if (rev && rev.error !== "conflict") throw new ApiError(rev.error, rev.reason);
@@ -66,7 +72,7 @@ export class ProgressStore {
         db,
         losers.map((loser) => edit(id, loser)),
       );
-    return { progress, revs: [rev] };
+    return rev;
   }
 
   /** Yields every id, a page at a time. */

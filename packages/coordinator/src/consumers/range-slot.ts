@@ -6,13 +6,16 @@ import type { Checkpoint, Env, RangeProgress } from "@shardfeed/core";
 import { ApiError, Progress, rangeName } from "@shardfeed/core";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { ConsumerBatch, FeedService, TakeRequest } from "../service.js";
+import { formatBatchName } from "./batch-name.js";
 import { OutOfDate, ProgressCell } from "./progress-cell.js";
-import { type ProgressStore, progressId, type Stored } from "./progress-store.js";
+import type { ProgressReader, Stored } from "./progress-reader.js";
+import { type ProgressStore, progressId } from "./progress-store.js";
 import { type Found, RangeSource, type Subject, startOf } from "./range-source.js";
 
 export interface SlotParts {
   readonly env: Env;
   readonly store: ProgressStore;
+  readonly reader: ProgressReader;
   readonly feeds: FeedService;
   /** The cluster's time. */
   date(): number;
@@ -26,10 +29,6 @@ export interface SlotParts {
 const LEASE_ID_BYTES = 8;
 /** A checkpoint that moves without any rows, as under a filter, is stored at most this often. */
 const SKIP_SAVE_MS = 1000;
-
-export function batchName(range: number, q: number, leaseId: string): string {
-  return `${range}-${q}-${leaseId}`;
-}
 
 export class RangeSlot {
   readonly cell: ProgressCell;
@@ -49,7 +48,8 @@ export class RangeSlot {
   ) {
     const { db, consumer } = parts.subject();
     const events = { onDone: parts.onChange, onForeignChange: () => this.#wakes++ };
-    this.cell = new ProgressCell(parts.store, progressId(db, consumer, range), events);
+    const read = async (): Promise<Stored> => (await parts.reader.load([range]))[0] as Stored;
+    this.cell = new ProgressCell(parts.store, progressId(db, consumer, range), read, events);
   }
 
   /** The progress as last seen, if it is thought to be up to date. */
@@ -173,7 +173,7 @@ export class RangeSlot {
     });
     if (!isSaved) return undefined;
     return {
-      batch: batchName(this.range, db.q, id),
+      batch: formatBatchName({ range: this.range, q: db.q, leaseId: id }),
       fence: leased.fence,
       attempt: leased.attempts + 1,
       range: rangeName(this.range, db.q),

@@ -1,13 +1,23 @@
 /** Reads one range for a consumer, through the ordinary feed: the next rows, or parked documents as they are now. */
 
 import type { BatchRow, Checkpoint, Consumer, DatabaseRecord, Env, RangeToken, Token } from "@shardfeed/core";
-import { ApiError, BEGINNING, decodeToken, LIMITS, rangeName, stringOf, tokenIdentity } from "@shardfeed/core";
+import {
+  ApiError,
+  BEGINNING,
+  decodeToken,
+  LIMITS,
+  rangeName,
+  stringOf,
+  tokenIdentity,
+  widenToken,
+} from "@shardfeed/core";
 import type { Filter } from "@shardfeed/wire";
 import { PLAIN_FEED } from "../feed/plain-feed.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { FeedOptions, FeedService } from "../service.js";
 
-/** A consumer as it is now, with its starting token decoded. */
+/** A consumer as it is now, with its starting token decoded and given a place for each range. */
 export interface Subject {
   readonly db: DatabaseRecord;
   readonly consumer: Consumer;
@@ -40,6 +50,10 @@ export interface Found {
 
 /** Under a selector that few documents match, a batch that has some rows is not held back longer than this. */
 const FILL_MS_MAX = 500;
+
+export function subjectOf(db: DatabaseRecord, consumer: Consumer): Subject {
+  return { db, consumer, start: widenToken(decodeToken(consumer.since), db.q) };
+}
 
 export function startOf({ start }: Subject, range: number): Checkpoint {
   return { ...(start.ranges[range] as RangeToken), passed: start.passed };
@@ -129,12 +143,14 @@ export class RangeSource {
       const isFull = (): boolean => length >= LIMITS.batchLengthMax || (rows.length > 0 && env.now() > fillBy);
       let more = !feed.rollback;
       while (more && !isFull()) more = await feed.read(add);
+      const last = decodeToken(feed.lastSeq());
+      // The feed has gone on into the children, and their several places make no checkpoint of this range.
+      if (last.ranges.length !== db.q) throw new RangeSplit();
       if (feed.rollback || feed.ended === "rollback") throw rolledBackError(db, range);
       if (feed.ended === "trimmed") throw gapError();
       if (feed.ended === "deleted" || feed.ended === "closed") {
         throw new ApiError("service_unavailable", "The feed was closed before the batch was complete.");
       }
-      const last = decodeToken(feed.lastSeq());
       return { rows, to: { ...(last.ranges[range] as RangeToken), passed: last.passed }, isWhole: !more };
     } finally {
       feed.close();

@@ -3,6 +3,7 @@ import type { Consumer, Place, RangeProgress } from "@shardfeed/core";
 import { ApiError, encodeToken, majorityOf, Progress, rangeName, tokenIdentity } from "@shardfeed/core";
 import type { Result, View } from "@shardfeed/wire";
 import { allRanges } from "../all-of.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { Router } from "../routing/router.js";
 import type { ConsumerRangeStatus, ConsumerStatus } from "../service.js";
 import { filterOf, gapError, rolledBackError, type Subject } from "./range-source.js";
@@ -29,7 +30,7 @@ export async function describeConsumer(
   const { db, consumer } = subject;
   const backlogs = await allRanges(db, (range) =>
     measureBacklog(router, subject, range, (ranges[range] as RangeProgress).checkpoint.place).catch((error) => {
-      if (error instanceof ApiError && error.code !== "not_found") return error;
+      if (error instanceof ApiError && error.code !== "not_found" && !(error instanceof RangeSplit)) return error;
       throw error;
     }),
   );
