@@ -3,6 +3,5 @@ export type * from "./backup-service.js";
 export { databaseNotFound } from "./cluster/databases.js";
 export { Coordinator } from "./coordinator.js";
 export { PLAIN_FEED } from "./feed/plain-feed.js";
-export type * from "./reshard/reshard-service.js";
 export { type ReadAccount, ReadBudget } from "./routing/read-budget.js";
 export type * from "./service.js";

@@ -1,5 +1,5 @@
 /** Decides which of a `_changes` request's parameters are options of the feed, and which belong to its filter. */
-import { ApiError, RequestUsage, type Script } from "@shardfeed/core";
+import { ApiError, type DatabaseRecord, RequestUsage, type Script } from "@shardfeed/core";
 import type { Options } from "../server/options.js";
 import { parseRanges } from "./feed-slice.js";
 
@@ -13,8 +13,8 @@ const OWN_OPTIONS = ["ranges", "active_only", "accept_gap", "heartbeat_seq", "sn
 /** A filter may read these too. They stay options of the feed as long as their value is true or false. */
 const SHARED_FLAGS = ["durable", "include_docs", "conflicts", "attachments", "descending"];
 
-/** The options of a feed that has the JavaScript filter `script`, or none. The database has `q` ranges. */
-export function optionsOfFeed(given: Options, script?: Script, q = 0): Options {
+/** The options of a feed that has the JavaScript filter `script`, or none. Without `db`, no `ranges` is valid. */
+export function optionsOfFeed(given: Options, script?: Script, db?: DatabaseRecord): Options {
   let usage: RequestUsage | undefined;
   // Most requests have none of the contested names, and their script is never searched.
   const isRead = (name: string): boolean => {
@@ -23,7 +23,7 @@ export function optionsOfFeed(given: Options, script?: Script, q = 0): Options {
   };
   const mayBeRead = (name: string): boolean => isRead(name) || !!usage?.readsAnyParameter;
   const isValid = (name: string): boolean =>
-    succeeds(() => (name === "ranges" ? parseRanges(given, q) : given.flag(name)));
+    name === "ranges" ? db !== undefined && succeeds(() => parseRanges(given, db)) : succeeds(() => given.flag(name));
   return given.renamed((name) => {
     const lower = name.toLowerCase();
     if (lower !== name) return COUCHDB_OPTIONS.has(lower) && !isRead(name) ? lower : undefined;

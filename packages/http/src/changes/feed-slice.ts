@@ -1,5 +1,16 @@
 /** Parses the options that select part of a feed without a filter: `channels` and `ranges`. */
-import { ALL_CHANNELS, ApiError, excerpt, isChannelName, LIMITS, rangeName, stringOf } from "@shardfeed/core";
+import type { DatabaseRecord } from "@shardfeed/core";
+import {
+  ALL_CHANNELS,
+  ApiError,
+  descendantsOf,
+  everyQ,
+  excerpt,
+  isChannelName,
+  LIMITS,
+  rangeName,
+  stringOf,
+} from "@shardfeed/core";
 import type { Options } from "../server/options.js";
 
 export const BY_CHANNEL = "sync_gateway/bychannel";
@@ -22,16 +33,25 @@ export function parseChannels(options: Options, posted: string | undefined): str
   return names.includes(ALL_CHANNELS) ? undefined : [...new Set<string>(names)];
 }
 
-/** Each range is given by its name, or by its number from 0. The database has `q` ranges. */
-export function parseRanges(options: Options, q: number): number[] | undefined {
+/**
+ * Returns the present ranges that the option selects. A number counts among the database's first ranges, and a name may
+ * be of any that it has had, so a reader's `ranges` means the same documents after a split.
+ */
+export function parseRanges(options: Options, db: DatabaseRecord): number[] | undefined {
   const given = options.text("ranges");
   if (given === undefined) return undefined;
-  const names = Array.from({ length: q }, (_, range) => rangeName(range, q));
-  const ranges = given.split(",").map((text) => {
-    const range = /^\d{1,3}$/.test(text) ? Number(text) : names.indexOf(text.toLowerCase());
-    if (range >= 0 && range < q) return range;
-    const choices = `a name from _shards, such as ${names[0]}, or a number from 0 to ${q - 1}`;
-    throw new ApiError("bad_request", `Each of \`ranges\` must be ${choices}, not '${excerpt(text)}'.`);
+  const qs = everyQ(db);
+  const [firstQ = db.q] = qs;
+  const names = qs.map((q) => Array.from({ length: q }, (_, range) => rangeName(range, q)));
+  const ranges = [...new Set(given.split(","))].flatMap((text) => {
+    if (/^\d{1,3}$/.test(text) && Number(text) < firstQ) return descendantsOf(Number(text), firstQ, db.q);
+    const name = text.toLowerCase();
+    const ofOneQ = names.find((each) => each.includes(name));
+    if (ofOneQ) return descendantsOf(ofOneQ.indexOf(name), ofOneQ.length, db.q);
+    const choices = `a name from _shards, such as ${rangeName(0, db.q)}, or a number from 0 to ${firstQ - 1}`;
+    const note = ` A number is of the database's first q, which was ${firstQ}. A name from before a split works too.`;
+    const reason = `Each of \`ranges\` must be ${choices}, not '${excerpt(text)}'.`;
+    throw new ApiError("bad_request", qs.length > 1 ? reason + note : reason);
   });
   return [...new Set(ranges)].sort((a, b) => a - b);
 }

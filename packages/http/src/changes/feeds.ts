@@ -13,16 +13,12 @@ export async function changes(call: Call): Promise<void> {
   const { documents, feeds } = call.server.service;
   const db = await databaseOf(call);
   const filter = await readFilter(call, db);
-  const options = optionsOfFeed(
-    call.options,
-    filter.filter?.kind === "script" ? filter.filter.script : undefined,
-    db.q,
-  );
+  const options = optionsOfFeed(call.options, filter.filter?.kind === "script" ? filter.filter.script : undefined, db);
   const { feedOptions: common, delivery } = parseFeedRequest(call, options);
   await waitForTurn(call.req);
   const account = responseAccount(call, db);
   const rows = parseRowOptions(options);
-  const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(options, db.q), account };
+  const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(options, db), account };
   const readGap = (gap: Gap): AsyncIterable<Uint8Array> =>
     documents.readAttachment(db, gap.id, gap, 0, gap.length, account);
 
