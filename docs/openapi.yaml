@@ -808,7 +808,11 @@ paths:
             schema:
               type: object
               required: [uuid]
-              properties: { uuid: { type: string }, local: { type: boolean }, cursor: { type: object } }
+              properties:
+                uuid: { type: string }
+                q: { type: integer, description: "The head's, and by default the database's first. 409 after a split." }
+                local: { type: boolean }
+                cursor: { type: object }
       responses:
         "200":
           description: A line of JSON with cursor, done, pending and entries, and then the batch, if there is one.
@@ -823,6 +827,7 @@ paths:
       summary: Read an attachment that a batch names as large
       parameters:
         - { name: uuid, in: query, required: true, schema: { type: string } }
+        - { name: q, in: query, description: As for a batch., schema: { type: integer } }
         - { name: length, in: query, required: true, schema: { type: integer } }
       responses:
         "200": { description: Its bytes., content: { application/octet-stream: {} } }

@@ -33,7 +33,7 @@ export class MemoryBackup {
     let entries = 0;
     for (const log of this.logs) {
       for (let done = false; !done; ) {
-        const body = { uuid: head.uuid, local: log.local, cursor: log.cursor };
+        const body = { uuid: head.uuid, q: head.q, local: log.local, cursor: log.cursor };
         const bytes = await buffer(await http.open("POST", `${path}/_backup/${log.range}`, { body }));
         const batchAt = bytes.indexOf("\n") + 1;
         const step = JSON.parse(bytes.toString("utf8", 0, batchAt));

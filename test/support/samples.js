@@ -154,13 +154,13 @@ async function backupSamples(http, db) {
   ];
   await backup.load(http, restore);
   const { range = 0, cursor, batches = [] } = backup.logs.find((log) => log.batches.join().includes('"doc"')) ?? {};
-  const { uuid } = backup.head ?? {};
+  const { uuid, q } = backup.head ?? {};
   const blob = createHash("sha256").update("hi").digest("hex");
   const batch = { body: batches[0]?.toString(), headers: BINARY, query: { local: false } };
   return [
     ["GET", "/{db}/_backup", `${db}/_backup`],
-    ["POST", "/{db}/_backup/{range}", `${db}/_backup/${range}`, { body: { uuid, local: false, cursor } }],
-    ["GET", "/{db}/_backup/{range}/{blob}", `${db}/_backup/${range}/${blob}`, { query: { uuid, length: 2 } }],
+    ["POST", "/{db}/_backup/{range}", `${db}/_backup/${range}`, { body: { uuid, q, local: false, cursor } }],
+    ["GET", "/{db}/_backup/{range}/{blob}", `${db}/_backup/${range}/${blob}`, { query: { uuid, q, length: 2 } }],
     ["PUT", "/{db}/_restore", `${db}-begun/_restore`, { body: backup.head }],
     ["PUT", "/{db}/_restore/{uuid}/{range}/{blob}", `${restore}/${range}/${blob}`, { body: "hi", query: { index: 0 } }],
     ["POST", "/{db}/_restore/{uuid}/{range}", `${restore}/${range}`, batch],

@@ -92,7 +92,12 @@ const head: Schema<BackupHead> = v.object({
   progress,
 });
 
-const read = v.object({ uuid: text, local: v.optional(flag, false), cursor: v.nullish(cursor) });
+const read = v.object({
+  uuid: text,
+  q: v.optional(between(1, LIMITS.rangesMax)),
+  local: v.optional(flag, false),
+  cursor: v.nullish(cursor),
+});
 const end: Schema<RestoreEnd> = v.object({ cursors: list(v.object({ range: count, local: flag, cursor })), progress });
 
 function parse<T>(schema: Schema<T>, value: unknown, subject: string): T {

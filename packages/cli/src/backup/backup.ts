@@ -17,8 +17,9 @@ import { checkLength } from "./store/read-file.js";
 
 /** Each run reads its chain's manifests, and a restore replays every run, so no chain grows without end. */
 const CHAIN_RUNS_MAX = 1000;
-/** A trim or a rollback can overtake a full run too, which then starts again. */
+/** A trim, a rollback or a split can overtake a full run too, which then starts again. */
 const ATTEMPTS_MAX = 4;
+const SPLIT_CAUSE = "Its number of ranges has changed.";
 
 export interface BackupOptions extends SessionOptions {
   readonly keep?: number;
@@ -91,12 +92,14 @@ async function writeRun(
       await draft.commit(manifest);
       return manifest;
     } catch (error) {
-      const endsChain = error instanceof HttpError && ["since_trimmed", "rolled_back"].includes(error.code);
+      const endsChain = error instanceof HttpError && ["since_trimmed", "rolled_back", "conflict"].includes(error.code);
       if (!endsChain || attempt === ATTEMPTS_MAX) throw error;
-      base = startAnew(error.message);
-      await draft.clear();
+      const { q } = head;
       // After a rollback, the consumers' progress in the old head may name writes that are gone.
       head = await readHead(session, head.name);
+      if (error.code === "conflict" && head.q === q) throw error;
+      base = startAnew(head.q === q ? error.message : SPLIT_CAUSE);
+      await draft.clear();
     }
   }
 }
@@ -106,7 +109,7 @@ async function findBase(folder: string, newest: string, head: Head): Promise<Cha
   try {
     const chain = await readChain(folder, newest);
     if (chain.last.head.uuid !== head.uuid) return "The last run is of another database that had this name.";
-    if (chain.last.head.q !== head.q) return "Its number of ranges has changed.";
+    if (chain.last.head.q !== head.q) return SPLIT_CAUSE;
     filesOf(chain).forEach(checkLength);
     return chain;
   } catch (error) {

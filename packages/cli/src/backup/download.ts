@@ -72,9 +72,9 @@ export class Download {
   }
 
   async #readStep({ range, local }: LogName, cursor: unknown, signal: AbortSignal): Promise<Step> {
-    const { name, uuid } = this.head;
+    const { name, uuid, q } = this.head;
     const path = `${databasePath(name)}/_backup/${range}`;
-    const response = await this.session.client.open("POST", path, { body: { uuid, local, cursor }, signal });
+    const response = await this.session.client.open("POST", path, { body: { uuid, q, local, cursor }, signal });
     const chunks: Buffer[] = [];
     for await (const chunk of readChunks(response)) chunks.push(chunk);
     const bytes = Buffer.concat(chunks);
@@ -103,9 +103,10 @@ export class Download {
   }
 
   async *#readAttachment(range: number, digest: string, length: number, signal: AbortSignal): AsyncGenerator<Buffer> {
-    const { name, uuid } = this.head;
+    const { name, uuid, q } = this.head;
     const path = `${databasePath(name)}/_backup/${range}/${digest}`;
-    const response = await this.session.client.open("GET", path, { query: { uuid, length: String(length) }, signal });
+    const query = { uuid, q: String(q), length: String(length) };
+    const response = await this.session.client.open("GET", path, { query, signal });
     const hash = createHash("sha256");
     for await (const piece of inChunks(readChunks(response), ATTACHMENT_PIECE_BYTES)) {
       hash.update(piece);

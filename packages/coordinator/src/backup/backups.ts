@@ -13,6 +13,7 @@ import { type BackupCursor, type BackupHead, BLOB_CHUNK_BYTES } from "@shardfeed
 import type { BackupService, BackupStep, LogName } from "../backup-service.js";
 import type { Cluster } from "../cluster/cluster.js";
 import type { Consumers } from "../consumers/consumers.js";
+import { RangeSplit } from "../routing/range-split.js";
 import type { Router } from "../routing/router.js";
 
 export class Backups implements BackupService {
@@ -37,6 +38,7 @@ export class Backups implements BackupService {
         node: connection.peer,
         answer: await connection.call("export", { ...to, from }),
       }))
+      .catch(refuseIfSplit)
       .catch((error) => {
         if (!(error instanceof ApiError) || error.code !== "since_trimmed") throw error;
         throw new ApiError(error.code, `Range ${rangeName(range, db.q)} has trimmed deletions that the backup lacks.`);
@@ -55,7 +57,14 @@ export class Backups implements BackupService {
   async *readBlob(db: DatabaseRecord, range: number, blob: string, length: number): AsyncIterable<Uint8Array> {
     const target = { db, range, intent: { kind: "anyCopy" } } as const;
     for (let index = 0; index * BLOB_CHUNK_BYTES < length; index++) {
-      yield (await this.router.send(target, (node, { copy }) => node.call("readBlob", { copy, blob, index }))).bytes;
+      const answer = this.router.send(target, (node, { copy }) => node.call("readBlob", { copy, blob, index }));
+      yield (await answer.catch(refuseIfSplit)).bytes;
     }
   }
+}
+
+/** Asking again would not help, because a chain's files are each of one range. */
+function refuseIfSplit(error: unknown): never {
+  if (!(error instanceof RangeSplit)) throw error;
+  throw new ApiError("conflict", "The database's ranges were split during the backup. Begin a full backup.");
 }

@@ -1,6 +1,6 @@
 /** `/{db}/_backup` and `/{db}/_restore`, through which `shardfeed backup` and `shardfeed restore` do their work. */
 import { databaseNotFound } from "@shardfeed/coordinator";
-import { BINARY_TYPE, badRequest, type DatabaseRecord, LIMITS, parseObject } from "@shardfeed/core";
+import { ApiError, BINARY_TYPE, badRequest, type DatabaseRecord, everyQ, LIMITS, parseObject } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES, parseBackupHead, parseBackupRead, parseRestoreEnd } from "@shardfeed/wire";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
@@ -14,8 +14,8 @@ export async function head(call: Call): Promise<void> {
 
 export async function read(call: Call): Promise<void> {
   const db = await databaseOf(call);
-  const { uuid, local, cursor } = parseBackupRead(parseObject(await readPosted(call), "The body"));
-  if (uuid !== db.uuid) throw databaseNotFound();
+  const { uuid, q, local, cursor } = parseBackupRead(parseObject(await readPosted(call), "The body"));
+  await checkHead(call, db, uuid, q);
   const log = { range: rangeOf(call, db), local };
   const { batch, ...step } = await call.server.service.backups.read(db, log, cursor ?? undefined);
   const first = Buffer.from(`${JSON.stringify(step)}\n`);
@@ -28,7 +28,7 @@ export async function readBlob(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const length = options.integer("length", 0);
   if (length === undefined) throw badRequest("`length` must be given, as the batch has it.");
-  if (options.text("uuid") !== db.uuid) throw databaseNotFound();
+  await checkHead(call, db, options.text("uuid"), options.integer("q", 1));
   const chunks = server.service.backups.readBlob(db, rangeOf(call, db), blobOf(call), length);
   const reply = new ReplyStream(res, server.env, BINARY_HEADERS);
   for await (const chunk of chunks) {
@@ -70,6 +70,19 @@ export async function finish(call: Call): Promise<void> {
 export async function cancel(call: Call): Promise<void> {
   await call.server.service.restores.cancel(await restoreOf(call));
   sendJson(call.res, 200, { ok: true });
+}
+
+/**
+ * A range's number means other documents after a split, so a request says which `q` its head had. One that does not say
+ * is taken to mean the first.
+ */
+async function checkHead(call: Call, db: DatabaseRecord, uuid?: string, q = everyQ(db)[0] as number): Promise<void> {
+  if (uuid !== db.uuid) throw databaseNotFound();
+  if (q === db.q) return;
+  // Another coordinator may have given the head, before this one had heard of the split.
+  if (q > db.q && (await call.server.service.reshards.status(db)).q === q)
+    throw new ApiError("service_unavailable", "The database's ranges have just been split. Ask again.");
+  throw new ApiError("conflict", `The database has q=${db.q}, and this backup is of q=${q}. Begin a full backup.`);
 }
 
 function restoreOf(call: Call): Promise<DatabaseRecord> {
