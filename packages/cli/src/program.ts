@@ -15,6 +15,7 @@ import { defineMetricsToken } from "./metrics-token/command.js";
 import { defineMirror, MIRROR_HELP } from "./mirror/command.js";
 import { defineNode } from "./node/command.js";
 import { defineNodes } from "./nodes/command.js";
+import { defineReshard } from "./reshard/command.js";
 import { defineRestore } from "./restore/command.js";
 import { defineStatus } from "./status/command.js";
 import { defineTail } from "./tail/command.js";
@@ -66,6 +67,7 @@ export function buildProgram(version: string): Command {
   defineToken(program);
   defineDemo(program, version);
   defineNodes(program);
+  defineReshard(program);
   defineMetricsToken(program);
   return program;
 }

@@ -1,6 +1,6 @@
-// Shows one database: its summary, its grid of ranges, its stand-ins, its consumers, its feed and a chosen token.
+// Shows one database: its summary, its reshard, its grid of ranges, its stand-ins, its consumers, its feed and a chosen token.
 import { ConsumersView } from "./consumers.js";
-import { describeOwnerChange, describeStandIns, ownerChanges, summarize } from "./describe.js";
+import { describeOwnerChange, describeReshard, describeStandIns, ownerChanges, summarize } from "./describe.js";
 import { byId, html, prependBounded, redraw, setText } from "./dom.js";
 import { followFeed } from "./feed.js";
 import { drawGrid } from "./grid.js";
@@ -14,6 +14,7 @@ export class DatabaseView {
   #closing = new AbortController();
   #ranges = {};
   #members = [];
+  #reshard = {};
   #updatedAt;
   #isStale = false;
   #token;
@@ -36,12 +37,14 @@ export class DatabaseView {
     this.#token?.close();
   }
 
-  update(ranges, members) {
+  update(ranges, members, reshard) {
     this.#updatedAt = timeOfDay();
-    for (const change of ownerChanges(this.#ranges, ranges)) {
-      const item = html("li", {}, html("time", {}, this.#updatedAt), " ", describeOwnerChange(change));
-      prependBounded(byId("moves"), item, OWNER_CHANGES_MAX);
-    }
+    const [before, after] = [this.#ranges, ranges].map((each) => Object.keys(each).length);
+    const events = ownerChanges(this.#ranges, ranges).map(describeOwnerChange);
+    if (before > 0 && after > before) events.push(`The ranges were split, from ${before} into ${after}.`);
+    for (const event of events)
+      prependBounded(byId("moves"), html("li", {}, html("time", {}, this.#updatedAt), " ", event), OWNER_CHANGES_MAX);
+    this.#reshard = reshard;
     this.#ranges = ranges;
     this.#members = members;
     this.#isStale = false;
@@ -71,6 +74,9 @@ export class DatabaseView {
     byId("database").classList.toggle("stale", this.#isStale);
     byId("summary").className = `banner ${tone}`;
     setText(byId("summary"), text);
+    const reshard = describeReshard(this.#isStale ? {} : this.#reshard);
+    byId("reshard").className = `banner ${reshard.tone}`;
+    setText(byId("reshard"), reshard.text);
     drawGrid({ ranges, members: this.#members, token: this.#token?.decoded });
     this.#consumers.setRanges(this.#isStale ? undefined : ranges);
     const standIns = describeStandIns(ranges);

@@ -1,4 +1,4 @@
-// Puts the answer of `_ranges` into words. Nothing here touches the DOM.
+// Puts the answers of `_ranges` and `_reshard` into words. Nothing here touches the DOM.
 
 const NAMES_MAX = 4;
 
@@ -68,6 +68,15 @@ export function summarize(ranges) {
   if (faults.length > 0)
     return { tone: "warn", text: `▲ ${faults.join(" ")} Every range has an owner and a majority.` };
   return { tone: "good", text: `✓ ${count(all.length, "range")}, and every copy is live and current.` };
+}
+
+/** The text is empty unless a reshard is under way. */
+export function describeReshard({ target, phase, progress, waiting_for }) {
+  if (!target) return { tone: "good", text: "" };
+  const shape = `${count(target.q, "range")} with ${target.n} ${target.n === 1 ? "copy" : "copies"} each`;
+  const work = `Resharding to ${shape}: ${phase}, ${Math.floor(progress * 100)}%.`;
+  if (waiting_for) return { tone: "warn", text: `▲ ${work} Waiting for ${waiting_for}.` };
+  return { tone: "good", text: `→ ${work}` };
 }
 
 /** The changes of owner between two polls. Ranges with the same old and new owner are grouped together. */

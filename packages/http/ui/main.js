@@ -53,11 +53,12 @@ async function readCluster() {
   const name = choose(names);
   drawChooser(names, name);
   if (name === "") return show("empty");
-  const { uuid, ranges } = await request(urlPath(name, "_ranges"), { signal });
+  const read = (route) => request(urlPath(name, route), { signal });
+  const [{ uuid, ranges }, reshard] = await Promise.all([read("_ranges"), read("_reshard")]);
   // A database that is created again under the same name is a different one, even if no poll saw it missing.
   if (view?.uuid !== uuid) closeView();
   view ??= new DatabaseView(name, uuid);
-  view.update(ranges, members);
+  view.update(ranges, members, reshard);
   show("database");
 }
 

@@ -22,7 +22,7 @@ export class PlacedToken {
       if (this.#finalVerdict) this.close();
       onChange();
     };
-    void poll(this.#closing.signal, () => this.#read(db, text, JSON.stringify(currentRanges())), report);
+    void poll(this.#closing.signal, () => this.#read(db, text, currentRanges()), report);
   }
 
   close() {
@@ -35,14 +35,17 @@ export class PlacedToken {
     return this.#preview ? describeToken(this.decoded, this.#preview, ranges) : "◆ Checking…";
   }
 
-  async #read(db, text, ranges) {
+  async #read(db, text, current) {
     const { signal } = this.#closing;
     // The browser would resolve these in the path, and fetch another route.
     if (text === "." || text === "..") {
       this.#finalVerdict = "✕ That is no token.";
       return;
     }
-    this.decoded ??= await request(urlPath(db, "_seq", text), { signal });
+    // After a split, the same token has a place in each of the children.
+    if (!this.decoded || this.decoded.ranges.length < Object.keys(current).length)
+      this.decoded = await request(urlPath(db, "_seq", text), { signal });
+    const ranges = JSON.stringify(current);
     if (ranges === this.#previewedRanges) return;
     // Seqs alone cannot tell whether a trim or a loss concerns this reader, so the feed itself is asked.
     const query = new URLSearchParams({ since: text, limit: 0 });

@@ -14,11 +14,21 @@ function isOnLiveCopies({ seq, positions }, range) {
   );
 }
 
+/** Whether a place lacks part of a branch that several ranges have, which they can only have from a common parent. */
+function lacksInherited({ seq, state }, places) {
+  const others = places.flatMap((other) => (other.state === state ? [] : other.state.failover_log));
+  const own = state.failover_log.filter(({ uuid }) => !others.some((branch) => branch.uuid === uuid));
+  return own.length < state.failover_log.length && seq < Math.min(headOf(state), ...own.map((branch) => branch.seq));
+}
+
 function describeLag(places, pending, isCertain) {
   const gaps = places.map(({ state, seq }) => headOf(state) - seq).filter((gap) => gap > 0);
   const behind = gaps.reduce((sum, gap) => sum + gap, 0);
   const bound = isCertain ? "" : "at least ";
-  if (behind > 0) return `It is ${bound}${count(behind, "write")} behind, in ${count(gaps.length, "range")}.`;
+  // Siblings share their parent's seqs, so adding up their gaps would count each earlier write once for every child.
+  const areGapsExact = !places.some((place) => lacksInherited(place, places));
+  if (behind > 0 && areGapsExact)
+    return `It is ${bound}${count(behind, "write")} behind, in ${count(gaps.length, "range")}.`;
   // Two branches can use the same seqs, so a token at the highest seq may still have rows to read.
   if (pending > 0) return `It has ${bound}${count(pending, "row")} to read.`;
   return isCertain ? "It is caught up." : "How far it is behind is unknown.";

@@ -7,6 +7,7 @@ import { integerIn, nonEmpty } from "../terminal/flags.js";
 import { Client, type Server } from "./client.js";
 
 const URL_DEFAULT = "http://127.0.0.1:5984";
+export const TIMEOUT_SECONDS_MAX = 30 * 24 * 3600;
 export const RETRY_SECONDS_MAX = 365 * 24 * 3600;
 
 export const RETRY_FOR = new Option(

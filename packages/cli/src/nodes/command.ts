@@ -1,11 +1,9 @@
 /** The definitions of `shardfeed nodes` and its subcommands. */
 import type { Member } from "@shardfeed/core";
 import type { Command } from "commander";
-import { addClientCommand } from "../client/options.js";
+import { addClientCommand, TIMEOUT_SECONDS_MAX } from "../client/options.js";
 import { addMember, integerIn, nodeName, repeatable } from "../terminal/flags.js";
 import type { ChangeOptions } from "./nodes.js";
-
-const TIMEOUT_SECONDS_MAX = 30 * 24 * 3600;
 
 const actions = (): Promise<typeof import("./nodes.js")> => import("./nodes.js");
 

@@ -1,16 +1,11 @@
 /** `shardfeed nodes`. The coordinators do the work, so a command that is interrupted only stops watching. */
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Member } from "@shardfeed/core";
-import { type Client, isUnavailable } from "../client/client.js";
+import type { Client } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
+import { POLL_SILENCE_MS, type Watched, watch } from "../client/watch.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
-import { Progress, printJson } from "../terminal/output.js";
+import { printJson } from "../terminal/output.js";
 import { describeProgress, printStatus, type Status } from "./status.js";
-
-const POLL_MS = 200;
-const POLL_SILENCE_MS = 10_000;
-/** How long the server may stay unavailable while a command waits: long enough for a coordinator to restart. */
-const OUTAGE_MS_MAX = 60_000;
 
 export interface ChangeOptions extends ClientOptions {
   readonly wait?: boolean;
@@ -76,37 +71,16 @@ export async function retire(how: "drain" | "remove", names: readonly string[], 
 async function waitAndReport(client: Client, options: ChangeOptions, goal: Goal): Promise<void> {
   const first = await fetchStatus(client);
   if (options.wait === false) return show(first, options);
-  const [status, pending] = await poll(client, first, goal, options.timeout ?? Number.POSITIVE_INFINITY);
+  const watched: Watched<Status> = {
+    fetch: () => fetchStatus(client),
+    describePending: (status) => describePending(status, goal),
+    topicOf: (status) => status.waiting_for ?? "moving",
+  };
+  const [status, pending] = await watch(watched, first, options.timeout);
   show(status, options);
   if (pending) throw new CommandError(EXIT.timedOut, `Not done after ${options.timeout} s, and going on. ${pending}`);
   const kept = status.nodes.find(({ name, state }) => state === "active" && goal.retired?.includes(name));
   if (kept) throw new CommandError(EXIT.failed, `${kept.name} was made active again meanwhile.`);
-}
-
-/** Polls until the goal is reached or time runs out. Resolves with the last status, and what is still pending. */
-async function poll(client: Client, first: Status, goal: Goal, seconds: number): Promise<[Status, string | undefined]> {
-  const progress = new Progress();
-  let status = first;
-  let answeredAt = performance.now();
-  const deadline = answeredAt + seconds * 1000;
-  let outage: string | undefined;
-  try {
-    for (;;) {
-      const pending = outage ?? describePending(status, goal);
-      if (!pending || performance.now() > deadline) return [status, pending];
-      progress.show(pending, outage ?? status.waiting_for ?? "moving");
-      await sleep(POLL_MS);
-      try {
-        status = await fetchStatus(client);
-        [answeredAt, outage] = [performance.now(), undefined];
-      } catch (error) {
-        if (!isUnavailable(error) || performance.now() - answeredAt > OUTAGE_MS_MAX) throw error;
-        outage = `Waiting for the server. ${error.message}`;
-      }
-    }
-  } finally {
-    progress.clear();
-  }
 }
 
 function describePending(status: Status, { connected = [], ignoreMoves }: Goal): string | undefined {

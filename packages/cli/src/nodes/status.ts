@@ -1,5 +1,6 @@
-/** Prints the answer of `GET /_cluster` for people: the nodes, and the moves of copies between them. */
+/** Prints the answer of `GET /_cluster` for people: the nodes, the moves of copies between them, and the reshards. */
 import type { ClusterStatus } from "@shardfeed/coordinator";
+import { describeReshard, type ReshardState } from "../reshard/state.js";
 import { print, printable, printTable } from "../terminal/output.js";
 
 type Move = NonNullable<ClusterStatus["move"]>;
@@ -9,6 +10,8 @@ export interface Status extends Pick<ClusterStatus, "nodes" | "busy" | "rebalanc
   /** Missing from the answer of a coordinator of release 0.1.0, which reports only `move`. */
   readonly moves?: readonly (Move & { readonly waiting_for: string | null })[];
   readonly waiting_for: string | null;
+  /** Missing from the answer of a coordinator of release 0.1.0. */
+  readonly reshards?: readonly (ReshardState & { readonly database: string })[];
   readonly clock_skew_ms?: number;
 }
 
@@ -26,6 +29,7 @@ export function printStatus(status: Status): void {
   if (status.busy) print(printable(describeProgress(status)));
   for (const move of status.moves?.slice(1) ?? [])
     print(printable(`Also ${describeMove(move)}${move.waiting_for ? `. Waiting for ${move.waiting_for}` : ""}`));
+  for (const reshard of status.reshards ?? []) print(printable(describeReshard(reshard.database, reshard)));
 }
 
 /** Describes the moves in one line. The most useful part comes first, because a terminal cuts off the end. */
@@ -42,7 +46,9 @@ export function describeProgress(status: Status): string {
 }
 
 function describeMove({ from, to, phase, seq, of, database, range }: Move): string {
-  return `${from} -> ${to}, ${phase}, seq ${seq} of ${of}: ${database} ${range}`;
+  const ends =
+    from === null ? `adding a copy on ${to}` : to === null ? `removing the copy on ${from}` : `${from} -> ${to}`;
+  return `${ends}, ${phase}, seq ${seq} of ${of}: ${database} ${range}`;
 }
 
 /** The count is exact, except during a rebalance, where zones may call for more moves or allow fewer. */
