@@ -33,6 +33,22 @@ test.for([
   expect(describeToken(token, { pending }, rangesOf({ a: UP, b: UP, c: DOWN }))).toContain(verdict);
 });
 
+test.for([
+  [3, "It has 2 rows to read."],
+  [5, "It is 2 writes behind, in 2 ranges."],
+])("writes from before a split are not counted once for each child: a token at %i", ([seq, verdict]) => {
+  const childOn = (uuid) => {
+    const failover_log = [
+      { uuid, seq: 5 },
+      { uuid: "x", seq: 0 },
+    ];
+    return { ...rangesOf({ a: { ...UP, high: 7 } }).r, durable: 6, failover_log };
+  };
+  const ranges = ["r", "s"].map((range) => ({ range, node: "a", seq, positions: [{ branch: "x", seq }] }));
+  const children = { r: childOn("y"), s: childOn("z") };
+  expect(describeToken({ consistent: true, ranges }, { pending: 2 }, children)).toContain(verdict);
+});
+
 const WAITING = { lease: 30, pending: 3, parked: 0, leased: 0, idle_seconds: 1, ranges: [{ pending: 3, attempts: 0 }] };
 
 test.for([

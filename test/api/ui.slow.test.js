@@ -202,6 +202,25 @@ describe.skipIf(!hasChromium("the tests of /_ui"))("in Chromium", () => {
     await eventually(() => text("#verdict")).toBe("✕ The database was trimmed past it. A feed from it gets 410.");
   });
 
+  test("a reshard is shown while it waits, and a placed token follows the split", async () => {
+    await cluster.http.put("/split", undefined, { q: 1 });
+    await write("split", 0, 4);
+    await open("split");
+    await place((await cluster.http.read("/split/_changes")).last_seq);
+    await write("split", 4, 5);
+    await eventually(() => text("#verdict")).toContain("5 writes behind");
+    await cluster.kill("node3");
+    await cluster.http.post("/split/_reshard", { q: 3 });
+    await eventually(() => text("#reshard")).toMatch(/to 3 ranges with 3 copies each: preparing.*node3 to connect/);
+    await shoot("reshard");
+    await cluster.start("node3");
+
+    await eventually(() => text("#moves")).toContain("The ranges were split, from 1 into 3.");
+    await eventually(() => text("#reshard")).toBe("");
+    await eventually(() => text("#verdict")).toBe("◆ It has 5 rows to read.");
+    expect(await countOf("#grid .named")).toBe(3);
+  });
+
   test("a large database opens on its newest rows, and one that is created again loses the old ones", async () => {
     await cluster.http.put("/again", undefined, { q: 1 });
     for (let from = 1; from < 1000; from += 250) await write("again", from, 250);

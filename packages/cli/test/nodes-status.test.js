@@ -27,3 +27,22 @@ test("each move has a line that says what it waits for", () => {
 test("the one move of a coordinator that gives no list is shown", () => {
   expect(printedLines(STATUS)).toEqual(["Waiting for x to connect. a -> x, copying, seq 1 of 9: db 0-7"]);
 });
+
+test.each([
+  [{ from: null }, "adding a copy on x"],
+  [{ to: null }, "removing the copy on a"],
+])("a reshard's move with %j is shown, and so is the reshard", (ends, words) => {
+  const reshard = {
+    database: "db",
+    busy: true,
+    q: 2,
+    n: 2,
+    target: { q: 4, n: 3 },
+    phase: "preparing",
+    progress: 0.999,
+  };
+  expect(printedLines({ ...STATUS, waiting_for: null, move: { ...move, ...ends }, reshards: [reshard] })).toEqual([
+    `${words}, copying, seq 1 of 9: db 0-7`,
+    "Resharding db to q=4 and n=3: preparing, 99%",
+  ]);
+});
