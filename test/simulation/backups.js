@@ -111,12 +111,12 @@ export class Backups {
     /** @type {BackupHead} */
     const head = await this.#request(db, "head", async ({ databases, backups }) => {
       const known = await databases.get(db.name);
-      return known.uuid === db.uuid ? backups.head(known) : undefined;
+      return known.uuid === db.uuid && known.q === db.q ? backups.head(known) : undefined;
     });
     const consumers = run.consumers.flatMap((consumer) => consumer.save(head, begunAt) ?? []);
     /** @type {Log[]} */
     const empty = [true, false].flatMap((local) => db.placement.map((_, range) => ({ range, local, batches: [] })));
-    const before = this.#latest?.head.uuid === db.uuid ? this.#latest.logs : empty;
+    const before = this.#latest?.head.uuid === db.uuid && this.#latest.head.q === db.q ? this.#latest.logs : empty;
     const logs = [];
     for (const log of before) logs.push(await this.#readLog(db, log));
     readers.push(...run.readers.map((reader) => reader.save()));
@@ -174,7 +174,7 @@ export class Backups {
   }
 
   /**
-   * Repeats a request until it is answered, or fails with `not_found` once the database has been deleted.
+   * Repeats a request until it is answered, or fails with `not_found` once the database has been deleted or split.
    * @template T
    * @param {DatabaseRecord} db
    * @param {string} label
@@ -183,15 +183,16 @@ export class Backups {
   async #request(db, label, call) {
     const run = this.#run;
     // A member that has not yet been reached may be of an older release, so a backup is refused until it has been.
+    // So is one whose ranges have been split.
     /** @type {Call<T | undefined>} */
     const send = (service, life) =>
       call(service, life).catch((error) => (hasCode(error, "conflict") ? undefined : Promise.reject(error)));
-    while (run.isCurrent(db) && !run.recreating) {
+    while (run.isCurrent(db) && !run.recreating && run.db.q === db.q) {
       // The head has the consumers' progress, which is in a database with other copies than ours.
       const answer = await run.request(`back up ${label}`, send, { mayFail: label === "head", live: true });
       if (answer !== undefined) return answer;
       await run.world.scheduler.sleep(RETRY_MS);
     }
-    throw Object.assign(new Error("the database has been deleted"), { code: "not_found" });
+    throw Object.assign(new Error("the database has been deleted or split"), { code: "not_found" });
   }
 }

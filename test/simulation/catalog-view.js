@@ -17,8 +17,12 @@ export class SharedCatalog {
   /** @type {Set<CatalogView>} */
   views = new Set();
 
-  /** @param {Scheduler} scheduler */
-  constructor(scheduler) {
+  /**
+   * @param {Scheduler} scheduler
+   * @param {(swaps: readonly Swap[]) => Promise<void> | undefined} beforeSwap May hold a swap back.
+   */
+  constructor(scheduler, beforeSwap) {
+    this.beforeSwap = beforeSwap;
     this.store = new LocalStore(
       this.entries,
       () => scheduler.sleep(1),
@@ -82,6 +86,8 @@ export class CatalogView {
   async swap(swaps) {
     // The view of a dead process never answers.
     if (!this.#shared.views.has(this)) return new Promise(() => {});
+    const delay = this.#shared.beforeSwap(swaps);
+    if (delay) await delay;
     const swapped = await this.#shared.store.swap(swaps);
     this.catchUp();
     return swapped;

@@ -1,19 +1,21 @@
 // One consumer of one database: its workers, its administrator, and the checks of what they are given.
 import { hasCode, required, Violation } from "./errors.js";
 import { Interest } from "./interest.js";
+import { overlaps, sliceOfBatch } from "./lineage.js";
 import { parseRow, Sink } from "./sink.js";
 
 /** @import { ConsumerSettings, DatabaseRecord } from "@shardfeed/core" */
 /** @import { BackupHead } from "@shardfeed/wire" */
 /** @import { Call, Context, SavedConsumer } from "./context.js" */
 /** @import { Truth } from "./final-checks.js" */
+/** @import { Slice } from "./lineage.js" */
 /** @import { SinkRow } from "./sink.js" */
 
 /**
  * A batch as its worker knows it. Nobody else may be given its range before `heldUntil`.
  * @typedef {object} Batch
  * @property {string} name
- * @property {string} range
+ * @property {Slice} range
  * @property {number} fence
  * @property {SinkRow[]} rows
  * @property {Sink} sink
@@ -188,7 +190,7 @@ export class Consumer {
     const sink = this.#sink(`${saved.id}/${saved.epoch}`);
     const rows = new Map([...sink.rows].map(([id, row]) => [id, { ...row, mayStay: !sink.isAcked(row) }]));
     const taken = this.#batches.filter((batch) => batch.sink === sink && batch.takenAt < begunAt);
-    const fences = new Map(taken.map(({ range, fence }) => [range, fence]));
+    const fences = taken.map(({ range, fence }) => ({ range, fence }));
     return { name: this.#name, id: saved.id, interest: this.#interest, rows, fences };
   }
 
@@ -247,7 +249,8 @@ export class Consumer {
       ),
     );
     if (!taken) return taken;
-    const { batch: name, range, fence, leaseMs } = taken;
+    const { batch: name, fence, leaseMs } = taken;
+    const range = sliceOfBatch(name);
     const rows = taken.rows.map(parseRow);
     const sink = this.#sink(required(run.oracle.leases.get(required(name.split("-").at(-1)))));
     const batch = { name, range, fence, rows, sink, takenAt: scheduler.now, heldUntil: begunAt + leaseMs };
@@ -280,7 +283,7 @@ export class Consumer {
     const { faults, shape } = run;
     if (faults.disaster) return;
     const isSkewed = shape.kinds.includes("skew");
-    for (const other of this.#batches.filter((each) => each.range === range)) {
+    for (const other of this.#batches.filter((each) => overlaps(each.range, range))) {
       const detail = `${this.#name} gave ${name} after ${other.name}`;
       if (other.takenAt < begunAt && other.fence >= fence) run.report("a fence did not rise", detail);
       const isHeld = other.sink === sink && takenAt < other.heldUntil - CLOCK_ERROR_MS;

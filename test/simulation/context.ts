@@ -1,9 +1,10 @@
 // What the parts of a run (faults, trials, writers, readers) may use of the run and of each other. The parts depend on
 // these types and not on each other's modules, which would otherwise import one another in a circle.
 import type { Service } from "@shardfeed/coordinator";
-import type { Clock, DatabaseRecord, Leaf, Token } from "@shardfeed/core";
+import type { Clock, DatabaseRecord, Shape as DatabaseShape, Leaf, Token } from "@shardfeed/core";
 import type { BackupCursor, BackupHead } from "@shardfeed/wire";
 import type { Interest } from "./interest.js";
+import type { Slice } from "./lineage.js";
 import type { CoordinatorMachine, Life, NodeMachine } from "./machines.js";
 import type { Entry, Oracle } from "./oracle.js";
 import type { Shape } from "./shape.js";
@@ -35,6 +36,8 @@ export interface Context {
   readonly faults: FaultsPart;
   readonly trials: TrialsPart;
   readonly retention: RetentionPart;
+  readonly records: RecordsPart;
+  readonly reshards: ReshardsPart;
   readonly writers: WritersPart;
   readonly readers: readonly ReaderPart[];
   readonly consumers: readonly ConsumerPart[];
@@ -66,12 +69,26 @@ interface FaultsPart {
   calmSince(time: number): boolean;
   untilCalm(): Promise<void>;
   happened(text: string): void;
+  choices(): Choice[];
+  backUp(): void;
   loseDisk(node: NodeMachine, wipe: boolean): boolean;
 }
 
 interface TrialsPart {
   readonly current: string | undefined;
   isPlanned(kind: Shape["kinds"][number]): boolean;
+}
+
+interface RecordsPart {
+  readonly hasAddedCopies: boolean;
+  leastNSince(time: number): number;
+  hasMovedSince(time: number): boolean;
+  asKnownTo<T>(service: Service, db: DatabaseRecord, use: (known: DatabaseRecord) => Promise<T>): Promise<T>;
+}
+
+interface ReshardsPart {
+  chooseTarget(splitOdds: number): Partial<DatabaseShape>;
+  ask(target: Partial<DatabaseShape>): Promise<boolean | undefined>;
 }
 
 interface RetentionPart {
@@ -87,6 +104,8 @@ export interface AcknowledgedWrite {
   rev: string;
   parent: string;
   endedAt: number;
+  /** How many disks had been lost when it was sent. */
+  disksLost: number;
 }
 
 /** A trim that has been asked for. `succeededAt` is Infinity unless it is known to have succeeded. */
@@ -100,6 +119,7 @@ interface WritersPart {
   readonly oneIdPerRange: string[];
   readonly acknowledged: readonly AcknowledgedWrite[];
   readonly trims: readonly Trim[];
+  readonly localIds: readonly string[];
   readonly sentAt: readonly number[];
   readonly mayHaveTrimmed: boolean;
   reserved: string | undefined;
@@ -107,7 +127,9 @@ interface WritersPart {
   editWithoutReading(): Promise<boolean>;
   prepareRivalUpdates(id: string): () => Promise<boolean>;
   isLive(id: string): boolean;
-  trim(): Promise<void>;
+  writeLocal(): Promise<void>;
+  createAndDelete(): Promise<void>;
+  trim(through?: Token): Promise<void>;
 }
 
 interface ReaderPart {
@@ -119,14 +141,15 @@ interface ReaderPart {
 }
 
 interface ConsumerPart {
+  work(): Promise<void>;
   drain(): Promise<void>;
   save(head: BackupHead, begunAt: number): SavedConsumer | undefined;
 }
 
 export interface MirrorPart {
   copyFor(subject: Subject): MirrorPart;
-  take(text: string, q: number): void;
-  checkConsistent(range: number, clock: Clock): void;
+  take(text: string): void;
+  checkConsistent(slice: Slice, clock: Clock): void;
   checkFinal(truth: Map<string, readonly Leaf[]>): void;
 }
 
@@ -144,8 +167,8 @@ export interface SavedConsumer {
   readonly interest: Interest;
   /** Its sink. A row that was never acked may stay when its document's deletion is trimmed. */
   readonly rows: ReadonlyMap<string, SinkRow & { mayStay: boolean }>;
-  /** By range, the fence of its last batch. */
-  readonly fences: ReadonlyMap<string, number>;
+  /** The fence of each of its batches. */
+  readonly fences: readonly { range: Slice; fence: number }[];
 }
 
 export interface Batch {

@@ -1,5 +1,6 @@
 // Injects crashes, network faults and lost disks, and keeps track of which guarantees still apply after them.
-import { majorityOf } from "@shardfeed/core";
+import { everyQ, majorityOf } from "@shardfeed/core";
+import { NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { HalfAlive } from "./half-alive.js";
 
 /** @import { Choice, Context } from "./context.js" */
@@ -46,9 +47,12 @@ export class Faults {
     const { nodes, upNodes } = this.#world;
     // A trial begins with every node serving, and the guarantees must hold whichever node stands aside during it.
     const serving = upNodes.filter(({ asideUntil }) => this.#run.trials.current || asideUntil <= time);
+    const { shape, records } = this.#run;
     // While a copy moves, a node that is away may be missing from both the old majority and the new one.
-    const away = (nodes.size - serving.length) * (this.#run.shape.kinds.includes("move") ? 2 : 1);
-    return !this.disaster && this.unrepaired.size === 0 && this.#run.shape.n - away >= majorityOf(this.#run.shape.n);
+    const mayMove = shape.kinds.includes("move") || records.hasMovedSince(time);
+    const away = (nodes.size - serving.length) * (mayMove ? 2 : 1);
+    const n = records.leastNSince(time);
+    return !this.disaster && this.unrepaired.size === 0 && n - away >= majorityOf(n);
   }
 
   async untilCalm() {
@@ -84,7 +88,7 @@ export class Faults {
       [when("network", 1), () => this.#freeze()],
       [when("cut", 1), () => this.#cut()],
       [this.#networkIsFaulty ? 5 : 0, () => this.#healNetwork()],
-      [when("disk", 4), () => this.#backUp()],
+      [when("disk", 4), () => this.backUp()],
       [when("disk", 4), () => this.loseDisk(this.#anyNode(), this.#world.random.chance(0.4))],
       [when("disaster", 1.5), () => this.#restoreAll()],
       ...this.halfAlive.choices(),
@@ -208,7 +212,7 @@ export class Faults {
     for (const { life } of this.#world.nodes.values()) life.thaw();
   }
 
-  #backUp() {
+  backUp() {
     const node = this.#anyNode();
     this.#world.note(`${node.name} is backed up`);
     this.#backups.set(node, new Map(node.disk));
@@ -221,12 +225,22 @@ export class Faults {
    * @param {boolean} wipe
    */
   loseDisk(node, wipe) {
-    const { n, kinds } = this.#run.shape;
+    const { kinds } = this.#run.shape;
+    // A reshard gives the run's database another `n` than the consumers' and the restored ones have.
+    const n = Math.min(this.#run.db.n, ...[...this.#world.catalog.databases.values()].map((db) => db.n));
     const tolerated = new Set([...this.unrepaired, node]).size <= Math.floor(n / 2);
     if (!tolerated && !kinds.includes("disaster")) return false;
     this.disaster ||= !tolerated;
     this.#restore(node, wipe ? undefined : this.#backups.get(node));
     return true;
+  }
+
+  /** @param {NodeMachine} node */
+  #countSplitsUndone({ disk }) {
+    const { db } = this.#run;
+    const text = disk.get(NODE_KEYS.database + db.uuid);
+    const undone = text ? everyQ(db).length - everyQ(JSON.parse(text)).length : 0;
+    if (undone > 0) this.#run.count(`disks restored from before ${undone > 1 ? "several splits" : "a split"}`);
   }
 
   #restoreAll() {
@@ -244,6 +258,7 @@ export class Faults {
     this.unrepaired.add(node);
     this.#world.kill(node);
     node.disk = new Map(backup);
+    this.#countSplitsUndone(node);
     if (this.#world.random.chance(0.7)) this.#world.startNode(node);
   }
 }

@@ -1,8 +1,10 @@
 // What a reader asks for, and so which entries it must be given. Channels are worked out here from the bodies,
 // independently of the product.
 import { rangeOf } from "@shardfeed/core";
+import { overlaps } from "./lineage.js";
 
 /** @import { Leaf } from "@shardfeed/core" */
+/** @import { Slice } from "./lineage.js" */
 /** @import { Entry } from "./oracle.js" */
 /** @import { Random } from "./random.js" */
 
@@ -17,10 +19,15 @@ export class Interest {
   ranges;
   /** The reader begins at the start of the feed, or at a time. @type {"zero" | number} */
   since = "zero";
+  #q;
 
-  /** @param {Partial<Pick<Interest, "channels" | "activeOnly" | "ranges" | "since">>} options */
-  constructor(options = {}) {
+  /**
+   * @param {Partial<Pick<Interest, "channels" | "activeOnly" | "ranges" | "since">>} options
+   * @param {number} q The number of ranges of which `ranges` are some. They stay the same documents after a split.
+   */
+  constructor(options = {}, q = 1) {
     Object.assign(this, options);
+    this.#q = q;
   }
 
   /**
@@ -30,25 +37,33 @@ export class Interest {
    */
   static choose(random, q, date) {
     const channels = [["a"], ["b"], ["a", "b"], ["c", "b"], ["quiet"]];
-    return new Interest({
+    const options = {
       channels: random.chance(0.4) ? random.pick(channels) : undefined,
       activeOnly: random.chance(0.25),
       ranges: q > 1 && random.chance(0.3) ? [random.below(q)] : undefined,
-      since: random.chance(0.12) ? Math.floor(date - random.below(1500)) : "zero",
-    });
-  }
-
-  /** @param {number} range */
-  hasRange(range) {
-    return this.ranges?.includes(range) ?? true;
+      since: random.chance(0.12) ? Math.floor(date - random.below(1500)) : /** @type {const} */ ("zero"),
+    };
+    return new Interest(options, q);
   }
 
   /**
-   * @param {string} id
+   * The options of a feed of a database with `q` ranges. Undefined if it has yet to be split into the reader's ranges.
    * @param {number} q
    */
-  hasDocument(id, q) {
-    return this.hasRange(rangeOf(id, q));
+  optionsFor(q) {
+    const { channels, activeOnly, ranges } = this;
+    if (ranges && q % this.#q !== 0) return undefined;
+    return { channels, activeOnly, ranges: ranges && [...Array(q).keys()].filter((range) => this.hasRange({ range, q })) };
+  }
+
+  /** @param {Slice} slice */
+  hasRange(slice) {
+    return this.ranges?.some((range) => overlaps({ range, q: this.#q }, slice)) ?? true;
+  }
+
+  /** @param {string} id */
+  hasDocument(id) {
+    return this.ranges?.includes(rangeOf(id, this.#q)) ?? true;
   }
 
   /**

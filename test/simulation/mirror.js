@@ -7,6 +7,7 @@ import { parseBody, revsOf } from "./oracle.js";
 /** @import { Subject } from "./context.js" */
 /** @import { Truth } from "./final-checks.js" */
 /** @import { Interest } from "./interest.js" */
+/** @import { Slice } from "./lineage.js" */
 /** @import { Entry } from "./oracle.js" */
 
 /**
@@ -55,9 +56,8 @@ export class Mirror {
   /**
    * Checks a row and records it.
    * @param {string} text
-   * @param {number} q
    */
-  take(text, q) {
+  take(text) {
     const { id, changes, doc, deleted, removed = [] } = /** @type {FeedRow} */ (JSON.parse(text));
     const interest = this.#interest;
     const revs = revsOf(changes);
@@ -65,7 +65,7 @@ export class Mirror {
     if (sources.length === 0) throw new Violation("a row that is on no disk", text);
     const channels = interest.channelsOf(sources[0].leaves);
     if (
-      !interest.hasDocument(id, q) ||
+      !interest.hasDocument(id) ||
       (channels.length === 0 && !sources.some((entry) => interest.isRemoval(entry)))
     ) {
       throw new Violation("a row that the reader did not ask for", text);
@@ -101,15 +101,15 @@ export class Mirror {
   /**
    * At the end of a snapshot, the reader must have each entry that its clock covers, or a later one of the same
    * document.
-   * @param {number} range
+   * @param {Slice} slice
    * @param {Clock} clock
    */
-  checkConsistent(range, clock) {
-    const { oracle, faults, writers, db } = this.#run;
+  checkConsistent({ range, q }, clock) {
+    const { oracle, faults, writers } = this.#run;
     const interest = this.#interest;
     if (faults.disaster || this.rolledBack) return;
     const skipsRemovals = writers.mayHaveTrimmed || interest.activeOnly;
-    for (const id of writers.ids.filter((each) => rangeOf(each, db.q) === range)) {
+    for (const id of writers.ids.filter((each) => rangeOf(each, q) === range)) {
       const covered = (oracle.entries.get(id) ?? []).filter(({ position }) => covers(clock, ...position));
       if (covered.length === 0) continue;
       /** @param {Entry} entry */
@@ -128,10 +128,10 @@ export class Mirror {
    * @param {Truth} truth
    */
   checkFinal(truth) {
-    const { oracle, db, faults } = this.#run;
+    const { oracle, faults } = this.#run;
     const interest = this.#interest;
     for (const [id, leaves] of truth) {
-      if (!interest.hasDocument(id, db.q)) continue;
+      if (!interest.hasDocument(id)) continue;
       if (!this.#rows.has(id) && !oracle.entriesWithRevs(id, revsOf(leaves)).every((entry) => interest.isRecent(entry)))
         continue;
       const channels = interest.channelsOf(leaves);

@@ -37,7 +37,7 @@ export class Operator {
     await this.#run.request(verb, (service) => ask(service).catch(ignoreRefusal), { mayFail: true });
   }
 
-  /** Whether no move is under way or still to come. */
+  /** Whether no move or reshard is under way or still to come. */
   get isDone() {
     const { membership, databases } = this.#run.world.catalog;
     const copies = countCopies(databases.values());
@@ -45,7 +45,7 @@ export class Operator {
     const isAtRest = ({ name, state }) =>
       state === "active" || state === "removed" || (state === "draining" && !copies.has(name));
     return (
-      !membership.rebalancing && membership.members.every(isAtRest) && ![...databases.values()].some(({ move }) => move)
+      !membership.rebalancing && membership.members.every(isAtRest) && ![...databases.values()].some(({ move, reshard }) => move || reshard)
     );
   }
 

@@ -5,6 +5,7 @@ import {
   covers,
   decodeLeaves,
   decodeRow,
+  everyQ,
   FailoverLog,
   idOf,
   isZero,
@@ -21,6 +22,7 @@ import { required, Violation } from "./errors.js";
 /** @import { Branch, Clock, DatabaseRecord, Leaf, Position, RangeProgress, Row } from "@shardfeed/core" */
 /** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Changes } from "../../packages/node/dist/storage/store.js" */
+/** @import { Slice } from "./lineage.js" */
 /** @import { NodeMachine } from "./machines.js" */
 
 /** @typedef {{ position: Position, leaves: Leaf[], revs: string, row: Row, sentAt?: number }} Entry */
@@ -51,8 +53,10 @@ export class Oracle {
   #branchKeys = new Map();
   /** The text of each entry, by its position. @type {Map<string, string>} */
   #texts = new Map();
-  /** By disk and key, the version of each database's record. @type {WeakMap<Disk, Map<string, number>>} */
-  #versions = new WeakMap();
+  /** By disk and key, each database's record. @type {WeakMap<Disk, Map<string, DatabaseRecord>>} */
+  #records = new WeakMap();
+  /** By uuid, the `q` that each database began with, which its copies' names leave out. @type {Map<string, number>} */
+  #firstQs = new Map();
   /**
    * A cache by stored text, since the disks are polled far more often than they change.
    * @type {Map<string, StateRecord>}
@@ -66,19 +70,28 @@ export class Oracle {
    * @param {Changes} changes
    */
   observe(node, changes) {
+    /** @type {[key: string, text: string][]} */
     const states = [];
+    /** @type {[slot: string, id: string][]} */
+    const stored = [];
     for (const [key, value] of changes) {
       if (typeof value !== "string") continue;
-      if (key.startsWith(NODE_KEYS.copy)) states.push(value);
+      if (key.startsWith(NODE_KEYS.copy)) states.push([key, value]);
       else if (key.startsWith(NODE_KEYS.branch)) this.#sawBranch(node, key, JSON.parse(value));
       else if (key.startsWith(NODE_KEYS.database)) this.#sawDatabase(node, key, JSON.parse(value));
       else if (key[key.indexOf(".") + 1] === "e") {
         const [, slot, branch] = /^(\w+)\.e([0-9a-f]{16})/.exec(key) ?? [];
-        if (branch) this.#sawEntry(branch, wholeEntry(node.disk, slot, branch, decodeRow(value).seq));
+        if (!branch) continue;
+        const row = decodeRow(value);
+        this.#sawEntry(branch, wholeEntry(node.disk, slot, branch, row.seq));
+        stored.push([slot, idOf(row)]);
       }
     }
-    for (const text of states) {
-      const { applied, trimmed } = parseCopyState(text);
+    for (const [key, text] of states) {
+      const { slot, applied, trimmed } = parseCopyState(text);
+      const { range, q } = this.parseCopyKey(key);
+      const stray = stored.find(([into, id]) => into === slot && rangeOf(id, q) !== range);
+      if (stray) throw new Violation("an entry is stored in the wrong range", `${stray[1]} in ${key} on ${node.name}`);
       this.#everHeld.set(node.name, join(this.#everHeld.get(node.name) ?? ZERO, this.log.unfold(applied)));
       if (!isZero(trimmed)) this.onTrimmed(this.log.unfold(trimmed));
     }
@@ -99,6 +112,22 @@ export class Oracle {
     this.#branchKeys.set(branch.uuid, required(copy)[0]);
   }
 
+  /** @param {string} key The key of a copy's state. */
+  parseCopyKey(key) {
+    const [uuid, name] = key.slice(NODE_KEYS.copy.length).split("/");
+    const [range, q = required(this.#firstQs.get(uuid))] = name.split("of").map(Number);
+    return { uuid, range, q };
+  }
+
+  /**
+   * The range that opened a branch.
+   * @param {string} uuid
+   * @returns {Slice}
+   */
+  rangeOfBranch(uuid) {
+    return this.parseCopyKey(required(this.#branchKeys.get(uuid)));
+  }
+
   /**
    * How many branches the database's ranges have opened.
    * @param {DatabaseRecord} db
@@ -113,11 +142,14 @@ export class Oracle {
    * @param {string} key
    * @param {DatabaseRecord} record
    */
-  #sawDatabase({ name, disk }, key, { uuid, version }) {
-    const versions = this.#versions.get(disk) ?? /** @type {Map<string, number>} */ (new Map());
-    if (version < (versions.get(key) ?? 0) || disk.has(NODE_KEYS.dropped + uuid))
+  #sawDatabase({ name, disk }, key, record) {
+    const { uuid, version, q } = record;
+    const records = this.#records.get(disk) ?? /** @type {Map<string, DatabaseRecord>} */ (new Map());
+    const before = records.get(key) ?? record;
+    if (q < before.q || (q === before.q && version < before.version) || disk.has(NODE_KEYS.dropped + uuid))
       throw new Violation("a node went back to an older record of a database", `${name} has version ${version}`);
-    this.#versions.set(disk, versions.set(key, version));
+    this.#records.set(disk, records.set(key, record));
+    this.#firstQs.set(uuid, everyQ(record)[0]);
   }
 
   /**
@@ -182,6 +214,19 @@ export class Oracle {
       this.#states.set(stored, state);
     }
     return this.#states.get(stored);
+  }
+
+  /**
+   * The states of all the copies on one disk that may hold a document: its range's, and those of earlier `q`.
+   * @param {NodeMachine} node
+   * @param {DatabaseRecord} db
+   * @param {string} id
+   */
+  copiesFor(node, db, id) {
+    return everyQ(db).flatMap((q, splits, qs) => {
+      const asItWas = { ...db, q, settings: { ...db.settings, earlierQs: qs.slice(0, splits) } };
+      return this.copyOn(node, asItWas, rangeOf(id, q)) ?? [];
+    });
   }
 
   /**

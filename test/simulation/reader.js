@@ -1,12 +1,14 @@
 // A consumer of the feed, which checks each answer that it is given against the guarantees.
-import { covers, decodeToken, includes, isOnPath, isZero, rangeOf } from "@shardfeed/core";
+import { covers, decodeToken, everyQ, highestSeq, includes, isOnPath, isZero, join } from "@shardfeed/core";
 import { hasCode, required, Violation } from "./errors.js";
 import { Interest } from "./interest.js";
+import { overlaps, placeFor, placesOf } from "./lineage.js";
 import { Mirror } from "./mirror.js";
+import { checkPassed } from "./reshard-checks.js";
 
 /** @import { Feed } from "@shardfeed/coordinator" */
-/** @import { DatabaseRecord, Token } from "@shardfeed/core" */
-/** @import { Context, Trim } from "./context.js" */
+/** @import { Clock, DatabaseRecord, Token } from "@shardfeed/core" */
+/** @import { Call, Context, Trim } from "./context.js" */
 /** @import { Life } from "./machines.js" */
 /** @import { FeedRow } from "./mirror.js" */
 /** @import { Entry } from "./oracle.js" */
@@ -51,7 +53,9 @@ export class Reader {
   startAgain(interest) {
     const { world, faults, shape } = this.#run;
     this.token = undefined;
-    this.interest = interest ?? Interest.choose(world.random, shape.q, world.scheduler.date);
+    // A reader may name the ranges of any `q` that the database has had.
+    const q = !interest && this.#mirror && shape.qMax ? world.random.pick(everyQ(this.#run.db)) : shape.q;
+    this.interest = interest ?? Interest.choose(world.random, q, world.scheduler.date);
     this.#mirror = new Mirror(this.#run, this.#name, this.interest);
     this.#sawMinorityWrite = false;
     this.#begunAt = world.scheduler.now;
@@ -100,7 +104,7 @@ export class Reader {
       while (!feed.ended) {
         const more = await request.life.call(feed.read((_, row) => this.#take(row, request)));
         this.#moveTo(feed.lastSeq(), request);
-        if (feed.consistent && this.#places().some(({ end }) => !isZero(end))) {
+        if (feed.consistent && this.#places().some(({ place }) => !isZero(place.end))) {
           throw new Violation("a snapshot is marked while the token is behind");
         }
         if (!more) await request.life.call(feed.wait());
@@ -117,7 +121,6 @@ export class Reader {
     const run = this.#run;
     const { db, world } = run;
     const begunAt = world.scheduler.now;
-    const { since, ...asked } = this.interest;
     const view = {
       descending: false,
       includeDocs: world.random.chance(0.3),
@@ -128,30 +131,33 @@ export class Reader {
     const feedOptions = {
       ...options,
       ...view,
-      ...asked,
-      since: this.token ?? since,
+      since: this.token ?? this.interest.since,
       seqInterval: 1,
       durableOnly: this.#durableOnly,
     };
-    return run.request(
-      `${this.#name} ${options.live ? "listens" : `reads ${options.limit}`}`,
-      async ({ feeds }, life) => {
-        let feed;
-        this.busy = true;
-        try {
-          feed = await life.call(feeds.open(db, feedOptions));
-          return this.#checkOpened(feed, db) && (await use(feed, { db, life, begunAt }));
-        } catch (error) {
-          if (!hasCode(error, "since_trimmed")) throw error;
-          this.#checkTrimmed(db);
-          return false;
-        } finally {
-          feed?.close();
-          this.busy = false;
-        }
-      },
-      { live: options.live },
-    );
+    /** @type {Call<boolean>} */
+    const read = async (service, life) => {
+      /** @param {DatabaseRecord} known */
+      const open = async (known) => {
+        const asked = this.interest.optionsFor(known.q);
+        return asked && service.feeds.open(known, { ...feedOptions, ...asked });
+      };
+      let feed;
+      this.busy = true;
+      try {
+        feed = await life.call(run.records.asKnownTo(service, db, open));
+        if (!feed && this.token && !run.isTokenFor(this.token, db)) this.startAgain();
+        return !!feed && this.#checkOpened(feed, db) && (await use(feed, { db, life, begunAt }));
+      } catch (error) {
+        if (!hasCode(error, "since_trimmed")) throw error;
+        this.#checkTrimmed(db, !feed);
+        return false;
+      } finally {
+        feed?.close();
+        this.busy = false;
+      }
+    };
+    return run.request(`${this.#name} ${options.live ? "listens" : `reads ${options.limit}`}`, read, options);
   }
 
   /**
@@ -162,12 +168,9 @@ export class Reader {
   #checkOpened(feed, db) {
     const run = this.#run;
     if (this.token && !run.isTokenFor(this.token, db)) {
-      if (
-        Object.values(feed.rollback ?? {}).join() !==
-        this.#places()
-          .map(() => 0)
-          .join()
-      ) {
+      const { ranges } = decodeToken(feed.lastSeq());
+      const zeros = ranges.flatMap((_, range) => (this.interest.hasRange({ range, q: ranges.length }) ? [0] : []));
+      if (Object.values(feed.rollback ?? {}).join() !== zeros.join()) {
         throw new Violation("a token from a deleted database was not rolled back to zero");
       }
       this.startAgain();
@@ -187,52 +190,75 @@ export class Reader {
   /**
    * Checks that a 410 was justified, and starts again.
    * @param {DatabaseRecord} db
+   * @param {boolean} isAtOnce Whether the feed was refused, rather than broken off.
    */
-  #checkTrimmed(db) {
+  #checkTrimmed(db, isAtOnce) {
     const run = this.#run;
     run.world.note(`  ${this.#name} gets 410`);
     run.count("410");
-    if (run.isCurrent(db) && !run.faults.disaster && !this.#mayBeTooOld()) throw new Violation("a needless 410");
+    if (run.isCurrent(db) && !run.faults.disaster && !this.#mayBeTooOld(isAtOnce)) throw new Violation("a needless 410");
     this.startAgain();
   }
 
-  #mayBeTooOld() {
-    const { oracle, writers, faults, db, dropped, retention } = this.#run;
-    const { interest } = this;
-    if (!this.token) return interest.since !== "zero" && writers.mayHaveTrimmed;
-    /** @param {string} id */
-    const hasExpiredUnread = (id) => {
-      const clock = this.#clock(rangeOf(id, db.q));
-      return oracle.entries
-        .get(id)
-        ?.some((entry) => !covers(clock, ...entry.position) && retention.mayHaveExpired(entry));
-    };
-    if (writers.ids.some((id) => interest.hasDocument(id, db.q) && hasExpiredUnread(id))) return true;
+  /** @param {boolean} isAtOnce */
+  #mayBeTooOld(isAtOnce) {
+    const { oracle, writers, faults, records, dropped, retention } = this.#run;
+    const { interest, token } = this;
+    if (!token) return interest.since !== "zero" && writers.mayHaveTrimmed;
+    if (this.#hasUnread((entry) => retention.mayHaveExpired(entry))) return true;
     /** @param {Trim} trim */
     const hasPassed = ({ through }) =>
-      through.ranges.every(
-        ({ place }, range) => !interest.hasRange(range) || includes(this.#clock(range), oracle.log.unfold(place.clock)),
+      this.#places().every((own) =>
+        placesOf(through).every(
+          (at) =>
+            !overlaps(own, at) ||
+            !interest.hasRange(at) ||
+            includes(oracle.log.unfold(own.place.clock), oracle.log.unfold(at.place.clock)),
+        ),
       );
     /** @param {Trim} trim */
     const predates = ({ succeededAt }) =>
       succeededAt < this.#begunAt && faults.disksLost === this.#disksLostAtBeginning;
     if (writers.trims.every((trim) => hasPassed(trim) || predates(trim))) return false;
-    // Unless a copy has been rebuilt, a channel's reader may get 410 only if it has not read one of that
-    // channel's removals.
-    if (!interest.channels || faults.disksLost > 0 || dropped.length > 0 || db.version > 1) return true;
-    /** @type {(id: string) => (entry: Entry) => boolean} */
-    const isUnread = (id) => (entry) =>
-      interest.isRemoval(entry) && !covers(this.#clock(rangeOf(id, db.q)), ...entry.position);
-    return writers.ids.some((id) => oracle.entries.get(id)?.some(isUnread(id)));
+    // A copy that was filled from its peers cannot tell what their trims deleted. A child of a split can.
+    if (faults.disksLost > 0 || dropped.length > 0 || records.hasAddedCopies) return true;
+    // A channel's reader may get 410 only if it has not read one of that channel's removals.
+    if (interest.channels && !this.#hasUnread((entry) => interest.isRemoval(entry))) return false;
+    // A reader in the middle of a sync may get it only if it could have been given a document that was then removed.
+    const isMidSync = this.#places().some(({ place }) => !isZero(place.start) || !isZero(place.end));
+    if (!isMidSync || !isAtOnce) return true;
+    return this.#hasUnread(
+      ({ row }, bornAt, clock) => (row.deleted || !!row.extras.removed) && bornAt <= highestSeq(clock),
+    );
+  }
+
+  /**
+   * Whether one of the reader's ranges has an entry of some kind that the reader has yet to pass. A child answers for
+   * its siblings' entries from before the split too, since its parent's notes of trims do not tell them apart.
+   * @param {(entry: Entry, bornAt: number, clock: Clock) => boolean} isOfKind `bornAt` is its document's first seq.
+   */
+  #hasUnread(isOfKind) {
+    const { oracle, writers } = this.#run;
+    return this.#places().some((at) => {
+      const clock = oracle.log.unfold(at.place.clock);
+      const known = join(clock, oracle.log.unfold(at.place.start));
+      return writers.ids.some((id) => {
+        const entries = oracle.entries.get(id) ?? [];
+        const bornAt = Math.min(...entries.map(({ row }) => row.seq));
+        /** @param {Entry} entry */
+        const isUnread = ({ position }) => overlaps(at, oracle.rangeOfBranch(position[0])) && !covers(known, ...position);
+        return entries.some((entry) => isUnread(entry) && isOfKind(entry, bornAt, clock));
+      });
+    });
   }
 
   #places() {
-    return required(this.token).ranges.flatMap(({ place }, range) => (this.interest.hasRange(range) ? [place] : []));
+    return placesOf(this.token).filter((at) => this.interest.hasRange(at));
   }
 
-  /** @param {number} range */
-  #clock(range) {
-    return this.#run.oracle.log.unfold(this.token?.ranges[range].place.clock ?? {});
+  /** @param {string} id */
+  #clockFor(id) {
+    return this.#run.oracle.log.unfold(placeFor(required(this.token), id).clock);
   }
 
   /**
@@ -245,7 +271,7 @@ export class Reader {
       `  ${this.#name} gets ${id} ${changes.map(({ rev }) => rev.slice(0, 6))}${removed ? ` removed ${removed}` : ""}`,
     );
     this.#run.count(removed ? "removals" : "rows");
-    this.mirror.take(text, request.db.q);
+    this.mirror.take(text);
     this.#moveTo(seq, request);
   }
 
@@ -259,18 +285,25 @@ export class Reader {
     if (before && token.passed < before.passed)
       throw new Violation("N fell without a rollback", `${before.passed} to ${token.passed}`);
     this.token = token;
+    const q = token.ranges.length;
+    const isSplit = !!before && before.ranges.length !== q;
+    if (isSplit) run.count("tokens carried over a split");
+    const n = run.records.leastNSince(0);
     token.ranges.forEach(({ node, place }, range) => {
-      if (!this.interest.hasRange(range)) return;
-      if (before && before.ranges[range].node !== node) run.count("substitutions");
+      if (!this.interest.hasRange({ range, q })) return;
+      if (before && !isSplit && before.ranges[range].node !== node) run.count("substitutions");
       run.peak("positions in a range's place", Object.keys(place.clock).length);
-      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, db.n)) {
+      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, n)) {
         if (this.#durableOnly || run.faults.calmSince(begunAt))
           throw new Violation("a reader was shown what only a minority has");
         this.#sawMinorityWrite = true;
       }
-      const moved = JSON.stringify(place) !== JSON.stringify(before?.ranges[range].place);
-      if (moved && isZero(place.end) && run.isCurrent(db)) this.mirror.checkConsistent(range, this.#clock(range));
+      const moved = isSplit || JSON.stringify(place) !== JSON.stringify(before?.ranges[range].place);
+      if (moved && isZero(place.end) && run.isCurrent(db))
+        this.mirror.checkConsistent({ range, q }, run.oracle.log.unfold(place.clock));
     });
+    // A copy cannot count positions that it lacks, and it may lack those that only a minority ever had.
+    if (run.shape.qMax && !this.#sawMinorityWrite && !run.faults.disaster) checkPassed(run, token, this.interest);
   }
 
   /**
@@ -279,12 +312,12 @@ export class Reader {
    */
   #checkEnd({ db, begunAt }) {
     const { oracle, faults, writers } = this.#run;
-    if (this.#places().some(({ end }) => !isZero(end)))
+    if (this.#places().some(({ place }) => !isZero(place.end)))
       throw new Violation("nothing is pending, but the token is behind");
     if (!faults.calmSince(begunAt) || !this.#run.isCurrent(db)) return;
     for (const { id, rev, endedAt } of writers.acknowledged) {
-      if (endedAt >= begunAt || !this.interest.hasDocument(id, db.q)) continue;
-      const clock = this.#clock(rangeOf(id, db.q));
+      if (endedAt >= begunAt || !this.interest.hasDocument(id)) continue;
+      const clock = this.#clockFor(id);
       /** @param {Entry} entry */
       const has = ({ position, leaves }) => covers(clock, ...position) && leaves.some((leaf) => isOnPath(leaf, rev));
       if (!oracle.entries.get(id)?.some(has))

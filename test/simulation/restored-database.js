@@ -6,6 +6,7 @@ import { CopyKeys } from "../../packages/node/dist/storage/keys.js";
 import { hasCode, required, Violation } from "./errors.js";
 import { checkCopiesKeepTheSame, checkCounts, finalState } from "./final-checks.js";
 import { CHANNELS, Interest } from "./interest.js";
+import { overlaps, placesOf, sliceOfBatch } from "./lineage.js";
 import { Mirror } from "./mirror.js";
 import { parseRow } from "./sink.js";
 
@@ -76,6 +77,7 @@ export class RestoredDatabase {
     const identity = tokenIdentity(this.#backup.head.uuid);
     return readers
       .filter(({ token }) => withoutTokens || token?.identity === identity)
+      .filter(({ interest }) => interest.optionsFor(this.#begun.q))
       .map((saved) => ({ ...saved, mirror: saved.mirror.copyFor(this.#subject(saved.disaster)) }));
   }
 
@@ -167,16 +169,25 @@ export class RestoredDatabase {
     if (lost) run.report("a restore lacks a _local document from before its backup", lost);
   }
 
-  /** @param {Resumed} reader */
+  /**
+   * The reader's place in each of the restored ranges that it reads.
+   * @param {Resumed} reader
+   */
   #places({ token, interest }) {
-    return (token?.ranges ?? []).flatMap(({ place }, range) => (interest.hasRange(range) ? [{ place, range }] : []));
+    const { q } = this.#begun;
+    return placesOf(token).flatMap((at) =>
+      [...Array(q).keys()]
+        .map((range) => ({ place: at.place, range, q }))
+        .filter((slice) => overlaps(at, slice) && interest.hasRange(slice)),
+    );
   }
 
   /**
-   * Whether the reader's token names anything that the backup does not cover.
+   * Whether the reader's token names anything that the backup does not cover, or is from after a later split.
    * @param {Resumed} reader
    */
   #isLater(reader) {
+    if (reader.token && this.#begun.q % reader.token.ranges.length !== 0) return true;
     return this.#places(reader).some(
       ({ place, range }) => ![place.clock, place.end, place.start].every((c) => includes(this.#ends[range].clock, c)),
     );
@@ -208,7 +219,8 @@ export class RestoredDatabase {
   #page(reader, mayHaveLost) {
     const run = this.#run;
     const { random } = run.world;
-    const { since, ...asked } = reader.interest;
+    const { since } = reader.interest;
+    const asked = reader.interest.optionsFor(this.#begun.q);
     const isLater = this.#isLater(reader);
     const limit = random.pick([1, 3, 100]);
     const options = { ...VIEW, ...asked, limit, live: false, seqInterval: 1, durableOnly: random.chance(0.5) };
@@ -260,12 +272,12 @@ export class RestoredDatabase {
     /** @param {string} seq */
     const moveTo = (seq) => {
       reader.token = decodeToken(seq);
-      for (const { place, range } of this.#places(reader))
-        if (isZero(place.end)) reader.mirror.checkConsistent(range, oracle.log.unfold(place.clock));
+      for (const at of this.#places(reader))
+        if (isZero(at.place.end)) reader.mirror.checkConsistent(at, oracle.log.unfold(at.place.clock));
     };
     for (const row of rows) {
       world.note(`  the restored feed gives ${row}`);
-      reader.mirror.take(row, this.#db.q);
+      reader.mirror.take(row);
       moveTo(/** @type {FeedRow} */ (JSON.parse(row)).seq);
     }
     moveTo(lastSeq);
@@ -289,7 +301,7 @@ export class RestoredDatabase {
         if (takes > REQUESTS_MAX) throw new Violation("a restored consumer never catches up", name);
         const batch = await this.#ask("take", ({ consumers }) => consumers.take(this.#db, name, request));
         if (batch) {
-          if (batch.fence <= (fences.get(batch.range) ?? 0)) run.report("a fence did not rise after a restore", name);
+          if (fences.some(({ range, fence }) => overlaps(range, sliceOfBatch(batch.batch)) && fence >= batch.fence)) run.report("a fence did not rise after a restore", name);
           for (const row of batch.rows.map(parseRow)) rows.set(row.id, { ...row, mayStay: false });
           await this.#ask("ack", ({ consumers }) => consumers.ack(this.#db, name, batch.batch, []));
         } else {

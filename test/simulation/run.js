@@ -1,6 +1,7 @@
 // One simulated run. It starts a cluster, takes random steps by clients and faults, heals everything, and then checks
 // the final state. The same seed always gives the same run.
-import { tokenIdentity } from "@shardfeed/core";
+import { decodeToken, isLaterRecord, rangeOf, tokenIdentity } from "@shardfeed/core";
+import { NODE_KEYS } from "../../packages/node/dist/storage/keys.js";
 import { Backups } from "./backups.js";
 import { checkBookkeeping } from "./bookkeeping.js";
 import { Consumer, FILTER_NAMES } from "./consumer.js";
@@ -20,6 +21,9 @@ import { CHANNELS, Interest } from "./interest.js";
 import { Operator } from "./operator.js";
 import { Oracle } from "./oracle.js";
 import { Reader } from "./reader.js";
+import { Records } from "./records.js";
+import { checkLocalDocuments, checkNothingLeft, checkOnMajority, checkPassed } from "./reshard-checks.js";
+import { Reshards } from "./reshards.js";
 import { Retention } from "./retention.js";
 import { chooseShape } from "./shape.js";
 import { Trials } from "./trials.js";
@@ -86,23 +90,39 @@ class Run {
     this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);
     this.faults = new Faults(this);
     this.operator = new Operator(this);
+    this.records = new Records(this);
+    this.reshards = new Reshards(this);
     this.backups = new Backups(this);
     /** @type {Reader[]} */
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
     world.onWritten = (node, changes) => {
       try {
         this.oracle.observe(node, changes);
+        const deletesCopy = () => [...changes].some(([key, value]) => !value && key.startsWith(NODE_KEYS.copy));
+        if (this.#writers && this.shape.qMax && deletesCopy()) checkOnMajority(this, this.writers.acknowledged);
       } catch (error) {
         world.failure ??= error instanceof Error ? error : new Error(String(error));
       }
     };
+    world.onRecord = (db) => this.#onRecord(db);
+  }
+
+  /** @param {DatabaseRecord} db */
+  #onRecord(db) {
+    if (db.name !== NAME) return;
+    this.records.add(db);
+    if (!this.#db || !this.#writers || !this.shape.qMax || !this.isCurrent(db)) return;
+    this.reshards.onRecord(this.#db, db);
+    checkOnMajority(this, this.writers.acknowledged);
   }
 
   /** The database's latest record. */
   get db() {
-    const latest = this.world.catalog.databases.get(NAME);
-    if (latest && latest.uuid === this.#db?.uuid && latest.version > this.#db.version) {
-      if (`${latest.placement}` !== `${this.#db.placement}`) this.count("moves");
+    const { databases, serverUuid } = this.world.catalog;
+    const latest = databases.get(NAME);
+    // A record that no node had been told of is lost with the catalog, and the one before it then counts again.
+    if (latest && latest.uuid === this.#db?.uuid && (isLaterRecord(latest, this.#db) || serverUuid)) {
+      if (latest.q === this.#db.q && `${latest.placement}` !== `${this.#db.placement}`) this.count("moves");
       if (latest.laterMoves && !this.#db.laterMoves) this.count("moves begun beside a stalled one");
       this.#db = latest;
     }
@@ -195,6 +215,7 @@ class Run {
     const verification = new Verification(this);
     verification.start();
 
+    this.reshards.isAiming = true;
     for (let step = 0; step < STEPS; step++) {
       await this.trials.playDue(step);
       await random.weighted([...this.#clientChoices(), ...this.faults.choices()])();
@@ -208,6 +229,7 @@ class Run {
           ]),
       );
     }
+    this.reshards.isAiming = false;
     await this.#finish();
     await verification.checkFinal();
   }
@@ -231,6 +253,8 @@ class Run {
       [kinds.includes("move") ? 4 : 0, start(() => this.operator.act())],
       [1, () => this.quietSpell()],
       ...this.backups.choices(),
+      ...this.reshards.choices(),
+      [kinds.includes("reshard") ? 2 : 0, start(() => this.writers.writeLocal())],
       ...this.consumers.flatMap(
         (consumer) =>
           /** @type {Choice[]} */ ([
@@ -252,8 +276,10 @@ class Run {
     this.#tasks.add(running);
   }
 
-  untilIdle() {
-    return Promise.all(this.#tasks);
+  /** A flip starts clients of its own, so more may have begun by the time that the first have ended. */
+  async untilIdle() {
+    do await Promise.all(this.#tasks);
+    while (this.shape.qMax && this.#tasks.size > 0);
   }
 
   /** Heals everything, and waits until no request is in progress and no fault has any after-effect. */
@@ -261,6 +287,8 @@ class Run {
     this.faults.healAll();
     await this.untilIdle();
     await this.repair(true);
+    // The repair may have let a reshard come to its flip.
+    if (this.#tasks.size > 0) await this.untilIdle().then(() => this.repair(true));
     await this.world.scheduler.sleep(this.faults.asideMs);
     await this.faults.untilCalm();
   }
@@ -390,17 +418,23 @@ class Run {
     for (const reader of [...pagers, ...newcomers]) {
       await this.#retry(() => reader.page(2 + random.below(8)));
       reader.mirror.checkFinal(truth);
-      const longest = Math.max(...required(reader.token).ranges.map(({ place }) => Object.keys(place.clock).length));
+      // A child that has no documents is never written to, and so keeps the positions that its parent had.
+      const { ranges } = required(reader.token);
+      const longest = Math.max(...lastIds.map((id) => Object.keys(ranges[rangeOf(id, this.db.q)].place.clock).length));
       if (longest > 1) throw new Violation("a token did not shrink", `${longest} positions`);
     }
     for (const consumer of this.consumers) await consumer.checkFinal(truth);
-    checkCounts(await this.requestUntilAnswered("info", ({ inspector }) => inspector.info(this.db)), truth);
+    const info = await this.requestUntilAnswered("info", ({ inspector }) => inspector.info(this.db));
+    checkCounts(info, truth);
+    checkPassed(this, decodeToken(info.updateSeq), new Interest());
+    await checkLocalDocuments(this);
     checkCopiesKeepTheSame(this);
     if (this.shape.kinds.includes("backups")) await this.backups.checkFinal();
     for (const node of world.nodes.values()) checkBookkeeping(this, node);
     this.operator.check();
     checkFailoverLogs(this);
     checkDropped(this);
+    if (this.shape.qMax) await checkNothingLeft(this);
   }
 
   /**

@@ -28,12 +28,15 @@ const CONSUMER_ODDS = 0.12;
 /** The share of seeds that take backups and restore them. */
 const BACKUP_ODDS = 0.12;
 
-/** @typedef {keyof typeof ODDS | "consumers" | "backups"} Kind */
+/** The share of seeds that split their ranges and change their number of copies. */
+const RESHARD_ODDS = 0.25;
+
+/** @typedef {keyof typeof ODDS | "consumers" | "backups" | "reshard"} Kind */
 /** @typedef {ReturnType<typeof chooseShape>} Shape */
 
 const FAULT_KINDS = /** @type {(keyof typeof ODDS)[]} */ (Object.keys(ODDS));
 /** @type {Kind[]} */
-export const KINDS = [...FAULT_KINDS, "consumers", "backups"];
+export const KINDS = [...FAULT_KINDS, "consumers", "backups", "reshard"];
 
 /**
  * With `forced`, the seed has only those kinds, and the kinds that they depend on.
@@ -48,13 +51,14 @@ export function chooseShape(seed, random, forced) {
   const extras = new Random(-seed);
   if (!forced && extras.chance(CONSUMER_ODDS)) kinds.add("consumers");
   if (!forced && extras.chance(BACKUP_ODDS)) kinds.add("backups");
+  if (!forced && extras.chance(RESHARD_ODDS)) kinds.add("reshard");
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
   if (kinds.has("skew")) kinds.add("retention");
   // A catalog can be stale only if it changes.
   if (kinds.has("stale") && !kinds.has("recreate")) kinds.add(random.chance(0.75) ? "move" : "recreate");
   const n = random.pick([1, 2, 3, 3, 3, 3, 5]);
   const spare = kinds.has("move") ? 1 + random.below(n < 5 ? 2 : 1) : Number(n < 5 && random.chance(0.15));
-  return {
+  const shape = {
     n,
     nodes: n + spare,
     // The cost of a seed grows with q, and most faults need only one range.
@@ -68,4 +72,17 @@ export function chooseShape(seed, random, forced) {
     documents: 2 + random.below(10),
     kinds: [...kinds],
   };
+  return kinds.has("reshard") ? withRoomToGrow(shape, extras) : { ...shape, qMax: undefined };
+}
+
+/**
+ * Begins with few ranges, so that several splits stay cheap, and often with a node for another copy.
+ * @template {{ n: number, nodes: number, q: number }} T
+ * @param {T} shape
+ * @param {Random} random
+ */
+function withRoomToGrow(shape, random) {
+  const q = shape.q > 1 && random.chance(0.4) ? 2 : 1;
+  const nodes = shape.n < 5 && random.chance(0.6) ? Math.max(shape.nodes, shape.n + 1) : shape.nodes;
+  return { ...shape, q, nodes, qMax: random.pick([4, 4, 4, 4, 4, 6, 6, 9]) };
 }

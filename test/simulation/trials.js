@@ -5,7 +5,9 @@ import { includes, rangeOf } from "@shardfeed/core";
 import { required } from "./errors.js";
 import { copiesOf, finalState } from "./final-checks.js";
 import { PAUSE_MS, SKEWS_MS } from "./half-alive.js";
+import { Interest } from "./interest.js";
 import { NodeMachine } from "./machines.js";
+import { Reader } from "./reader.js";
 import { KEEP_MS } from "./retention.js";
 
 /** @import { Clock } from "@shardfeed/core" */
@@ -14,6 +16,9 @@ import { KEEP_MS } from "./retention.js";
 /** @import { Kind } from "./shape.js" */
 
 const STALL_MS_MAX = 3000;
+const RESHARD_STALL_MS_MAX = 1000;
+/** The share of the seeds with reshards that also give one to a healthy cluster. */
+const RESHARD_TRIAL_ODDS = 0.6;
 /** Longer than an owner keeps its branch open after it has received another copy's entries. */
 const BRANCH_RENEWAL_MS = 1100;
 const CUT_WRITES = 12;
@@ -49,17 +54,23 @@ export class Trials {
     const { n, kinds } = run.shape;
     // It takes three clocks to tell which is wrong. Two nodes and a coordinator have three, and are all connected.
     const skewed = kinds.includes("skew") && n >= 2;
-    /** @type {{ kind: Kind, fits: boolean, name: string, play: () => Promise<void> }[]} */
+    /** @type {{ kind: Kind, fits: boolean, name: string, nMin?: number, play: () => Promise<void> }[]} */
     const trials = [
-      { kind: "stall", fits: n >= 3, name: "one bad disk", play: () => this.#oneBadDisk() },
+      { kind: "stall", fits: n >= 3, nMin: 3, name: "one bad disk", play: () => this.#oneBadDisk() },
       { kind: "slow", fits: true, name: "all disks slow", play: () => this.#allDisksSlow() },
       { kind: "pause", fits: true, name: "a paused coordinator", play: () => this.#pausedCoordinator() },
-      { kind: "cut", fits: n >= 3, name: "coordinators that disagree", play: () => this.#disagreement() },
+      { kind: "cut", fits: n >= 3, nMin: 3, name: "coordinators that disagree", play: () => this.#disagreement() },
       {
         kind: "retention",
         fits: true,
         name: skewed ? "a skewed clock" : "retention",
         play: () => this.#expiry(skewed),
+      },
+      {
+        kind: "reshard",
+        fits: kinds.includes("reshard") && this.#world.random.chance(RESHARD_TRIAL_ODDS),
+        name: "a reshard",
+        play: () => this.#reshard(),
       },
     ];
     this.#planned = trials
@@ -76,8 +87,9 @@ export class Trials {
   async playDue(step) {
     const run = this.#run;
     for (const trial of this.#planned.filter((each) => each.step === step)) {
-      if (!run.faults.disaster) {
-        await run.untilHealthy();
+      if (!run.faults.disaster) await run.untilHealthy();
+      // A reshard may have lowered `n` since the trial was planned.
+      if (!run.faults.disaster && run.db.n >= (trial.nMin ?? 1)) {
         this.#world.note(`TRIAL ${trial.name}`);
         run.count(`trials of ${trial.name}`);
         // A range may change owners twice in a trial. That allows for more branches, but must not end the calm.
@@ -179,6 +191,49 @@ export class Trials {
     const added = this.#branches() - before;
     if (added > CUT_BRANCHES_MAX) run.report("branches grow with writes", `${added} for ${CUT_WRITES}`);
     network.heal();
+  }
+
+  /** A reshard is no fault, so nothing may fail or stall, and no reader may be able to tell that there was one. */
+  async #reshard() {
+    const run = this.#run;
+    const { random, scheduler } = this.#world;
+    const resting = run.shape.kinds.includes("trim") ? await this.#leaveReadersBehindTrim() : [];
+    const target = run.reshards.chooseTarget(0.85);
+    const asked = { ...Interest.choose(random, run.db.q, 0), since: /** @type {const} */ ("zero") };
+    const listener = new Reader(run, "listener", new Interest(asked, run.db.q));
+    let stop = () => {};
+    /** @type {Promise<void>} */
+    const stopped = new Promise((resolve) => {
+      stop = resolve;
+    });
+    const listening = this.#world.spawn(listener.listen(stopped));
+    this.stallMsMax = RESHARD_STALL_MS_MAX;
+    await Promise.all([run.reshards.ask(target), this.#clients(6, random.pick([50, 400]))]);
+    await run.repair(false);
+    await run.untilIdle();
+    await run.writers.edit(run.writers.oneIdPerRange);
+    for (const reader of resting) await reader.page(Infinity);
+    this.stallMsMax = undefined;
+    await run.repair(true);
+    await scheduler.sleep(600);
+    // Retention may overtake even a live feed, and changes the disks while they are read.
+    if (!run.retention.used) listener.mirror.checkFinal(finalState(run));
+    stop();
+    if (!(await listening) && !run.retention.used) run.report("a live feed ended");
+  }
+
+  /** Returns a reader of a channel and one in the middle of a sync, which a trim has passed and need not harm. */
+  async #leaveReadersBehindTrim() {
+    const run = this.#run;
+    const [quiet, syncing, ahead] = [["quiet"], undefined, undefined].map(
+      (channels, index) => new Reader(run, `t${index + 1}`, new Interest({ channels })),
+    );
+    await quiet.page(Infinity);
+    await syncing.page(1);
+    await run.writers.createAndDelete();
+    await ahead.page(Infinity);
+    await run.writers.trim(ahead.token);
+    return [quiet, syncing];
   }
 
   /** @param {boolean} skewed */

@@ -1,5 +1,6 @@
 // Verifies the database while it is written to and while faults strike. No fault damages a copy, so any finding is a
 // false alarm. Only some seeds do this, chosen by a generator of its own so that the other seeds' runs are not affected.
+import { hasCode } from "./errors.js";
 import { Random } from "./random.js";
 
 /** @import { LogReport } from "@shardfeed/coordinator" */
@@ -58,10 +59,13 @@ export class Verification {
     const via = this.#random.pick(run.world.coordinators);
     const range = this.#random.below(db.q);
     const options = { repair: false, isAbandoned: () => false };
+    /** @param {unknown} error */
+    const onSplit = (error) =>
+      hasCode(error, "conflict") && run.shape.kinds.includes("reshard") ? undefined : Promise.reject(error);
     /** @type {LogReport[] | undefined} */
     const logs = await run.request(
       `verify range ${range}`,
-      ({ verifier }) => verifier.verifyRange(db, range, options),
+      ({ verifier }) => verifier.verifyRange(db, range, options).catch(onSplit),
       {
         mayFail: true,
         live: true,

@@ -12,7 +12,8 @@ import { SimulatedNetwork } from "./network.js";
 import { Random } from "./random.js";
 import { Scheduler } from "./scheduler.js";
 
-/** @import { Logger } from "@shardfeed/core" */
+/** @import { Swap } from "@shardfeed/catalog" */
+/** @import { DatabaseRecord, Logger } from "@shardfeed/core" */
 /** @import { Changes } from "../../packages/node/dist/storage/store.js" */
 /** @import { Violation } from "./errors.js" */
 
@@ -38,7 +39,17 @@ export class World {
    * @type {(node: NodeMachine, changes: Changes) => void}
    */
   onWritten = () => {};
-  #catalog = new SharedCatalog(this.scheduler);
+  /**
+   * Called with each record of a database that enters the catalog.
+   * @type {(db: DatabaseRecord) => void}
+   */
+  onRecord = () => {};
+  /**
+   * Called before each swap in the catalog, which then waits for any promise that this returns.
+   * @type {(swaps: readonly Swap[]) => Promise<void> | undefined}
+   */
+  beforeSwap = () => undefined;
+  #catalog = new SharedCatalog(this.scheduler, (swaps) => this.beforeSwap(swaps));
   /** @type {CatalogView | undefined} */
   #trueView;
   /** @type {Catalog | undefined} */
@@ -184,6 +195,7 @@ export class World {
     void this.#trueView?.close();
     this.#trueView = new CatalogView(this.#catalog);
     this.#trueCatalog = await Catalog.open(this.#trueView);
+    this.#trueCatalog.onDatabase((_, db) => db && this.onRecord(db));
     const members = [...this.nodes.keys()].map((name) => ({ name, address: name }));
     if (life.alive) coordinator.service = await Coordinator.start({ catalog, members, ...this.#dependencies(life) });
   }

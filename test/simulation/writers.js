@@ -3,9 +3,11 @@ import { hash } from "node:crypto";
 import { isOnPath, rangeOf } from "@shardfeed/core";
 import { hasCode } from "./errors.js";
 import { CHANNELS } from "./interest.js";
+import { checkAppliedOnce, checkOnMajority } from "./reshard-checks.js";
 
-/** @import { DatabaseRecord, Edit, Leaf } from "@shardfeed/core" */
-/** @import { AcknowledgedWrite, Context, Trim } from "./context.js" */
+/** @import { Service } from "@shardfeed/coordinator" */
+/** @import { DatabaseRecord, Edit, Leaf, Token } from "@shardfeed/core" */
+/** @import { AcknowledgedWrite, Context, RequestOptions, Trim } from "./context.js" */
 /** @import { CoordinatorMachine } from "./machines.js" */
 
 /** @typedef {Pick<Leaf, "rev" | "deleted"> & Partial<Leaf>} KnownLeaf */
@@ -18,6 +20,8 @@ export class Writers {
   acknowledged = [];
   /** @type {Trim[]} */
   trims = [];
+  /** The `_local` documents that got 201. @type {string[]} */
+  localIds = [];
   /** When each edit was sent, by the `n` in its body. @type {number[]} */
   sentAt = [];
   /** A document that random edits leave alone, because a trial is racing updates of it. @type {string | undefined} */
@@ -40,7 +44,7 @@ export class Writers {
   }
 
   get oneIdPerRange() {
-    return [...new Map(this.ids.map((id) => [rangeOf(id, this.#db.q), id])).values()];
+    return [...new Map(this.ids.map((id) => [rangeOf(id, this.#run.db.q), id])).values()];
   }
 
   get mayHaveTrimmed() {
@@ -57,7 +61,7 @@ export class Writers {
     const run = this.#run;
     const { random, scheduler } = run.world;
     const begunAt = scheduler.now;
-    const trees = await run.request(`read ${ids}`, ({ documents }) => documents.read(this.#db, ids), { via });
+    const trees = await this.#request(`read ${ids}`, ({ documents }, db) => documents.read(db, ids), { via });
     if (!trees) return false;
     ids.forEach((id, index) => {
       this.#known.set(id, trees[index]);
@@ -75,6 +79,25 @@ export class Writers {
   editWithoutReading() {
     const edits = this.#someIds().map((id) => this.#makeEdit(id, this.#known.get(id) ?? [], true));
     return this.#write(edits, true);
+  }
+
+  /** Writes a new `_local` document, as a replicator would. */
+  async writeLocal() {
+    const id = `_local/${this.#run.world.random.hex(4)}`;
+    const edit = { id, rev: "", ancestors: [], deleted: false, body: "{}", attachments: [] };
+    const outcome = await this.#request(`write ${id}`, ({ documents }, db) =>
+      documents.write(db, [edit], { newEdits: true }),
+    );
+    if (outcome?.quorum) this.localIds.push(id);
+  }
+
+  /** Creates a document that no reader can have met, and deletes it again. */
+  async createAndDelete() {
+    const id = `${this.#db.uuid.slice(0, 4)}-${this.ids.length}`;
+    this.ids.push(id);
+    if (!(await this.#write([this.#makeEdit(id, [], true)], true))) return;
+    const edit = this.#makeEdit(id, this.#known.get(id) ?? [], true);
+    await this.#write([{ ...edit, deleted: true, attachments: [] }], true);
   }
 
   /** @param {string} id */
@@ -114,9 +137,9 @@ export class Writers {
     }
   }
 
-  async trim() {
+  /** @param {Token | undefined} through */
+  async trim(through = this.#run.world.random.pick(this.#run.readers).token) {
     const run = this.#run;
-    const through = run.world.random.pick(run.readers).token;
     if (!through || !run.isTokenFor(through, this.#db)) return;
     const trim = { through, succeededAt: Infinity };
     this.trims.push(trim);
@@ -127,12 +150,23 @@ export class Writers {
       this.trims = this.trims.filter((each) => each !== trim);
       return false;
     };
-    const succeeded = await run.request(
+    const succeeded = await this.#request(
       "trim",
-      ({ maintenance }) => maintenance.trim(this.#db, through).then(() => true, onRefusal),
+      ({ maintenance }, db) => maintenance.trim(db, through).then(() => true, onRefusal),
       { mayFail: true },
     );
     if (succeeded) trim.succeededAt = run.world.scheduler.now;
+  }
+
+  /**
+   * @template T
+   * @param {string} label
+   * @param {(service: Service, db: DatabaseRecord) => Promise<T>} call
+   * @param {RequestOptions} [options]
+   */
+  #request(label, call, options) {
+    const run = this.#run;
+    return run.request(label, (service) => run.records.asKnownTo(service, this.#db, (db) => call(service, db)), options);
   }
 
   #someIds() {
@@ -191,11 +225,13 @@ export class Writers {
     const run = this.#run;
     const { scheduler, random } = run.world;
     const begunAt = scheduler.now;
+    const { disksLost } = run.faults;
+    const reshards = run.shape.kinds.includes("reshard");
     // A write that asks for every copy rightly waits for a bad disk.
-    const w = !run.trials.current && random.chance(0.1) ? this.#db.n : undefined;
+    const w = !run.trials.current && random.chance(0.1) ? (reshards ? run.shape.nodes : this.#db.n) : undefined;
     const label = `write ${edits.map(({ id, rev, deleted }) => `${id}@${rev.slice(0, 6)}${deleted ? "†" : ""}`)}`;
     const options = { newEdits, w, blobs: this.#blobs };
-    const outcome = await run.request(label, ({ documents }) => documents.write(this.#db, edits, options), { via });
+    const outcome = await this.#request(label, ({ documents }, db) => documents.write(db, edits, options), { via });
     if (!outcome) return false;
     const calm = run.faults.calmSince(begunAt);
     const results = outcome.results.map((result) => (typeof result === "string" ? result.slice(0, 6) : result.error));
@@ -203,6 +239,7 @@ export class Writers {
     run.count(outcome.quorum ? "201" : "202");
     if (!outcome.quorum && calm && !w) run.report("202 although a majority was up");
     outcome.results.forEach((rev, index) => {
+      if (reshards && calm && newEdits) checkAppliedOnce(run, edits[index], rev);
       if (typeof rev !== "string" || !outcome.quorum) return;
       const { id, rev: parent, deleted } = edits[index];
       if (newEdits) this.#known.set(id, [{ rev, deleted }]);
@@ -212,11 +249,13 @@ export class Writers {
         rev,
         parent: newEdits && !this.#mayHaveLostHistory(id) ? parent : "",
         endedAt: scheduler.now,
+        disksLost,
       };
       if (calm && write.parent && this.acknowledged.some((other) => other.id === id && other.parent === parent)) {
         run.report("two updates of one revision both got 201", `${id} ${parent}`);
       }
       this.acknowledged.push(write);
+      if (reshards && run.isCurrent(this.#db)) checkOnMajority(run, [write]);
     });
     return outcome.results.every((result) => typeof result === "string");
   }
