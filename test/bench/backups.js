@@ -1,9 +1,10 @@
 // `shardfeed backup` and `shardfeed restore` as commands: beside couchbackup's, as the data grows, and after few changes.
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { BIN, makeTempDir, ROOT, removeTempDir, run } from "../support/processes.js";
 import { checkFeed, jsonOf, wrong } from "./checks.js";
-import { cpuSecondsOf, sum, withPeak } from "./proc.js";
+import { bytesIn } from "./files.js";
+import { cpuSecondsOf, withPeak } from "./proc.js";
 import { BULK, load } from "./workloads.js";
 
 const COMMAND_MS_MAX = 30 * 60_000;
@@ -38,11 +39,6 @@ async function withDir(work) {
   } finally {
     removeTempDir(dir);
   }
-}
-
-function bytesIn(dir) {
-  const files = readdirSync(dir, { recursive: true }).map((name) => statSync(join(dir, name)));
-  return sum(files.filter((file) => file.isFile()).map((file) => file.size));
 }
 
 /** `cpu` is the seconds of the command and the server together, until the server is quiet again. Peaks are in MiB. */

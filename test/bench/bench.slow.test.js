@@ -6,6 +6,7 @@ import { useDir } from "../support/fixtures.js";
 import { ROOT, run } from "../support/processes.js";
 import { compareTools, filledDatabase, measureChain } from "./backups.js";
 import { compareConsumers } from "./consumers.js";
+import { measureReshard } from "./reshard.js";
 import { withShardfeed } from "./servers.js";
 import { WORKLOADS } from "./workloads.js";
 
@@ -33,5 +34,13 @@ test("the backups' benchmark runs each command, and finds every restored documen
     expect([shardfeed.length, couchbackup.length]).toEqual([1, 1]);
     const { full, incremental } = await measureChain(db);
     expect(incremental.bytes).toBeLessThan(full.bytes);
+  });
+});
+
+test("the reshard's benchmark rebuilds a node and splits twice, and finds every document right", async () => {
+  await withShardfeed({}, async (server) => {
+    const { writes } = await measureReshard(await filledDatabase(server, 2000));
+    expect(writes.failures).toEqual([]);
+    expect(writes.nearFlip.count).toBeGreaterThan(0);
   });
 });

@@ -8,8 +8,9 @@ import { makeTempDir, removeTempDir, shardfeed } from "../support/processes.js";
 import { until } from "../support/until.js";
 import { jsonOf, wrong } from "./checks.js";
 import { Ledger } from "./documents.js";
+import { bytesIn } from "./files.js";
 import { Http } from "./http.js";
-import { cpuSecondsOf, findCouchdb } from "./proc.js";
+import { cpuSecondsOf, findCouchdb, sum } from "./proc.js";
 
 const NODES = ["node1", "node2", "node3"];
 const QUIET = { windowMs: 200, coresMax: 0.15 };
@@ -106,6 +107,11 @@ class Shardfeed extends Server {
     this.roles.nodes.push(node.pid);
     await node.printed(/is listening on/);
     return name;
+  }
+
+  /** The size of all the nodes' directories. */
+  diskBytes() {
+    return sum(NODES.map((name) => bytesIn(join(this.#dir, name))));
   }
 
   /** Stops cleanly, since profiles are written on exit. */

@@ -16,7 +16,7 @@ const FLOOD_REQUESTS_MAX = 20_000;
 const FLOOD_WRITERS = [64, 512];
 
 /** A broken connection is a response without a status. */
-async function attempt(server, request) {
+export async function attempt(server, request) {
   const start = performance.now();
   const response = await server.http.send(request).catch(() => ({}));
   return { response, ms: performance.now() - start };
@@ -75,19 +75,25 @@ async function probeDuring(server, probes, work) {
   return Object.assign({}, ...figures, { "peak RSS, MiB": peak.rss });
 }
 
-export async function rebuild(db, plan) {
-  const { server, path, ledger } = db;
+/** Empties a node. Resolves once it listens again, with a function that waits until it has all that it had before. */
+export async function beginRebuild({ server, path }) {
   const ranges = async () => Object.values((await server.ask("GET", `${path}/_ranges`)).ranges);
+  const highs = (await ranges()).map(({ copies }) => Math.max(...Object.values(copies).map(({ high }) => high)));
+  const node = await server.replaceNode();
+  const isWhole = ({ copies: { [node]: copy } }, range) => copy.live && copy.current && copy.high >= highs[range];
+  const isRebuilt = () => sleep(REBUILD_POLL_MS).then(async () => (await ranges()).every(isWhole));
+  return () => until(isRebuilt, { timeoutMs: REBUILD_MS_MAX, what: `${node} to be rebuilt` });
+}
+
+export async function rebuild(db, plan) {
+  const { server, ledger } = db;
   const probes = await probesOf(db);
   await server.settle(plan.settleMs);
-  const highs = (await ranges()).map(({ copies }) => Math.max(...Object.values(copies).map(({ high }) => high)));
   const before = await probeDuring(server, probes, () => sleep(plan.ms(3000)));
   const during = await probeDuring(server, probes, async () => {
-    const node = await server.replaceNode();
+    const untilRebuilt = await beginRebuild(db);
     const start = performance.now();
-    const isWhole = ({ copies: { [node]: copy } }, range) => copy.live && copy.current && copy.high >= highs[range];
-    const isRebuilt = () => sleep(REBUILD_POLL_MS).then(async () => (await ranges()).every(isWhole));
-    await until(isRebuilt, { timeoutMs: REBUILD_MS_MAX, what: `${node} to be rebuilt` });
+    await untilRebuilt();
     const seconds = (performance.now() - start) / 1000;
     return { documents: ledger.count, "rebuild, s": seconds, "rebuild, docs/s": ledger.count / seconds };
   });

@@ -1,4 +1,5 @@
 // The chaos run's reader, which pages through the feed or tails it as a real consumer would.
+import { prefixOf } from "../support/database.js";
 import { until } from "../support/until.js";
 
 const PAGE_ROWS = 50;
@@ -11,6 +12,9 @@ export class Reader {
   rollbacks = 0;
   /** When the reader began to tail, if it did. */
   tailedFrom;
+  /** Each time that a token's N was lower than that of the token before it. */
+  falls = [];
+  pageRows = PAGE_ROWS;
   #trial;
   #pages = 0;
   #tailing;
@@ -20,19 +24,31 @@ export class Reader {
   }
 
   /** Reads one page, and tells whether it reached the end. */
-  async page(query = { limit: PAGE_ROWS }) {
+  async page(query = { limit: this.pageRows }) {
     const trial = this.#trial;
     const answer = await trial.request("GET", "/_changes", { statuses: [200], query: { since: this.since, ...query } });
     if (!answer) return false;
     const { results, last_seq, pending, rollback } = answer.body;
-    for (const { id, changes, deleted = false } of results) {
-      trial.ledger.rows.push({ id, rev: changes[0].rev, deleted, at: answer.answeredAt });
-    }
+    for (const row of results) this.take(row, answer.answeredAt);
     if (rollback) this.rollbacks++;
     trial.expect(!rollback === !answer.headers["x-shardfeed-rollback"], "a rollback's header and body disagree");
     // Real clients resume from a row's token as well as from `last_seq`, so this one uses both.
-    this.since = this.#pages++ % 2 === 1 && results.length > 0 ? results.at(-1).seq : last_seq;
+    if (this.#pages++ % 2 === 0 || results.length === 0) this.#moveTo(last_seq);
     return pending === 0;
+  }
+
+  /** Asks for a page and takes only its first half, as a reader does that stops in the middle of its work. */
+  async halfPage() {
+    const query = { since: this.since, limit: this.pageRows };
+    const { body, answeredAt } = await this.#trial.request("GET", "/_changes", { statuses: [200], query });
+    this.#trial.expect(body.results.length > 1, "a page had no middle to stop in");
+    for (const row of body.results.slice(0, body.results.length / 2)) this.take(row, answeredAt);
+  }
+
+  /** Enters a row in the ledger, and keeps its token. */
+  take({ seq, id, changes, deleted = false }, at) {
+    this.#trial.ledger.rows.push({ id, rev: changes[0].rev, deleted, at });
+    this.#moveTo(seq);
   }
 
   /** Pages until `count` more rows are read, or the feed ends. */
@@ -45,20 +61,24 @@ export class Reader {
     }
   }
 
-  /** Follows the feed by longpoll until `stop`. */
+  /** Follows the feed until `stop`. */
   tail() {
     this.tailedFrom = performance.now();
-    const tailing = { on: true };
-    const follow = async () => {
-      while (tailing.on) await this.page({ feed: "longpoll", timeout: LONGPOLL_MS });
+    const stopping = new AbortController();
+    const run = async () => {
+      while (!stopping.signal.aborted) await this.follow(stopping.signal);
     };
-    tailing.done = follow();
-    this.#tailing = tailing;
+    this.#tailing = { stopping, done: run() };
+  }
+
+  /** Makes one request of a live feed. A longpoll ends soon enough without heeding the signal to stop. */
+  async follow(_signal) {
+    await this.page({ feed: "longpoll", timeout: LONGPOLL_MS });
   }
 
   async stop() {
     if (!this.#tailing) return;
-    this.#tailing.on = false;
+    this.#tailing.stopping.abort();
     await this.#tailing.done;
   }
 
@@ -77,5 +97,10 @@ export class Reader {
   async nodes() {
     const answer = await this.#trial.request("GET", `/_seq/${this.since}`, { statuses: [200] });
     return answer?.body.ranges.map(({ node }) => node) ?? [];
+  }
+
+  #moveTo(token) {
+    if (prefixOf(token) < prefixOf(this.since)) this.falls.push(`from ${this.since} to ${token}`);
+    this.since = token;
   }
 }

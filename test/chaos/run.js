@@ -1,6 +1,6 @@
 // Injects faults into real clusters under load, and prints what a reader missed, lost or got twice in each scenario.
 //
-//   npm run chaos -- [--short] [scenario…]
+//   npm run chaos -- [--short] [--documents N] [scenario…]
 import { parseArgs } from "node:util";
 import { startCluster } from "../support/cluster.js";
 import { createDatabase } from "../support/database.js";
@@ -9,6 +9,7 @@ import { HALF_ALIVE_SCENARIOS } from "./half-alive.js";
 import { MOVE_SCENARIOS } from "./moves.js";
 import { OVERLOAD_SCENARIOS } from "./overload.js";
 import { Reader } from "./reader.js";
+import { RESHARD_SCENARIO } from "./reshard/scenario.js";
 import { SCENARIOS as CRASH_SCENARIOS } from "./scenarios.js";
 import { DB, Trial } from "./trial.js";
 import { breachesOf, measure, TABLE_HEAD, tableRow } from "./verdict.js";
@@ -16,9 +17,10 @@ import { Writers } from "./writers.js";
 
 /** These keep a majority up throughout, so a real data set can be loaded and read beside them with no failed request. */
 const WITH_CITIES = [...HALF_ALIVE_SCENARIOS, ...OVERLOAD_SCENARIOS, ...MOVE_SCENARIOS];
-const SCENARIOS = [...CRASH_SCENARIOS, ...WITH_CITIES];
+const SCENARIOS = [...CRASH_SCENARIOS, ...WITH_CITIES, RESHARD_SCENARIO];
 const FULL = { documents: 5000, freezeMs: 15_000 };
 const SHORT = { documents: 1000, freezeMs: 5000, short: true };
+const DOCUMENTS_MIN = 500;
 
 async function perform(scenario, size) {
   const { start = startCluster, play, bounds } = scenario;
@@ -53,24 +55,34 @@ async function perform(scenario, size) {
 function readArguments() {
   const names = SCENARIOS.map(({ name }) => name);
   try {
-    const { values, positionals } = parseArgs({ options: { short: { type: "boolean" } }, allowPositionals: true });
+    const options = { short: { type: "boolean" }, documents: { type: "string" } };
+    const { values, positionals } = parseArgs({ options, allowPositionals: true });
+    const documents = values.documents === undefined ? undefined : Number(values.documents);
+    if (documents !== undefined && !(Number.isInteger(documents) && documents >= DOCUMENTS_MIN))
+      throw new Error(`--documents takes a whole number, ${DOCUMENTS_MIN} or more`);
     const unknown = positionals.find((name) => !names.includes(name));
     if (unknown !== undefined) throw new Error(`There is no scenario '${unknown}'`);
     const chosen = SCENARIOS.filter(({ name, long }) =>
       positionals.length > 0 ? positionals.includes(name) : !(long && values.short),
     );
-    return { chosen, size: values.short ? SHORT : FULL };
+    const size = values.short ? SHORT : FULL;
+    const sizeOf = (scenario) => ({
+      ...size,
+      documents: documents ?? (values.short ? undefined : scenario.documents) ?? size.documents,
+    });
+    return { chosen, sizeOf };
   } catch (error) {
-    console.error(`${error.message}\nUsage: npm run chaos -- [--short] [${names.join("|")}]…`);
+    console.error(`${error.message}\nUsage: npm run chaos -- [--short] [--documents N] [${names.join("|")}]…`);
     return process.exit(2);
   }
 }
 
-const { chosen, size } = readArguments();
-console.log(`q=4, n=3, ${size.documents} documents to begin with\n\n${TABLE_HEAD}`);
+const { chosen, sizeOf } = readArguments();
+console.log(`Unless a note says otherwise: q=4, n=3, ${sizeOf({}).documents} documents to begin with\n\n${TABLE_HEAD}`);
 const [notes, reports] = [[], []];
 for (const scenario of chosen) {
-  const { result, breaches, logs } = await perform(scenario, size);
+  const size = sizeOf(scenario);
+  const { result, breaches, logs } = await (scenario.perform ? scenario.perform(size) : perform(scenario, size));
   console.log(tableRow(scenario.name, result, breaches));
   notes.push(...(result?.notes ?? []).map((note) => `${scenario.name}: ${note}`));
   if (breaches.length > 0) reports.push([`\n${scenario.name} is out of bounds:`, ...breaches, logs].join("\n"));

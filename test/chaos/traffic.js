@@ -8,9 +8,9 @@ import { DB, Trial } from "./trial.js";
 import { breachesOf, measure } from "./verdict.js";
 import { Writers } from "./writers.js";
 
-export async function startTraffic(cluster, { q, seed }) {
+/** A scenario may bring its own kind of `trial`, and of `tailing` reader. */
+export async function startTraffic(cluster, { q, seed, trial = new Trial(cluster), tailing = new Reader(trial) }) {
   await createDatabase(cluster.http, DB.slice(1), { q, n: 3 });
-  const trial = new Trial(cluster);
   const writers = new Writers(trial);
   // The away reader is checked against the same writes, but records its own rows.
   const awayLedger = Object.assign(new Ledger(), { writes: trial.ledger.writes, kills: trial.ledger.kills });
@@ -20,10 +20,11 @@ export async function startTraffic(cluster, { q, seed }) {
     request: (...args) => trial.request(...args),
     expect: (...args) => trial.expect(...args),
   });
-  const tailing = new Reader(trial);
+  away.pageRows = tailing.pageRows;
   await writers.seed(seed);
-  // The away reader stops in the middle of the feed.
+  // The away reader stops in the middle of the feed, and of a page.
   await away.read(seed / 2);
+  await away.halfPage();
   tailing.tail();
   writers.start();
   const stop = () => Promise.all([writers.stop(), tailing.stop()]);

@@ -9,7 +9,7 @@ const REPAIR_TIMEOUT_MS = 60_000;
 
 export class Trial {
   ledger = new Ledger();
-  /** `{ what, excused }`. Only a read while a majority is down is excused. */
+  /** `{ what, excused }` for each request that failed. */
   failures = [];
   /** The scenario's own expectations that were not met. The ledger's counts are checked separately. */
   problems = [];
@@ -43,9 +43,14 @@ export class Trial {
     const answeredAt = performance.now();
     if (options.query?.feed !== "longpoll") this.slowestMs = Math.max(this.slowestMs, answeredAt - sentAt);
     if (statuses.includes(answer.status)) return { ...answer, sentAt, answeredAt };
-    const excused = method === "GET" && answer.status === 503 && !this.hadMajoritySince(sentAt);
+    const excused = this.isExcused({ method, status: answer.status, sentAt, answeredAt });
     this.failures.push({ what: `${method} ${path} answered ${answer.status}: ${answer.text.slice(0, 200)}`, excused });
     return undefined;
+  }
+
+  /** Only a read while a majority is down may fail. */
+  isExcused({ method, status, sentAt }) {
+    return method === "GET" && status === 503 && !this.hadMajoritySince(sentAt);
   }
 
   get #hasMajority() {

@@ -25,9 +25,11 @@ export function measure({ ledger, failures, problems, slowestMs, repairMs }, { r
   };
 }
 
+/** The breach, if there are any `items`. */
+export const none = (what, items) => items.length > 0 && `${items.length} ${what}: ${items.slice(0, 3).join("; ")}`;
+
 export function breachesOf(result, ownBounds) {
   const bounds = { ...DEFAULT_BOUNDS, ...ownBounds };
-  const none = (what, items) => items.length > 0 && `${items.length} ${what}: ${items.slice(0, 3).join("; ")}`;
   const atMost = (what, ms, bound) => ms > bound && `${what} of ${Math.round(ms)} ms, over ${bound} ms`;
   const failed = result.failures.filter(({ excused }) => !excused).map(({ what }) => what);
   return [

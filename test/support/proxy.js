@@ -13,6 +13,12 @@ export async function startProxy(port, targetPort) {
   /** @type {Set<Socket>} */
   const sockets = new Set();
   let isCut = false;
+  let isHolding = false;
+  /**
+   * What the target has sent while its answers are held, oldest first.
+   * @type {(() => unknown)[]}
+   */
+  const held = [];
 
   /** @param {Socket} socket */
   function track(socket) {
@@ -22,10 +28,14 @@ export async function startProxy(port, targetPort) {
       .on("error", () => socket.destroy())
       .on("close", () => sockets.delete(socket));
   }
-  /** @type {(from: Socket, to: Socket) => void} */
-  function forward(from, to) {
-    from.on("data", (bytes) => isCut || to.write(bytes));
-    from.on("close", () => isCut || to.end());
+  /** @type {(from: Socket, to: Socket, deliver: (send: () => unknown) => unknown) => void} */
+  function forward(from, to, deliver) {
+    from.on("data", (bytes) => isCut || deliver(() => to.write(bytes)));
+    from.on("close", () => isCut || deliver(() => to.end()));
+  }
+  /** @param {number} count */
+  function pass(count) {
+    for (const send of held.splice(0, count)) send();
   }
   function closeAll() {
     for (const socket of sockets) socket.destroy();
@@ -35,8 +45,8 @@ export async function startProxy(port, targetPort) {
     track(caller);
     if (isCut) return caller.resume();
     const callee = track(connect(targetPort, "127.0.0.1"));
-    forward(caller, callee);
-    forward(callee, caller);
+    forward(caller, callee, (send) => send());
+    forward(callee, caller, (send) => (isHolding ? held.push(send) : send()));
   });
   await once(server.listen(port, "127.0.0.1"), "listening");
 
@@ -49,6 +59,16 @@ export async function startProxy(port, targetPort) {
     heal() {
       closeAll();
       isCut = false;
+    },
+    /** Holds back what the target sends. The function that it returns passes on only what had come by this call. */
+    holdAnswers() {
+      isHolding = true;
+      const count = held.length;
+      return () => pass(count);
+    },
+    stopHolding() {
+      isHolding = false;
+      pass(held.length);
     },
     close() {
       closeAll();

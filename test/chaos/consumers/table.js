@@ -11,6 +11,11 @@ export class FencedTable {
   fences = new Map();
   /** The batches that came with an old fence. */
   refused = new Set();
+  /** `{ id, rev, deleted, batch, at }` for each row that was applied, in order. */
+  rows = [];
+  /** `{ route, status, text, batch, sentAt, at }` for each request of a worker that did not get 200. */
+  failures = [];
+  #fenceOfDoc = new Map();
   #batchOfFence = new Map();
   #revisions = new Set();
   #generations = new Map();
@@ -18,7 +23,7 @@ export class FencedTable {
   #server = createServer((req, res) => {
     // A worker may be killed in the middle of its request.
     json(req).then(
-      (batch) => res.writeHead(this.#serve(req.url, batch)).end(),
+      (body) => res.writeHead(req.url === "/failure" ? this.#noteFailure(body) : this.#serve(req.url, body)).end(),
       () => res.destroy(),
     );
   });
@@ -41,6 +46,13 @@ export class FencedTable {
     this.#trap = { step, spring };
   }
 
+  /** A worker has another `performance.now()`, so it gives its times by the wall clock. */
+  #noteFailure({ sentAt, ...failure }) {
+    const at = performance.now();
+    this.failures.push({ ...failure, sentAt: at - (Date.now() - sentAt), at });
+    return 200;
+  }
+
   #serve(step, batch) {
     const key = `${batch.range} ${batch.fence}`;
     if ((this.#batchOfFence.get(key) ?? batch.batch) !== batch.batch) this.counts.sharedFences++;
@@ -54,20 +66,24 @@ export class FencedTable {
   }
 
   #commit({ batch, range, fence, rows }) {
-    if (fence < (this.fences.get(range) ?? 0)) {
+    // A split gives a document another range, so each document has a fence too.
+    const passed = [this.fences.get(range), ...rows.map(({ id }) => this.#fenceOfDoc.get(id))];
+    if (passed.some((other) => other > fence)) {
       this.refused.add(batch);
       this.counts.fencedOff++;
       return 409;
     }
     this.fences.set(range, fence);
     this.counts.batches++;
-    for (const row of rows) this.#apply(row);
+    for (const row of rows) this.#apply(row, batch, fence);
     return 200;
   }
 
-  #apply({ id, changes: [{ rev }], deleted, doc }) {
+  #apply({ id, changes: [{ rev }], deleted = false, doc }, batch, fence) {
     const generation = Number.parseInt(rev, 10);
     this.counts.rows++;
+    this.rows.push({ id, rev, deleted, batch, at: performance.now() });
+    this.#fenceOfDoc.set(id, fence);
     if (this.#revisions.has(`${id} ${rev}`)) this.counts.repeated++;
     if (generation < (this.#generations.get(id) ?? 0)) this.counts.backwards++;
     this.#revisions.add(`${id} ${rev}`);

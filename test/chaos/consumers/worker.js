@@ -1,23 +1,27 @@
 // A consumer's worker on plain HTTP, which copies rows to a fenced table. On SIGTERM it finishes its batch and ends.
 //
-//   node worker.js COORDINATOR_URL CONSUMER_PATH TABLE_URL
+//   node worker.js COORDINATOR_URL CONSUMER_PATH TABLE_URL BATCH_ROWS
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "../../support/client.js";
 
-const TAKE = { limit: 32, wait: "500ms" };
 const RETRY_PAUSE_MS = 100;
 
-const [coordinatorUrl, path, tableUrl] = process.argv.slice(2);
+const [coordinatorUrl, path, tableUrl, batchRows] = process.argv.slice(2);
+const TAKE = { limit: Number(batchRows), wait: "500ms" };
 const [coordinator, table] = [new Client(coordinatorUrl), new Client(tableUrl)];
 let isStopping = false;
 
 /** Repeats a request through an outage. Resolves with undefined if the batch that it names was lost. */
 async function ask(route, request) {
   for (;;) {
-    const { status = 503, body, text } = await coordinator.post(`${path}/${route}`, request).catch(() => ({}));
+    const sentAt = Date.now();
+    const { status, body, text } = await coordinator
+      .post(`${path}/${route}`, request)
+      .catch((error) => ({ status: "nothing", text: error.message }));
     if (status === 200) return body;
+    await table.post("/failure", { route, status, text, batch: request.ack ?? request.batch, sentAt });
     if (status === 409 && body.error === "conflict") return undefined;
-    if (status !== 503 && status !== 429) throw new Error(`${route} answered ${status}: ${text}`);
+    if (!["nothing", 503, 429].includes(status)) throw new Error(`${route} answered ${status}: ${text}`);
     await sleep(RETRY_PAUSE_MS);
   }
 }

@@ -13,9 +13,9 @@ export class Workers {
   #table;
   #args;
 
-  constructor(coordinatorUrl, consumerPath, table) {
+  constructor(coordinatorUrl, consumerPath, table, batchRows = 32) {
     this.#table = table;
-    this.#args = [SCRIPT, coordinatorUrl, consumerPath, table.url];
+    this.#args = [SCRIPT, coordinatorUrl, consumerPath, table.url, String(batchRows)];
   }
 
   async add() {
