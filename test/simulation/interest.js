@@ -53,7 +53,11 @@ export class Interest {
   optionsFor(q) {
     const { channels, activeOnly, ranges } = this;
     if (ranges && q % this.#q !== 0) return undefined;
-    return { channels, activeOnly, ranges: ranges && [...Array(q).keys()].filter((range) => this.hasRange({ range, q })) };
+    return {
+      channels,
+      activeOnly,
+      ranges: ranges && [...Array(q).keys()].filter((range) => this.hasRange({ range, q })),
+    };
   }
 
   /** @param {Slice} slice */

@@ -64,10 +64,7 @@ export class Mirror {
     const sources = this.#run.oracle.entriesWithRevs(id, revs);
     if (sources.length === 0) throw new Violation("a row that is on no disk", text);
     const channels = interest.channelsOf(sources[0].leaves);
-    if (
-      !interest.hasDocument(id) ||
-      (channels.length === 0 && !sources.some((entry) => interest.isRemoval(entry)))
-    ) {
+    if (!interest.hasDocument(id) || (channels.length === 0 && !sources.some((entry) => interest.isRemoval(entry)))) {
       throw new Violation("a row that the reader did not ask for", text);
     }
     if (

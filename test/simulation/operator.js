@@ -45,7 +45,9 @@ export class Operator {
     const isAtRest = ({ name, state }) =>
       state === "active" || state === "removed" || (state === "draining" && !copies.has(name));
     return (
-      !membership.rebalancing && membership.members.every(isAtRest) && ![...databases.values()].some(({ move, reshard }) => move || reshard)
+      !membership.rebalancing &&
+      membership.members.every(isAtRest) &&
+      ![...databases.values()].some(({ move, reshard }) => move || reshard)
     );
   }
 

@@ -196,7 +196,8 @@ export class Reader {
     const run = this.#run;
     run.world.note(`  ${this.#name} gets 410`);
     run.count("410");
-    if (run.isCurrent(db) && !run.faults.disaster && !this.#mayBeTooOld(isAtOnce)) throw new Violation("a needless 410");
+    if (run.isCurrent(db) && !run.faults.disaster && !this.#mayBeTooOld(isAtOnce))
+      throw new Violation("a needless 410");
     this.startAgain();
   }
 
@@ -246,7 +247,8 @@ export class Reader {
         const entries = oracle.entries.get(id) ?? [];
         const bornAt = Math.min(...entries.map(({ row }) => row.seq));
         /** @param {Entry} entry */
-        const isUnread = ({ position }) => overlaps(at, oracle.rangeOfBranch(position[0])) && !covers(known, ...position);
+        const isUnread = ({ position }) =>
+          overlaps(at, oracle.rangeOfBranch(position[0])) && !covers(known, ...position);
         return entries.some((entry) => isUnread(entry) && isOfKind(entry, bornAt, clock));
       });
     });

@@ -50,7 +50,9 @@ export function checkAppliedOnce(run, { id, body }, result) {
   const entries = oracle.entries.get(id)?.filter(revIn) ?? [];
   if (typeof result !== "string" && entries.length > 0)
     run.report("a write that was stored was refused", `${id}: ${result.error}`);
-  const firsts = entries.filter((entry) => !entries.some((other) => oracle.log.implies(entry.position, other.position)));
+  const firsts = entries.filter(
+    (entry) => !entries.some((other) => oracle.log.implies(entry.position, other.position)),
+  );
   if (firsts.length > 1 || new Set(entries.map(revIn)).size > 1) run.report("a write was applied twice", id);
 }
 

@@ -70,7 +70,9 @@ export class Reshards {
   onRecord(before, after) {
     const run = this.#run;
     const { q, n, reshard, version } = after;
-    run.world.note(`the record is ${JSON.stringify({ version, q, n, reshard, at: after.placement, move: after.move })}`);
+    run.world.note(
+      `the record is ${JSON.stringify({ version, q, n, reshard, at: after.placement, move: after.move })}`,
+    );
     if (q > before.q) run.count(before.settings.earlierQs ? "splits after a split" : "first splits");
     if (n !== before.n) run.count(n > before.n ? "rises of n" : "falls of n");
   }
@@ -100,7 +102,10 @@ export class Reshards {
     /** @param {unknown} error */
     const onRefusal = (error) => {
       // The `q` may have become no multiple while the request was on its way.
-      if (!hasCode(error, "conflict", "not_found") && !(hasCode(error, "bad_request") && /multiple/.test(error.message)))
+      if (
+        !hasCode(error, "conflict", "not_found") &&
+        !(hasCode(error, "bad_request") && /multiple/.test(error.message))
+      )
         throw error;
       run.world.note(`  ${label} is refused: ${error.message}`);
       return false;

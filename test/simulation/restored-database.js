@@ -301,7 +301,8 @@ export class RestoredDatabase {
         if (takes > REQUESTS_MAX) throw new Violation("a restored consumer never catches up", name);
         const batch = await this.#ask("take", ({ consumers }) => consumers.take(this.#db, name, request));
         if (batch) {
-          if (fences.some(({ range, fence }) => overlaps(range, sliceOfBatch(batch.batch)) && fence >= batch.fence)) run.report("a fence did not rise after a restore", name);
+          if (fences.some(({ range, fence }) => overlaps(range, sliceOfBatch(batch.batch)) && fence >= batch.fence))
+            run.report("a fence did not rise after a restore", name);
           for (const row of batch.rows.map(parseRow)) rows.set(row.id, { ...row, mayStay: false });
           await this.#ask("ack", ({ consumers }) => consumers.ack(this.#db, name, batch.batch, []));
         } else {

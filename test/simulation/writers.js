@@ -166,7 +166,11 @@ export class Writers {
    */
   #request(label, call, options) {
     const run = this.#run;
-    return run.request(label, (service) => run.records.asKnownTo(service, this.#db, (db) => call(service, db)), options);
+    return run.request(
+      label,
+      (service) => run.records.asKnownTo(service, this.#db, (db) => call(service, db)),
+      options,
+    );
   }
 
   #someIds() {
