@@ -37,6 +37,23 @@ export class Operator {
     await this.#run.request(verb, (service) => ask(service).catch(ignoreRefusal), { mayFail: true });
   }
 
+  /**
+   * A change of `n` and a node's retirement are checked against each other, but are two swaps in the catalog. If both
+   * pass at once, the cluster waits for another node, and the operator adds one.
+   */
+  async supplyNode() {
+    const { db, world } = this.#run;
+    const { members } = world.catalog.membership;
+    const spare = members.find(({ state }) => state !== "active" && state !== "gone");
+    if (!spare || !this.#run.shape.qMax) return;
+    if (members.filter(({ state }) => state === "active").length >= (db.reshard ?? db).n) return;
+    this.#run.count("nodes added for a waiting change of n");
+    const node = { name: spare.name, address: spare.name };
+    /** @param {unknown} error */
+    const ignoreRefusal = (error) => hasCode(error, "conflict") || Promise.reject(error);
+    await this.#run.request("add", (service) => service.members.add(node).catch(ignoreRefusal), { mayFail: true });
+  }
+
   /** Whether no move or reshard is under way or still to come. */
   get isDone() {
     const { membership, databases } = this.#run.world.catalog;

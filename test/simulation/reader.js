@@ -139,8 +139,10 @@ export class Reader {
     const read = async (service, life) => {
       /** @param {DatabaseRecord} known */
       const open = async (known) => {
-        const asked = this.interest.optionsFor(known.q);
-        return asked && service.feeds.open(known, { ...feedOptions, ...asked });
+        // A request can name only ranges that its record has.
+        const record = this.interest.optionsFor(known.q) ? known : db;
+        const asked = this.interest.optionsFor(record.q);
+        return asked && service.feeds.open(record, { ...feedOptions, ...asked });
       };
       let feed;
       this.busy = true;

@@ -376,6 +376,7 @@ class Run {
     ) {
       if (world.scheduler.now > deadline) throw new Violation("copies do not converge", describeCopies(this));
       await world.scheduler.sleep(100);
+      await this.operator.supplyNode();
     }
     if (faults.unrepaired.size > 0) faults.happened("every node is repaired");
     faults.unrepaired.clear();

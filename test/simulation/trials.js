@@ -3,7 +3,7 @@
 // revision, or a read or feed that lacks a write.
 import { includes, rangeOf } from "@shardfeed/core";
 import { required } from "./errors.js";
-import { copiesOf, finalState } from "./final-checks.js";
+import { copiesOf, describeCopies, finalState } from "./final-checks.js";
 import { PAUSE_MS, SKEWS_MS } from "./half-alive.js";
 import { Interest } from "./interest.js";
 import { NodeMachine } from "./machines.js";
@@ -11,6 +11,7 @@ import { Reader } from "./reader.js";
 import { KEEP_MS } from "./retention.js";
 
 /** @import { Clock } from "@shardfeed/core" */
+/** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Context } from "./context.js" */
 /** @import { CoordinatorMachine } from "./machines.js" */
 /** @import { Kind } from "./shape.js" */
@@ -252,10 +253,13 @@ export class Trials {
     for (const consumer of run.consumers) await consumer.drain();
     const written = run.db.placement.map((_, range) => required(copiesOf(run, range)[0]).applied);
     /** @type {(clock: Clock, range: number) => boolean} */
-    const isTrimmed = (clock, range) => copiesOf(run, range).every((copy) => copy && includes(copy.trimmed, clock));
+    const isTrimmed = (clock, range) =>
+      copiesOf(run, range).every((copy) => copy && (includes(copy.trimmed, clock) || isEmptyChild(copy)));
+    /** A child of a split can have its parent's clock and none of its entries. @param {StateRecord} copy */
+    const isEmptyChild = ({ documents, deleted }) => !!run.db.settings.earlierQs && documents + deleted === 0;
     const deadline = scheduler.now + KEEP_MS + TRIM_DELAY_MS_MAX;
     while (!written.every(isTrimmed) && scheduler.now < deadline) await scheduler.sleep(1000);
-    if (!written.every(isTrimmed)) run.report("retention stalled");
+    if (!written.every(isTrimmed)) run.report("retention stalled", describeCopies(run));
     process.skewMs = 0;
     if (skewed) await scheduler.sleep(CLOCK_SPREADS_MS);
   }
