@@ -292,13 +292,14 @@ export class Reader {
     const q = token.ranges.length;
     const isSplit = !!before && before.ranges.length !== q;
     if (isSplit) run.count("tokens carried over a split");
-    const n = run.records.leastNSince(0);
+    const [leastN, mostN] = [run.records.leastNSince(0), run.records.mostNSince(begunAt)];
     token.ranges.forEach(({ node, place }, range) => {
       if (!this.interest.hasRange({ range, q })) return;
       if (before && !isSplit && before.ranges[range].node !== node) run.count("substitutions");
       run.peak("positions in a range's place", Object.keys(place.clock).length);
-      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, n)) {
-        if (this.#durableOnly || run.faults.calmSince(begunAt))
+      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, mostN)) {
+        // A write from when there were fewer copies needed only a majority of those.
+        if ((this.#durableOnly || run.faults.calmSince(begunAt)) && !run.oracle.wasOnMajority(place.clock, leastN))
           throw new Violation("a reader was shown what only a minority has");
         this.#sawMinorityWrite = true;
       }

@@ -35,6 +35,11 @@ export class Records {
   }
 
   /** @param {number} time */
+  mostNSince(time) {
+    return Math.max(this.leastNSince(time), ...this.#since(time).map(({ n }) => n));
+  }
+
+  /** @param {number} time */
   hasMovedSince(time) {
     return this.#since(time).some((db) => db.move);
   }

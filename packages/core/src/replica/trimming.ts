@@ -4,7 +4,7 @@
  *
  * A removal from a channel is a tombstone as far as that channel's readers go, and is trimmed in the same way.
  */
-import { type Clock, highestSeq, isZero, join, type Position } from "../log/clock.js";
+import { type Clock, covers, highestSeq, isZero, join, type Position } from "../log/clock.js";
 import type { FailoverLog } from "../log/failover-log.js";
 import type { Reader } from "../token/place.js";
 import type { Holdings, ReplicaState, TrimSpan } from "./state.js";
@@ -72,6 +72,8 @@ export function mayPurge({ log, synced, trimmed }: Holdings): boolean {
 
 /** Notes one purged tombstone. Merging spans keeps the list short, and only makes `mayHaveMissed` more cautious. */
 export function addToTrimHistory(history: readonly TrimSpan[], [branch, seq]: Position, born: number): TrimSpan[] {
+  // The child of a split has its parent's notes, and may come upon a removal again that those already have.
+  if (history.some((span) => span.born <= born && covers(span.clock, branch, seq))) return [...history];
   const absorbed = history.filter((span) => span.born >= born);
   const clock = absorbed.reduce((all, span) => join(all, span.clock), { [branch]: seq });
   const kept = [...history.filter((span) => span.born < born), { clock, born }];

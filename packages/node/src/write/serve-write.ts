@@ -11,6 +11,8 @@ import { SYNC_TIMEOUT_MS } from "../storage/group-commit.js";
 import { applyEdits, type EditParts } from "./edits.js";
 
 type Parts = EditParts & Pick<Copy, "quorum" | "ownership" | "admission">;
+/** How many copies a write needs. A reshard may add or remove one while the write waits. */
+type Needed = () => number;
 
 const QUORUM_TIMEOUT_MS = 5000;
 /** For a quorum that needs a copy that is being rebuilt. That may take minutes, and every write would wait in vain. */
@@ -29,7 +31,7 @@ export async function serveWrite(copy: Parts, params: Params<"write">): Promise<
 
   const { results, dependsOn } = applyEdits(copy, params);
   copy.writer.push();
-  const w = params.majority ? quorum.majority : Math.min(params.w, quorum.placement.length);
+  const w: Needed = () => (params.majority ? quorum.majority : Math.min(params.w, quorum.placement.length));
   await untilStored(copy, w);
   const hasQuorum = await untilOnQuorum(copy, dependsOn, w);
   admission.noteAcknowledged(dependsOn);
@@ -49,27 +51,27 @@ function isOnQuorum({ replica, quorum }: Parts, clock: Clock, w: number): boolea
  * A copy that loses the range while its disk is stalled refuses instead. Its successor did not wait for these entries,
  * and may have taken a racing update. The coordinator then asks the successor, which recognises the write if it has it.
  */
-async function untilStored(copy: Parts, w: number): Promise<void> {
+async function untilStored(copy: Parts, w: Needed): Promise<void> {
   const { replica, ownership, quorum } = copy;
   const { epoch } = ownership;
   const { applied } = replica;
   const isDeposed = (): boolean => quorum.disk.stalled && ownership.epoch !== epoch;
-  const isStored = (): boolean => replica.hasSynced(applied) || isOnQuorum(copy, applied, w);
+  const isStored = (): boolean => replica.hasSynced(applied) || isOnQuorum(copy, applied, w());
   await replica.until(() => isDeposed() || isStored(), SYNC_TIMEOUT_MS);
   if (isDeposed() || !isStored()) throw quorum.stalledRefusal();
 }
 
 /** Waits until `w` copies have synced `clock`, or all those that can be expected to. Tells whether they were `w`. */
-async function untilOnQuorum(copy: Parts, clock: Clock, w: number): Promise<boolean> {
+async function untilOnQuorum(copy: Parts, clock: Clock, w: Needed): Promise<boolean> {
   const { replica, quorum } = copy;
-  if (isOnQuorum(copy, clock, w)) return true;
+  if (isOnQuorum(copy, clock, w())) return true;
   const rebuilding = quorum.placement.filter((voter) => quorum.reports.get(voter)?.rebuilding).length;
-  const timeoutMs = quorum.reachableVoters - rebuilding < w ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
+  const timeoutMs = quorum.reachableVoters - rebuilding < w() ? REBUILDING_TIMEOUT_MS : QUORUM_TIMEOUT_MS;
   // A stalled disk is waited for only if there is no majority without it.
   const expected = (): number =>
     Math.max(quorum.reachableVoters - quorum.stalledVoters, Math.min(quorum.reachableVoters, quorum.majority));
-  const isOver = (): boolean => isOnQuorum(copy, clock, w) || quorum.countHolders(clock) >= expected();
+  const isOver = (): boolean => isOnQuorum(copy, clock, w()) || quorum.countHolders(clock) >= expected();
   // The peers' disks may be as slow as this one, and a whole commit behind it.
   await replica.until(isOver, timeoutMs + quorum.disk.lastSyncMs);
-  return isOnQuorum(copy, clock, w);
+  return isOnQuorum(copy, clock, w());
 }
