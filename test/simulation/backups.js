@@ -121,8 +121,9 @@ export class Backups {
     for (const log of before) logs.push(await this.#readLog(db, log));
     readers.push(...run.readers.map((reader) => reader.save()));
     // A disk that has gone back in time does not know it, so with a copy that lags it can pass for a majority.
-    const promised = disksLost === faults.disksLost ? { acknowledged, localIds } : { acknowledged: [], localIds: [] };
-    return { head, logs, writers, ...promised, readers, consumers, disaster: faults.disaster };
+    const isWhole = disksLost === faults.disksLost;
+    const promised = isWhole ? { acknowledged, localIds } : { acknowledged: [], localIds: [] };
+    return { head, logs, writers, isWhole, ...promised, readers, consumers, disaster: faults.disaster };
   }
 
   /**

@@ -189,6 +189,8 @@ export interface BackupRun {
   readonly head: BackupHead;
   readonly logs: readonly Log[];
   readonly writers: WritersPart;
+  /** False if a disk was lost around the run, which may then lack a write that only an absent node had. */
+  readonly isWhole: boolean;
   /** The writes, and the `_local` documents, that had got 201 when the run began. */
   readonly acknowledged: readonly AcknowledgedWrite[];
   readonly localIds: readonly string[];

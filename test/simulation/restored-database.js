@@ -317,7 +317,8 @@ export class RestoredDatabase {
       if (!hasCode(error, "since_trimmed", "rolled_back")) throw error;
       const places = head.progress.filter(({ consumer }) => consumer === id);
       const isOld = places.some(({ checkpoint: { place }, range }) => this.#isBeforeTrim({ place, range }));
-      if (!isOld || hasCode(error, "rolled_back")) run.report("a restore halted a consumer", error.message);
+      if (hasCode(error, "rolled_back") ? this.#backup.isWhole : !isOld)
+        run.report("a restore halted a consumer", error.message);
       return;
     }
     run.count("consumers that went on after a restore");

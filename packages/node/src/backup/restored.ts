@@ -9,10 +9,14 @@ function reachedEnd(replica: Replica): RestoredLog | undefined {
   return end && replica.hasApplied(end.clock) ? end : undefined;
 }
 
-/** The backup lacks what its original had trimmed, so a reader from before those trims must still get its 410. */
-export function inheritTrims(replica: Replica): void {
+export function inheritFromBackup(replica: Replica): void {
   const end = reachedEnd(replica);
-  if (!end || replica.log.includes(replica.state.inheritedTrim, end.trimmed)) return;
+  if (!end) return;
+  // A restore ends only once a majority has the whole backup. A copy that waited for its peers to say so would not tell
+  // its readers how far they must read to get the replacements of the entries that the backup left out.
+  replica.learn(end.clock);
+  // The backup lacks what its original had trimmed, so a reader from before those trims must still get its 410.
+  if (replica.log.includes(replica.state.inheritedTrim, end.trimmed)) return;
   // This is within what the copy holds, whatever the record says.
   const trimmed = replica.log.meet(replica.log.frontier(end.trimmed), replica.applied);
   if (!replica.log.includes(replica.state.inheritedTrim, trimmed)) {
@@ -22,7 +26,7 @@ export function inheritTrims(replica: Replica): void {
 
 /** A copy counts as rebuilding all through a restore. One that lacks any of the backup stays so until it has caught up. */
 export function finishRestore(replica: Replica): void {
-  inheritTrims(replica);
+  inheritFromBackup(replica);
   const { state } = replica;
   if (state.rebuilding && reachedEnd(replica) && !awaitsEntries(state)) replica.apply({ kind: "rebuilt" });
 }

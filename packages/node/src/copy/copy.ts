@@ -9,7 +9,7 @@ import { awaitsEntries, holdersOf, isZero, movesOf } from "@shardfeed/core";
 import type { Sandbox } from "@shardfeed/sandbox";
 import type { Notice, Peers } from "@shardfeed/wire";
 import type { LimitFunction } from "p-limit";
-import { finishRestore, inheritTrims } from "../backup/restored.js";
+import { finishRestore, inheritFromBackup } from "../backup/restored.js";
 import { Collector } from "../gc/collector.js";
 import type { Compactor } from "../gc/compactor.js";
 import { OldRevisions } from "../gc/old-revisions.js";
@@ -247,7 +247,7 @@ export class Copy {
 
   /** Lets each part look for work after a change. */
   #review(): void {
-    inheritTrims(this.replica);
+    inheritFromBackup(this.replica);
     this.collector.review();
     if (this.isDormant) return;
     this.replicator.review();
