@@ -148,7 +148,8 @@ export class Reader {
       this.busy = true;
       try {
         feed = await life.call(run.records.asKnownTo(service, db, open));
-        if (!feed && this.token && !run.isTokenFor(this.token, db)) this.startAgain();
+        // A database that was created again lacks the ranges into which the earlier one had been split.
+        if (!feed && (!this.token || !run.isTokenFor(this.token, db))) this.startAgain();
         return !!feed && this.#checkOpened(feed, db) && (await use(feed, { db, life, begunAt }));
       } catch (error) {
         if (!hasCode(error, "since_trimmed")) throw error;
