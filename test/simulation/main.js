@@ -3,7 +3,8 @@
 //   npm run simulate -- [COUNT] [--from SEED] [--jobs N]    runs many seeds
 //   npm run simulate -- --seed SEED                         runs one seed, and prints all that happens in it
 //
-// Both take --kinds A,B, which gives every seed those kinds of fault in place of its own mix.
+// Both take --kinds A,B, which gives every seed those kinds of fault in place of its own mix, and --with A,B, which adds
+// them to that mix.
 //
 // The fingerprint of many seeds covers what the clients did and saw, and when, and every byte sent or stored.
 // It does not depend on --jobs, so a refactoring can show that it changed nothing by leaving it the same.
@@ -24,14 +25,14 @@ const SEEDS_SHOWN = 8;
 
 /**
  * Runs one worker's share of the seeds.
- * @param {{ from: number, count: number, job: number, jobs: number, kinds?: Kind[] }} share
+ * @param {{ from: number, count: number, job: number, jobs: number, kinds?: Kind[], added?: Kind[] }} share
  */
-async function runShare({ from, count, job, jobs, kinds }) {
+async function runShare({ from, count, job, jobs, kinds, added }) {
   // Every refused request makes an Error, and stack traces are expensive. Replaying a single seed gives them.
   Error.stackTraceLimit = 0;
   const outcomes = [];
   for (let seed = from + job; seed < from + count; seed += jobs) {
-    const { failures, checksum, counts, peaks } = await simulate(seed, { kinds });
+    const { failures, checksum, counts, peaks } = await simulate(seed, { kinds, added });
     const checks = failures.map((failure) => (failure instanceof Violation ? failure.check : failure.message));
     outcomes.push({ seed, checks, checksum, counts, peaks });
     for (const { message } of failures) console.error(`seed ${seed}: ${message}`);
@@ -82,7 +83,7 @@ function parseKinds(text) {
   return text.split(",").map((name) => {
     const kind = KINDS.find((each) => each === name);
     if (kind) return kind;
-    console.error(`--kinds takes some of ${KINDS}, not "${name}"`);
+    console.error(`--kinds and --with take some of ${KINDS}, not "${name}"`);
     return process.exit(2);
   });
 }
@@ -93,13 +94,16 @@ async function main() {
     from: { type: "string" },
     jobs: { type: "string" },
     kinds: { type: "string" },
+    with: { type: "string" },
   });
   const { values, positionals } = parseArgs({ options, allowPositionals: true });
   const kinds = values.kinds === undefined ? undefined : parseKinds(values.kinds);
+  const added = values.with === undefined ? undefined : parseKinds(values.with);
   if (values.seed) {
     const { failures, fingerprint } = await simulate(parseWholeNumber(values.seed, "--seed"), {
       print: console.log,
       kinds,
+      added,
     });
     for (const failure of failures) console.log(failure);
     if (failures.length === 0) console.log(`passed, with fingerprint ${fingerprint}`);
@@ -111,7 +115,7 @@ async function main() {
   const shares = Array.from({ length: jobs }, async (_, job) => {
     const [outcomes] = await once(
       new Worker(new URL(import.meta.url), {
-        workerData: { from, count, job, jobs, kinds },
+        workerData: { from, count, job, jobs, kinds, added },
         resourceLimits: { maxYoungGenerationSizeMb: 192 },
       }),
       "message",

@@ -46,9 +46,10 @@ const PAGES_MAX = 300;
  * @param {object} [options]
  * @param {(line: string) => void} [options.print] Is given a line for each thing that happens.
  * @param {Kind[]} [options.kinds] Replaces the seed's own mix of faults.
+ * @param {Kind[]} [options.added] Adds to that mix.
  */
-export async function simulate(seed, { print, kinds } = {}) {
-  const run = new Run(new World(seed, print), kinds);
+export async function simulate(seed, { print, kinds, added } = {}) {
+  const run = new Run(new World(seed, print), kinds, added);
   const { world } = run;
   let finished = false;
   void world.spawn(run.play()).then(() => {
@@ -81,10 +82,11 @@ class Run {
   /**
    * @param {World} world
    * @param {Kind[]} [kinds]
+   * @param {Kind[]} [added]
    */
-  constructor(world, kinds) {
+  constructor(world, kinds, added) {
     this.world = world;
-    this.shape = chooseShape(world.seed, world.random, kinds);
+    this.shape = chooseShape(world.seed, world.random, kinds, added);
     this.trials = new Trials(this, STEPS);
     this.retention = new Retention(this);
     this.oracle.onTrimmed = (trimmed) => this.retention.checkTrimmed(trimmed);

@@ -43,8 +43,9 @@ export const KINDS = [...FAULT_KINDS, "consumers", "backups", "reshard"];
  * @param {number} seed
  * @param {Random} random
  * @param {Kind[]} [forced]
+ * @param {Kind[]} [added] Kinds that the seed has besides its own.
  */
-export function chooseShape(seed, random, forced) {
+export function chooseShape(seed, random, forced, added = []) {
   /** @type {Set<Kind>} */
   const kinds = new Set(forced ?? FAULT_KINDS.filter((kind) => random.chance(ODDS[kind])));
   // These choices have a generator of their own, so that a share can change without changing the other seeds' runs.
@@ -52,6 +53,7 @@ export function chooseShape(seed, random, forced) {
   if (!forced && extras.chance(CONSUMER_ODDS)) kinds.add("consumers");
   if (!forced && extras.chance(BACKUP_ODDS)) kinds.add("backups");
   if (!forced && extras.chance(RESHARD_ODDS)) kinds.add("reshard");
+  for (const kind of added) kinds.add(kind);
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
   if (kinds.has("skew")) kinds.add("retention");
   // A catalog can be stale only if it changes.
