@@ -26,7 +26,12 @@ const failing = (code) => Promise.reject(new ApiError(code, "As scripted."));
 async function serve(scan, watch = never) {
   const calls = { scan: 0, watch: 0 };
   const connection = { peer: "a", call: async (method) => ({ scan, watch })[method](calls[method]++) };
-  const router = { send: (_, attempt) => attempt(connection, {}), indexOf: () => 0 };
+  const router = {
+    send: (_, attempt) => attempt(connection, {}),
+    indexOf: () => 0,
+    latest: () => db,
+    acrossSplits: (_, task) => task(db),
+  };
   const catalog = { databases: new Map([["db", db]]), onDatabase() {} };
   const feeds = new Feeds(router, new ReadQueue(router, env, () => false), catalog, env);
   const service = { databases: { get: async () => db }, feeds };

@@ -32,7 +32,7 @@ test.each([
 
 /** One range on `a`, `b` and `c`. `send` resolves with the copies that were asked, each with its role. */
 function arrange() {
-  const db = { name: "db", uuid: "u", version: 1, q: 1, placement: [["a", "b", "c"]] };
+  const db = { name: "db", uuid: "u", version: 1, q: 1, placement: [["a", "b", "c"]], settings: {} };
   const down = new Set();
   const cluster = { connection: (peer) => (down.has(peer) ? undefined : { peer, call: async () => ({}) }) };
   const router = new Router(cluster, { databases: new Map([["db", db]]), onDatabase() {} }, env);

@@ -21,8 +21,8 @@ function answer(range, method, { ids: asked, from, includeDocs }) {
   return { ids: page, revs: page, docs: includeDocs ? page.map(textOf) : [], next: page.at(-1), total: 6, before: 0 };
 }
 
-async function* listed(reads, account) {
-  const { pages } = await listDocuments(reads, account, db, {
+async function* listed(reads, router, account) {
+  const { pages } = await listDocuments(reads, router, account, db, {
     skip: 0,
     limit: 1000,
     descending: false,
@@ -33,10 +33,11 @@ async function* listed(reads, account) {
 
 test.each([
   ["listings", listed],
-  ["reads by id", (reads, account) => new EntryReader(reads, account, db, ids).read()],
+  ["reads by id", (reads, router, account) => new EntryReader(reads, router, account, db, ids).read()],
 ])("%s that compete for room all end, whole and in order", async (_, documents) => {
   const budget = new ReadBudget(env);
   const router = {
+    acrossSplits: (_, task) => task(db),
     send: ({ range }, attempt) => attempt({ peer: "a", call: async (...call) => answer(range, ...call) }, {}),
   };
   const reads = new ReadQueue(router, env, () => false);
@@ -44,7 +45,7 @@ test.each([
   const read = async () => {
     const account = budget.open("db", { headersSent: () => true, cut() {} });
     const lengths = [];
-    for await (const text of documents(reads, account)) {
+    for await (const text of documents(reads, router, account)) {
       lengths.push(text.length);
       peak = Math.max(peak, budget.bytes);
       await new Promise(setImmediate);

@@ -17,7 +17,7 @@ function openCopy() {
   };
   const storage = new CopyStorage({}, commits, {}, "node1");
   const env = { after: () => () => {} };
-  const identity = { database: { uuid: "db" }, range: 0, local: false };
+  const identity = { database: { uuid: "db", q: 1, settings: {} }, range: 0, local: false };
   const replica = new Replica(identity, emptyReplica(new FailoverLog(), false), { node: "node1", env, storage });
   return { commits, storage, replica };
 }
