@@ -82,6 +82,7 @@ interface TrialsPart {
 interface RecordsPart {
   readonly hasAddedCopies: boolean;
   leastNSince(time: number): number;
+  mostNSince(time: number): number;
   hasMovedSince(time: number): boolean;
   asKnownTo<T>(service: Service, db: DatabaseRecord, use: (known: DatabaseRecord) => Promise<T>): Promise<T>;
 }

@@ -171,9 +171,11 @@ export class Reader {
   #checkOpened(feed, db) {
     const run = this.#run;
     if (this.token && !run.isTokenFor(this.token, db)) {
-      const { ranges } = decodeToken(feed.lastSeq());
-      const zeros = ranges.flatMap((_, range) => (this.interest.hasRange({ range, q: ranges.length }) ? [0] : []));
-      if (Object.values(feed.rollback ?? {}).join() !== zeros.join()) {
+      /** @param {number} q */
+      const zeros = (q) => [...Array(q).keys()].flatMap((range) => (this.interest.hasRange({ range, q }) ? [0] : []));
+      // The ranges may have been split since the feed was opened.
+      const qs = [db.q, ...everyQ(run.db)];
+      if (!qs.some((q) => Object.values(feed.rollback ?? {}).join() === zeros(q).join())) {
         throw new Violation("a token from a deleted database was not rolled back to zero");
       }
       this.startAgain();
