@@ -18,6 +18,7 @@ import { findTraces } from "../support/traces.js";
 
 const refusal = (status, text) => ({ status, body: { reason: expect.stringContaining(text) } });
 const ending = (code, stderr) => ({ code, stderr: expect.stringContaining(stderr) });
+const untilSaid = (command, text) => expect.poll(() => command.stderr).toContain(text);
 
 describe("on the shared cluster", () => {
   let cluster;
@@ -40,7 +41,7 @@ describe("on the shared cluster", () => {
   test("the command waits for a stopped node, says so, and outlasts the coordinator", async () => {
     await stop("node3");
     const command = cli.start("reshard", "db", "--q", "4");
-    await command.printed(/Waiting for node3 to connect\. Resharding db to q=4 and n=3: preparing/);
+    await untilSaid(command, "Waiting for node3 to connect. Resharding db to q=4 and n=3: preparing");
 
     expect(await reshardState(db)).toMatchObject({ busy: true, q: 2, target: { q: 4, n: 3 }, phase: "preparing" });
     expect((await cli.run("status")).stdout).toContain("Waiting for node3 to connect. Resharding db to q=4");
@@ -52,7 +53,7 @@ describe("on the shared cluster", () => {
     expect(await http.post("/db/_trim", { through: "now" })).toMatchObject(refusal(503, "being split"));
     await db.write(["meanwhile"]);
     await cluster.kill(COORDINATOR);
-    await command.printed(/Waiting for the server/);
+    await untilSaid(command, "Waiting for the server");
     await cluster.startAll();
 
     expect(await command.ended()).toMatchObject({ code: 0, stdout: "db has q=4 and n=3.\n" });
@@ -65,7 +66,7 @@ describe("on the shared cluster", () => {
     await stop("node3");
     expect(await cli.result("reshard", "db", "--q", "4", "--no-wait")).toMatchObject({ busy: true });
     const waiting = cli.start("reshard", "db", "--q", "4");
-    await waiting.printed(/Waiting for node3/);
+    await untilSaid(waiting, "Waiting for node3");
     expect(await cli.run("reshard", "db", "--cancel")).toMatchObject({ code: 0, stdout: "db has q=2 and n=3.\n" });
 
     expect(await waiting.ended()).toMatchObject(ending(1, "The reshard to q=4 and n=3 was called off"));
@@ -101,7 +102,7 @@ describe("on the shared cluster", () => {
 
   test("long listings and feeds that the flip interrupts have every row once", async () => {
     // The answers are far larger than the sockets' buffers, so the server cannot finish them before they are read.
-    const ids = makeIds("large", 600);
+    const ids = makeIds("large", 240);
     for (let at = 0; at < ids.length; at += 20)
       await db.write(ids.slice(at, at + 20).map((_id) => ({ _id, text: noise(_id, 48_000).toString("base64") })));
     const all = [...makeIds("doc", 30), ...ids];

@@ -131,7 +131,7 @@ export class Feeds implements FeedService {
     };
     const split = (record: DatabaseRecord): void => {
       unsubscribe();
-      position = position.afterSplit(record);
+      position = position.afterSplit(record, view.descending);
       feed?.split({ readers: openReaders(record, decodeToken(position.token)), position });
     };
     feed = new MergedFeed({ env, reads, account, options, rollback, release }, { readers: page.readers, position });

@@ -46,8 +46,13 @@ export class FeedPosition {
   }
 
   /** The same position with a place for each child of the ranges. Rows that have not been emitted are left behind. */
-  afterSplit(db: DatabaseRecord): FeedPosition {
-    const { ranges, passed } = widenToken(decodeToken(this.token), db.q);
+  afterSplit(db: DatabaseRecord, descending: boolean): FeedPosition {
+    const token = decodeToken(this.token);
+    const parents = token.ranges.map((parent, range) => {
+      const cursor = this.#cursors[range];
+      return descending && cursor?.left ? { ...parent, place: unreadBackwards(cursor) } : parent;
+    });
+    const { ranges, passed } = widenToken({ ...token, ranges: parents }, db.q);
     const position = new FeedPosition(db, ranges, passed, this.seqInterval);
     position.#untilToken = this.#untilToken;
     return position;
@@ -134,6 +139,12 @@ export class FeedPosition {
 
 function passedAfter({ seqs, passed, passedAlong }: Run, index: number): number {
   return passedAlong?.[index] ?? passed + (seqs[index] as number) - (seqs[0] as number);
+}
+
+/** A descending row's token still includes that row, so a feed that must not repeat it goes on from the next. */
+function unreadBackwards({ batch, run, index }: Cursor): Place {
+  const { place, branch, seqs } = batch.runs[run] as Run;
+  return { ...place, clock: { ...place.clock, [branch]: seqs[index] as number } };
 }
 
 function unsentPart(cursor: Cursor): Batch {
