@@ -18,7 +18,9 @@ export async function beginReshard({ http, path }, shape) {
 
 /** @type {(db: Database, shape: Shape) => Promise<void>} */
 export async function untilResharded(db, shape) {
-  const state = await until(() => reshardState(db).then((now) => !now.busy && now), { what: "the reshard to end" });
+  const state = await until(() => reshardState(db).then((now) => (now.busy ? undefined : now)), {
+    what: "the reshard to end",
+  });
   const { q = state.q, n = state.n } = shape;
   if (state.q !== q || state.n !== n) throw new Error(`The reshard ended with ${JSON.stringify(state)}`);
 }
