@@ -38,15 +38,16 @@ export class Operator {
   }
 
   /**
-   * A change of `n` and a node's retirement are checked against each other, but are two swaps in the catalog. If both
+   * A database's `n` and a node's retirement are checked against each other, but are two swaps in the catalog. If both
    * pass at once, the cluster waits for another node, and the operator adds one.
    */
   async supplyNode() {
-    const { db, world } = this.#run;
+    const { world } = this.#run;
     const { members } = world.catalog.membership;
     const spare = members.find(({ state }) => state !== "active" && state !== "gone");
     if (!spare || !this.#run.shape.qMax) return;
-    if (members.filter(({ state }) => state === "active").length >= (db.reshard ?? db).n) return;
+    const active = members.filter(({ state }) => state === "active").length;
+    if ([...world.catalog.databases.values()].every((db) => (db.reshard ?? db).n <= active)) return;
     this.#run.count("nodes added for a waiting change of n");
     const node = { name: spare.name, address: spare.name };
     /** @param {unknown} error */
