@@ -1,7 +1,7 @@
 // Trials of half-alive machines. A trial repairs the cluster, and then gives it one such machine and no other fault.
 // The cluster counts as calm throughout, so nothing excuses a failed request, a 202, a second 201 for one parent
 // revision, or a read or feed that lacks a write.
-import { includes, rangeOf } from "@shardfeed/core";
+import { covers, rangeOf } from "@shardfeed/core";
 import { required } from "./errors.js";
 import { copiesOf, describeCopies, finalState } from "./final-checks.js";
 import { PAUSE_MS, SKEWS_MS } from "./half-alive.js";
@@ -11,7 +11,6 @@ import { Reader } from "./reader.js";
 import { KEEP_MS } from "./retention.js";
 
 /** @import { Clock } from "@shardfeed/core" */
-/** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Context } from "./context.js" */
 /** @import { CoordinatorMachine } from "./machines.js" */
 /** @import { Kind } from "./shape.js" */
@@ -253,10 +252,14 @@ export class Trials {
     for (const consumer of run.consumers) await consumer.drain();
     const written = run.db.placement.map((_, range) => required(copiesOf(run, range)[0]).applied);
     /** @type {(clock: Clock, range: number) => boolean} */
-    const isTrimmed = (clock, range) =>
-      copiesOf(run, range).every((copy) => copy && (includes(copy.trimmed, clock) || isEmptyChild(copy)));
-    /** A child of a split can have its parent's clock and none of its entries. @param {StateRecord} copy */
-    const isEmptyChild = ({ documents, deleted }) => !!run.db.settings.earlierQs && documents + deleted === 0;
+    const isTrimmed = (clock, range) => {
+      // The clock of a split's child also covers its siblings' entries, and a trim ends at the last of its own.
+      const own = [...run.oracle.entries]
+        .flatMap(([id, entries]) => (rangeOf(id, written.length) === range ? entries : []))
+        .filter(({ position }) => covers(clock, ...position));
+      const isPast = (/** @type {Clock} */ trimmed) => own.every(({ position }) => covers(trimmed, ...position));
+      return copiesOf(run, range).every((copy) => copy && isPast(copy.trimmed));
+    };
     const deadline = scheduler.now + KEEP_MS + TRIM_DELAY_MS_MAX;
     while (!written.every(isTrimmed) && scheduler.now < deadline) await scheduler.sleep(1000);
     if (!written.every(isTrimmed)) run.report("retention stalled", describeCopies(run));
