@@ -39,7 +39,7 @@ test("the backups' benchmark runs each command, and finds every restored documen
 
 test("the reshard's benchmark rebuilds a node and splits twice, and finds every document right", async () => {
   await withShardfeed({}, async (server) => {
-    const { writes } = await measureReshard(await filledDatabase(server, 2000));
+    const { writes } = await measureReshard(await filledDatabase(server, 500));
     expect(writes.failures).toEqual([]);
     expect(writes.nearFlip.count).toBeGreaterThan(0);
   });

@@ -1,4 +1,5 @@
 // The chaos run's write load.
+import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../support/until.js";
 
 const CLIENTS = 8;
@@ -13,6 +14,8 @@ export class Writers {
    */
   rewrite = true;
   onlyCreate = false;
+  /** How long each client rests after a write. */
+  pauseMs = 0;
   #trial;
   /** Live documents with no write under way. */
   #idle = [];
@@ -72,7 +75,10 @@ export class Writers {
 
   #run(goOn) {
     const client = async () => {
-      while (goOn()) await this.#put(this.#nextEdit(), [201, 202]);
+      while (goOn()) {
+        await this.#put(this.#nextEdit(), [201, 202]);
+        if (this.pauseMs > 0) await sleep(this.pauseMs);
+      }
     };
     return Promise.all(Array.from({ length: CLIENTS }, client));
   }

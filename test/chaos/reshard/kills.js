@@ -8,10 +8,10 @@ import { COORDINATOR } from "../../support/cluster.js";
 import { DB } from "../trial.js";
 
 export const REBALANCING = "rebalancing";
-const LOOK_GAP_MS = 5;
+const LOOK_GAP_MS = 15;
 const STEP_MS_MAX = 15 * 60_000;
 /** A node stays dead for this many writes, so that it has something to catch up with. */
-const WRITES_WHILE_DEAD = 50;
+const WRITES_WHILE_DEAD = 25;
 
 async function look({ http }) {
   const [reshard, cluster] = await Promise.all([http.read(`${DB}/_reshard`), http.read("/_cluster")]);

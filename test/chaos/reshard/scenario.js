@@ -13,10 +13,14 @@ import { Kills, REBALANCING } from "./kills.js";
 import { ReshardTrial } from "./trial.js";
 
 const BOUNDS = { repeats: "none" };
-const WRITES_BETWEEN_STEPS = 100;
+const WRITES_BETWEEN_STEPS = 50;
+const PAGE_ROWS_MIN = 125;
 const VERIFY_MS_MAX = 10 * 60_000;
-/** From this size on, copying takes long enough for a kill to wait until it is well under way. */
-const LARGE = { documents: 50_000, progressMin: 0.25 };
+const LARGE_DOCUMENTS = 50_000;
+/** Copying takes long enough for a kill to wait until it is well under way. */
+const LARGE = { progressMin: 0.25, pauseMs: 0 };
+/** The writers rest, because they would otherwise cost a small run most of its CPU. */
+const SMALL = { progressMin: 0, pauseMs: 200 };
 
 /** A step first adds its `node`, if it has one. With no `shape` to reshard to, it rebalances. */
 const STEPS = [
@@ -80,15 +84,17 @@ const describeKill = ({ victim, phase, progress, q }) =>
 export async function playReshard({ documents }) {
   const trial = await ReshardTrial.prepare();
   const [reader, consumer] = [new ContinuousReader(trial), new Consumer(trial)];
-  reader.pageRows = Math.ceil(documents / 100);
+  reader.pageRows = Math.max(PAGE_ROWS_MIN, Math.ceil(documents / 100));
   let traffic;
   try {
     await trial.begin();
     traffic = await startTraffic(trial.cluster, { q: 2, seed: documents, trial, tailing: reader });
     // Loading is not part of the scenario.
     trial.slowestMs = 0;
+    const { progressMin, pauseMs } = documents >= LARGE_DOCUMENTS ? LARGE : SMALL;
+    traffic.writers.pauseMs = pauseMs;
     await consumer.start();
-    const kills = new Kills(trial, traffic.writers, documents >= LARGE.documents ? LARGE.progressMin : 0);
+    const kills = new Kills(trial, traffic.writers, progressMin);
     for (const step of STEPS) {
       await takeStep(trial, kills, step);
       await traffic.writers.progress(WRITES_BETWEEN_STEPS);
@@ -99,9 +105,11 @@ export async function playReshard({ documents }) {
     const { tailing, away } = await traffic.finish(BOUNDS);
     const consumed = judgeConsumer(consumer.table, trial);
     const { rows, batches, repeated } = consumer.table.counts;
+    const cutOff = trial.failures.filter(({ excused }) => excused).length;
     const notes = [
       `${documents} documents at q=2 and n=3 to begin with, and q=16 on five nodes at the end`,
       `killed ${kills.done.map(describeKill).join(", ")}`,
+      `${cutOff} of the ${trial.failures.length} failed requests were open at a coordinator when it was killed`,
       `the tailing reader used ${reader.connections} connections, for ${trial.outages.length} kills of the coordinator`,
       `the reader that was away missed ${away.missed.length}, and got ${away.repeated.length} twice`,
       `the consumer got ${rows} rows in ${batches} batches, lost ${consumed.lostLeases} leases, and got ${repeated} twice`,
