@@ -110,7 +110,8 @@ export class Members implements MemberService {
     const copiesOf = (database: DatabaseRecord): number => (database.reshard ?? database).n;
     const tooWide = [...this.catalog.databases.values()].find((database) => copiesOf(database) > activeNodes);
     if (!tooWide && activeNodes > 0) return;
-    const need = tooWide ? `${tooWide.name} keeps ${copiesOf(tooWide)} copies` : "a cluster needs one";
+    const keeps = tooWide?.reshard ? "is being resharded to" : "keeps";
+    const need = tooWide ? `${tooWide.name} ${keeps} ${copiesOf(tooWide)} copies` : "a cluster needs one";
     throw new ApiError("conflict", `That would leave ${activeNodes} active nodes, and ${need}. Add a node first.`);
   }
 
