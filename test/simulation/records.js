@@ -34,9 +34,13 @@ export class Records {
     return ns.length > 0 ? Math.min(...ns) : this.#run.shape.n;
   }
 
-  /** @param {number} time */
+  /**
+   * The most copies that any range has had. While `n` changes, some have more than the record's.
+   * @param {number} time
+   */
   mostNSince(time) {
-    return Math.max(this.leastNSince(time), ...this.#since(time).map(({ n }) => n));
+    const counts = this.#since(time).flatMap(({ placement }) => placement.map(({ length }) => length));
+    return Math.max(this.leastNSince(time), ...counts);
   }
 
   /** @param {number} time */
