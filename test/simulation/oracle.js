@@ -188,11 +188,13 @@ export class Oracle {
    * Whether each position has been on a majority of the disks, at one time or another.
    * @param {Clock} clock
    * @param {number} n
+   * @param {readonly string[]} [ignored] Nodes that do not count.
    */
-  wasOnMajority(clock, n) {
+  wasOnMajority(clock, n, ignored = []) {
     for (const branch in clock) {
       let holders = 0;
-      for (const held of this.#everHeld.values()) if (covers(held, branch, clock[branch])) holders++;
+      for (const [name, held] of this.#everHeld)
+        if (!ignored.includes(name) && covers(held, branch, clock[branch])) holders++;
       if (holders < majorityOf(n)) return false;
     }
     return true;

@@ -1,5 +1,5 @@
 // A consumer of the feed, which checks each answer that it is given against the guarantees.
-import { covers, decodeToken, everyQ, highestSeq, includes, isOnPath, isZero, join } from "@shardfeed/core";
+import { covers, decodeToken, everyQ, highestSeq, includes, isOnPath, isZero, join, movesOf } from "@shardfeed/core";
 import { hasCode, required, Violation } from "./errors.js";
 import { Interest } from "./interest.js";
 import { overlaps, placeFor, placesOf } from "./lineage.js";
@@ -300,7 +300,11 @@ export class Reader {
       if (!this.interest.hasRange({ range, q })) return;
       if (before && !isSplit && before.ranges[range].node !== node) run.count("substitutions");
       run.peak("positions in a range's place", Object.keys(place.clock).length);
-      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, mostN)) {
+      // A copy that is still joining has no vote, and is deleted if its move is called off.
+      const joining = movesOf(run.db).flatMap(({ to, swapped, range: at }) =>
+        to && !swapped && overlaps({ range, q }, { range: at, q: run.db.q }) ? [to] : [],
+      );
+      if (!this.#sawMinorityWrite && !run.faults.disaster && !run.oracle.wasOnMajority(place.clock, mostN, joining)) {
         // A write from when there were fewer copies needed only a majority of those.
         if ((this.#durableOnly || run.faults.calmSince(begunAt)) && !run.oracle.wasOnMajority(place.clock, leastN))
           throw new Violation("a reader was shown what only a minority has");
