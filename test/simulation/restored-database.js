@@ -187,6 +187,8 @@ export class RestoredDatabase {
    * @param {Resumed} reader
    */
   #isLater(reader) {
+    // The restored database merges any concurrent heads, so its own tokens can lie beyond the backup too.
+    if (reader.token?.identity === tokenIdentity(this.#begun.uuid)) return false;
     if (reader.token && this.#begun.q % reader.token.ranges.length !== 0) return true;
     return this.#places(reader).some(
       ({ place, range }) => ![place.clock, place.end, place.start].every((c) => includes(this.#ends[range].clock, c)),
