@@ -16,6 +16,8 @@ import { ConsumerMetrics } from "./consumers/metrics.js";
 import { Documents } from "./documents/documents.js";
 import { RangeWriter } from "./documents/range-writer.js";
 import { Validation } from "./documents/validation.js";
+import { ChannelFeeds } from "./feed/channel-feeds.js";
+import { ChannelSets } from "./feed/channel-sets.js";
 import { DbUpdates } from "./feed/db-updates.js";
 import { Feeds } from "./feed/feeds.js";
 import { Resharder } from "./reshard/resharder.js";
@@ -28,6 +30,7 @@ export class Coordinator implements Service {
   readonly databases: Databases;
   readonly documents: Documents;
   readonly feeds: Feeds;
+  readonly channelFeeds: ChannelFeeds;
   readonly consumers: Consumers;
   readonly backups: Backups;
   readonly restores: Restores;
@@ -53,6 +56,7 @@ export class Coordinator implements Service {
     this.documents = new Documents(router, reads, writer, env, cluster);
     this.feeds = new Feeds(router, reads, catalog, env);
     const { databases, documents, feeds } = this;
+    this.channelFeeds = new ChannelFeeds({ feeds, sets: new ChannelSets(documents, env), router, cluster, env });
     this.consumers = new Consumers({ catalog, cluster, databases, documents, feeds, router, env });
     const consumers = new ConsumerMetrics(catalog, this.consumers, env);
     this.backups = new Backups(cluster, router, this.consumers);

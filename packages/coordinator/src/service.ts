@@ -3,6 +3,7 @@ import type {
   Attachment,
   DatabaseRecord,
   DatabaseSettings,
+  Departure,
   Edit,
   Leaf,
   Member,
@@ -12,15 +13,17 @@ import type {
   Rejection,
   Since,
 } from "@shardfeed/core";
-import type { Scrape, View } from "@shardfeed/wire";
+import type { Scrape } from "@shardfeed/wire";
 import type { BackupService, RestoreService } from "./backup-service.js";
 import type { RecordCheck } from "./cluster/record-check.js";
 import type { ConsumerService } from "./consumers/consumer-service.js";
+import type { ChannelFeedService, FeedService } from "./feed/feed-service.js";
 import type { ReshardService } from "./reshard/reshard-service.js";
 import type { ReadAccount } from "./routing/read-budget.js";
 import type { VerifyService } from "./verify/verify-service.js";
 
 export type * from "./consumers/consumer-service.js";
+export type * from "./feed/feed-service.js";
 export type * from "./reshard/reshard-service.js";
 export type * from "./verify/verify-service.js";
 export type { RecordCheck };
@@ -29,6 +32,7 @@ export interface Service {
   readonly databases: DatabaseService;
   readonly documents: DocumentService;
   readonly feeds: FeedService;
+  readonly channelFeeds: ChannelFeedService;
   readonly consumers: ConsumerService;
   readonly backups: BackupService;
   readonly restores: RestoreService;
@@ -75,6 +79,8 @@ export interface WriteOptions {
   readonly w?: number | undefined;
   /** The bytes of each attachment in the edits that is not a stub, by its `blob`. */
   readonly blobs?: ReadonlyMap<string, Uint8Array> | undefined;
+  /** The channels of a restricted writer. Each range's owner then refuses the edits that they do not allow. */
+  readonly channels?: readonly string[] | undefined;
 }
 
 export interface WriteOutcome {
@@ -108,7 +114,8 @@ export interface ListedDocument {
 }
 
 export interface Listing {
-  readonly total: number;
+  /** Null where the read gate does not count what a member may see. */
+  readonly total: number | null;
   /** How many documents come before the first row, or null where counting them would be slow. */
   readonly offset: number | null;
   readonly pages: AsyncIterable<readonly ListedDocument[]>;
@@ -125,6 +132,8 @@ export interface DocumentService {
   readEach(db: DatabaseRecord, ids: readonly string[], account: ReadAccount): AsyncIterable<readonly Leaf[]>;
   /** Reads a revision that was replaced in the last five minutes. */
   readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined>;
+  /** The leaves that a document had when it left any of `channels`, unless it has entered that channel again. */
+  readDepartures(db: DatabaseRecord, id: string, channels: readonly string[]): Promise<readonly Departure[]>;
   /** An attachment of document `id`, in chunks, from byte `start` up to but not including `end`. */
   readAttachment(
     db: DatabaseRecord,
@@ -143,6 +152,8 @@ export interface Writer {
   readonly newEdits: boolean;
   /** No `validate_doc_update` runs. One that is being written still takes effect for later writes. */
   readonly skipsValidators: boolean;
+  /** The channels of a restricted writer, who must not learn from a validator what they may not read. */
+  readonly channels: readonly string[] | undefined;
   readonly userCtx: object;
   readonly security: object;
 }
@@ -152,71 +163,6 @@ export interface ValidationService {
   applies(db: DatabaseRecord, edits: readonly Edit[]): boolean;
   /** Validates edits before they are written. Returns, in order, each edit or the reason why it is refused. */
   validate(db: DatabaseRecord, edits: readonly Edit[], writer: Writer): Promise<(Edit | Rejection)[]>;
-}
-
-/** The members that come from `View` are passed on to the nodes, and are described there. */
-export interface FeedOptions extends Readonly<Omit<View, "gaps" | "paging" | "activeOnly" | "acceptGap">> {
-  readonly since: Since;
-  /** `Infinity` for no limit. */
-  readonly limit: number;
-  /** One row in this many gets a token, and the others get null. */
-  readonly seqInterval: number;
-  /** Reads only the ranges with these indexes in the record that is given, or their children. */
-  readonly ranges?: readonly number[] | undefined;
-  /** Leaves out the deletions and removals that were made before the reader began at zero. */
-  readonly activeOnly?: boolean;
-  /** Continues even if deletions that the reader has not seen were trimmed. */
-  readonly acceptGap?: boolean;
-  /** Whether `wait` will be called. */
-  readonly live: boolean;
-  /** Is charged for the rows that the feed holds. With an account, long attachments come as gaps: see `DATA_GAP`. */
-  readonly account?: ReadAccount;
-}
-
-/** Receives a row's token, or null, and the row's JSON text, which is on one line. */
-export type RowSink = (seq: string | null, row: string) => void;
-
-/** Why a feed cannot continue. After "rollback", the details are reported to the client's next request. */
-export type FeedEnd = "limit" | "rollback" | "trimmed" | "deleted" | "closed";
-
-export interface Feed {
-  /** The ranges that were rolled back when the feed opened, by name, and the seq that each went back to. */
-  readonly rollback: Readonly<Record<string, number>> | undefined;
-  readonly ended: FeedEnd | undefined;
-  /**
-   * Passes a bounded number of rows, perhaps none, to `sink`. Resolves to false once the feed has caught up or ended.
-   * The feed reads ahead by a bounded amount, so a caller that waits for its socket gets backpressure.
-   */
-  read(sink: RowSink): Promise<boolean>;
-  /** Resolves when there may be more to read, or when the feed has ended. */
-  wait(): Promise<void>;
-  /**
-   * Writes to other channels do not wake the feed. This makes the next `read` move past them, so that `lastSeq` is up
-   * to date. Returns whether there is anything to read.
-   */
-  refresh(): boolean;
-  /** Whether the reader is at a snapshot boundary in every range. */
-  readonly consistent: boolean;
-  /** The token that follows the last row that was read. */
-  lastSeq(): string;
-  pending(): number;
-  /** Releases everything, and ends a pending `read` or `wait`. It must be called, and may be called at any time. */
-  close(): void;
-}
-
-export interface FeedService {
-  /** Resolves once every range has answered, so that a bad token or a dead range fails before any header is sent. */
-  open(db: DatabaseRecord, options: FeedOptions): Promise<Feed>;
-  counts(): FeedCounts;
-}
-
-export interface FeedCounts {
-  /** Feeds of any kind, including those that are being opened. */
-  readonly open: number;
-  /** One for each range of each live feed. */
-  readonly listeners: number;
-  /** The ranges that have a listener. */
-  readonly ranges: number;
 }
 
 export interface UpdateService {

@@ -1,5 +1,6 @@
 /** Shardfeed's rules and formats, free of I/O: clocks, tokens, revision trees, selectors and placement. */
 export * from "./auth/accounts.js";
+export * from "./auth/channel-access.js";
 export * from "./auth/security.js";
 export * from "./auth/security-copy.js";
 export * from "./backup/origin.js";
@@ -29,6 +30,7 @@ export * from "./document/validation.js";
 export * from "./env.js";
 export * from "./errors.js";
 export * from "./limits.js";
+export * from "./log/backfill.js";
 export * from "./log/channels.js";
 export * from "./log/clock.js";
 export * from "./log/entry.js";
@@ -42,6 +44,7 @@ export * from "./text/json.js";
 export * from "./text/portable-json.js";
 export * from "./text/time.js";
 export * from "./text/values.js";
+export * from "./token/coverage.js";
 export * from "./token/passed.js";
 export * from "./token/place.js";
 export * from "./token/token.js";

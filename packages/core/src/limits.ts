@@ -79,6 +79,10 @@ export const LIMITS = {
   liveReserveBytes: 16 * MIB,
   channelsPerDocumentMax: 1000,
   channelsPerRequestMax: 1000,
+  /** The stored sets of channels that one user's tokens can name, in one database. */
+  channelSetsPerUserMax: 1000,
+  /** A reader's channels may change one time less than this before it has caught up with any of the changes. */
+  tokenLayersMax: 12,
   revsLimitMax: 10_000,
   tokenLengthMax: 60_000,
   /** The headers and the URL together: the longest token, plus Node's usual allowance for the rest. */

@@ -3,10 +3,12 @@
  *
  * 1. Express picks the first route whose path matches, once server/paths.ts has normalized it.
  * 2. `serve` authenticates the user (auth/) and checks them against the route's audience (server/authorize.ts).
- * 3. The handler calls the coordinator's `Service`. Every document write goes through documents/write-gate.ts.
+ * 3. The handler calls the coordinator's `Service`. Every document write goes through documents/write-gate.ts, and
+ *    every read through gate/read-gate.ts.
  * 4. Whatever is thrown becomes an HTTP response in `sendError` (server/errors.ts).
  *
- * Imports go one way: from the handlers in admin/, changes/, consumers/, documents/ and ui/ to server/, and from there to auth/.
+ * Imports go one way: from the handlers in admin/, changes/, consumers/, documents/ and ui/ to server/, and
+ * from there to gate/ and auth/.
  */
 import { ApiError, isServerAdmin, type User } from "@shardfeed/core";
 import express, { type Express, type NextFunction, type Request, type Response, Router } from "express";
@@ -79,18 +81,18 @@ const RESERVED_ROUTES: readonly Route[] = [
   route("/:db/_design_docs", "member", { GET: designDocs, POST: designDocs }),
   route("/:db/_local_docs", "member", { GET: localDocs, POST: localDocs }),
 
-  route("/:db/_consumers", "member", { GET: consumers.list }),
+  route("/:db/_consumers", "unrestricted", { GET: consumers.list }),
   route(
     "/:db/_consumers/:name",
     "databaseAdmin",
     { GET: consumers.show, PUT: consumers.put, DELETE: consumers.remove },
-    { GET: "member" },
+    { GET: "unrestricted" },
   ),
-  route("/:db/_consumers/:name/_take", "member", { POST: batches.take }),
-  route("/:db/_consumers/:name/_ack", "member", { POST: batches.ack }),
-  route("/:db/_consumers/:name/_extend", "member", { POST: batches.extend }),
-  route("/:db/_consumers/:name/_release", "member", { POST: batches.release }),
-  route("/:db/_consumers/:name/_parked", "member", { GET: consumers.parked }),
+  route("/:db/_consumers/:name/_take", "unrestricted", { POST: batches.take }),
+  route("/:db/_consumers/:name/_ack", "unrestricted", { POST: batches.ack }),
+  route("/:db/_consumers/:name/_extend", "unrestricted", { POST: batches.extend }),
+  route("/:db/_consumers/:name/_release", "unrestricted", { POST: batches.release }),
+  route("/:db/_consumers/:name/_parked", "unrestricted", { GET: consumers.parked }),
   route("/:db/_consumers/:name/_retry", "databaseAdmin", { POST: consumers.retry }),
   route("/:db/_consumers/:name/_reset", "databaseAdmin", { POST: consumers.reset }),
 

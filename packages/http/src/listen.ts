@@ -6,6 +6,7 @@ import { LIMITS, messageOf, OperatorError, sleep } from "@shardfeed/core";
 import { type Certificate, requireTls } from "@shardfeed/wire";
 import { createApp } from "./app.js";
 import { Authenticator, type AuthOptions } from "./auth/authenticator.js";
+import { ReadGate } from "./gate/read-gate.js";
 import type { ServerContext } from "./server/call.js";
 import { acceptRawUrls, explainParserErrors } from "./server/connections.js";
 import { messageClasses } from "./server/message-classes.js";
@@ -46,7 +47,15 @@ export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
   const { service, host, port, version, env, certificate } = options;
   const shutdown = new Shutdown();
   const auth = new Authenticator(options);
-  const context: ServerContext = { service, env, version, shutdown, auth, metrics: new RequestMetrics() };
+  const context: ServerContext = {
+    service,
+    gate: new ReadGate(service),
+    env,
+    version,
+    shutdown,
+    auth,
+    metrics: new RequestMetrics(),
+  };
   const app = createApp(context);
   const server = createServer(
     {

@@ -13,7 +13,7 @@ import { serveScan } from "./feed/serve-scan.js";
 import { serveWatch } from "./feed/serve-watch.js";
 import { serveTrim } from "./gc/serve-trim.js";
 import { serveBlob } from "./read/serve-blob.js";
-import { serveList, serveRead, serveReplaced } from "./read/serve-read.js";
+import { serveDepartures, serveList, serveRead, serveReplaced } from "./read/serve-read.js";
 import { serveChannel, serveInspect, serveSummary } from "./read/serve-status.js";
 import { servePull } from "./replication/serve-pull.js";
 import { serveSpace, serveSplitStatus } from "./split/serve-split.js";
@@ -157,6 +157,7 @@ export class StorageNode {
         readBlob: this.#onCopy(serveBlob),
         read: this.#onCopy(serveRead),
         readReplaced: this.#onCopy(serveReplaced),
+        readDepartures: this.#onCopy(serveDepartures),
         list: this.#onCopy(serveList),
         summary: this.#onCopy(serveSummary),
         scan: this.#onCopy(serveScan),

@@ -46,6 +46,12 @@ const view = v.object({
   activeOnly: flag,
   acceptGap: flag,
   paging: flag, // The reader has yet to catch up in some range, which need not be this one.
+  // The reader may see nothing outside `channels`. This and `change` need `CHANNEL_ACCESS_PROTOCOL`.
+  restricted: v.optional(flag),
+  // The reader's channels are changing, and `held` has the earlier layers of its token. `limit` is then only a hint.
+  change: v.optional(
+    v.object({ held: list(v.object({ channels: strings, place })), revocations: flag, hasLeftovers: flag }),
+  ),
   filter: v.optional(filter), // With one, `limit` is only a hint, and a batch may be empty although more is pending.
 });
 
@@ -168,6 +174,7 @@ export const REQUESTS = {
       newEdits: flag,
       w: count,
       majority: v.optional(flag), // `w` stands for a majority, which the copy may know to have changed.
+      channels: v.optional(strings), // Those of a restricted writer. Needs `CHANNEL_ACCESS_PROTOCOL`.
     }),
     result: v.object({
       // A rev or a rejection for each edit applied. Shorter than `edits` if the commit filled up: send the rest again.
@@ -182,6 +189,11 @@ export const REQUESTS = {
   },
   /** Reads a revision that is no longer a leaf. Those are kept for a few minutes, and after that `entry` is "". */
   readReplaced: { params: routed({ id: text, rev: text }), result: v.object({ entry: text }) },
+  /** The leaves with which a document left some channels, if it has not come back. Needs `CHANNEL_ACCESS_PROTOCOL`. */
+  readDepartures: {
+    params: routed({ id: text, channels: strings }),
+    result: v.object({ departures: list(v.tuple([text, flag])) }),
+  },
   /** Lists live documents by id, for `_all_docs`. */
   list: {
     params: routed({

@@ -1,5 +1,5 @@
 /** Reads and writes documents. A request is divided among the ranges, and the results are put back in its order. */
-import type { Attachment, DatabaseRecord, Edit, Env, Leaf, Rejection } from "@shardfeed/core";
+import type { Attachment, DatabaseRecord, Departure, Edit, Env, Leaf, Rejection } from "@shardfeed/core";
 import { ApiError, CONFLICT, decodeLeaves, EMPTY_HASH_PROTOCOL, hashOf } from "@shardfeed/core";
 import { BLOB_CHUNK_BYTES } from "@shardfeed/wire";
 import { allOf } from "../all-of.js";
@@ -43,7 +43,9 @@ export class Documents implements DocumentService {
   write(db: DatabaseRecord, edits: readonly Edit[], options: WriteOptions): Promise<WriteOutcome> {
     if (edits.some(hasEmptyHash)) return this.#writeWithEmptyHashes(db, edits, options);
     const only = edits.length === 1 ? edits[0] : undefined;
-    if (only && isBatchable(only)) return this.#batcher.write(documentTarget(db, only.id), only, options);
+    // A batch has one set of options, and so cannot hold the writes of several members.
+    if (only && isBatchable(only) && !options.channels)
+      return this.#batcher.write(documentTarget(db, only.id), only, options);
     return this.#writeByRange(db, edits, options);
   }
 
@@ -135,6 +137,10 @@ export class Documents implements DocumentService {
   async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {
     const { entry } = await this.#sendFor(db, id, (node, to) => node.call("readReplaced", { ...to, id, rev }));
     return entry ? decodeLeaves(entry)[0] : undefined;
+  }
+
+  async readDepartures(db: DatabaseRecord, id: string, channels: readonly string[]): Promise<readonly Departure[]> {
+    return (await this.#sendFor(db, id, (node, to) => node.call("readDepartures", { ...to, id, channels }))).departures;
   }
 
   async *readAttachment(

@@ -77,7 +77,7 @@ export class RangeWriter {
   async #write(target: Target, share: Share): Promise<WriteOutcome> {
     const { db, range, local = false } = target;
     const { edits, options, window, requestId } = share;
-    const { newEdits, w = majorityOf(db.n) } = options;
+    const { newEdits, w = majorityOf(db.n), channels } = options;
     const majority = options.w === undefined;
     const results: (string | Rejection)[] = [];
     let quorum = true;
@@ -89,7 +89,7 @@ export class RangeWriter {
       const numbers = share.numbers?.slice(offset, offset + chunk.edits.length);
       const attempt: Attempt<Written> = (node, { copy, route }) => {
         const { edits, blobs } = chunk;
-        const params = { copy, route, requestId, offset, numbers, edits, blobs, newEdits, w, majority };
+        const params = { copy, route, requestId, offset, numbers, edits, blobs, newEdits, w, majority, channels };
         const call = (): Promise<Written> => node.call("write", params);
         return window ? window.send(node.peer, chunk.edits.length, call, chunk.weight) : call();
       };

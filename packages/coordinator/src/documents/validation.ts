@@ -4,6 +4,8 @@ import {
   AFTER_DESIGN,
   ApiError,
   applyEdit,
+  type Channels,
+  checkMemberEdit,
   type DatabaseRecord,
   DESIGN_PREFIX,
   DesignDocument,
@@ -13,6 +15,8 @@ import {
   isLocalId,
   isOnPath,
   type Leaf,
+  mayReadDocument,
+  mayReadRevision,
   type Rejection,
   renderForValidator,
   type Script,
@@ -24,10 +28,17 @@ import type { DatabaseService, DocumentService, ListOptions, ValidationService, 
 interface Check {
   readonly index: number;
   readonly input: string;
+  /** The writer may not read `oldDoc`, and a validator's message could quote it. */
+  readonly isSecret: boolean;
 }
 
 /** How many documents are read and held in memory at once. */
 const EDITS_AT_ONCE = 200;
+const REFUSED_UNSEEN: Rejection = {
+  error: "forbidden",
+  reason: "A validator refused the write. Its reason is withheld, because you may not read the revision that it saw.",
+};
+
 const DESIGN_DOCUMENTS: ListOptions = {
   startKey: DESIGN_PREFIX,
   endKey: AFTER_DESIGN,
@@ -45,7 +56,7 @@ export class Validation implements ValidationService {
   constructor(
     private readonly catalog: Catalog,
     private readonly databases: Pick<DatabaseService, "configure">,
-    private readonly documents: Pick<DocumentService, "list" | "read" | "readReplaced">,
+    private readonly documents: Pick<DocumentService, "list" | "read" | "readReplaced" | "readDepartures">,
     private readonly sandbox: Sandbox,
   ) {}
 
@@ -59,7 +70,7 @@ export class Validation implements ValidationService {
     const runsValidators = ordinary.length > 0 && !writer.skipsValidators && this.#isValidated(db);
     const validators = runsValidators ? await this.#validators(db) : [];
     for (let at = 0; validators.length > 0 && at < ordinary.length; at += EDITS_AT_ONCE) {
-      let checks = await this.#prepareChecks(db, ordinary.slice(at, at + EDITS_AT_ONCE), verdicts, writer.newEdits);
+      let checks = await this.#prepareChecks(db, ordinary.slice(at, at + EDITS_AT_ONCE), verdicts, writer);
       for (const script of validators) checks = await this.#runValidator(db, script, checks, verdicts, writer);
     }
     for (const [index, edit] of edits.entries()) {
@@ -101,8 +112,9 @@ export class Validation implements ValidationService {
     db: DatabaseRecord,
     indexes: readonly number[],
     verdicts: (Edit | Rejection)[],
-    newEdits: boolean,
+    { newEdits, channels: names }: Writer,
   ): Promise<Check[]> {
+    const channels = names && new Set(names);
     const edits = indexes.map((index) => verdicts[index] as Edit);
     const ids = edits.map(({ id }) => id);
     const trees = await this.documents.read(db, ids);
@@ -110,7 +122,11 @@ export class Validation implements ValidationService {
     for (const [at, edit] of edits.entries()) {
       const index = indexes[at] as number;
       const leaves = trees[at] as readonly Leaf[];
-      const outcome = applyEdit(leaves, edit, { writeId: "", newEdits, revsLimit: db.settings.revsLimit });
+      let outcome = applyEdit(leaves, edit, { writeId: "", newEdits, revsLimit: db.settings.revsLimit });
+      if (channels) {
+        const left = names && (await this.#hasLeft(db, edit.id, leaves, channels)) ? names : [];
+        outcome = checkMemberEdit({ edit, newEdits, outcome, leaves, left }, channels);
+      }
       if ("error" in outcome) verdicts[index] = outcome;
       // A replicated revision that is already stored changes nothing, so it needs no validation.
       else if (newEdits || !leaves.some((leaf) => isOnPath(leaf, edit.rev))) {
@@ -119,10 +135,17 @@ export class Validation implements ValidationService {
         // As in CouchDB, the validator sees the revision that the edit was sent with.
         const path = newEdits ? { rev: edit.rev, ancestors: old?.ancestors ?? [] } : undefined;
         const newDoc = renderForValidator(edit.id, { ...(next ?? { ...edit, writes: [], attachments: [] }), ...path });
-        checks.push({ index, input: `${newDoc},${old ? renderForValidator(edit.id, old) : null}` });
+        const isSecret = !!channels && !!old && hasContent(old) && !mayReadRevision(old, channels);
+        checks.push({ index, input: `${newDoc},${old ? renderForValidator(edit.id, old) : null}`, isSecret });
       }
     }
     return checks;
+  }
+
+  /** Whether the document has left one of the member's channels. The range's owner checks which, when it writes. */
+  async #hasLeft(db: DatabaseRecord, id: string, leaves: readonly Leaf[], channels: Channels): Promise<boolean> {
+    if (leaves.length === 0 || mayReadDocument(id, leaves, channels)) return false;
+    return (await this.documents.readDepartures(db, id, [...channels])).length > 0;
   }
 
   /** If a conflict branches from a revision that is no longer kept, the other branch's leaf is used in its place. */
@@ -149,11 +172,15 @@ export class Validation implements ValidationService {
       for (const verdict of result.verdicts) {
         const check = checks[next++] as Check;
         if (verdict === true) passed.push(check);
-        else verdicts[check.index] = verdict as Rejection;
+        else verdicts[check.index] = check.isSecret ? REFUSED_UNSEEN : (verdict as Rejection);
       }
     }
     return passed;
   }
+}
+
+function hasContent({ body, attachments }: Leaf): boolean {
+  return body !== "{}" || attachments.length > 0;
 }
 
 function isOrdinary({ id }: Edit): boolean {

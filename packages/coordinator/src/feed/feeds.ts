@@ -1,8 +1,9 @@
 /** Opens feeds: works out where each range starts, fetches the first batches, and tracks the feeds that are open. */
 import type { Catalog } from "@shardfeed/catalog";
-import type { DatabaseRecord, Env, Token } from "@shardfeed/core";
+import type { DatabaseRecord, Env, RangeToken, Token } from "@shardfeed/core";
 import {
   ApiError,
+  ancestorOf,
   BEGINNING,
   copyName,
   decodeToken,
@@ -58,7 +59,7 @@ export class Feeds implements FeedService {
     });
   }
 
-  async open(db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+  async open(db: DatabaseRecord, options: FeedOptions): Promise<MergedFeed> {
     if (options.live && this.#open.size + this.#opening >= LIMITS.feedsMax) {
       throw new ApiError("too_many_requests", `At most ${LIMITS.feedsMax} feeds may be open at once.`);
     }
@@ -77,7 +78,7 @@ export class Feeds implements FeedService {
   }
 
   /** `options.ranges` are of the record `asked`. */
-  async #start(asked: DatabaseRecord, db: DatabaseRecord, options: FeedOptions): Promise<Feed> {
+  async #start(asked: DatabaseRecord, db: DatabaseRecord, options: FeedOptions): Promise<MergedFeed> {
     const { router, reads, env } = this;
     const since = options.descending ? "zero" : options.since;
     // Such a token would otherwise be rolled back to zero, which is right only if the database has been put back.
@@ -86,7 +87,8 @@ export class Feeds implements FeedService {
     const view = toView(options, token ? isPaging(token) : since !== "now");
     const isForeign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
-    const paging = !!token && view.paging && Number.isFinite(options.limit);
+    // Rows that were read ahead are found by the token and the view, neither of which has the earlier layers.
+    const paging = !!token && view.paging && Number.isFinite(options.limit) && !options.change;
     const { account = internalAccount(env) } = options;
 
     let feed: MergedFeed | undefined;
@@ -96,7 +98,7 @@ export class Feeds implements FeedService {
     };
     const openReaders = (record: DatabaseRecord, from: Token | undefined): Map<number, RangeReader> => {
       const readers = new Map<number, RangeReader>();
-      const views = rangeViews(view, record.q);
+      const views = rangeViews(view, record.q).map((each, range) => withChange(each, options, range, record.q));
       const chosen = options.ranges?.flatMap((range) => descendantsOf(range, asked.q, record.q));
       for (const range of chosen ?? record.placement.keys()) {
         // The feed listens before its first scan, so no write can fall between the two.
@@ -177,10 +179,10 @@ function isPaging({ ranges }: Token): boolean {
 
 function toView(options: FeedOptions, paging: boolean): View {
   const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, filter } = options;
-  const { activeOnly = false, acceptGap = false } = options;
+  const { activeOnly = false, acceptGap = false, restricted } = options;
   const gaps = attachments && options.account ? true : undefined;
   const rowFormat = { descending, includeDocs, attachments, gaps, conflicts, allLeaves };
-  return { ...rowFormat, durableOnly, channels, filter, activeOnly, acceptGap, paging };
+  return { ...rowFormat, durableOnly, channels, restricted, filter, activeOnly, acceptGap, paging };
 }
 
 /** The view to ask each range for. A filter on ids is narrowed to the ids that the range can hold. */
@@ -189,6 +191,16 @@ function rangeViews(view: View, q: number): View[] {
   const idsByRange = Array.from({ length: q }, (): string[] => []);
   for (const id of new Set(view.filter.ids)) idsByRange[rangeOf(id, q)]?.push(id);
   return idsByRange.map((ids) => ({ ...view, filter: { kind: "ids", ids } }));
+}
+
+/** Adds what the earlier layers of the reader's token say of one range. They may be from before a split. */
+function withChange(view: View, { change }: FeedOptions, range: number, q: number): View {
+  if (!change) return view;
+  const held = change.held.map(({ channels, token: { ranges } }) => {
+    const { place } = ranges[ancestorOf(range, q, ranges.length)] as RangeToken;
+    return { channels, place };
+  });
+  return { ...view, change: { ...change, held } };
 }
 
 /** A range that the feed does not read keeps the place that it had in the token. */

@@ -50,6 +50,7 @@ export class MergedFeed implements Feed {
   /** The length of the batches that the last `read` finished. They count as held until the next `read`. */
   #emittedBytes = 0;
   #error: unknown;
+  #isAbandoned = false;
   readonly #waiters: (() => void)[] = [];
   /** A live feed has a timer for each unavailable range that it will retry, and one to recheck unknown positions. */
   readonly #timers = new Map<RangeState | "recheck", () => void>();
@@ -69,14 +70,19 @@ export class MergedFeed implements Feed {
 
   /** Goes on with the children of its ranges, as a reader would that came back with the last row's token. */
   split({ readers, position }: Lanes): void {
-    for (const state of this.#ranges) {
-      this.parts.account.release(this.#position.heldBytes(state.range) + (state.next?.rows.length ?? 0));
-      this.#timers.get(state)?.();
-      this.#timers.delete(state);
-    }
+    this.#dropBatches();
     this.#ranges = statesOf(readers);
     this.#position = position;
     this.notify();
+  }
+
+  /** Closes the feed while its response goes on, so the account must get back all that the feed was charged. */
+  abandon(): void {
+    this.#dropBatches();
+    this.parts.account.release(this.#emittedBytes);
+    this.#emittedBytes = 0;
+    this.#isAbandoned = true;
+    this.close();
   }
 
   async read(sink: RowSink): Promise<boolean> {
@@ -149,6 +155,14 @@ export class MergedFeed implements Feed {
     this.notify();
   }
 
+  #dropBatches(): void {
+    for (const state of this.#ranges) {
+      this.parts.account.release(this.#position.heldBytes(state.range) + (state.next?.rows.length ?? 0));
+      this.#timers.get(state)?.();
+      this.#timers.delete(state);
+    }
+  }
+
   #startTimer(key: RangeState | "recheck", delayMs: number): void {
     if (this.ended || this.#timers.has(key)) return;
     const cancel = this.parts.env.after(delayMs, () => {
@@ -204,7 +218,7 @@ export class MergedFeed implements Feed {
     const { account } = this.parts;
     const { reader } = state;
     const position = this.#position;
-    const wasSplit = (): boolean => position !== this.#position;
+    const isObsolete = (): boolean => position !== this.#position || this.#isAbandoned;
     state.fetching = true;
     try {
       if (need === "next" && !account.tryTake(bytes, need)) await account.take(bytes, need);
@@ -212,13 +226,13 @@ export class MergedFeed implements Feed {
         account.release(bytes);
         throw error;
       });
-      if (wasSplit()) return account.release(bytes);
+      if (isObsolete()) return account.release(bytes);
       state.failing = false;
       const batch = reader.keep(fetched, bytes, need);
       if (batch.rollback === undefined) state.next = batch;
       else this.end("rollback");
     } catch (error) {
-      if (wasSplit()) return;
+      if (isObsolete()) return;
       state.failing = true;
       this.#handleError(state, error);
     }

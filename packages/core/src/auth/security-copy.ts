@@ -48,7 +48,9 @@ export function withoutPublicAccess(text: string): string {
  */
 export function portableSecurity(text: string): string {
   const fields = parseObject(text, SUBJECT);
-  const { admins, members, viewers } = parseSecurity(text);
+  const { admins, members, viewers, channelAccess } = parseSecurity(text);
+  // CouchDB knows no channels, and would show a member every document.
+  if (channelAccess) return readOnlySecurity(text);
   const couch = couchSecurity(fields);
   const isSame = isSameGroup(couch.admins, admins) && isSameGroup(couch.members, members);
   // Release 0.1.0 ignores `readers`, and would make such a database public.

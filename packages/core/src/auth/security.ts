@@ -25,6 +25,8 @@ export interface Security {
   readonly members: Group;
   /** They may read, follow feeds and write `_local` documents. */
   readonly viewers: Group;
+  /** Whether members and viewers are held to their channels. See channel-access.ts. */
+  readonly channelAccess: boolean;
 }
 
 type Fields = Readonly<Record<string, unknown>>;
@@ -43,6 +45,8 @@ export function checkSecurity(text: string): void {
     throw new ApiError("too_large", `A security object may have at most ${LIMITS.securityBytesMax} bytes.`);
   }
   const fields = parseObject(text, "The security object");
+  if (typeof (fields.channel_access ?? false) !== "boolean")
+    throw badRequest("`channel_access` must be true or false.");
   const [key] = malformedGroups(fields);
   if (key === undefined) return;
   checkObject(fields[key], `\`${key}\``);
@@ -76,6 +80,7 @@ export function parseSecurity(text: string): Security {
     admins: withNames(admins, holders("_admin"), false),
     members: withNames(members, holders("_reader", "_writer"), isPublic),
     viewers: withNames(viewers ?? EMPTY_GROUP, readers, viewers?.isPublic || (anonymousReads && !isPublic)),
+    channelAccess: (fields.channel_access ?? false) !== false,
   };
 }
 
@@ -86,6 +91,7 @@ export function couchSecurity(fields: Fields): Security {
     admins: parseGroup(fields.admins) ?? EMPTY_GROUP,
     members: members ? { ...members, isPublic: isEmptyGroup(members) } : EMPTY_GROUP,
     viewers: EMPTY_GROUP,
+    channelAccess: false,
   };
 }
 
@@ -93,6 +99,7 @@ export function couchSecurity(fields: Fields): Security {
 export function hasNewAccessRules(text: string): boolean {
   const { admins, members } = parseObject(text, "The security object");
   const [before, now] = [couchSecurity({ admins, members }), parseSecurity(text)];
+  if (now.channelAccess) return true;
   return !(["admins", "members", "viewers"] as const).every((key) => isSameGroup(before[key], now[key]));
 }
 

@@ -108,8 +108,10 @@ export function copyName({ uuid, q, settings }: DatabaseRecord, range: number, l
   return `${uuid}/${range}${settings.earlierQs?.length ? `of${q}` : ""}${local ? "/local" : ""}`;
 }
 
+export const LOCAL_PREFIX = "_local/";
+
 export function isLocalId(id: string): boolean {
-  return id.startsWith("_local/");
+  return id.startsWith(LOCAL_PREFIX);
 }
 
 /** Every design document's id lies strictly between these. */

@@ -21,6 +21,8 @@ export const CONSUMERS_PROTOCOL = 2;
 export const BACKUP_PROTOCOL = 2;
 /** From this level on, ranges can be split, and a move can add or remove a copy. */
 export const RESHARD_PROTOCOL = 2;
+/** From this level on, coordinators know `channel_access`, and nodes hold a member's feeds and writes to channels. */
+export const CHANNEL_ACCESS_PROTOCOL = 2;
 /** The level that this program speaks. */
 export const PROTOCOL = 2;
 

@@ -13,6 +13,7 @@ import { assert, badRequest } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import type { BranchId } from "../log/clock.js";
 import { parseTime } from "../text/time.js";
+import { type Coverage, decodeCoverage } from "./coverage.js";
 import { advancePlace } from "./place.js";
 import { damagedTokenError, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
 
@@ -24,6 +25,8 @@ export interface Token {
   /** The start of the database's uuid, which tells it from an earlier database of the same name. */
   readonly identity: string;
   readonly ranges: readonly RangeToken[];
+  /** Set if the token says which channels it has covered. The other members are then those of its first layer. */
+  readonly coverage?: Coverage;
 }
 
 /** What a `since` parameter asks for. A number is a time, and "foreign" stands for a token that CouchDB made. */
@@ -169,6 +172,13 @@ export function parseSince(text: string): Since {
 }
 
 export function decodeToken(text: string): Token {
+  const coverage = /^\d+-[\w-]+$/.test(text) ? decodeCoverage(text) : undefined;
+  if (!coverage) return decodeOrdinary(text);
+  const [first] = coverage.layers.map(({ token }) => decodeOrdinary(token));
+  return { ...(first as Token), coverage };
+}
+
+function decodeOrdinary(text: string): Token {
   const [, digits, body] = /^(0|[1-9]\d{0,14})-([\w-]+)$/.exec(text) ?? [];
   if (digits === undefined || body === undefined)
     throw damagedTokenError("it is not 0, now, a time, or of the form N-…");

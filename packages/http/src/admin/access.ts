@@ -82,7 +82,7 @@ export async function putSecurity(call: Call): Promise<void> {
   const security = (await readText(call, LIMITS.securityBytesMax)).trim();
   checkSecurity(security);
   if (hasNewAccessRules(security)) {
-    const feature = "A security object with `viewers`, `readers` or Cloudant's members";
+    const feature = "A security object with `viewers`, `channel_access`, `readers` or Cloudant's members";
     await call.server.service.databases.requireProtocol(ACCESS_PROTOCOL, feature);
   }
   await configureAuthorized(call, db, { security });

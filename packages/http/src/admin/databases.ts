@@ -1,5 +1,4 @@
 /** The routes that list, create, describe and drop databases. */
-import type { Service } from "@shardfeed/coordinator";
 import { ApiError, type DatabaseRecord, LIMITS, majorityOf, stringOf } from "@shardfeed/core";
 import { readPosted } from "../server/body.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
@@ -15,14 +14,14 @@ export async function list(call: Call): Promise<void> {
 
 /** Describes the databases that `_all_dbs` would list, except any that is deleted meanwhile. */
 export async function infoOfListed(call: Call): Promise<void> {
-  const { service, env } = call.server;
+  const { env } = call.server;
   const names = await listedNames(call);
   const reply = new ReplyStream(call.res, env).compressible();
   let separator = "";
   await reply.add("[");
   for (let at = 0; at < names.length && !reply.abandoned; at += DESCRIBED_AT_ONCE_MAX) {
     const batch = names.slice(at, at + DESCRIBED_AT_ONCE_MAX);
-    for (const row of await Promise.all(batch.map((name) => infoRow(service, name)))) {
+    for (const row of await Promise.all(batch.map((name) => infoRow(call, name)))) {
       if (!row.info) continue;
       await reply.add(separator + JSON.stringify(row));
       separator = ",";
@@ -40,31 +39,31 @@ async function listedNames({ server, options }: Call): Promise<string[]> {
 }
 
 export async function infoOfMany(call: Call): Promise<void> {
-  const { service } = call.server;
   const options = call.options.forListing(await readPosted(call));
   const names = options.list("keys", LIMITS.databasesAskedMax)?.map(stringOf);
   if (!names?.every((name) => name !== undefined)) {
     throw new ApiError("bad_request", "The body must have a member `keys`, an array of database names.");
   }
-  sendJson(call.res, 200, await Promise.all(names.map((name) => infoRow(service, name))));
+  sendJson(call.res, 200, await Promise.all(names.map((name) => infoRow(call, name))));
 }
 
-async function infoRow(service: Service, key: string): Promise<{ key: string; info?: object; error?: string }> {
+async function infoRow(call: Call, key: string): Promise<{ key: string; info?: object; error?: string }> {
   try {
-    return { key, info: await describeDatabase(service, await service.databases.get(key)) };
+    return { key, info: await describeDatabase(call, await call.server.service.databases.get(key)) };
   } catch (error) {
     if (error instanceof ApiError && error.code === "not_found") return { key, error: error.code };
     throw error;
   }
 }
 
-async function describeDatabase(service: Service, db: DatabaseRecord): Promise<object> {
+async function describeDatabase({ server, user }: Call, db: DatabaseRecord): Promise<object> {
+  const { service, gate } = server;
   const { documents, deleted, updateSeq, sizes } = await service.inspector.info(db);
   return {
     db_name: db.name,
     doc_count: documents,
     doc_del_count: deleted,
-    update_seq: updateSeq,
+    update_seq: await gate.tokenFor(user, db, updateSeq),
     sizes,
     props: {},
     compact_running: service.maintenance.isCompacting(db),
@@ -86,7 +85,7 @@ export async function info(call: Call): Promise<void> {
   const db = await databaseOf(call);
   // HEAD only asks whether the database exists, which the catalog can tell without asking any node.
   if (call.req.method === "HEAD") call.res.writeHead(200, { "Content-Type": "application/json" }).end();
-  else sendJson(call.res, 200, await describeDatabase(call.server.service, db));
+  else sendJson(call.res, 200, await describeDatabase(call, db));
 }
 
 export async function create(call: Call): Promise<void> {

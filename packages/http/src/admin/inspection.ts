@@ -1,5 +1,6 @@
 /** The routes that show where a database's ranges are, how far they have got, and what a token means. */
-import { ApiError, isChannelName, parseSince, rangeName, rangeOf } from "@shardfeed/core";
+import { ApiError, accessError, isChannelName, parseSince, rangeName, rangeOf } from "@shardfeed/core";
+import { restrictionOf } from "../auth/permissions.js";
 import { type Call, databaseOf, pathParam } from "../server/call.js";
 import { sendJson } from "../server/reply.js";
 
@@ -28,5 +29,7 @@ export async function channel(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const name = pathParam(call, "name");
   if (!isChannelName(name)) throw new ApiError("bad_request", "A channel's name is not empty, and has no comma.");
+  if (restrictionOf(call.user, db)?.includes(name) === false)
+    throw accessError(call.user, "That channel is not yours.");
   sendJson(call.res, 200, await call.server.service.inspector.channel(db, name));
 }

@@ -21,7 +21,9 @@ export interface Account {
   readonly stamp: string;
 }
 
-export async function findUsersDatabase({ databases }: Service): Promise<DatabaseRecord | undefined> {
+export async function findUsersDatabase({
+  databases,
+}: Pick<Service, "databases">): Promise<DatabaseRecord | undefined> {
   try {
     return await databases.get(USERS_DATABASE);
   } catch (error) {
@@ -30,7 +32,7 @@ export async function findUsersDatabase({ databases }: Service): Promise<Databas
   }
 }
 
-export async function ensureUsersDatabase(service: Service): Promise<DatabaseRecord> {
+export async function ensureUsersDatabase(service: Pick<Service, "databases">): Promise<DatabaseRecord> {
   const found = await findUsersDatabase(service);
   if (found) return found;
   await service.databases.create(USERS_DATABASE, { q: 1 }).catch((error: unknown) => {

@@ -15,6 +15,8 @@ export interface LiveReader {
   readonly stamp: string | undefined;
   /** Called at most once, and never from within `add`. */
   onRevoked(refusal: ApiError): void;
+  /** Called when the reader still has access, but perhaps with other roles or another `_security` object. */
+  onChecked(user: User, db: DatabaseRecord): void;
 }
 
 const REOPEN_MS = 500;
@@ -69,6 +71,7 @@ export class RevocationWatcher {
   #checkPermission(reader: LiveReader, db: DatabaseRecord): void {
     const refusal = permissionError(reader.user, reader.audience, db);
     if (refusal) this.#revoke(reader, refusal);
+    else if (this.#all.has(reader)) reader.onChecked(reader.user, db);
   }
 
   async #checkDatabase(reader: LiveReader): Promise<void> {

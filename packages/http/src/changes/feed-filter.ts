@@ -15,7 +15,7 @@ import {
 } from "@shardfeed/core";
 import type { Filter } from "@shardfeed/wire";
 import { readPostedOptions } from "../server/body.js";
-import type { Call } from "../server/call.js";
+import { type Call, documentsOf } from "../server/call.js";
 import { parseList, parseMembers } from "../server/json.js";
 import { optionsOfFeed } from "./feed-options.js";
 import { BY_CHANNEL, parseChannels } from "./feed-slice.js";
@@ -68,7 +68,7 @@ async function scriptFilter(call: Call, db: DatabaseRecord, name: string, body: 
     throw new ApiError("bad_request", `\`filter\` must be ${choices}, not '${excerpt(name)}'.`);
   }
   checkSize("The body", body, LIMITS.filterBytesMax);
-  const [[winner] = []] = await call.server.service.documents.read(db, [id]);
+  const [[winner] = []] = await documentsOf(call, db).read(db, [id]);
   if (!winner || winner.deleted) throw new ApiError("not_found", `There is no document ${excerpt(id)}.`);
   const script = new DesignDocument(id, renderDocument(id, winner)).filter(filterName);
   if (!script) throw new ApiError("not_found", `${excerpt(id)} has no filter '${excerpt(filterName)}'.`);

@@ -9,7 +9,7 @@ const COUCHDB_OPTIONS = new Set([
   ...["include_docs", "conflicts", "attachments", "att_encoding_info", "seq_interval"],
 ]);
 /** CouchDB leaves these names free. As options they drop or add rows, so a filter that reads one has it to itself. */
-const OWN_OPTIONS = ["ranges", "active_only", "accept_gap", "heartbeat_seq", "snapshots"];
+const OWN_OPTIONS = ["ranges", "active_only", "accept_gap", "heartbeat_seq", "snapshots", "backfill", "revocations"];
 /** A filter may read these too. They stay options of the feed as long as their value is true or false. */
 const SHARED_FLAGS = ["durable", "include_docs", "conflicts", "attachments", "descending"];
 

@@ -1,6 +1,15 @@
 /** Sends an open feed of any kind. One loop reads and writes rows, and one timer handles heartbeats and timeouts. */
 import type { Feed, FeedEnd, RowSink } from "@shardfeed/coordinator";
-import { ApiError, DATA_GAP, type Gap, parseGap, sinceTrimmedError } from "@shardfeed/core";
+import {
+  ApiError,
+  DATA_GAP,
+  type DatabaseRecord,
+  type Gap,
+  parseGap,
+  sinceTrimmedError,
+  type User,
+} from "@shardfeed/core";
+import type { GatedFeed } from "../gate/read-gate.js";
 import { encodeBase64 } from "../server/base64.js";
 import { type Call, pathParam } from "../server/call.js";
 import { ReplyStream } from "../server/reply.js";
@@ -37,6 +46,7 @@ const END_ERRORS: Partial<Record<FeedEnd, () => ApiError>> = {
 };
 
 export class FeedResponse {
+  private readonly feed: Feed;
   readonly #stream: ReplyStream;
   #unsent: string;
   #hasRows = false;
@@ -58,10 +68,12 @@ export class FeedResponse {
 
   constructor(
     private readonly call: Call,
-    private readonly feed: Feed,
+    private readonly gated: GatedFeed,
     private readonly delivery: Delivery,
   ) {
     const { format, fromNow } = delivery;
+    const { feed } = gated;
+    this.feed = feed;
     const rollback = feed.rollback && { "X-Shardfeed-Rollback": JSON.stringify(feed.rollback) };
     this.#stream = new ReplyStream(call.res, call.server.env, { ...format.headers, ...rollback });
     if (delivery.until === "caught up" && !delivery.heartbeats) this.#stream.compressible();
@@ -78,7 +90,15 @@ export class FeedResponse {
     res.once("close", stop);
     const stopListening = live ? server.shutdown.listen(stop) : undefined;
     const onRevoked = (error: ApiError): void => this.#stop(error);
-    const stopWatching = server.auth.watch({ database: pathParam(this.call, "db"), audience, user, onRevoked });
+    // A reader who has become restricted, or is so no longer, comes back with `last_seq` for the other kind of feed.
+    const onChecked = (now: User, db: DatabaseRecord): void => void (this.gated.follow(now, db) || stop());
+    const stopWatching = server.auth.watch({
+      database: pathParam(this.call, "db"),
+      audience,
+      user,
+      onRevoked,
+      onChecked,
+    });
     if (live || heartbeats) this.#checkWhenIdle(idleMs);
     try {
       if (live || req.method === "HEAD") await this.#flush();

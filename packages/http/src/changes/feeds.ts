@@ -1,6 +1,6 @@
 /** The handlers of `_changes` and `_db_updates`. Each parses its request, opens a feed and hands it to a response. */
 import { type Gap, parseDbEventId } from "@shardfeed/core";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { reservationOf, responseAccount, waitForTurn } from "../server/intake.js";
 import { readFilter } from "./feed-filter.js";
 import type { FeedFormat } from "./feed-formats.js";
@@ -10,7 +10,6 @@ import { FeedResponse } from "./feed-response.js";
 import { parseRanges } from "./feed-slice.js";
 
 export async function changes(call: Call): Promise<void> {
-  const { documents, feeds } = call.server.service;
   const db = await databaseOf(call);
   const filter = await readFilter(call, db);
   const options = optionsOfFeed(call.options, filter.filter?.kind === "script" ? filter.filter.script : undefined, db);
@@ -20,9 +19,14 @@ export async function changes(call: Call): Promise<void> {
   const rows = parseRowOptions(options);
   const feedOptions = { ...common, ...rows, ...filter, ranges: parseRanges(options, db), account };
   const readGap = (gap: Gap): AsyncIterable<Uint8Array> =>
-    documents.readAttachment(db, gap.id, gap, 0, gap.length, account);
+    documentsOf(call, db).readAttachment(db, gap.id, gap, 0, gap.length, account);
 
-  const feed = await feeds.open(db, feedOptions);
+  const request = {
+    options: feedOptions,
+    backfill: options.flag("backfill"),
+    revocations: options.flag("revocations"),
+  };
+  const feed = await call.server.gate.openFeed(call.user, call.db ?? db, request);
   // A live feed may last for days, and its request body must not count against the writers' memory all that time.
   if (feedOptions.live) reservationOf(call.req).release();
   await new FeedResponse(call, feed, feedOptions.attachments ? { ...delivery, readGap } : delivery).send();
@@ -30,13 +34,14 @@ export async function changes(call: Call): Promise<void> {
 
 /** `_db_updates` is the feed of a hidden database, whose document ids each name a database and a type of update. */
 export async function databaseUpdates(call: Call): Promise<void> {
-  const { updates, feeds } = call.server.service;
+  const { service, gate } = call.server;
   const { feedOptions, delivery } = parseFeedRequest(call, call.options);
-  const db = await updates.eventsDatabase();
-  const feed = await feeds.open(db, { ...feedOptions, account: responseAccount(call, db) });
+  const db = await service.updates.eventsDatabase();
+  const options = { ...feedOptions, account: responseAccount(call, db) };
+  const gated = await gate.openFeed(call.user, db, { options, backfill: false, revocations: false });
   const row: FeedFormat["row"] = (seq, change, isFirst) => {
     const { name, type } = parseDbEventId((JSON.parse(change) as { id: string }).id);
-    return delivery.format.row(seq, JSON.stringify({ db_name: name, type, seq }), isFirst, feed);
+    return delivery.format.row(seq, JSON.stringify({ db_name: name, type, seq }), isFirst, gated.feed);
   };
-  await new FeedResponse(call, feed, { ...delivery, format: { ...delivery.format, row } }).send();
+  await new FeedResponse(call, gated, { ...delivery, format: { ...delivery.format, row } }).send();
 }

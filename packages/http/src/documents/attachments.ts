@@ -1,13 +1,14 @@
 /** Reads, writes and deletes one attachment at its own URL. */
 import { ApiError, type Attachment, type AttachmentEdit, type Draft, type Leaf, Uploads } from "@shardfeed/core";
+import { restrictionOf } from "../auth/permissions.js";
 import { readBytes } from "../server/body.js";
-import { type Call, databaseOf, pathParam } from "../server/call.js";
+import { type Call, databaseOf, documentsOf, pathParam } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import { ReplyStream, sendJson } from "../server/reply.js";
 import { parseByteRanges, partialBody, wholeBody } from "./byte-ranges.js";
 import { agreedRev, documentIdOf } from "./ids.js";
 import { BOUNDARY_BYTES, safeContentType } from "./multipart.js";
-import { StoredDocument } from "./stored-document.js";
+import { notWritable, StoredDocument } from "./stored-document.js";
 import { writeOne } from "./writes.js";
 
 export async function getAttachment(call: Call): Promise<void> {
@@ -44,7 +45,7 @@ export async function getAttachment(call: Call): Promise<void> {
     ETag,
   });
   if (ranges) stream.partial();
-  const { documents } = server.service;
+  const documents = documentsOf(call, db);
   for (const { opening, start, end } of req.method === "HEAD" ? [] : pieces) {
     await stream.add(opening);
     for await (const chunk of documents.readAttachment(db, id, attachment, start, end, responseAccount(call, db))) {
@@ -74,7 +75,9 @@ export async function putAttachment(call: Call): Promise<void> {
   if (md5 && !req.headers["content-encoding"] && `md5-${md5}` !== added.digest) {
     throw new ApiError("bad_request", "The body does not have the digest that Content-MD5 gives.");
   }
-  const parent = rev ? (await StoredDocument.read(call, db, id)).leaf(rev) : undefined;
+  const stored = rev ? await StoredDocument.read(call, db, id) : undefined;
+  if (stored?.current.length === 0 && restrictionOf(call.user, call.db ?? db)) throw notWritable();
+  const parent = stored?.leaf(rev);
   const subpath = `/${name.split("/").map(encodeURIComponent).join("/")}`;
   await writeOne(call, db, id, nextDraft(id, parent, name, [added]), { uploads, subpath });
 }

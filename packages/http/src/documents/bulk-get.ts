@@ -1,7 +1,7 @@
 /** `_bulk_get`, which streams the revisions of many documents as JSON or as multipart. */
 import { ApiError, checkId, checkUnicode, type Env, JsonReader, parseRev, readJson, stringOf } from "@shardfeed/core";
 import { readPosted } from "../server/body.js";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
 import { elementsInTurns, membersInTurns } from "../server/json.js";
 import { checkDocumentCount, parseAttsSince, readRevs } from "./revision-lists.js";
@@ -58,7 +58,6 @@ function parseItem(json: string): Item {
 
 export async function bulkGet(call: Call): Promise<void> {
   const { server, req, options } = call;
-  const { documents } = server.service;
   const db = await databaseOf(call);
   const latest = options.flag("latest");
   const withHistory = options.flag("revs");
@@ -70,7 +69,7 @@ export async function bulkGet(call: Call): Promise<void> {
   const defaultAttsSince = parseAttsSince(options) ?? (multipart ? [] : undefined);
   const items = await parseBulkGet(server.env, text);
   const ids = items.flatMap((item) => (item.error ? [] : [item.id]));
-  const trees = documents.readEach(db, ids, responseAccount(call, db))[Symbol.asyncIterator]();
+  const trees = documentsOf(call, db).readEach(db, ids, responseAccount(call, db))[Symbol.asyncIterator]();
   const reply = new RevisionReply(call, db, multipart ? "mixed" : "json");
 
   const fail = ({ id, rev = "undefined" }: Item, error: string, reason: string): Promise<void> => {
@@ -83,7 +82,7 @@ export async function bulkGet(call: Call): Promise<void> {
     const attsSince = stubsOnly ? undefined : (item.attsSince ?? defaultAttsSince);
     const stored = new StoredDocument(call, db, id, (await trees.next()).value);
     // Without a `rev`, every leaf is sent. A backup tool names none, and must not lose the conflicts.
-    const found = rev === undefined ? stored.leaves : await stored.revisions(rev, latest);
+    const found = rev === undefined ? stored.current : await stored.revisions(rev, latest);
     if (found.length === 0) await fail(item, "not_found", "missing");
     for (const leaf of found)
       await reply.addRevision({ id, leaf, special: withHistory ? revisionsMember(leaf) : {}, attsSince });

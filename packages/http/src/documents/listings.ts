@@ -1,5 +1,5 @@
 /** Streams `_all_docs`, `_design_docs` and `_local_docs`, for a range of ids or for a list of `keys`. */
-import type { ListedDocument, ListOptions, ReadAccount, Service } from "@shardfeed/coordinator";
+import type { ListedDocument, ListOptions, ReadAccount } from "@shardfeed/coordinator";
 import {
   AFTER_DESIGN,
   ApiError,
@@ -9,12 +9,14 @@ import {
   idProblem,
   isDesignId,
   isLocalId,
+  isStub,
   type Leaf,
   LIMITS,
   stringOf,
 } from "@shardfeed/core";
+import { restrictionOf } from "../auth/permissions.js";
 import { readPostedOptions } from "../server/body.js";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
 import { parseListInTurns } from "../server/json.js";
 import { type Options, parseKeyRange, precedes } from "../server/options.js";
@@ -45,7 +47,7 @@ interface Query extends ListOptions {
 }
 
 async function list(call: Call, kind: Kind): Promise<void> {
-  const { service } = call.server;
+  const { service, gate } = call.server;
   const db = await databaseOf(call);
   const options = call.options.forListing(await readPostedOptions(call));
   await waitForTurn(call.req);
@@ -62,8 +64,9 @@ async function list(call: Call, kind: Kind): Promise<void> {
     throw new ApiError("query_parse_error", "`keys` is incompatible with `key`, `start_key` and `end_key`");
   }
   // The token is taken before the rows, so that a feed from it includes every write that the rows lack.
-  const seq = options.flag("update_seq") ? `"update_seq":"${(await service.inspector.info(db)).updateSeq}",` : "";
-  const { total, offset, pages } = await (keys ? listKeys(service, db, keys, query) : listRange(service, db, query));
+  const token = options.flag("update_seq") ? (await service.inspector.info(db)).updateSeq : undefined;
+  const seq = token ? `"update_seq":"${await gate.tokenFor(call.user, call.db ?? db, token)}",` : "";
+  const { total, offset, pages } = await (keys ? listKeys(call, db, keys, query) : listRange(call, db, query));
 
   const reply = new RevisionReply(call, db, "json");
   await reply.add(`{"total_rows":${total},"offset":${offset},${seq}"rows":[\r\n`);
@@ -98,8 +101,8 @@ function checkKey(json: string): string {
   return json;
 }
 
-async function listRange(service: Service, db: DatabaseRecord, query: Query): Promise<Rows> {
-  const { documents } = service;
+async function listRange(call: Call, db: DatabaseRecord, query: Query): Promise<Rows> {
+  const documents = documentsOf(call, db);
   const range = query.kind === "design" ? withinDesign(query) : query;
   const includeDocs = query.includeDocs && !query.attachments;
   const { total, offset, pages } = await documents.list(db, { ...range, includeDocs }, query.account);
@@ -113,12 +116,13 @@ async function listRange(service: Service, db: DatabaseRecord, query: Query): Pr
       let index = 0;
       for await (const leaves of documents.readEach(db, ids, query.account)) {
         const id = ids[index++] as string;
-        // The document may have been deleted since it was listed.
-        if (leaves[0]?.deleted === false) yield [rowFromLeaves(id, leaves, query) as ListedRow];
+        // The document may have been deleted since it was listed, or have left the member's channels.
+        const row = leaves[0]?.deleted === false ? rowFromLeaves(id, leaves, query) : undefined;
+        if (row) yield [row];
       }
     }
   }
-  return { total: query.kind === "design" ? await countDesign(service, db, query) : total, offset, pages: rendered() };
+  return { total: query.kind === "design" ? await countDesign(call, db, query) : total, offset, pages: rendered() };
 }
 
 /** Narrows the query's bounds to the ids of design documents. */
@@ -134,35 +138,40 @@ function withinDesign(query: Query): Query {
   };
 }
 
-async function countDesign(service: Service, db: DatabaseRecord, query: Query): Promise<number> {
+async function countDesign(call: Call, db: DatabaseRecord, query: Query): Promise<number> {
   const whole = { startKey: undefined, endKey: undefined, skip: 0, limit: Number.POSITIVE_INFINITY };
-  const { pages } = await service.documents.list(db, withinDesign({ ...query, ...whole, includeDocs: false }));
+  const { pages } = await documentsOf(call, db).list(db, withinDesign({ ...query, ...whole, includeDocs: false }));
   let count = 0;
   for await (const page of pages) count += page.length;
   return count;
 }
 
 /** `keys` holds JSON text, because a key that names no document is echoed back whatever its type. */
-async function listKeys(service: Service, db: DatabaseRecord, keys: string[], query: Query): Promise<Rows> {
+async function listKeys(call: Call, db: DatabaseRecord, keys: string[], query: Query): Promise<Rows> {
   const { descending, skip, limit, local, kind } = query;
   const wanted = (descending ? keys.toReversed() : keys).slice(skip, skip + limit);
   const isListed = (id: string | undefined): id is string =>
     id !== undefined && !idProblem(id) && isLocalId(id) === local && (kind !== "design" || isDesignId(id));
   async function* rendered(): AsyncIterable<ListedRow[]> {
     const ids = wanted.map(stringOf).filter(isListed);
-    const trees = service.documents.readEach(db, ids, query.account)[Symbol.asyncIterator]();
+    const trees = documentsOf(call, db).readEach(db, ids, query.account)[Symbol.asyncIterator]();
     for (const key of wanted) {
       const id = stringOf(key);
       const row = isListed(id) ? rowFromLeaves(id, (await trees.next()).value, query) : undefined;
       yield [row ?? `{"key":${key},"error":"not_found"}`];
     }
   }
-  if (kind === "design") return { total: await countDesign(service, db, query), offset: null, pages: rendered() };
-  return { total: local ? null : (await service.inspector.info(db)).documents, offset: null, pages: rendered() };
+  if (kind === "design") return { total: await countDesign(call, db, query), offset: null, pages: rendered() };
+  const isCounted = !local && !restrictionOf(call.user, call.db ?? db);
+  return {
+    total: isCounted ? (await call.server.service.inspector.info(db)).documents : null,
+    offset: null,
+    pages: rendered(),
+  };
 }
 
 function rowFromLeaves(id: string, [winner, ...others]: readonly Leaf[], query: Query): ListedRow | undefined {
-  if (!winner || (winner.deleted && query.local)) return undefined;
+  if (!winner || isStub(winner) || (winner.deleted && query.local)) return undefined;
   const { rev, deleted } = winner;
   if (!query.includeDocs || deleted)
     return renderRow({ id, rev, doc: query.includeDocs ? "null" : undefined }, deleted);

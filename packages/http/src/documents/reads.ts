@@ -1,6 +1,6 @@
 /** Answers the GET of one document, with its options for revisions, conflicts and attachments. */
 import { ApiError, type DatabaseRecord, generationOf, isLocalId, type Leaf, renderDocument } from "@shardfeed/core";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import type { Options } from "../server/options.js";
 import { sendJsonText } from "../server/reply.js";
@@ -19,7 +19,7 @@ export async function getDocument(call: Call): Promise<void> {
   // Ignoring this option would give a wrong answer.
   if (options.flag("local_seq")) throw new ApiError("not_implemented", "The option `local_seq` is not supported.");
   const attsSince = parseAttsSince(options);
-  const { documents } = server.service;
+  const documents = documentsOf(call, db);
   // The iterator is left unfinished, so that the document is charged to the read budget until the response closes.
   const trees = documents.readEach(db, [id], responseAccount(call, db))[Symbol.asyncIterator]();
   const stored = new StoredDocument(call, db, id, (await trees.next()).value);
@@ -42,7 +42,7 @@ export async function getDocument(call: Call): Promise<void> {
 async function sendOpenRevs(call: Call, db: DatabaseRecord, stored: StoredDocument, since?: string[]): Promise<void> {
   const { req, options } = call;
   const all = options.text("open_revs") === "all" || options.text("open_revs") === '"all"';
-  if (all && stored.leaves.length === 0) throw new ApiError("not_found", "missing");
+  if (all && stored.current.length === 0) throw new ApiError("not_found", "missing");
   const revs = all ? stored.leaves.map(({ rev }) => rev) : (revsOption(options, "open_revs") as string[]);
   const latest = options.flag("latest");
   const withHistory = options.flag("revs");

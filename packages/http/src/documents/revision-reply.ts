@@ -3,7 +3,7 @@ import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import type { Attachment, AttachmentForm, DatabaseRecord, Leaf } from "@shardfeed/core";
 import { AS_STUB, DATA_GAP, generationOf, hashOf, knownGeneration, renderDocument } from "@shardfeed/core";
 import { encodeBase64 } from "../server/base64.js";
-import type { Call } from "../server/call.js";
+import { type Call, documentsOf } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import { JSON_TYPE, ReplyStream } from "../server/reply.js";
 import { attachmentHeaders, BOUNDARY_BYTES, partStart } from "./multipart.js";
@@ -144,7 +144,7 @@ export class RevisionReply {
 
   async *#chunks(id: string, attachment: Attachment): AsyncIterable<Uint8Array> {
     if (this.abandoned) return;
-    const { documents } = this.call.server.service;
+    const documents = documentsOf(this.call, this.db);
     const account = responseAccount(this.call, this.db);
     for await (const chunk of documents.readAttachment(this.db, id, attachment, 0, attachment.length, account)) {
       yield chunk;

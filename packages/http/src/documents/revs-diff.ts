@@ -4,13 +4,15 @@ import {
   excerpt,
   generationOf,
   idProblem,
+  isDeviceRevision,
   JsonReader,
   type Leaf,
   LIMITS,
   unknownRevs,
 } from "@shardfeed/core";
+import { restrictionOf } from "../auth/permissions.js";
 import { readPosted } from "../server/body.js";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
 import { membersInTurns } from "../server/json.js";
 import { ReplyStream } from "../server/reply.js";
@@ -39,14 +41,17 @@ async function sendMissing(
     if (!idProblem(id)) ids.add(id);
   });
   reader.end();
-  const trees = server.service.documents.readEach(db, [...ids], responseAccount(call, db))[Symbol.asyncIterator]();
+  const trees = documentsOf(call, db)
+    .readEach(db, [...ids], responseAccount(call, db))
+    [Symbol.asyncIterator]();
+  const isRestricted = !!restrictionOf(call.user, call.db ?? db);
   const stream = new ReplyStream(res, server.env).compressible();
   await stream.add(opening);
   let separator = "";
   for (const [id, revs] of asked) {
     if (stream.abandoned) break;
     const leaves: readonly Leaf[] = ids.has(id) ? (await trees.next()).value : [];
-    const missing = unknownRevs(leaves, revs);
+    const missing = unknownRevs(leaves, isRestricted ? revs.filter((rev) => !isDeviceRevision(rev)) : revs);
     if (missing.length === 0) continue;
     await stream.add(`${separator}${JSON.stringify(id)}:${JSON.stringify(describe(missing, leaves))}`);
     separator = ",";

@@ -1,6 +1,6 @@
 /** Finds the revision that a request asks for, among a document's leaves and its recently replaced revisions. */
-import { ApiError, type DatabaseRecord, isLocalId, isOnPath, type Leaf } from "@shardfeed/core";
-import type { Call } from "../server/call.js";
+import { ApiError, type DatabaseRecord, isLocalId, isOnPath, isStub, type Leaf, NOT_WRITABLE } from "@shardfeed/core";
+import { type Call, documentsOf } from "../server/call.js";
 import type { Options } from "../server/options.js";
 import { revOption } from "./ids.js";
 
@@ -8,26 +8,35 @@ export function updateConflict(): ApiError {
   return new ApiError("conflict", "Document update conflict.");
 }
 
+export function notWritable(): ApiError {
+  return new ApiError(NOT_WRITABLE.error, NOT_WRITABLE.reason);
+}
+
 export class StoredDocument {
   readonly readReplaced: (rev: string) => Promise<Leaf | undefined>;
 
   constructor(
-    { server }: Call,
+    call: Call,
     db: DatabaseRecord,
     readonly id: string,
     readonly leaves: readonly Leaf[],
   ) {
-    this.readReplaced = (rev) => server.service.documents.readReplaced(db, id, rev);
+    this.readReplaced = (rev) => documentsOf(call, db).readReplaced(db, id, rev);
   }
 
   static async read(call: Call, db: DatabaseRecord, id: string): Promise<StoredDocument> {
-    const [leaves = []] = await call.server.service.documents.read(db, [id]);
+    const [leaves = []] = await documentsOf(call, db).read(db, [id]);
     return new StoredDocument(call, db, id, leaves);
+  }
+
+  /** The leaves for a request that names no revision. There are none if the document has left the member's channels. */
+  get current(): readonly Leaf[] {
+    return this.leaves[0] && isStub(this.leaves[0]) ? [] : this.leaves;
   }
 
   /** Throws `not_found` if the document is missing or deleted. */
   winner(): Leaf {
-    const [winner] = this.leaves;
+    const [winner] = this.current;
     if (!winner || winner.deleted) throw new ApiError("not_found", winner ? "deleted" : "missing");
     return winner;
   }
@@ -36,6 +45,7 @@ export class StoredDocument {
   leaf(rev: string): Leaf {
     const found = this.leaves.find((leaf) => leaf.rev === rev);
     if (!found) throw updateConflict();
+    if (isStub(found)) throw notWritable();
     return found;
   }
 
@@ -50,7 +60,7 @@ export class StoredDocument {
   /** The revision that a GET asks for with `rev`, `latest` and `deleted`. The last lets a deleted winner be read. */
   async requested(options: Options): Promise<Leaf> {
     const rev = revOption(options);
-    const [winner] = this.leaves;
+    const [winner] = this.current;
     if (options.flag("deleted") && !rev && winner && !isLocalId(this.id)) return winner;
     return this.revision(rev, options.flag("latest"));
   }

@@ -1,12 +1,14 @@
-/** The rules that the write gate applies to each edit: for viewers, design documents, `_users` and validators. */
+/** The rules that the write gate applies to each edit: for viewers, channels, design documents, `_users` and validators. */
 import type { WriteOptions } from "@shardfeed/coordinator";
 import {
   ApiError,
   accessError,
+  CHANNEL_ACCESS_PROTOCOL,
   checkOwnChange,
   checkUser,
   type DatabaseRecord,
   type Edit,
+  idProblem,
   isDatabaseAdmin,
   isDesignId,
   isLocalId,
@@ -22,7 +24,8 @@ import {
   withPasswordHash,
 } from "@shardfeed/core";
 import { scriptContext, securityOf } from "../auth/permissions.js";
-import type { Call } from "../server/call.js";
+import { storedIdOf } from "../gate/local-ids.js";
+import { type Call, documentsOf } from "../server/call.js";
 import { updateConflict } from "./stored-document.js";
 
 /** A write as the checks see it. `user` and `db` stay fixed while they run, although the call's may be updated. */
@@ -45,6 +48,7 @@ export const WRITE_CHECKS: readonly WriteCheck[] = [
   checkViewer,
   checkDesignDocuments,
   (write, edits) => (write.db.name === USERS_DATABASE ? checkUsersAndHashPasswords(write, edits) : undefined),
+  checkRestricted,
   runValidators,
 ];
 
@@ -64,6 +68,20 @@ function checkDesignDocuments({ user, db }: Write, edits: readonly Edit[]): Chec
   return edits.map((edit) => (isDesignId(edit.id) ? { error: code, reason: message } : edit));
 }
 
+/** A restricted member's `_local` documents are their own. Each range's owner checks the channels of the others. */
+function checkRestricted({ call, user, options }: Write, edits: readonly Edit[]): Promise<Checked> | undefined {
+  if (!options.channels) return undefined;
+  const toStored = (edit: Edit): Edit | Rejection => {
+    const id = storedIdOf(user, edit.id);
+    const problem = idProblem(id);
+    return problem
+      ? { error: problem.code, reason: `${problem.message} That includes the user's name.` }
+      : { ...edit, id };
+  };
+  const { databases } = call.server.service;
+  return databases.requireProtocol(CHANNEL_ACCESS_PROTOCOL, "`channel_access`").then(() => edits.map(toStored));
+}
+
 /** An admin could remove the validators anyway, so `validate=false` gives them no new power. */
 function checkMaySkipValidators({ call, user, db, options }: Write): undefined {
   if (call.options.flag("validate", true)) return;
@@ -78,6 +96,7 @@ function runValidators({ call, db, options }: Write, edits: readonly Edit[]): Pr
   return validation.validate(db, edits, {
     newEdits: options.newEdits,
     skipsValidators,
+    channels: options.channels,
     ...scriptContext(call.user, db),
   });
 }
@@ -120,7 +139,7 @@ async function checkUserEdit({ call, user, db, options }: Write, edit: Edit): Pr
 
   // Adding a conflicting revision, or deleting the winner of a conflict, could bring back roles that were taken away.
   if (!options.newEdits) throw accessError(user, "Only an admin may write users with new_edits=false.");
-  const [[winner, runnerUp] = []] = await call.server.service.documents.read(db, [edit.id]);
+  const [[winner, runnerUp] = []] = await documentsOf(call, db).read(db, [edit.id]);
   if (!winner || winner.deleted || winner.rev !== edit.rev) throw updateConflict();
   if (!edit.deleted) checkOwnChange(parseObject(winner.body, "The user"), fields);
   else if (runnerUp && !runnerUp.deleted)

@@ -4,7 +4,7 @@
  */
 import type { WriteOptions, WriteOutcome } from "@shardfeed/coordinator";
 import { ApiError, type DatabaseRecord, type Edit, type Rejection, USERS_DATABASE } from "@shardfeed/core";
-import { securityTextOf } from "../auth/permissions.js";
+import { restrictionOf, securityTextOf } from "../auth/permissions.js";
 import { reauthorize } from "../server/authorize.js";
 import type { Call } from "../server/call.js";
 import { reservationOf } from "../server/intake.js";
@@ -22,7 +22,10 @@ export async function writeDocuments(
   try {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       // A handler looks its database up before it reads the body, so `call.db` may be a newer record than `db`.
-      const outcome = await checkAndWrite({ call, user: call.user, db: call.db ?? db, options }, edits, 0);
+      const [user, record] = [call.user, call.db ?? db];
+      const channels = restrictionOf(user, record);
+      const write = { call, user, db: record, options: channels ? { ...options, channels } : options };
+      const outcome = await checkAndWrite(write, edits, 0);
       if (outcome) return outcome;
     }
     throw new ApiError("service_unavailable", "The user's roles or `_security` kept changing. Nothing was stored.");

@@ -11,6 +11,7 @@ import {
   decodeJsonBytes,
   type Edit,
   isLocalId,
+  isStub,
   LIMITS,
   parseBulkDocs,
   parseDocument,
@@ -21,7 +22,7 @@ import {
   yieldToEventLoop,
 } from "@shardfeed/core";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
-import { type Call, databaseOf } from "../server/call.js";
+import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { reservationOf } from "../server/intake.js";
 import { Options } from "../server/options.js";
 import { sendJson } from "../server/reply.js";
@@ -81,13 +82,15 @@ export async function copyDocument(call: Call): Promise<void> {
   const db = await databaseOf(call);
   const { id, rev } = parseDestination(call);
   const source = await StoredDocument.read(call, db, documentIdOf(call));
-  const { deleted, body, attachments: originals } = await source.revision(agreedRev(call));
+  const leaf = await source.revision(agreedRev(call));
+  if (isStub(leaf)) throw new ApiError("not_found", "missing");
+  const { deleted, body, attachments: originals } = leaf;
   // The destination may be in another range, so the attachments are read and uploaded again.
   const uploads = new Uploads();
   const attachments: Attachment[] = [];
   for (const attachment of originals) {
     reservationOf(call.req).take(attachment.length);
-    const bytes = await buffer(call.server.service.documents.readAttachment(db, source.id, attachment));
+    const bytes = await buffer(documentsOf(call, db).readAttachment(db, source.id, attachment));
     attachments.push(uploads.add(attachment.name, attachment.contentType, bytes));
   }
   await writeOne(call, db, id, { id, rev, ancestors: [], deleted, body, attachments }, { uploads });

@@ -1,17 +1,19 @@
 /** Defines a route, and the `Call` that its handler receives for each request. */
-import type { Service } from "@shardfeed/coordinator";
 import { type DatabaseRecord, type Env, isServerAdmin, USERS_DATABASE, type User } from "@shardfeed/core";
 import type { Request, Response } from "express";
 import { ensureUsersDatabase } from "../auth/accounts.js";
 import type { Authenticator } from "../auth/authenticator.js";
 import type { Audience } from "../auth/permissions.js";
+import type { ReadableDocuments } from "../gate/member-documents.js";
+import type { ReadGate, UngatedService } from "../gate/read-gate.js";
 import type { RequestMetrics } from "./metrics.js";
 import type { Options } from "./options.js";
 import type { Shutdown } from "./shutdown.js";
 
 /** What all requests share. */
 export interface ServerContext {
-  readonly service: Service;
+  readonly service: UngatedService;
+  readonly gate: ReadGate;
   readonly env: Env;
   readonly version: string;
   readonly shutdown: Shutdown;
@@ -68,6 +70,11 @@ export function route(
 export function pathParam({ req }: Call, name: string): string {
   const part = req.params[name] ?? "";
   return typeof part === "string" ? part : part.join("/");
+}
+
+/** The documents as the request's user may see them. Call it after reading the body, when the user may have changed. */
+export function documentsOf(call: Call, db: DatabaseRecord): ReadableDocuments {
+  return call.server.gate.documents(call.user, call.db ?? db);
 }
 
 /** The route's database. It is looked up once, so a request never acts on a later database of the same name. */

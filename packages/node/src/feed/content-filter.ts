@@ -17,16 +17,16 @@ import type { Job, Verdict } from "@shardfeed/sandbox";
 import type { Filter } from "@shardfeed/wire";
 import { LRUCache } from "lru-cache";
 import type { Scanned, Slice } from "../scan/scan.js";
-import type { StoredEntry } from "../storage/entry-log.js";
 import { type FilterParts, type Matched, reachedAt, scanCandidates, type ViewScan } from "./filter-scan.js";
 import { scanIds } from "./id-filter.js";
+import type { Shown } from "./member-view.js";
 
 type ContentFilter = Extract<Filter, { kind: "selector" | "script" }>;
 
 /** An entry that the filter must be asked about. Its leaves are the inputs from the previous one's `end` to its own. */
 interface Candidate {
   readonly slice: Slice;
-  readonly entry: StoredEntry;
+  readonly entry: Shown;
   readonly end: number;
 }
 
@@ -87,8 +87,13 @@ function candidatesOf(
   const candidates: Candidate[] = [];
   const inputs: string[] = [];
   for (const slice of slices) {
-    for (const entry of slice.entries) {
+    for (const entry of slice.entries as Shown[]) {
       const { text, row } = entry;
+      // The filter may have passed the document when the reader could still see it.
+      if (entry.isRevoked) {
+        candidates.push({ slice, entry, end: inputs.length });
+        continue;
+      }
       const losers = allLeaves && row.extras.others ? decodeLeaves(text, row).slice(1) : undefined;
       const body = winnerBody(text, row);
       if (!losers && selector && !selector.mayMatch(body)) continue;
@@ -138,7 +143,8 @@ async function runInSandbox(
 }
 
 /** What to show of an entry, given the verdicts on its leaves, winner first. */
-function matchedLeaves(entry: StoredEntry, verdicts: readonly Verdict[]): Matched | undefined {
+function matchedLeaves(entry: Shown, verdicts: readonly Verdict[]): Matched | undefined {
+  if (entry.isRevoked) return entry;
   if (!verdicts.includes(true)) return undefined;
   if (!verdicts.includes(false)) return entry;
   const revs = [revOf(entry.row), ...(entry.row.extras.others ?? []).map(([rev]) => rev)];

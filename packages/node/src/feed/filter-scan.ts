@@ -4,7 +4,7 @@ import type { View } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { type Scanned, type ScanOptions, type Slice, scan, scanBackwards } from "../scan/scan.js";
 import type { ScanParts } from "../scan/scan-filter.js";
-import type { StoredEntry } from "../storage/entry-log.js";
+import type { MemberView, Shown } from "./member-view.js";
 
 export type FilterParts = ScanParts & Pick<Copy, "storage" | "host">;
 
@@ -16,10 +16,12 @@ export interface ViewScan {
   readonly horizon: Clock;
   readonly options: ScanOptions;
   readonly view: View;
+  /** Set for a reader who is restricted, or whose channels are changing. Every entry must then pass through it. */
+  readonly member: MemberView | undefined;
 }
 
 /** An entry that a filter has let through. */
-export interface Matched extends StoredEntry {
+export interface Matched extends Shown {
   /** The leaves to list, if only some of them matched. */
   readonly revs?: readonly string[];
 }
@@ -29,8 +31,13 @@ const BATCH_BYTES_MAX = 256 * 1024;
 /** By what factor the rows may exceed what the coordinator asked for, if every one of them matches. */
 const OVERSHOOT_MAX = 4;
 
-export function scanUnfiltered({ copy, from, horizon, view }: ViewScan, options: ScanOptions): Promise<Scanned> {
-  return view.descending ? scanBackwards(copy, horizon, options) : scan(copy, from, horizon, options);
+export function scanUnfiltered(
+  { copy, from, horizon, view, member }: ViewScan,
+  options: ScanOptions,
+): Promise<Scanned> {
+  const scanning = view.descending ? scanBackwards(copy, horizon, options) : scan(copy, from, horizon, options);
+  if (!member) return scanning;
+  return scanning.then((scanned) => ({ ...scanned, slices: member.show(scanned.slices, options.whole) }));
 }
 
 /** Scans a full batch whatever the reader's limit, because few of its entries may match. */

@@ -16,17 +16,19 @@ const LOOK_UPS_PER_TURN = 1000;
 const ROWS_MAX = 2000;
 
 export async function scanIds(viewScan: ViewScan, ids: readonly string[]): Promise<Scanned> {
-  const { from, horizon, options } = viewScan;
-  // At the end of a live feed there are fewer changes than ids, and a scan is cheaper.
-  const found = (await options.source.count(from, horizon)) >= ids.length && (await lookUp(viewScan, ids));
+  const { from, horizon, options, member } = viewScan;
+  // At the end of a live feed there are fewer changes than ids, and a scan is cheaper. A member must also get removal
+  // markers, which only a scan of their channels finds.
+  const found = !member && (await options.source.count(from, horizon)) >= ids.length && (await lookUp(viewScan, ids));
   if (found) return readFound(viewScan, found);
   const wanted = new Set(ids);
   return scanFor(viewScan, (id) => wanted.has(id));
 }
 
 export async function scanDesign(viewScan: ViewScan): Promise<Scanned> {
-  const { copy, from, horizon, options } = viewScan;
-  if ((await options.source.count(from, horizon)) <= copy.host.tuning.lookUps) return scanFor(viewScan, isDesignId);
+  const { copy, from, horizon, options, member } = viewScan;
+  if (member || (await options.source.count(from, horizon)) <= copy.host.tuning.lookUps)
+    return scanFor(viewScan, isDesignId);
   // The horizon is synced, so the store has a record of every document within it.
   const records = await readAll(copy.storage.store, copy.storage.keys.document(DESIGN_PREFIX));
   const ids = records.map(([name]) => DESIGN_PREFIX + name);

@@ -39,7 +39,8 @@ export class RowMaker {
   /** Leaves out the entries that the reader has no use for, and the slices that are then empty. */
   select(slices: readonly Slice[], start: Clock): Slice[] {
     const { documents } = this.copy;
-    const wanted = ({ branch, from }: Slice, { row }: StoredEntry): boolean => {
+    const wanted = ({ branch, from }: Slice, { row, isRevoked }: Matched): boolean => {
+      if (isRevoked) return true;
       if (!this.#isPresent(row)) {
         if (this.#channels && this.#removed(row).length === 0) return false;
         if (this.view.activeOnly && this.copy.replica.log.covers(start, branch, row.seq)) return false;
@@ -53,16 +54,18 @@ export class RowMaker {
   }
 
   async render(slices: readonly Slice[], placeAt: (clock: Clock) => Place, bytesMax: number): Promise<Rows> {
-    const { includeDocs, attachments, gaps, allLeaves } = this.view;
+    const { includeDocs, attachments, gaps, allLeaves, restricted } = this.view;
     const docs = includeDocs ? slices.map(({ entries }) => entries.map((entry) => this.#documentOf(entry))) : [];
     const named = attachments ? attachmentsOf(docs.flat().filter((doc) => !!doc)) : [];
     const inlinedMax = gaps ? 2 * bytesMax : Number.POSITIVE_INFINITY;
     const data = named.length > 0 ? await readData(this.copy, named, inlinedMax) : undefined;
     let rows = "";
     const runs = slices.map(({ branch, from, entries }, slice): Run => {
-      entries.forEach(({ row, revs }: Matched, index) => {
+      entries.forEach(({ row, revs, isRevoked }: Matched, index) => {
         rows += renderChange(row, allLeaves, revs);
-        const removed = this.#channels && this.#removed(row);
+        // A member did not name the channels, and so could not tell that the document is still in another of theirs.
+        const removed = this.#channels && !(restricted && this.#isPresent(row)) ? this.#removed(row) : undefined;
+        if (isRevoked) rows += ',"revoked":true';
         if (removed?.length) rows += `,"removed":${JSON.stringify(removed)}`;
         rows += includeDocs ? `,"doc":${this.#renderDocument(row, docs[slice]?.[index], data)}}\n` : "}\n";
       });

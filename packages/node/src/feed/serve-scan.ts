@@ -4,6 +4,7 @@
  * 6).
  */
 import {
+  ALL_CHANNELS,
   attachedBytes,
   BEGINNING,
   type Clock,
@@ -28,12 +29,14 @@ import { type Params, type Result, roleOf } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { survey } from "../replication/survey.js";
 import { ChannelSource } from "../scan/channel-source.js";
-import { horizonOf, logSource, type Scanned, type ScanOptions } from "../scan/scan.js";
+import { horizonOf, logSource, type Scanned, type ScanOptions, type Source } from "../scan/scan.js";
 import { clockBefore } from "../scan/time-search.js";
 import type { StoredEntry } from "../storage/entry-log.js";
 import { scanByContent } from "./content-filter.js";
-import { type FilterParts, scanUnfiltered, type ViewScan } from "./filter-scan.js";
+import { beginBackfill, checkAgeOfLayers, layerPlaces } from "./earlier-layers.js";
+import { type FilterParts, scanCandidates, scanUnfiltered, type ViewScan } from "./filter-scan.js";
 import { scanDesign, scanIds } from "./id-filter.js";
+import { MemberView } from "./member-view.js";
 import { checkAge, relevantTrim } from "./reader-age.js";
 import { RowMaker } from "./rows.js";
 
@@ -59,6 +62,11 @@ export async function readBatch(copy: FeedParts, request: Request): Promise<Batc
   const given = typeof from === "object" && !view.descending ? from : BEGINNING;
   const checked = await checkPlace(copy, given);
   if (view.descending) return readBackwards(copy, request);
+  for (const layer of layerPlaces(view)) {
+    if ((await checkPlace(copy, layer)) === layer) continue;
+    const nothing = { ...request, limit: 0, view: { ...view, change: undefined } };
+    return { ...(await readForwards(copy, BEGINNING, nothing)), rollback: 0 };
+  }
 
   let place = checked;
   if (from === "now") place = placeAfter(copy.replica, horizonOf(copy, view.durableOnly));
@@ -103,7 +111,9 @@ async function readForwards(copy: FeedParts, place: Place, request: Request): Pr
   const scanned = await scanForwards(copy, place, request, scanOptions(copy, request));
   const { from, reached, placeAt, pending } = scanned;
   const maker = new RowMaker(copy, request.view, scanned.horizon);
-  const selected = maker.select(scanned.slices, scanned.start);
+  // A reader whose channels are changing began with its first layer, and needs every deletion since.
+  const [firstLayer] = layerPlaces(request.view);
+  const selected = maker.select(scanned.slices, firstLayer ? replica.log.frontier(firstLayer.start) : scanned.start);
   const rows = await maker.render(selected, placeAt, request.bytesMax);
   const before = { from: placeAt(from), passedBefore: passedAt(replica, from) };
   const after = { reached: placeAt(reached), passed: passedAt(replica, reached) };
@@ -116,13 +126,14 @@ export async function scanForwards(
   copy: FeedParts,
   place: Place,
   request: Pick<Request, "route" | "from" | "view">,
-  options: ScanOptions,
+  asked: ScanOptions,
 ): Promise<Forwards> {
   const { replica } = copy;
   const { log } = replica;
   const { view } = request;
   const reader = readerAt(log, place);
   replica.learn(log.join(reader.end, reader.start));
+  const backfill = view.change && (await beginBackfill(copy, view));
   const start = await checkAge(copy, reader, request);
   const isPast = (clock: Clock): boolean => log.includes(log.join(reader.clock, start), clock);
   const checkStillServable = (): void => {
@@ -136,7 +147,12 @@ export async function scanForwards(
 
   checkStillServable();
   const horizon = horizonOf(copy, view.durableOnly);
-  const { slices, reached, snapshotEnd } = await scanView({ copy, from: reader.clock, horizon, options, view });
+  const options = backfill ? { ...asked, source: sourceOf(copy, backfill.channelsToRead(reader.clock)) } : asked;
+  const member = view.restricted || backfill ? new MemberView(copy, view, horizon, backfill) : undefined;
+  const until = backfill && !log.includes(reader.clock, backfill.passed) ? backfill.passed : horizon;
+  const viewScan = { copy, from: reader.clock, horizon: until, options, view, member };
+  const { slices, reached, snapshotEnd } = await scanView(viewScan);
+  if (backfill) await checkAgeOfLayers(copy, reader.clock, request);
   checkStillServable();
 
   const end = log.join(reader.end, snapshotEnd);
@@ -154,7 +170,9 @@ async function readBackwards(copy: FeedParts, request: Request): Promise<Batch> 
   const rest =
     typeof from === "object" ? log.meet(log.frontier(from.clock), synced) : horizonOf(copy, view.durableOnly);
   const options = scanOptions(copy, request);
-  const { slices, reached } = await scanView({ copy, from: ZERO, horizon: rest, options, view });
+  // Going backwards, the reader has already had any later row of a document.
+  const member = view.restricted ? new MemberView(copy, view, horizonOf(copy, view.durableOnly), undefined) : undefined;
+  const { slices, reached } = await scanView({ copy, from: ZERO, horizon: rest, options, view, member });
   const placeAt = (clock: Clock): Place => ({ ...BEGINNING, clock: log.unfold(clock) });
   const maker = new RowMaker(copy, view, horizonOf(copy, view.durableOnly));
   const rows = await maker.render(maker.select(slices, rest), placeAt, request.bytesMax);
@@ -165,10 +183,16 @@ async function readBackwards(copy: FeedParts, request: Request): Promise<Batch> 
 
 /** With a filter, the entries may be none although more are pending, or more than were asked for. */
 function scanView(viewScan: ViewScan): Promise<Scanned> {
-  const { filter } = viewScan.view;
-  if (!filter || viewScan.options.entries === 0) return scanUnfiltered(viewScan, viewScan.options);
+  const { filter, change } = viewScan.view;
+  if (!(filter || change) || viewScan.options.entries === 0) return scanUnfiltered(viewScan, viewScan.options);
+  if (!filter) return scanCandidates(viewScan, viewScan.options.whole);
   if (filter.kind === "ids") return scanIds(viewScan, filter.ids);
   return filter.kind === "design" ? scanDesign(viewScan) : scanByContent(viewScan, filter);
+}
+
+function sourceOf(copy: FeedParts, channels: readonly string[] | undefined, descending = false): Source {
+  const isWholeLog = !channels || channels.includes(ALL_CHANNELS);
+  return isWholeLog ? logSource(copy, descending) : new ChannelSource(copy, channels, descending);
 }
 
 function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanOptions {
@@ -179,7 +203,7 @@ function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanO
     return attachments && row.extras.blobs ? attachedBytes(decodeLeaves(text, row).slice(0, 1)) : 0;
   };
   return {
-    source: channels ? new ChannelSource(copy, channels, descending) : logSource(copy, descending),
+    source: sourceOf(copy, channels, descending),
     entries: limit,
     bytes: bytesMax,
     whole: includeDocs,

@@ -1,5 +1,5 @@
 /** Reads documents by id, and lists them in the order of their ids. */
-import { type Clock, join, renderWinner, ZERO } from "@shardfeed/core";
+import { type Clock, isOutstanding, join, renderWinner, revOf, ZERO } from "@shardfeed/core";
 import { type Params, type Result, roleOf } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { type DocumentRecord, decodeRecord } from "../copy/documents.js";
@@ -43,6 +43,26 @@ export async function serveReplaced(
 ): Promise<Result<"readReplaced">> {
   await copy.admission.admit(route);
   return { entry: copy.oldRevisions.find(id, rev, copy.documents.leaves(copy.documents.record(id))) ?? "" };
+}
+
+export async function serveDepartures(
+  copy: Parts & Pick<Copy, "entries">,
+  { route, id, channels }: Params<"readDepartures">,
+): Promise<Result<"readDepartures">> {
+  const { replica, documents, entries } = copy;
+  await copy.admission.admit(route);
+  replica.checkHolds(id);
+  const record = documents.record(id);
+  const wanted = new Set(channels);
+  const removals = record?.removals.filter((each) => wanted.has(each[2]) && isOutstanding(replica.state, each)) ?? [];
+  const revisions = new Map<string, boolean>();
+  for (const [branch, seq] of removals) {
+    const row = entries.get([branch, seq])?.row;
+    if (row) revisions.set(revOf(row), row.deleted);
+    for (const [rev, deleted] of row?.extras.others ?? []) revisions.set(rev, deleted);
+  }
+  await untilSafeToShow(copy, record ? [record] : []);
+  return { departures: [...revisions] };
 }
 
 export async function serveList(copy: Parts, params: Params<"list">): Promise<Result<"list">> {

@@ -4,6 +4,7 @@ import {
   applyLocalEdit,
   type Clock,
   channelsOf,
+  checkMemberEdit,
   type Edit,
   guessChannelCount,
   join,
@@ -38,6 +39,7 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   const { replica, storage, documents, writer } = copy;
   const { revsLimit } = replica.database.settings;
   const blobs = new Map(params.blobs);
+  const channels = params.channels && new Set(params.channels);
   const before = replica.applied;
   const results: (string | Rejection)[] = [];
   let dependsOn = ZERO;
@@ -48,7 +50,12 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
     const record = storage.atomically(() => documents.record(edit.id));
     const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (numbers?.[index] ?? offset + index).toString(36), newEdits, revsLimit };
-    const outcome = replica.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
+    let outcome = replica.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
+    // Only the owner can judge a member's edit by the very state that the edit replaces.
+    if (channels && !replica.local) {
+      const left = record?.removals.flatMap(([, , channel, replacedBy]) => (replacedBy ? [] : [channel])) ?? [];
+      outcome = checkMemberEdit({ edit, newEdits, outcome, leaves, left }, channels);
+    }
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
       if (!unwritten && !reservePostings(copy, outcome.leaves, record)) break;
