@@ -406,6 +406,8 @@ paths:
         - { $ref: "#/components/parameters/filter" }
         - { $ref: "#/components/parameters/doc_ids" }
         - { $ref: "#/components/parameters/channels" }
+        - { $ref: "#/components/parameters/backfill" }
+        - { $ref: "#/components/parameters/revocations" }
         - { $ref: "#/components/parameters/ranges" }
       responses:
         "200": { $ref: "#/components/responses/Changes" }
@@ -432,6 +434,8 @@ paths:
         - { $ref: "#/components/parameters/filter" }
         - { $ref: "#/components/parameters/doc_ids" }
         - { $ref: "#/components/parameters/channels" }
+        - { $ref: "#/components/parameters/backfill" }
+        - { $ref: "#/components/parameters/revocations" }
         - { $ref: "#/components/parameters/ranges" }
       requestBody:
         content:
@@ -1320,6 +1324,8 @@ components:
     durable: { name: durable, in: query, schema: { type: boolean } }
     active_only: { name: active_only, in: query, schema: { type: boolean } }
     accept_gap: { name: accept_gap, in: query, schema: { type: boolean } }
+    backfill: { name: backfill, in: query, schema: { type: boolean } }
+    revocations: { name: revocations, in: query, schema: { type: boolean } }
     heartbeat_seq: { name: heartbeat_seq, in: query, schema: { type: boolean } }
     snapshots: { name: snapshots, in: query, schema: { type: boolean } }
     limit: { name: limit, in: query, schema: { type: integer, minimum: 0 } }
@@ -1543,6 +1549,7 @@ components:
         changes: { type: array, items: { type: object, required: [rev], properties: { rev: { type: string } } } }
         deleted: { type: boolean }
         removed: { type: array, items: { type: string } }
+        revoked: { type: boolean }
         doc: { type: [object, "null"] }
     Updates:
       type: object
@@ -1568,6 +1575,7 @@ components:
         members: { $ref: "#/components/schemas/Names" }
         viewers:
           allOf: [{ $ref: "#/components/schemas/Names" }, { type: object, properties: { public: { type: boolean } } }]
+        channel_access: { type: boolean, description: Holds members and viewers to their channels. }
         readers: { description: "CouchDB's older name for members, which counts only without them." }
         cloudant: { description: "Cloudant's roles for each name." }
         couchdb_auth_only: { description: "Unless false, the roles in cloudant grant nothing." }
