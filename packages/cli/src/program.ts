@@ -29,6 +29,7 @@ Environment:
   SHARDFEED_CORS_ORIGINS  origins with commas between, for when there is no --cors-origin
   SHARDFEED_ETCD_USER     user:password for etcd; or SHARDFEED_ETCD_USER_FILE, a file that holds it
   SHARDFEED_SECRET        shared by the cluster's processes; "cluster" makes one up
+  SHARDFEED_PREVIOUS_SECRET  also accepted, while the secret is rotated
   SHARDFEED_URL           the server that a command talks to, for when there is no --url
   SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")
   SHARDFEED_LOG_FORMAT    json or text (default: text on a terminal, otherwise json)

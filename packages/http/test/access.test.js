@@ -11,14 +11,14 @@ function fakeEnv() {
 
 test("a cookie is renewed as it ages, expires, and is good only with the same secret", () => {
   const env = fakeEnv();
-  const cookies = new Cookies(env, "secret", false);
+  const cookies = new Cookies(env, { secret: "secret" }, false);
   const account = { name: "a", roles: [], stamp: "s" };
   const res = { req: { headers: {}, socket: {} }, setHeader: vi.fn() };
   cookies.issue(res, account);
   const req = { headers: { cookie: `other=1; ${res.setHeader.mock.lastCall[1].split(";")[0]}` } };
   const acceptedBy = (verifier) => verifier.accept(res, verifier.parse(req), account);
-  expect(acceptedBy(new Cookies(env, "secret", false))).toBe(true);
-  expect(acceptedBy(new Cookies(env, "another", false))).toBe(false);
+  expect(acceptedBy(new Cookies(env, { secret: "secret" }, false))).toBe(true);
+  expect(acceptedBy(new Cookies(env, { secret: "another" }, false))).toBe(false);
   expect(res.setHeader).toHaveBeenCalledTimes(1);
   env.ms += 599_000;
   expect(acceptedBy(cookies)).toBe(true);

@@ -35,6 +35,7 @@ export interface NodeOptions {
   /** Copies of a range go to different zones where they can. */
   readonly zone?: string | undefined;
   readonly secret: string;
+  readonly previousSecret?: string | undefined;
   readonly env: Env;
   readonly tuning?: Tuning;
   /** Called when storage has failed. The node has then left the cluster, and acknowledges nothing more. */
@@ -55,11 +56,11 @@ export class StorageNode {
   #listener: Listener | undefined;
 
   private constructor(private readonly options: NodeOptions) {
-    const { name, secret, store, network, env, tuning = DEFAULT_TUNING } = options;
+    const { name, secret, previousSecret, store, network, env, tuning = DEFAULT_TUNING } = options;
     this.#disk = new GroupCommit(store, env, (error) => this.#fail(error));
     const changed = (node: string): void => this.#copies.onPeerChanged(node);
     const handlers = { ...this.#handlers() };
-    this.#peers = new Peers({ self: { name, secret }, network, env, handlers, changed });
+    this.#peers = new Peers({ self: { name, secret, previousSecret }, network, env, handlers, changed });
     // Copies stamp and expire entries by the cluster's time, so that this machine's clock alone cannot mislead them.
     const agreed: Env = { ...env, date: () => clusterDate(env, this.#peers.connections) };
     this.#copies = new Copies({ node: name, env: agreed, disk: this.#disk, peers: this.#peers, tuning });

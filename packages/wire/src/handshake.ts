@@ -3,17 +3,16 @@
  * nonce, the caller answers with its own nonce and its proof, and the callee ends with its proof.
  */
 import { createHmac, timingSafeEqual } from "node:crypto";
-import { type Env, FIRST_PROTOCOL, floorViolation, PROTOCOL } from "@shardfeed/core";
+import { acceptedSecrets, type Env, FIRST_PROTOCOL, floorViolation, PROTOCOL, type Secrets } from "@shardfeed/core";
 import * as v from "valibot";
 import { decodeFrame, encode } from "./codec.js";
 import { MESSAGE_VERSION } from "./messages.js";
 import type { Link, LinkEvents } from "./transport.js";
 import { checked, count } from "./validation.js";
 
-export interface Credentials {
+export interface Credentials extends Secrets {
   /** A node's name, or "" for a coordinator. */
   readonly name: string;
-  readonly secret: string;
 }
 
 /** This process's side of a handshake. */
@@ -56,6 +55,8 @@ const greeting = v.object({
   instance: v.optional(v.string(), ""),
   nonce: v.optional(v.string(), ""),
   proof: v.optional(v.string(), ""),
+  /** A caller that has two secrets proves the current one here, and the previous one in `proof`. */
+  nextProof: v.optional(v.string(), ""),
   /** The node that the caller means to reach. The proof covers this name, so it cannot be relayed to another node. */
   callee: v.optional(v.string(), ""),
 });
@@ -69,9 +70,20 @@ function prove(secret: string, ...parts: string[]): string {
   return createHmac("sha256", secret).update(JSON.stringify(parts)).digest("hex");
 }
 
-function checkProof(given: string, expected: string): void {
-  const [a, b] = [Buffer.from(given), Buffer.from(expected)];
-  if (a.length !== b.length || !timingSafeEqual(a, b)) throw new Mismatch("the two sides' SHARDFEED_SECRET differ");
+/** Release 0.1.0 reads only `proof`, and a process that has yet to be restarted knows only the previous secret. */
+function callerProofs({ secret, previousSecret }: Secrets, ...parts: string[]): Partial<Greeting> {
+  const proof = prove(secret, ...parts);
+  return previousSecret === undefined ? { proof } : { proof: prove(previousSecret, ...parts), nextProof: proof };
+}
+
+/** Returns the secret that the other side has proved, and throws if it has proved none of ours. */
+function provenSecret(self: Secrets, { proof, nextProof }: Greeting, ...parts: string[]): string {
+  const given = [proof, nextProof].map((text) => Buffer.from(text));
+  for (const secret of acceptedSecrets(self)) {
+    const expected = Buffer.from(prove(secret, ...parts));
+    if (given.some((each) => each.length === expected.length && timingSafeEqual(each, expected))) return secret;
+  }
+  throw new Mismatch("the two sides' SHARDFEED_SECRET differ");
 }
 
 function checkName(name: string, wanted: string): void {
@@ -145,12 +157,12 @@ function exchange(link: Link, env: Env, outcome: Outcome, step: (received: Greet
 export function greetCaller(link: Link, self: Self, env: Env, outcome: Outcome): void {
   const nonce = env.randomHex(16);
   exchange(link, env, outcome, (received) => {
-    checkProof(received.proof, prove(self.secret, "caller", nonce, received.nonce, received.name, received.callee));
+    const secret = provenSecret(self, received, "caller", nonce, received.nonce, received.name, received.callee);
     checkName(self.name, received.callee);
     checkFloor(self, received.name, received.protocol);
     if (self.isTaken?.(received))
       throw new NameTaken(`another process named ${received.name} is connected to ${self.name}`);
-    const proof = prove(self.secret, "callee", nonce, received.nonce, self.name);
+    const proof = prove(secret, "callee", nonce, received.nonce, self.name);
     sendGreeting(link, { name: self.name, instance: self.instance ?? "", proof });
     return received;
   });
@@ -166,11 +178,11 @@ export function greetCallee(link: Link, self: Self, callee: string, env: Env, ou
       // The floor is checked this early because the callee reads a refusal, and logs it, only until it has our proof.
       checkFloor(self, callee, received.protocol);
       challenge = received.nonce;
-      const proof = prove(self.secret, "caller", challenge, nonce, self.name, callee);
-      sendGreeting(link, { name: self.name, instance: self.instance ?? "", callee, nonce, proof });
+      const proofs = callerProofs(self, "caller", challenge, nonce, self.name, callee);
+      sendGreeting(link, { name: self.name, instance: self.instance ?? "", callee, nonce, ...proofs });
       return undefined;
     }
-    checkProof(received.proof, prove(self.secret, "callee", challenge, nonce, received.name));
+    provenSecret(self, received, "callee", challenge, nonce, received.name);
     checkName(received.name, callee);
     // The floor may have risen since the first greeting.
     checkFloor(self, callee, received.protocol);

@@ -1,6 +1,7 @@
 /** What coordinators and nodes share in answering a Prometheus scrape. The metrics themselves are prom-client's. */
 import { createHash, createHmac, timingSafeEqual } from "node:crypto";
 import { createRequire } from "node:module";
+import { acceptedSecrets, type Secrets } from "@shardfeed/core";
 import type * as Prometheus from "prom-client";
 import type { Result } from "./messages.js";
 
@@ -94,6 +95,11 @@ export function worstLags(lags: readonly Lag[]): Lag[] {
 /** A scrape may be overheard, so it presents this token, which is good for nothing else, instead of the secret. */
 export function metricsToken(secret: string): string {
   return createHmac("sha256", secret).update("shardfeed metrics").digest("hex");
+}
+
+/** The token of the previous secret is accepted too, so that scrapes go on while the secret is rotated. */
+export function presentsMetricsToken(header: string | undefined, secrets: Secrets): boolean {
+  return acceptedSecrets(secrets).some((secret) => presents(header, "bearer", metricsToken(secret)));
 }
 
 /** Whether an `Authorization` header presents `expected` under `scheme`. The comparison takes constant time. */

@@ -6,7 +6,7 @@ import { realEnv } from "../server/env.js";
 import { writePrivately } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
 import { TLS_VARIABLES } from "../server/options.js";
-import { readLogLevel, readSecret } from "../server/settings.js";
+import { readLogLevel, readPreviousSecret, readSecret } from "../server/settings.js";
 import { print } from "../terminal/output.js";
 import { ClusterDirectory } from "./cluster-directory.js";
 import { NodeProcess } from "./node-process.js";
@@ -28,10 +28,10 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   // The catalog's lock guards the whole directory, so it is taken before any other file is touched.
   const catalog = await openCatalog(directory.coordinatorDir, lifetime);
   const given = readSecret();
-  const secret = given ?? directory.secret();
+  const secrets = { secret: given ?? directory.secret(), previousSecret: readPreviousSecret() };
   const plans = await directory.planNodes(options.nodes, options.port);
 
-  const nodes = plans.map((plan) => new NodeProcess(plan, secret, logLevel));
+  const nodes = plans.map((plan) => new NodeProcess(plan, secrets, logLevel));
   lifetime.defer(() => Promise.all(nodes.map((node) => node.stop())));
   try {
     await Promise.all(nodes.map((node) => node.listening()));
@@ -42,7 +42,7 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   if (lifetime.stopping) return;
 
   const members = plans.map(({ name, address }) => ({ name, address }));
-  const service = await startService({ catalog, members, secret, env }, lifetime);
+  const service = await startService({ catalog, members, ...secrets, env }, lifetime);
   // Only this command's own children are waited for, because a member that was added from elsewhere may be down.
   const missing = (): string[] => {
     const { members, live } = service.databases.membership();
@@ -51,7 +51,7 @@ export async function startCluster(options: ClusterOptions, version: string, lif
   const connected = await lifetime.waitUntil(() => missing().length === 0, CONNECT_POLL_MS);
   if (lifetime.stopping) return;
   if (!connected) throw new OperatorError(`Could not connect to ${missing().join(", ")}.`);
-  const url = await serve({ ...http, service, secret, version, env }, lifetime);
+  const url = await serve({ ...http, service, ...secrets, version, env }, lifetime);
   directory.remember(plans);
 
   for (const node of nodes) {

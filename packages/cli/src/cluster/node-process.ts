@@ -1,7 +1,7 @@
 /** A `shardfeed node` that runs as a child process of `cluster` or `demo`. */
 import { type ChildProcess, spawn } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError, type Secrets } from "@shardfeed/core";
 import { TLS_VARIABLES } from "../server/options.js";
 import { type LogLevel, readLogFormat } from "../server/settings.js";
 import { ERROR_PREFIX } from "../terminal/output.js";
@@ -11,7 +11,13 @@ const START_MS_MAX = 60_000;
 const STOP_MS_MAX = 5_000;
 const HELD_LOG_LENGTH_MAX = 64 * 1024;
 /** Children need no TLS, since they stay on loopback, and no secret file, since they are given the secret itself. */
-const WITHHELD_VARIABLES = ["SHARDFEED_ADMIN", "SHARDFEED_ADMIN_FILE", "SHARDFEED_SECRET_FILE", ...TLS_VARIABLES];
+const WITHHELD_VARIABLES = [
+  "SHARDFEED_ADMIN",
+  "SHARDFEED_ADMIN_FILE",
+  "SHARDFEED_SECRET_FILE",
+  "SHARDFEED_PREVIOUS_SECRET_FILE",
+  ...TLS_VARIABLES,
+];
 
 /** Without these, glibc keeps freed memory in an arena for each thread, and soon keeps freed large buffers too. */
 const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072", MALLOC_TRIM_THRESHOLD_: "1048576" };
@@ -34,7 +40,7 @@ export class NodeProcess {
   /** The node's log is held back while the cluster starts, so that a failed start can be reported in one line. */
   #heldLog: string | undefined = "";
 
-  constructor({ name, dir, port }: NodePlan, secret: string, logLevel: LogLevel) {
+  constructor({ name, dir, port }: NodePlan, { secret, previousSecret }: Secrets, logLevel: LogLevel) {
     this.name = name;
     const script = process.argv[1] as string;
     const args = [...HEAP_FLAGS, script, "node", "--name", name, "--dir", dir, "--port", String(port)];
@@ -45,6 +51,7 @@ export class NodeProcess {
         ...process.env,
         ...Object.fromEntries(WITHHELD_VARIABLES.map((variable) => [variable, undefined])),
         SHARDFEED_SECRET: secret,
+        SHARDFEED_PREVIOUS_SECRET: previousSecret,
         SHARDFEED_LOG: logLevel,
         SHARDFEED_LOG_FORMAT: readLogFormat(),
       },

@@ -9,7 +9,7 @@ import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
 import { LocationFile } from "../server/location-file.js";
 import { formatAddress } from "../server/options.js";
-import { readAdmin, readCorsOrigins, readLogLevel, requireSecret } from "../server/settings.js";
+import { readAdmin, readCorsOrigins, readLogLevel, readPreviousSecret, requireSecret } from "../server/settings.js";
 import { readAuthority, readCertificate, type TlsFlags } from "../server/tls.js";
 import { print } from "../terminal/output.js";
 import { type EtcdFlags, readEtcd } from "./etcd.js";
@@ -33,7 +33,7 @@ export interface CoordinatorOptions extends HttpFlags, EtcdFlags {
 }
 
 export async function startCoordinator(flags: CoordinatorOptions, version: string, lifetime: Lifetime): Promise<void> {
-  const secret = requireSecret();
+  const secrets = { secret: requireSecret(), previousSecret: readPreviousSecret() };
   const http = readHttpSettings(flags);
   const ca = readAuthority(flags);
   const drainMs = flags.drainSeconds * 1000;
@@ -48,8 +48,8 @@ export async function startCoordinator(flags: CoordinatorOptions, version: strin
   if (members.length === 0 && catalog.membership.members.length === 0) {
     env.log.warn({}, "no node is known: waiting for etcd to name some, as it will once a coordinator is given --node");
   }
-  const service = await startService({ catalog, members, secret, env }, lifetime, ca);
-  const url = await serve({ ...http, service, secret, drainMs, version, env }, lifetime);
+  const service = await startService({ catalog, members, ...secrets, env }, lifetime, ca);
+  const url = await serve({ ...http, service, ...secrets, drainMs, version, env }, lifetime);
   print(`The coordinator is listening on ${url}`);
 }
 

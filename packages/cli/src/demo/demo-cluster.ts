@@ -49,7 +49,7 @@ export class DemoCluster {
   }
 
   async start(name: string): Promise<void> {
-    const node = new NodeProcess(this.#findPlan(name), this.secret, "error");
+    const node = new NodeProcess(this.#findPlan(name), { secret: this.secret }, "error");
     this.#running.set(name, node);
     await node.listening();
     await this.until(`${name} to connect`, async () =>

@@ -6,7 +6,7 @@ import { realEnv } from "../server/env.js";
 import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
 import { formatAddress } from "../server/options.js";
-import { readAdmin, readLogLevel, requireSecret } from "../server/settings.js";
+import { readAdmin, readLogLevel, readPreviousSecret, requireSecret } from "../server/settings.js";
 import { readAuthority, readCertificate, type TlsFlags } from "../server/tls.js";
 import { EXIT } from "../terminal/exit.js";
 import { print } from "../terminal/output.js";
@@ -22,7 +22,7 @@ export interface NodeOptions extends TlsFlags {
 
 export async function startNode(options: NodeOptions, lifetime: Lifetime): Promise<void> {
   const { name, zone, dir, host, port } = options;
-  const secret = requireSecret();
+  const secrets = { secret: requireSecret(), previousSecret: readPreviousSecret() };
   const admin = readAdmin();
   const [certificate, ca] = [readCertificate(options), readAuthority(options)];
   if (ca && !certificate) throw new OperatorError("A node with --tls-ca needs --tls-cert and --tls-key too.");
@@ -35,10 +35,10 @@ export async function startNode(options: NodeOptions, lifetime: Lifetime): Promi
   };
 
   const store = await openLevelStore(prepareDirectory(dir), onFailure);
-  const routes = new NodeRoutes({ dir, secret, admin, env });
+  const routes = new NodeRoutes({ dir, secrets, admin, env });
   const onRequest = routes.serve.bind(routes);
   const network = new WebSocketNetwork({ certificate, trust: certificate && { ca }, onRequest });
-  const node = await StorageNode.start({ name, zone, store, network, address, secret, env, onFailure });
+  const node = await StorageNode.start({ name, zone, store, network, address, ...secrets, env, onFailure });
   routes.lifecycle = node.lifecycle;
   lifetime.defer(() => node.stop());
   lifetime.defer(() => node.lifecycle.drain());

@@ -2,14 +2,14 @@
 import { readdir, stat, statfs } from "node:fs/promises";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { join } from "node:path";
-import type { Env } from "@shardfeed/core";
+import type { Env, Secrets } from "@shardfeed/core";
 import type { NodeLifecycle } from "@shardfeed/node";
-import { METRICS_HEADERS, metricsToken, presents, Scrape } from "@shardfeed/wire";
+import { METRICS_HEADERS, presents, presentsMetricsToken, Scrape } from "@shardfeed/wire";
 import type { Credentials } from "../server/secrets.js";
 
 interface Options {
   readonly dir: string;
-  readonly secret: string;
+  readonly secrets: Secrets;
   readonly admin: Credentials | undefined;
   readonly env: Env;
 }
@@ -49,8 +49,8 @@ export class NodeRoutes {
   }
 
   async #metrics({ headers: { authorization } }: IncomingMessage, res: ServerResponse): Promise<void> {
-    const { secret, admin, env } = this.options;
-    let isAuthorized = presents(authorization, "bearer", metricsToken(secret));
+    const { secrets, admin, env } = this.options;
+    let isAuthorized = presentsMetricsToken(authorization, secrets);
     // A node that does not know the admin's password cannot check it, and treats the request as anonymous.
     if (admin && /^basic /i.test(authorization ?? "")) {
       if (env.now() - this.#wrongPasswordAt < GUESS_PAUSE_MS) {

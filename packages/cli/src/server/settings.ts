@@ -25,6 +25,10 @@ export function readSecret(): string | undefined {
   return readConfidential("SHARDFEED_SECRET") || undefined;
 }
 
+export function readPreviousSecret(): string | undefined {
+  return readConfidential("SHARDFEED_PREVIOUS_SECRET") || undefined;
+}
+
 export function requireSecret(): string {
   const secret = readSecret();
   if (secret) return secret;

@@ -26,6 +26,7 @@ export interface ClusterOptions {
   readonly members: readonly Member[];
   readonly network: Network;
   readonly secret: string;
+  readonly previousSecret?: string | undefined;
   readonly env: Env;
 }
 
@@ -62,7 +63,7 @@ export class Cluster {
   readonly #removedUuids = new Set<string>();
   readonly #timers = new Map<string, () => void>();
 
-  constructor({ catalog, members, network, secret, env }: ClusterOptions) {
+  constructor({ catalog, members, network, secret, previousSecret, env }: ClusterOptions) {
     this.changes = new Condition(env);
     this.#catalog = catalog;
     this.given = members;
@@ -70,7 +71,7 @@ export class Cluster {
     this.#addresses = new Addresses(catalog, members);
     this.#adoption = new Adoption(catalog, env, members, (update) => this.broadcast(update));
     this.#peers = new Peers({
-      self: { name: "", secret },
+      self: { name: "", secret, previousSecret },
       network,
       env,
       handlers: { requests: {}, notices: {} },

@@ -6,9 +6,9 @@ import { createHash, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Service } from "@shardfeed/coordinator";
-import type { Env, User } from "@shardfeed/core";
+import type { Env, Secrets, User } from "@shardfeed/core";
 import { ANONYMOUS, ApiError, isServerAdmin, OperatorError, SERVER_ADMIN_ROLE } from "@shardfeed/core";
-import { metricsToken, presents } from "@shardfeed/wire";
+import { presentsMetricsToken } from "@shardfeed/wire";
 import { type Account, accountRevoked, findAccount } from "./accounts.js";
 import { Cookies, type Session } from "./cookies.js";
 import { isLoopback, loopbackGuard, refuseForeignWrite } from "./origins.js";
@@ -16,13 +16,12 @@ import { DUMMY_HASH, Passwords } from "./passwords.js";
 import { type LiveReader, RevocationWatcher } from "./revocation.js";
 import { type Attempt, Throttle } from "./throttle.js";
 
-export interface AuthOptions {
+/** The keys of cookies and the metrics token are derived from the secrets. */
+export interface AuthOptions extends Secrets {
   readonly service: Service;
   readonly env: Env;
   readonly host: string;
   readonly admin: { readonly name: string; readonly password: string } | undefined;
-  /** The cluster's secret, from which the keys of cookies and the metrics token are derived. */
-  readonly secret: string;
   readonly corsOrigins?: readonly string[];
 }
 
@@ -45,14 +44,14 @@ export class Authenticator {
   #revocations: RevocationWatcher | undefined;
 
   constructor(private readonly options: AuthOptions) {
-    const { env, host, admin, secret, corsOrigins = [] } = options;
+    const { env, host, admin, corsOrigins = [] } = options;
     if (!admin && !isLoopback(host)) {
       throw new OperatorError(
         `Refusing to listen on ${host} with no admin: set SHARDFEED_ADMIN=user:password, or listen on 127.0.0.1.`,
       );
     }
     this.corsOrigins = corsOrigins;
-    this.cookies = new Cookies(env, secret, corsOrigins.length > 0);
+    this.cookies = new Cookies(env, options, corsOrigins.length > 0);
     this.#admin = admin && { name: admin.name, roles: [SERVER_ADMIN_ROLE], stamp: sha256(admin.password) };
     this.#throttle = new Throttle(env);
   }
@@ -91,7 +90,7 @@ export class Authenticator {
   }
 
   hasMetricsToken({ headers }: IncomingMessage): boolean {
-    return presents(headers.authorization, "bearer", metricsToken(this.options.secret));
+    return presentsMetricsToken(headers.authorization, this.options);
   }
 
   /** Checks a password, and sets a session cookie on the response. A server with no admin accepts any password. */

@@ -1,7 +1,7 @@
 /** The `AuthSession` cookie, which holds a signed name and time. The server stores nothing for a session. */
 import { createHmac, timingSafeEqual } from "node:crypto";
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { type Env, LIMITS } from "@shardfeed/core";
+import { acceptedSecrets, type Env, LIMITS, type Secrets } from "@shardfeed/core";
 import type { Account } from "./accounts.js";
 
 const RENEW_AFTER_SECONDS = LIMITS.sessionSecondsMax / 10;
@@ -12,13 +12,14 @@ const SKEW_SECONDS_MAX = 60;
 export interface Session {
   readonly name: string;
   readonly issued: number;
-  readonly signature: string;
+  /** There is one for each secret of the coordinator that issued the cookie, so that any other can check it. */
+  readonly signatures: readonly string[];
 }
 
 export class Cookies {
   constructor(
     private readonly env: Env,
-    private readonly secret: string,
+    private readonly secrets: Secrets,
     /** Whether pages of other sites are meant to use the cookie. */
     private readonly crossSite: boolean,
   ) {}
@@ -27,24 +28,30 @@ export class Cookies {
   parse({ headers: { cookie = "" } }: IncomingMessage): Session | undefined {
     const [, value] = /(?:^|;) *AuthSession="?([\w-]+)/.exec(cookie) ?? [];
     if (!value) return undefined;
-    const [, name, time, signature] =
-      /^([^:]+):(\d{1,12}):([0-9a-f]{64})$/.exec(Buffer.from(value, "base64url").toString()) ?? [];
-    if (!name || !signature) return undefined;
+    const [, name, time, signed] =
+      /^([^:]+):(\d{1,12}):([0-9a-f]{64}(?::[0-9a-f]{64})?)$/.exec(Buffer.from(value, "base64url").toString()) ?? [];
+    if (!name || !signed) return undefined;
     const age = this.#seconds() - Number(time);
     if (age >= LIMITS.sessionSecondsMax || age < -SKEW_SECONDS_MAX) return undefined;
-    return { name, issued: Number(time), signature };
+    return { name, issued: Number(time), signatures: signed.split(":") };
   }
 
-  /** Whether the session's signature is right for this account. If so, an ageing cookie is renewed in the response. */
-  accept(res: ServerResponse, { issued, signature }: Session, account: Account): boolean {
-    if (!timingSafeEqual(Buffer.from(signature), Buffer.from(this.#sign(account, issued)))) return false;
-    if (this.#seconds() - issued >= RENEW_AFTER_SECONDS) this.issue(res, account);
+  /**
+   * Whether the session is signed for this account. If so, the response renews a cookie that is ageing, or that only
+   * the previous secret has signed.
+   */
+  accept(res: ServerResponse, { issued, signatures }: Session, account: Account): boolean {
+    const [byCurrent, byPrevious] = this.#sign(account, issued).map((expected) =>
+      signatures.some((given) => timingSafeEqual(Buffer.from(given), Buffer.from(expected))),
+    );
+    if (!byCurrent && !byPrevious) return false;
+    if (!byCurrent || this.#seconds() - issued >= RENEW_AFTER_SECONDS) this.issue(res, account);
     return true;
   }
 
   issue(res: ServerResponse, account: Account): void {
     const issued = this.#seconds();
-    const value = Buffer.from(`${account.name}:${issued}:${this.#sign(account, issued)}`).toString("base64url");
+    const value = Buffer.from([account.name, issued, ...this.#sign(account, issued)].join(":")).toString("base64url");
     this.#set(res, value, issued + LIMITS.sessionSecondsMax, LIMITS.sessionSecondsMax);
   }
 
@@ -61,9 +68,11 @@ export class Cookies {
     res.setHeader("Set-Cookie", `AuthSession=${value}; ${lifetime}; Path=/; HttpOnly; ${scope}`);
   }
 
-  #sign({ name, stamp }: Account, issued: number): string {
-    const key = createHmac("sha256", this.secret).update(`shardfeed session:${stamp}`).digest();
-    return createHmac("sha256", key).update(`${name}:${issued}`).digest("hex");
+  #sign({ name, stamp }: Account, issued: number): string[] {
+    return acceptedSecrets(this.secrets).map((secret) => {
+      const key = createHmac("sha256", secret).update(`shardfeed session:${stamp}`).digest();
+      return createHmac("sha256", key).update(`${name}:${issued}`).digest("hex");
+    });
   }
 
   #seconds(): number {
