@@ -1,10 +1,12 @@
 /** Follows a database's feed across outages, and resumes each time from the last complete row. */
 import { RollbackError, ShardfeedError, unavailable } from "./errors.js";
-import { RetryBudget, type RetryOptions } from "./retry.js";
+import { RetryBudget, type RetryOptions, sleep } from "./retry.js";
 import { bodyWithSelector, excerpt, parseJson } from "./text.js";
 import { type Exchange, pathSegment, type Transport } from "./transport.js";
 
 const HEARTBEAT_MS = 1000;
+/** The wait before a feed whose bearer token has expired is opened again, so that no fault can make that a busy loop. */
+const RENEWAL_PAUSE_MS = 100;
 const SILENCE_MS_MAX = 30_000;
 /** The server's limit on a document with all its revisions. */
 const LINE_LENGTH_MAX = 64 * 1024 * 1024;
@@ -111,6 +113,10 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
         }
         if (!end) throw unavailable("The feed was cut short.");
         const { error, reason = "", pending } = end;
+        if (error === "unauthorized" && this.#transport.renewsToken) {
+          await sleep(RENEWAL_PAUSE_MS, signal);
+          continue;
+        }
         if (error) throw new ShardfeedError(error, reason, { transient: TRANSIENT_ENDINGS.includes(error) });
         if (rowsLeft === 0 || (!follow && pending === 0)) return;
         // Either the coordinator is stopping, or there was a rollback, which the next response will report.

@@ -1,4 +1,5 @@
 /** `shardfeed/client`: follows feeds and runs consumers, in Node or in a browser. It needs nothing but `fetch`. */
+export type { TokenSource } from "./bearer.js";
 export type { Consumer, ConsumerInfo, ConsumerRange, ConsumerSettings } from "./consumer.js";
 export { RollbackError, refusalOf, ShardfeedError, SinkUnavailableError } from "./errors.js";
 export type { Change, Feed, FeedOptions, FeedPage } from "./feed.js";

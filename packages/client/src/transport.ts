@@ -1,8 +1,11 @@
-/** Makes single requests with `fetch`. It never retries, and every failure is a `ShardfeedError`. */
+/** Makes single requests with `fetch`. It repeats one only with a new token, and every failure is a `ShardfeedError`. */
+import { BearerToken, checkedToken, type TokenSource } from "./bearer.js";
 import { messageOf, refusalOf, ShardfeedError, unavailable } from "./errors.js";
 import { parseJson } from "./text.js";
 
 const SILENCE_MS_MAX = 60_000;
+/** The token that replaces a refused one may be about to expire itself, so one renewal is not always enough. */
+const RENEWALS_MAX = 2;
 const ANSWER_LENGTH_MAX = 256 * 1024 * 1024;
 
 /** The part of `Response` that the client uses. */
@@ -21,6 +24,8 @@ export type Fetch = (
 export interface ServerOptions {
   /** Sent with every request. */
   readonly headers?: Readonly<Record<string, string>>;
+  /** A bearer token, or a function that is called for the first one and again whenever the server refuses one. */
+  readonly token?: string | TokenSource | undefined;
   /** Used in place of the global `fetch`. */
   readonly fetch?: Fetch;
 }
@@ -45,15 +50,26 @@ export class Transport {
   readonly #url: string;
   readonly #headers: Record<string, string> = { accept: "application/json" };
   readonly #fetch: Fetch;
+  readonly #bearer: BearerToken | undefined;
 
-  constructor(server: string | URL, { headers = {}, fetch: given }: ServerOptions) {
+  constructor(server: string | URL, { headers = {}, token, fetch: given }: ServerOptions) {
     const url = new URL(server);
     this.#url = url.origin + url.pathname.replace(/\/+$/, "");
     // `fetch` refuses a URL with credentials.
     if (url.username) this.#headers.authorization = basicAuthorization(url);
     for (const [name, value] of Object.entries(headers)) this.#headers[name.toLowerCase()] = value;
+    if (token !== undefined && this.#headers.authorization !== undefined) {
+      throw new TypeError("Give either `token` or other credentials, not both.");
+    }
+    if (typeof token === "function") this.#bearer = new BearerToken(token);
+    else if (token !== undefined) this.#headers.authorization = `Bearer ${checkedToken(token)}`;
     // A browser's `fetch` throws if it is called as a method of another object.
     this.#fetch = (target, init) => (given ?? fetch)(target, init);
+  }
+
+  /** Whether a request that lost its authorization may succeed when it is sent again. */
+  get renewsToken(): boolean {
+    return this.#bearer !== undefined;
   }
 
   /** The body of a successful response, which is trusted to have the shape `T`. */
@@ -73,10 +89,27 @@ export class Transport {
 
   /** Resolves as soon as the headers of a successful response arrive. The caller must read or close it. */
   async open(method: string, path: string, parts: RequestParts = {}): Promise<Exchange> {
+    const bearer = this.#bearer;
+    if (!bearer) return await this.#send(method, path, parts, this.#headers);
+    let token = await bearer.get(parts.signal);
+    for (let renewals = 0; ; renewals++) {
+      try {
+        return await this.#send(method, path, parts, { ...this.#headers, authorization: `Bearer ${token}` });
+      } catch (error) {
+        if (!(error instanceof ShardfeedError) || error.status !== 401 || renewals === RENEWALS_MAX) throw error;
+        bearer.refused(token);
+        const renewed = await bearer.get(parts.signal);
+        if (renewed === token) throw error;
+        token = renewed;
+      }
+    }
+  }
+
+  async #send(method: string, path: string, parts: RequestParts, common: Record<string, string>): Promise<Exchange> {
     const { query, body, silenceMs = SILENCE_MS_MAX, signal } = parts;
     const url = this.#url + path + (query ? `?${new URLSearchParams(query)}` : "");
     const text = typeof body === "object" ? JSON.stringify(body) : body;
-    const headers = { ...this.#headers, ...(text !== undefined && { "content-type": "application/json" }) };
+    const headers = { ...common, ...(text !== undefined && { "content-type": "application/json" }) };
     const exchange = new Exchange(silenceMs, signal);
     const send = (signal: AbortSignal): Promise<FetchResponse> =>
       this.#fetch(url, { method, headers, signal, ...(text !== undefined && { body: text }) });
