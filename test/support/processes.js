@@ -68,7 +68,7 @@ export function removeTempDir(dir) {
 /** Settings of the developer's shell, and of an enclosing `npm run`, must not reach what is tested. */
 function cleanEnvironment() {
   const leaks =
-    /^(SHARDFEED_((ADMIN|SECRET)(_FILE)?$|TLS_|LOG_FORMAT$)|npm_(package|lifecycle)_|npm_config_(local_|global_)?prefix$|NODE_ENV$)/;
+    /^(SHARDFEED_((ADMIN|(PREVIOUS_)?SECRET)(_FILE|_LIST)?$|TLS_|JWT_|TRUSTED_|LOG_(FORMAT|REQUESTS)$)|npm_(package|lifecycle)_|npm_config_(local_|global_)?prefix$|NODE_ENV$)/;
   return Object.fromEntries(Object.entries(process.env).filter(([name]) => !leaks.test(name)));
 }
 

@@ -25,15 +25,17 @@ import { defineVerify } from "./verify/command.js";
 
 const ENVIRONMENT_HELP = `
 Environment:
-  SHARDFEED_ADMIN         user:password. Turns access control on, and allows a --host beyond loopback
-  SHARDFEED_CORS_ORIGINS  origins with commas between, for when there is no --cors-origin
-  SHARDFEED_ETCD_USER     user:password for etcd; or SHARDFEED_ETCD_USER_FILE, a file that holds it
-  SHARDFEED_SECRET        shared by the cluster's processes; "cluster" makes one up
-  SHARDFEED_PREVIOUS_SECRET  also accepted, while the secret is rotated
-  SHARDFEED_URL           the server that a command talks to, for when there is no --url
-  SHARDFEED_LOG           debug, info, warn, error or silent (default: info; warn for "cluster")
-  SHARDFEED_LOG_FORMAT    json or text (default: text on a terminal, otherwise json)
-  SHARDFEED_ADMIN_FILE and SHARDFEED_SECRET_FILE name files that hold those values.`;
+  SHARDFEED_ADMIN            user:password. Turns access control on, and allows a --host beyond loopback
+  SHARDFEED_CORS_ORIGINS     origins with commas between, for when there is no --cors-origin
+  SHARDFEED_TRUSTED_PROXIES  addresses with commas between, for when there is no --trusted-proxy
+  SHARDFEED_ETCD_USER        user:password for etcd; or SHARDFEED_ETCD_USER_FILE, a file that holds it
+  SHARDFEED_SECRET           shared by the cluster's processes; "cluster" makes one up
+  SHARDFEED_PREVIOUS_SECRET  accepted too, while the secret is rotated
+  SHARDFEED_URL              the server that a command talks to, for when there is no --url
+  SHARDFEED_LOG              debug, info, warn, error or silent (default: info; warn for "cluster")
+  SHARDFEED_LOG_FORMAT       json or text (default: text on a terminal, otherwise json)
+  SHARDFEED_LOG_REQUESTS     true stands for --log-requests
+  SHARDFEED_ADMIN_FILE, SHARDFEED_SECRET_FILE and SHARDFEED_PREVIOUS_SECRET_FILE name files that hold those values.`;
 
 const CLIENT_HELP = `
 Environment:

@@ -3,8 +3,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { useDir } from "../../../test/support/fixtures.js";
+import { readSignIn } from "../dist/coordinator/sign-in.js";
 import { formatLogLine } from "../dist/server/log-text.js";
-import { readAdmin, requireSecret } from "../dist/server/settings.js";
+import { readAdmin, readTrustedProxies, requireSecret } from "../dist/server/settings.js";
 
 afterEach(() => vi.unstubAllEnvs());
 
@@ -37,6 +38,26 @@ test("a password that is given in place of a path is not repeated, and two sourc
   expect(readAdmin).toThrow(/^Cannot read the file of SHARDFEED_ADMIN_FILE: no such file or directory\.$/);
   vi.stubEnv("SHARDFEED_ADMIN", "admin:hush");
   expect(readAdmin).toThrow(/not both/);
+});
+
+const PROVIDER = { jwtJwksUrl: "https://id.example/keys", jwtIssuer: "i", jwtAudience: "a" };
+
+test.each([
+  [{ jwtIssuer: "i" }, /need keys/],
+  [PROVIDER, /need SHARDFEED_ADMIN or --admin-list/],
+  [{ ...PROVIDER, jwtAudience: undefined }, /needs --jwt-issuer and --jwt-audience/],
+  [{ ...PROVIDER, jwtAudience: "a,*" }, /--jwt-audience takes/],
+  [{ ...PROVIDER, jwtJwksUrl: "http://id.example/keys" }, /needs https/],
+  [{ ...PROVIDER, jwtJwksUrl: "https://a:hush@id.example/keys" }, /^--jwt-jwks-url takes no user or password\.$/],
+  [{ jwtSecretFile: "hush" }, /^Cannot read the file of --jwt-secret-file: no such file or directory\.$/],
+])("settings for tokens that are incomplete or unsafe are refused: %j", (flags, message) => {
+  vi.stubEnv("SHARDFEED_ADMIN", undefined);
+  expect(() => readSignIn(flags, console)).toThrow(message);
+});
+
+test.each(["proxy.example", "10.0.0.0/33", "0.0.0.0/0"])("%s is no trusted proxy", (text) => {
+  vi.stubEnv("SHARDFEED_TRUSTED_PROXIES", `::1, ${text}`);
+  expect(readTrustedProxies).toThrow(/^SHARDFEED_TRUSTED_PROXIES is invalid/);
 });
 
 test("a log line for people keeps users' text on its line and away from the terminal", () => {

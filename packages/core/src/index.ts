@@ -1,6 +1,8 @@
 /** Shardfeed's rules and formats, free of I/O: clocks, tokens, revision trees, selectors and placement. */
 export * from "./auth/accounts.js";
 export * from "./auth/channel-access.js";
+export * from "./auth/admin-list.js";
+export * from "./auth/claims.js";
 export * from "./auth/secrets.js";
 export * from "./auth/security.js";
 export * from "./auth/security-copy.js";
@@ -42,6 +44,7 @@ export { compileFields } from "./selector/fields.js";
 export { compileSelector, type Selector } from "./selector/selector.js";
 export * from "./text/characters.js";
 export * from "./text/json.js";
+export * from "./text/logged-url.js";
 export * from "./text/portable-json.js";
 export * from "./text/time.js";
 export * from "./text/values.js";

@@ -122,4 +122,8 @@ export const LIMITS = {
   signInFailuresMax: 10,
   /** Failed sign-ins in one burst, for all names from one address. */
   addressFailuresMax: 100,
+  /** The keys for bearer tokens in one file, or at one URL. */
+  jwtKeysMax: 100,
+  /** How long the keys of a JWKS URL stay in use while it cannot be fetched. */
+  jwksStaleMsMax: 24 * 3600 * 1000,
 } as const;

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { LIMITS, messageOf, OperatorError, sleep } from "@shardfeed/core";
+import { LIMITS, type Logger, messageOf, OperatorError, sleep } from "@shardfeed/core";
 import { type Certificate, requireTls } from "@shardfeed/wire";
 import { createApp } from "./app.js";
 import { Authenticator, type AuthOptions } from "./auth/authenticator.js";
@@ -11,6 +11,7 @@ import type { ServerContext } from "./server/call.js";
 import { acceptRawUrls, explainParserErrors } from "./server/connections.js";
 import { messageClasses } from "./server/message-classes.js";
 import { RequestMetrics } from "./server/metrics.js";
+import { RequestLog } from "./server/request-log.js";
 import { Shutdown } from "./server/shutdown.js";
 
 export interface HttpOptions extends AuthOptions {
@@ -23,6 +24,8 @@ export interface HttpOptions extends AuthOptions {
   readonly drainMs?: number;
   /** Should be longer than clients and proxies keep an idle connection, so that they never reuse one as it closes. */
   readonly keepAliveSeconds?: number | undefined;
+  /** With this, each request is logged there. */
+  readonly requestLog?: Logger | undefined;
 }
 
 export interface HttpServer {
@@ -46,16 +49,11 @@ const LISTEN_ERRORS: Readonly<Record<string, string>> = {
 export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
   const { service, host, port, version, env, certificate } = options;
   const shutdown = new Shutdown();
-  const auth = new Authenticator(options);
-  const context: ServerContext = {
-    service,
-    gate: new ReadGate(service),
-    env,
-    version,
-    shutdown,
-    auth,
-    metrics: new RequestMetrics(),
-  };
+  const requestLog = options.requestLog && new RequestLog(options.requestLog, env);
+  const auth = new Authenticator(options, requestLog?.signedIn);
+  shutdown.listen(() => auth.close());
+  const gate = new ReadGate(service);
+  const context: ServerContext = { service, gate, env, version, shutdown, auth, metrics: new RequestMetrics() };
   const app = createApp(context);
   const server = createServer(
     {
@@ -68,12 +66,15 @@ export async function serveHttp(options: HttpOptions): Promise<HttpServer> {
     },
     app,
   );
+  if (requestLog)
+    server.prependListener("request", (req, res) => requestLog.add(req, res, auth.proxies.clientAddress(req)));
   acceptRawUrls(server, context);
   explainParserErrors(server, context);
   if (certificate) shutdown.listen(requireTls(server, certificate));
   try {
     await once(server.listen(port, host), "listening");
   } catch (error) {
+    auth.close();
     const cause = LISTEN_ERRORS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
     throw new OperatorError(`Cannot listen on ${host}:${port}: ${cause}.`);
   }

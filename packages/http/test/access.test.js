@@ -27,6 +27,15 @@ test("a cookie is renewed as it ages, expires, and is good only with the same se
   expect(cookies.parse(req)).toBeUndefined();
 });
 
+test("a cookie that is issued during a rotation is good on a coordinator that has only one of the secrets", () => {
+  const account = { name: "a", roles: [], stamp: "s" };
+  const res = { req: { headers: {}, socket: {} }, setHeader: vi.fn() };
+  new Cookies(fakeEnv(), { secret: "new", previousSecret: "old" }, false).issue(res, account);
+  const req = { headers: { cookie: res.setHeader.mock.lastCall[1] } };
+  const others = ["old", "new", "another"].map((secret) => new Cookies(fakeEnv(), { secret }, false));
+  expect(others.map((other) => other.accept(res, other.parse(req), account))).toEqual([true, true, false]);
+});
+
 test("failures hold back only their own address, and only for a while", () => {
   const env = fakeEnv();
   const throttle = new Throttle(env);

@@ -20,9 +20,9 @@ export interface ClusterOptions extends HttpFlags {
 
 /** The HTTP port opens last, so a cluster that answers at all is ready. */
 export async function startCluster(options: ClusterOptions, version: string, lifetime: Lifetime): Promise<void> {
-  const http = readHttpSettings(options);
   const logLevel = readLogLevel("warn");
   const env = realEnv("coordinator", logLevel);
+  const http = readHttpSettings(options, env.log);
 
   const directory = new ClusterDirectory(options.dir);
   // The catalog's lock guards the whole directory, so it is taken before any other file is touched.

@@ -2,6 +2,7 @@
 import type { Command } from "commander";
 import { Lifetime } from "../server/lifetime.js";
 import { CORS_ORIGIN, KEEP_ALIVE, LOOPBACK, TLS_CERT, TLS_KEY } from "../server/options.js";
+import { addSignInOptions } from "../server/sign-in-options.js";
 import { hostName, integerIn, NODES_DEFAULT, nonEmpty, PORT_MAX } from "../terminal/flags.js";
 import type { ClusterOptions } from "./cluster.js";
 
@@ -9,7 +10,7 @@ import type { ClusterOptions } from "./cluster.js";
 const NODES_MAX = 32;
 
 export function defineCluster(program: Command, version: string): void {
-  program
+  const command = program
     .command("cluster")
     .description("run a coordinator and its nodes on this machine")
     .option("--dir <dir>", "where the cluster keeps its data", nonEmpty, "./data")
@@ -23,4 +24,5 @@ export function defineCluster(program: Command, version: string): void {
     .action((options: ClusterOptions) =>
       Lifetime.run(async (lifetime) => (await import("./cluster.js")).startCluster(options, version, lifetime)),
     );
+  addSignInOptions(command);
 }

@@ -2,6 +2,7 @@
 import type { Command } from "commander";
 import { Lifetime } from "../server/lifetime.js";
 import { CORS_ORIGIN, KEEP_ALIVE, LOOPBACK, TLS_CA, TLS_CERT, TLS_KEY } from "../server/options.js";
+import { addSignInOptions } from "../server/sign-in-options.js";
 import { addMember, hostName, integerIn, nonEmpty, PORT_MAX } from "../terminal/flags.js";
 import type { CoordinatorOptions } from "./coordinator.js";
 
@@ -9,7 +10,7 @@ const DRAIN_SECONDS_MAX = 300;
 const parseDrainSeconds = integerIn(0, DRAIN_SECONDS_MAX);
 
 export function defineCoordinator(program: Command, version: string): void {
-  program
+  const command = program
     .command("coordinator")
     .description("serve HTTP in front of nodes that run separately")
     .requiredOption("--dir <dir>", "where the coordinator keeps its catalog", nonEmpty)
@@ -30,4 +31,5 @@ export function defineCoordinator(program: Command, version: string): void {
     .action((options: CoordinatorOptions) =>
       Lifetime.run(async (lifetime) => (await import("./coordinator.js")).startCoordinator(options, version, lifetime)),
     );
+  addSignInOptions(command);
 }

@@ -1,7 +1,7 @@
 /** `shardfeed coordinator`, and the steps of starting a coordinator that `cluster` and `demo` use too. */
 import { Catalog, type EtcdOptions, openEmbeddedStore, openEtcdStore } from "@shardfeed/catalog";
 import { Coordinator } from "@shardfeed/coordinator";
-import { type Member, OperatorError } from "@shardfeed/core";
+import { type Logger, type Member, OperatorError } from "@shardfeed/core";
 import { serveHttp } from "@shardfeed/http";
 import { describeMachine, WebSocketNetwork } from "@shardfeed/wire";
 import { realEnv } from "../server/env.js";
@@ -9,17 +9,26 @@ import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
 import { LocationFile } from "../server/location-file.js";
 import { formatAddress } from "../server/options.js";
-import { readAdmin, readCorsOrigins, readLogLevel, readPreviousSecret, requireSecret } from "../server/settings.js";
+import {
+  readCorsOrigins,
+  readLogLevel,
+  readLogRequests,
+  readPreviousSecret,
+  readTrustedProxies,
+  requireSecret,
+} from "../server/settings.js";
+import type { SignInFlags } from "../server/sign-in-options.js";
 import { readAuthority, readCertificate, type TlsFlags } from "../server/tls.js";
 import { print } from "../terminal/output.js";
 import { type EtcdFlags, readEtcd } from "./etcd.js";
+import { readSignIn } from "./sign-in.js";
 
 type HttpOptions = Parameters<typeof serveHttp>[0];
 type CoordinatorParts = Omit<Parameters<typeof Coordinator.start>[0], "network">;
 type EtcdParts = Omit<EtcdOptions, "local">;
 
 /** The flags of a command that serves HTTP. */
-export interface HttpFlags extends TlsFlags {
+export interface HttpFlags extends TlsFlags, SignInFlags {
   readonly host: string;
   readonly port: number;
   readonly corsOrigin?: readonly string[];
@@ -34,11 +43,11 @@ export interface CoordinatorOptions extends HttpFlags, EtcdFlags {
 
 export async function startCoordinator(flags: CoordinatorOptions, version: string, lifetime: Lifetime): Promise<void> {
   const secrets = { secret: requireSecret(), previousSecret: readPreviousSecret() };
-  const http = readHttpSettings(flags);
+  const env = realEnv("coordinator", readLogLevel("info"));
+  const http = readHttpSettings(flags, env.log);
   const ca = readAuthority(flags);
   const drainMs = flags.drainSeconds * 1000;
   lifetime.shutdownMs += drainMs;
-  const env = realEnv("coordinator", readLogLevel("info"));
 
   const etcd = readEtcd(flags);
   const members = flags.node ?? [];
@@ -53,10 +62,22 @@ export async function startCoordinator(flags: CoordinatorOptions, version: strin
   print(`The coordinator is listening on ${url}`);
 }
 
-export function readHttpSettings(flags: HttpFlags): Omit<HttpOptions, "service" | "secret" | "version" | "env"> {
-  const { host, port, keepAliveSeconds, corsOrigin } = flags;
-  const [admin, corsOrigins] = [readAdmin(), corsOrigin ?? readCorsOrigins()];
-  return { host, port, keepAliveSeconds, admin, corsOrigins, certificate: readCertificate(flags) };
+export function readHttpSettings(
+  flags: HttpFlags,
+  log: Logger,
+): Omit<HttpOptions, "service" | "secret" | "version" | "env"> {
+  const { host, port, keepAliveSeconds, corsOrigin, trustedProxy, logRequests = readLogRequests() } = flags;
+  return {
+    host,
+    port,
+    keepAliveSeconds,
+    ...readSignIn(flags, log),
+    corsOrigins: corsOrigin ?? readCorsOrigins(),
+    trustedProxies: trustedProxy ?? readTrustedProxies(),
+    certificate: readCertificate(flags),
+    // Requests have a logger of their own, so that they are logged whatever SHARDFEED_LOG says.
+    requestLog: logRequests ? realEnv("coordinator", "info").log : undefined,
+  };
 }
 
 export async function openCatalog(dir: string, lifetime: Lifetime, etcd?: EtcdParts): Promise<Catalog> {

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { isatty } from "node:tty";
 import type { Env } from "@shardfeed/core";
 import pino from "pino";
-import { formatLogLine } from "./log-text.js";
+import { escapeJsonLine, formatLogLine } from "./log-text.js";
 import { type LogLevel, readLogFormat, STDERR } from "./settings.js";
 
 /** `setTimeout` fires at once when it is given a longer delay than this. */
@@ -14,6 +14,7 @@ export function realEnv(name: string, level: LogLevel): Env {
   const destination = pino.destination({ fd: STDERR, sync: true });
   const coloured = isatty(STDERR) && !process.env.NO_COLOR;
   const readable = { write: (json: string) => destination.write(formatLogLine(json, coloured)) };
+  const escaped = { write: (json: string) => destination.write(escapeJsonLine(json)) };
   const log = pino(
     {
       level,
@@ -21,7 +22,7 @@ export function realEnv(name: string, level: LogLevel): Env {
       timestamp: pino.stdTimeFunctions.isoTime,
       formatters: { level: (label) => ({ level: label }) },
     },
-    readLogFormat() === "text" ? readable : destination,
+    readLogFormat() === "text" ? readable : escaped,
   );
   return {
     now: () => performance.now(),

@@ -1,4 +1,4 @@
-/** Formats pino's JSON records as lines for people to read. */
+/** Formats pino's JSON records as lines that are safe to show on a terminal. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 const BARE = /^[\w./:@+-]+$/;
 const COLOURS: Readonly<Record<string, number>> = { debug: 90, info: 32, warn: 33, error: 31 };
@@ -15,6 +15,12 @@ interface LogRecord {
 /** Text that came from a client must not be able to forge a log line or send escape sequences to the terminal. */
 function escapeControls(text: string): string {
   return text.replace(UNSAFE, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+}
+
+/** JSON escapes only ASCII's controls. This escapes the others, which changes no value, and keeps the final newline. */
+export function escapeJsonLine(json: string): string {
+  const escapeUnit = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return json.replace(UNSAFE, (character) => (character === "\n" ? character : character.replace(/./gs, escapeUnit)));
 }
 
 function formatValue(value: unknown): string {

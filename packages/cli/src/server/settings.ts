@@ -1,7 +1,7 @@
 /** Settings from environment variables. No message repeats a password or a secret. */
 import { isatty } from "node:tty";
 import { messageOf, OperatorError } from "@shardfeed/core";
-import { addOrigin } from "../terminal/flags.js";
+import { addOrigin, addSubnet, type Subnet } from "../terminal/flags.js";
 import { type Credentials, readConfidential, readCredentials } from "./secrets.js";
 
 export const STDERR = 2;
@@ -13,11 +13,20 @@ export function readAdmin(): Credentials | undefined {
 }
 
 export function readCorsOrigins(): string[] {
-  const texts = (process.env.SHARDFEED_CORS_ORIGINS ?? "").split(/[\s,]+/).filter(Boolean);
+  return readList("SHARDFEED_CORS_ORIGINS", addOrigin);
+}
+
+export function readTrustedProxies(): Subnet[] {
+  return readList("SHARDFEED_TRUSTED_PROXIES", addSubnet);
+}
+
+/** Reads the variable that stands for a repeatable flag, with that flag's parser. */
+function readList<T>(variable: string, parse: (text: string) => T[]): T[] {
+  const texts = (process.env[variable] ?? "").split(/[\s,]+/).filter(Boolean);
   try {
-    return texts.flatMap((text) => addOrigin(text));
+    return texts.flatMap((text) => parse(text));
   } catch (error) {
-    throw new OperatorError(`SHARDFEED_CORS_ORIGINS is invalid. ${messageOf(error)}`);
+    throw new OperatorError(`${variable} is invalid. ${messageOf(error)}`);
   }
 }
 
@@ -41,6 +50,13 @@ export function readLogFormat(): "json" | "text" {
   const text = process.env.SHARDFEED_LOG_FORMAT || (isatty(STDERR) ? "text" : "json");
   if (text === "json" || text === "text") return text;
   throw new OperatorError("SHARDFEED_LOG_FORMAT must be json or text.");
+}
+
+export function readLogRequests(): boolean {
+  const text = (process.env.SHARDFEED_LOG_REQUESTS || "false").toLowerCase();
+  if (!["true", "1", "false", "0"].includes(text))
+    throw new OperatorError("SHARDFEED_LOG_REQUESTS must be true or false.");
+  return text === "true" || text === "1";
 }
 
 export function readLogLevel(fallback: LogLevel): LogLevel {

@@ -1,4 +1,5 @@
 /** Parsers for the values of flags. */
+import { isIP } from "node:net";
 import { isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
 import { InvalidArgumentError } from "commander";
 
@@ -46,6 +47,22 @@ export function addMember(text: string, earlier: readonly Member[] = []): Member
     throw new InvalidArgumentError("Each node needs a name and an address of its own.");
   }
   return [...earlier, member];
+}
+
+export interface Subnet {
+  readonly address: string;
+  readonly prefix: number;
+}
+
+/** A subnet of every address is refused, because any client could then choose the address that it is counted by. */
+export function addSubnet(text: string, earlier: readonly Subnet[] = []): Subnet[] {
+  const [, address = "", given] = /^\[?([\da-f.:]+)\]?(?:\/(\d+))?$/i.exec(text) ?? [];
+  const bits = isIP(address) === 4 ? 32 : 128;
+  const prefix = Number(given ?? bits);
+  if (isIP(address) === 0 || prefix < 1 || prefix > bits) {
+    throw new InvalidArgumentError("Expected an IP address, or a subnet such as 10.0.0.0/8 that is not every address.");
+  }
+  return [...earlier, { address, prefix }];
 }
 
 /** Normalises the origin to the form in which a browser sends it in the `Origin` header. */

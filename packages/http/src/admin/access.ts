@@ -18,11 +18,10 @@ import { NO_STORE, sendJson, sendJsonText } from "../server/reply.js";
 export async function session({ server, req, res, options }: Call): Promise<void> {
   const userCtx = await server.auth.authenticate(req, res);
   if (userCtx === ANONYMOUS && options.text("basic") === "true") throw new ApiError("unauthorized", "Please login.");
-  const handler = /^basic /i.test(req.headers.authorization ?? "") ? "default" : "cookie";
   const info = {
     authentication_db: USERS_DATABASE,
-    authentication_handlers: ["cookie", "default"],
-    authenticated: userCtx.name === null ? undefined : handler,
+    authentication_handlers: server.auth.methods,
+    authenticated: userCtx.name === null ? undefined : server.auth.methodOf(req),
   };
   sendJson(res, 200, { ok: true, userCtx, info }, NO_STORE);
 }

@@ -11,7 +11,7 @@ export interface LiveReader {
   readonly audience: Audience;
   /** Replaced whenever the account is read again, so that its roles are current. */
   user: User;
-  /** The account's stamp when the user signed in. An anonymous user has none. */
+  /** The account's stamp when the user signed in. An anonymous user has none, nor has a token's bearer. */
   readonly stamp: string | undefined;
   /** Called at most once, and never from within `add`. */
   onRevoked(refusal: ApiError): void;
@@ -21,6 +21,11 @@ export interface LiveReader {
 
 const REOPEN_MS = 500;
 const FROM_NOW: FeedOptions = { ...PLAIN_FEED, since: "now", live: true };
+
+/** A token's bearer has a name, but does not depend on any document of `_users`. */
+function accountNameOf({ user, stamp }: LiveReader): string | null {
+  return stamp === undefined ? null : user.name;
+}
 
 export class RevocationWatcher {
   readonly #all = new Set<LiveReader>();
@@ -39,7 +44,7 @@ export class RevocationWatcher {
   }
 
   add(reader: LiveReader): () => void {
-    const { name } = reader.user;
+    const name = accountNameOf(reader);
     this.#all.add(reader);
     if (name !== null) this.#byName.set(name, (this.#byName.get(name) ?? new Set<LiveReader>()).add(reader));
     // The database or the account may have changed since the request was authorized.
@@ -55,7 +60,7 @@ export class RevocationWatcher {
   }
 
   #remove(reader: LiveReader): void {
-    const { name } = reader.user;
+    const name = accountNameOf(reader);
     if (!this.#all.delete(reader) || name === null) return;
     const named = this.#byName.get(name);
     if (named?.delete(reader) && named.size === 0) this.#byName.delete(name);

@@ -34,7 +34,7 @@ class Failures {
 export interface Attempt {
   readonly name: string;
   readonly address: string;
-  /** The admin is not held back by failures under other names. */
+  /** An admin is not held back by failures under other names. */
   readonly isAdmin: boolean;
 }
 

@@ -1,7 +1,7 @@
 /** Turns errors into HTTP responses. No other module maps an error code to a status. */
 import { type ServerResponse, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import { ApiError, type ErrorCode, LIMITS, type Logger } from "@shardfeed/core";
+import { ApiError, type ErrorCode, InvalidToken, LIMITS, type Logger } from "@shardfeed/core";
 import { Throttled } from "../auth/throttle.js";
 import { Options } from "./options.js";
 import { EVENT_STREAM_HEADERS, JSON_TYPE, sendJson } from "./reply.js";
@@ -63,6 +63,7 @@ function isRetryableEventSource({ req }: ServerResponse, code: ErrorCode): boole
 
 function errorHeaders(error: unknown, code: ErrorCode, { req }: ServerResponse): Record<string, string> | undefined {
   if (error instanceof Throttled) return { "Retry-After": String(error.retryAfterSeconds) };
+  if (error instanceof InvalidToken) return { "WWW-Authenticate": 'Bearer realm="shardfeed", error="invalid_token"' };
   // A script's request gets no Basic challenge, which would open the browser's password dialog over the page.
   const fromScript = req.headers["sec-fetch-dest"] === "empty";
   return code === "unauthorized" && fromScript ? undefined : HEADERS[code];
