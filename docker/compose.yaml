@@ -16,12 +16,14 @@ x-node: &node
   <<: *shardfeed
   environment:
     SHARDFEED_SECRET: &secret ${SHARDFEED_SECRET:?set it to a long random text}
+    SHARDFEED_PREVIOUS_SECRET: &previous ${SHARDFEED_PREVIOUS_SECRET:-}
     SHARDFEED_HEALTH_PORT: "7000"
 
 x-coordinator: &coordinator
   <<: *shardfeed
   environment:
     SHARDFEED_SECRET: *secret
+    SHARDFEED_PREVIOUS_SECRET: *previous
     SHARDFEED_ADMIN: ${SHARDFEED_ADMIN:?set it to user:password}
   command: >-
     coordinator --dir /data --host 0.0.0.0 --port 5984

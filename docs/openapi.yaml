@@ -4,7 +4,7 @@ info:
   version: "0.1.0"
   description: "docs/reference/http.md explains the routes and options. Every GET also answers HEAD. OpenAPI 3.1 has no COPY, so that method is under `x-copy`. The routes of CouchDB that are not offered answer 501, and are left out."
 servers: [{ url: "http://127.0.0.1:5984" }]
-security: [{ basic: [] }, { cookie: [] }, {}]
+security: [{ basic: [] }, { cookie: [] }, { bearer: [] }, {}]
 paths:
   /:
     get:
@@ -1223,7 +1223,10 @@ paths:
   "/{db}/_local/{id}": { $ref: "#/components/pathItems/Document" }
   "/{db}/_local/{id}/{name}": { $ref: "#/components/pathItems/Attachment" }
 components:
-  securitySchemes: { basic: { type: http, scheme: basic }, cookie: { type: apiKey, in: cookie, name: AuthSession } }
+  securitySchemes:
+    basic: { type: http, scheme: basic }
+    cookie: { type: apiKey, in: cookie, name: AuthSession }
+    bearer: { type: http, scheme: bearer, bearerFormat: JWT }
   pathItems:
     Document:
       parameters: [{ $ref: "#/components/parameters/db" }, { $ref: "#/components/parameters/id" }]
