@@ -97,6 +97,18 @@ describe.skipIf(!hasFirstRelease("the upgrades from it"))("beside release 0.1.0"
     expect((await cluster.http.post("/db/_verify", {})).body).toMatchObject({ ok: true, logs: [{ entries: 3 }, {}] });
   });
 
+  test("a process with a previous secret calls that release's processes, and is called by them", async () => {
+    const cluster = await useCluster({ bin: OLD, nodes: 1 });
+    const env = { SHARDFEED_SECRET: "new", SHARDFEED_PREVIOUS_SECRET: cluster.secret };
+    for (const name of [COORDINATOR, "node1"]) {
+      await cluster.kill(name);
+      cluster.bin = TODAY;
+      await cluster.start(name, { env });
+      expect((await cluster.http.put(`/by-${name}`)).status).toBe(201);
+      if (name === COORDINATOR) await restartAs(cluster, name, OLD);
+    }
+  });
+
   test("a revision with an empty hash is refused alone until every node can take it", async () => {
     const cluster = await useCluster({ bin: OLD, nodes: 1 });
     await createDatabase(cluster.http, "db", { q: 1, n: 1 });

@@ -27,6 +27,7 @@ const ASYMMETRIC: ReadonlyMap<unknown, readonly string[]> = new Map([
   ["secp521r1", ["ES512"]],
   ["ed25519", ["EdDSA", "Ed25519"]],
 ]);
+const JWK_TYPES: readonly unknown[] = ["RSA", "EC", "OKP", "oct"];
 export const ALGORITHMS: readonly string[] = [...HMAC, ...[...ASYMMETRIC.values()].flat()];
 
 /** The first is a PEM block or an SSH key, the second is JSON, and the third is a public key's DER in base64. */
@@ -127,6 +128,7 @@ function signingJwks(text: string): JsonObject[] {
 function fromJwk(jwk: JsonObject): VerificationKey {
   const { kty, k, d, kid, alg } = jwk;
   if (d !== undefined) throw privateKeyError();
+  if (!JWK_TYPES.includes(kty)) throw new OperatorError(`must have one of ${JWK_TYPES.join(", ")} as its \`kty\``);
   const isSecret = kty === "oct" && typeof k === "string";
   const key = isSecret ? createSecretKey(k, "base64url") : createPublicKey({ key: jwk as JsonWebKey, format: "jwk" });
   return describe(key, typeof kid === "string" ? kid : undefined, alg);
