@@ -30,6 +30,9 @@ function accountNameOf({ user, stamp }: LiveReader): string | null {
 export class RevocationWatcher {
   readonly #all = new Set<LiveReader>();
   readonly #byName = new Map<string, Set<LiveReader>>();
+  /** For each reader, the number of the read of its account that gave it its roles. */
+  readonly #rolesFrom = new WeakMap<LiveReader, number>();
+  #accountReads = 0;
   #following = false;
   /** The feed of `_users`, which is open only while some signed-in user is being watched. */
   #feed: Feed | undefined;
@@ -91,9 +94,13 @@ export class RevocationWatcher {
   async #checkAccount(name: string): Promise<void> {
     const readers = [...(this.#byName.get(name) ?? [])];
     if (readers.length === 0) return;
+    const read = ++this.#accountReads;
     try {
       const account = await findAccount(this.service, name);
       for (const reader of readers) {
+        // An earlier read that ends later must not give back a role that has been taken away.
+        if (read < (this.#rolesFrom.get(reader) ?? 0)) continue;
+        this.#rolesFrom.set(reader, read);
         if (account && account.stamp === reader.stamp) {
           reader.user = { name, roles: account.roles };
           await this.#checkDatabase(reader);
