@@ -18,8 +18,6 @@ export type Departure = readonly [rev: string, deleted: boolean];
 export const PUBLIC_CHANNEL = "!";
 /** No stored body is like this, because a body never has a member whose name begins with an underscore. */
 const STUB_BODY = '{"_removed":true}';
-/** The client's helper marks what it does to a device's copy of a document with revisions of these hashes. */
-const DEVICE_REVISION = /^\d+-shardfeed_(?:revoked|returned)$/;
 
 export const NOT_WRITABLE: Rejection = { error: "forbidden", reason: "You may not write this document." };
 
@@ -68,11 +66,6 @@ export function departedLeaves(leaves: readonly Leaf[], departures: readonly Dep
     return stubOf({ rev, deleted, ancestors: heir?.ancestors.slice(generationOf(heir.rev) - generationOf(rev)) ?? [] });
   });
   return stubs.reduce<readonly Leaf[]>(addLeaf, []);
-}
-
-/** Such a revision belongs to one device, so a replicator is never asked for it. */
-export function isDeviceRevision(rev: string): boolean {
-  return DEVICE_REVISION.test(rev);
 }
 
 /** A member's edit of an ordinary document, and what `applyEdit` has made of it. */

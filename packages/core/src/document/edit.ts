@@ -3,7 +3,17 @@ import { hash as digestOf } from "node:crypto";
 import type { ErrorCode } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { channelsOf } from "../log/channels.js";
-import { type Attachment, addLeaf, generationOf, hashOf, isOnPath, type Leaf, sameLeaves, stem } from "./revisions.js";
+import {
+  type Attachment,
+  addLeaf,
+  generationOf,
+  hashOf,
+  isDeviceRevision,
+  isOnPath,
+  type Leaf,
+  sameLeaves,
+  stem,
+} from "./revisions.js";
 
 /** CouchDB's attachment stub, which keeps an attachment. In replication, `revpos` and `digest` say which version. */
 export interface Stub {
@@ -136,6 +146,8 @@ function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | u
 
 function addReplicatedRevision(leaves: readonly Leaf[], edit: Edit): EditOutcome {
   const { rev, ancestors, deleted, body } = edit;
+  // PouchDB pushes the latest descendant of the revision that was asked for, which may have been hidden meanwhile.
+  if (isDeviceRevision(rev)) return { rev };
   const known = leaves.some((leaf) => isOnPath(leaf, rev));
   const resolve = (given: AttachmentEdit): Attachment | undefined =>
     "stub" in given ? resolveStub(given, edit, leaves) : { ...given, revpos: given.revpos || generationOf(rev) };

@@ -36,6 +36,16 @@ export function hashOf(rev: string): string {
   return rev.slice(rev.indexOf("-") + 1);
 }
 
+const DEVICE_REVISION = /^\d+-shardfeed_(?:revoked|returned)\./;
+
+/**
+ * The client's pull hides a document on a device, and shows it again, with such revisions. They are never asked for or
+ * stored as leaves, whoever pushes: a member may have become an admin since, and would delete what they once lost.
+ */
+export function isDeviceRevision(rev: string): boolean {
+  return DEVICE_REVISION.test(rev);
+}
+
 /** Whether `rev` is the leaf itself or one of its known ancestors. */
 export function isOnPath(path: RevisionPath, rev: string): boolean {
   const steps = generationOf(path.rev) - generationOf(rev);

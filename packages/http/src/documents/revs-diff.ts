@@ -10,7 +10,6 @@ import {
   LIMITS,
   unknownRevs,
 } from "@shardfeed/core";
-import { restrictionOf } from "../auth/permissions.js";
 import { readPosted } from "../server/body.js";
 import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount, waitForTurn } from "../server/intake.js";
@@ -44,14 +43,13 @@ async function sendMissing(
   const trees = documentsOf(call, db)
     .readEach(db, [...ids], responseAccount(call, db))
     [Symbol.asyncIterator]();
-  const isRestricted = !!restrictionOf(call.user, call.db ?? db);
   const stream = new ReplyStream(res, server.env).compressible();
   await stream.add(opening);
   let separator = "";
   for (const [id, revs] of asked) {
     if (stream.abandoned) break;
     const leaves: readonly Leaf[] = ids.has(id) ? (await trees.next()).value : [];
-    const missing = unknownRevs(leaves, isRestricted ? revs.filter((rev) => !isDeviceRevision(rev)) : revs);
+    const missing = unknownRevs(leaves, revs).filter((rev) => !isDeviceRevision(rev));
     if (missing.length === 0) continue;
     await stream.add(`${separator}${JSON.stringify(id)}:${JSON.stringify(describe(missing, leaves))}`);
     separator = ",";
