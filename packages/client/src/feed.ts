@@ -24,6 +24,8 @@ export interface Change<Doc = Record<string, unknown>> {
   readonly deleted?: true;
   /** The channels that the document has left. */
   readonly removed?: readonly string[];
+  /** The reader has lost the channels through which it had the document. */
+  readonly revoked?: true;
   readonly doc?: Doc & { readonly _id: string; readonly _rev: string };
 }
 
@@ -35,6 +37,10 @@ export interface FeedOptions extends RetryOptions {
   readonly limit?: number | undefined;
   readonly includeDocs?: boolean | undefined;
   readonly channels?: readonly string[] | undefined;
+  /** When `channels` differ from those that `since` has covered, first gives the documents of the new ones. */
+  readonly backfill?: boolean | undefined;
+  /** Gives a row with `revoked` for each document of the channels that the reader has lost. */
+  readonly revocations?: boolean | undefined;
   /** An object, or its JSON text. */
   readonly selector?: object | string | undefined;
   readonly docIds?: readonly string[] | undefined;
@@ -137,6 +143,7 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
 
   #connect(since: string, rowsLeft: number): Promise<Exchange> {
     const { follow = true, includeDocs, durable, ranges, channels, selector, docIds, signal } = this.#options;
+    const { backfill, revocations } = this.#options;
     const query = {
       feed: follow ? "continuous" : "normal",
       since,
@@ -145,6 +152,8 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
       ...(Number.isFinite(rowsLeft) && { limit: String(rowsLeft) }),
       ...(includeDocs && { include_docs: "true" }),
       ...(durable && { durable: "true" }),
+      ...(backfill && { backfill: "true" }),
+      ...(revocations && { revocations: "true" }),
       ...(ranges && { ranges: ranges.join(",") }),
       ...(docIds && { filter: "_doc_ids" }),
       ...(selector !== undefined && { filter: "_selector" }),

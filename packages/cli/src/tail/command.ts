@@ -18,6 +18,8 @@ export function defineTail(program: Command): void {
     .option("--limit <rows>", "stop after this many rows", integerIn(1, Number.MAX_SAFE_INTEGER))
     .option("--docs, --include-docs", "add each document to its row")
     .option("--channels <a,b>", "only these channels", repeatable(nonEmpty))
+    .option("--backfill", "when the channels change, first print the documents of the new ones")
+    .option("--revocations", "print a row for each document of the channels that were lost")
     .addOption(new Option("--selector <json>", "only documents that match").conflicts("channels"))
     .addOption(
       new Option("--id <id>", "only this document; repeat for each")

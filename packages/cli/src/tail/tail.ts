@@ -14,6 +14,8 @@ export interface TailOptions extends ClientOptions {
   readonly limit?: number;
   readonly includeDocs?: boolean;
   readonly channels?: readonly string[];
+  readonly backfill?: boolean;
+  readonly revocations?: boolean;
   readonly selector?: string;
   readonly id?: readonly string[];
   readonly ranges?: readonly string[];
@@ -43,7 +45,7 @@ export function tail(name: string, options: TailOptions): Promise<void> {
 }
 
 function feedOptionsOf(options: TailOptions): FeedOptions {
-  const { follow, limit, includeDocs, channels, ranges, durable } = options;
+  const { follow, limit, includeDocs, channels, backfill, revocations, ranges, durable } = options;
   const onRollback = ({ message }: RollbackError): void => {
     if (!options.acceptRollback)
       throw new CommandError(EXIT.rolledBack, `${message} To go on, give --accept-rollback.`);
@@ -55,6 +57,8 @@ function feedOptionsOf(options: TailOptions): FeedOptions {
     limit,
     includeDocs,
     channels,
+    backfill,
+    revocations,
     selector: readSelector(options.selector),
     docIds: options.id,
     ranges,
