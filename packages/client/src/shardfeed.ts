@@ -1,6 +1,8 @@
 /** The handles of a server and of its databases. Making one sends no request. */
 import { Consumer, type ConsumerInfo } from "./consumer.js";
+import type { Pouch } from "./device.js";
 import { Feed, type FeedOptions } from "./feed.js";
+import { type PullOptions, pull } from "./pull.js";
 import { pathSegment, type ServerOptions, Transport } from "./transport.js";
 
 export class Shardfeed {
@@ -31,6 +33,11 @@ export class Database<Doc = Record<string, unknown>> {
 
   changes(options: FeedOptions = {}): Feed<Doc> {
     return new Feed(this.#transport, this.name, options);
+  }
+
+  /** Keeps a local PouchDB at what the user may read. It takes the place of PouchDB's own pull, beside its push. */
+  pull(pouch: Pouch, options: PullOptions<Doc> = {}): Promise<void> {
+    return pull(this.#transport, this.name, pouch, options);
   }
 
   consumer(name: string): Consumer<Doc> {
