@@ -97,6 +97,14 @@ describe("PouchDB's own sync", () => {
     live.cancel();
     await live;
   });
+
+  test("fails once a trim has taken a deletion that it needs", async () => {
+    await db.replace(["a"], RED);
+    await sync();
+    await db.remove(["a"]);
+    await db.trim();
+    await expect(device.replicate.from(urlOf(ann))).rejects.toMatchObject({ status: 410 });
+  });
 });
 
 describe("the client's pull", () => {

@@ -7,6 +7,7 @@ import { type Exchange, pathSegment, type Transport } from "./transport.js";
 const HEARTBEAT_MS = 1000;
 /** The wait before a feed whose bearer token has expired is opened again, so that no fault can make that a busy loop. */
 const RENEWAL_PAUSE_MS = 100;
+const BARE_HEARTBEAT_MS = 10_000;
 const SILENCE_MS_MAX = 30_000;
 /** The server's limit on a document with all its revisions. */
 const LINE_LENGTH_MAX = 64 * 1024 * 1024;
@@ -48,6 +49,8 @@ export interface FeedOptions extends RetryOptions {
   readonly ranges?: readonly (string | number)[] | undefined;
   /** Shows nothing that only a minority of the copies hold. */
   readonly durable?: boolean | undefined;
+  /** With false, the position advances only with rows, and an idle feed then costs the server no reads. */
+  readonly heartbeatSeq?: boolean | undefined;
   /** Is awaited before any row that follows a rollback. Without it, the feed throws the error. */
   readonly onRollback?: ((rollback: RollbackError) => void | Promise<void>) | undefined;
   /** Ends the iteration, without an error. */
@@ -95,7 +98,7 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
 
   /** Yields an empty page each time the server accepts the position, and then the rows as text. */
   async *pages(): AsyncGenerator<FeedPage, void> {
-    const { follow = true, limit = Number.POSITIVE_INFINITY, signal } = this.#options;
+    const { follow = true, limit = Number.POSITIVE_INFINITY, heartbeatSeq = true, signal } = this.#options;
     const retries = new RetryBudget(this.#options);
     let seq = this.#options.since ?? "0";
     let rowsLeft = limit;
@@ -110,7 +113,7 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
         let end: FeedEnd | undefined;
         for await (const received of readLines(exchange)) {
           const page = parseLines(received);
-          if (page.seq !== undefined) retries.succeeded();
+          if (page.seq !== undefined || (!heartbeatSeq && !page.end)) retries.succeeded();
           end = page.end;
           seq = end?.last_seq ?? page.seq ?? seq;
           rowsLeft -= page.lines.length;
@@ -143,12 +146,12 @@ export class Feed<Doc = Record<string, unknown>> implements AsyncIterable<Change
 
   #connect(since: string, rowsLeft: number): Promise<Exchange> {
     const { follow = true, includeDocs, durable, ranges, channels, selector, docIds, signal } = this.#options;
-    const { backfill, revocations } = this.#options;
+    const { backfill, revocations, heartbeatSeq = true } = this.#options;
     const query = {
       feed: follow ? "continuous" : "normal",
       since,
-      heartbeat: String(HEARTBEAT_MS),
-      heartbeat_seq: "true",
+      heartbeat: String(heartbeatSeq ? HEARTBEAT_MS : BARE_HEARTBEAT_MS),
+      heartbeat_seq: String(heartbeatSeq),
       ...(Number.isFinite(rowsLeft) && { limit: String(rowsLeft) }),
       ...(includeDocs && { include_docs: "true" }),
       ...(durable && { durable: "true" }),

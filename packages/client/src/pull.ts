@@ -60,7 +60,8 @@ class Pull<Doc> {
   async #read(follow: boolean, hasAnswered: boolean): Promise<void> {
     const { retryForSeconds, onOutage, signal } = this.options;
     const retry = { retryForSeconds, onOutage, waitForServer: hasAnswered || this.options.waitForServer };
-    const options = { ...retry, signal, follow, since: this.checkpoint.since, revocations: true };
+    // A token in each heartbeat would make every idle device scan the ranges that other users have written to.
+    const options = { ...retry, signal, follow, since: this.checkpoint.since, revocations: true, heartbeatSeq: false };
     for await (const { lines, seq } of new Feed(this.transport, this.db, options).pages()) {
       const rows = lines.map((line) => this.transport.parse<Change>(line));
       while (rows.length > BATCH_ROWS) {
