@@ -26,6 +26,8 @@ export interface Extras {
 }
 
 const NO_EXTRAS: Extras = Object.freeze({});
+/** Matching is quicker than parsing. V8 copies so short a name, where a longer one would keep its entry in memory. */
+const ONE_SHORT_CHANNEL = /^\{"channels":\["([ !#-[\]-\uffff]{1,12})"\]\}$/;
 
 /** The fields of an entry that a feed needs. Most readers never look at the extras, so those are parsed lazily. */
 export class Row {
@@ -70,7 +72,7 @@ export class Row {
   }
 
   get extras(): Extras {
-    if (typeof this.#extras === "string") this.#extras = JSON.parse(this.#extras) as Extras;
+    if (typeof this.#extras === "string") this.#extras = parseExtras(this.#extras);
     return this.#extras;
   }
 }
@@ -131,6 +133,11 @@ function encodeRow(stamp: Stamp, deleted: boolean, idJson: string, revJson: stri
 
 export function decodeRow(text: string): Row {
   return new Row(text);
+}
+
+function parseExtras(json: string): Extras {
+  const channel = ONE_SHORT_CHANNEL.exec(json)?.[1];
+  return channel === undefined ? (JSON.parse(json) as Extras) : { channels: [channel] };
 }
 
 function parseDigits(text: string, from: number, to: number): number {

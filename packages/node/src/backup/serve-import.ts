@@ -11,7 +11,7 @@ import type { StoredEntry } from "../storage/entry-log.js";
 type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">;
 
 /** A full batch takes this many turns of the event loop, because a node that is silent for long is taken for dead. */
-const STEPS_PER_BATCH = 4;
+const STEPS_PER_BATCH = 8;
 
 /** Batches take turns, so that only one is decoded at a time. */
 export function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
@@ -44,7 +44,8 @@ async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
       const reached = replica.log.upTo(end, [branch, (entries.at(-1) as StoredEntry).row.seq]);
       // A step that replaces large entries can take several commits.
       while (!replica.hasApplied(reached)) {
-        await (disk.congested ? disk.synced() : yieldToEventLoop(host.env));
+        // What waits for a commit is copied by each collection of the young heap, so little is left waiting.
+        await (disk.busy ? disk.synced() : yieldToEventLoop(host.env));
         storeBlobs(copy, entries, inline);
         advance(copy, batch, reached, [{ branch, entries }]);
       }
