@@ -34,7 +34,7 @@ import { allDocs, designDocs, localDocs } from "./documents/listings.js";
 import { getDocument } from "./documents/reads.js";
 import { missingRevs, revsDiff } from "./documents/revs-diff.js";
 import { bulkDocuments, copyDocument, deleteDocument, postDocument, putDocument } from "./documents/writes.js";
-import { authorize, currentMoment } from "./server/authorize.js";
+import { authorize, currentMoment, reauthorize } from "./server/authorize.js";
 import { type Call, type Handler, type Method, type Route, route, type ServerContext } from "./server/call.js";
 import { sendError } from "./server/errors.js";
 import { reservationOf } from "./server/intake.js";
@@ -199,7 +199,7 @@ function serve(server: ServerContext, req: Request, res: Response, audience: Aud
   const serveAs = (user: User): void | Promise<void> => {
     checkEscapes(req.url);
     const options = Options.ofUrl(req.url);
-    const call: Call = { server, req, res, options, user, db: undefined, authorizedAt, audience };
+    const call: Call = { server, req, res, options, user, db: undefined, authorizedAt, audience, reauthorize };
     return audience === "anyone" || isServerAdmin(user) ? handler(call) : authorize(call).then(() => handler(call));
   };
   const user = audience === "anyone" ? server.auth.ignoreCredentials(req) : server.auth.authenticate(req, res);

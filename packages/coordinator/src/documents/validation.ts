@@ -4,8 +4,8 @@ import {
   AFTER_DESIGN,
   ApiError,
   applyEdit,
+  applyMemberEdit,
   type Channels,
-  checkMemberEdit,
   type DatabaseRecord,
   DESIGN_PREFIX,
   DesignDocument,
@@ -122,11 +122,11 @@ export class Validation implements ValidationService {
     for (const [at, edit] of edits.entries()) {
       const index = indexes[at] as number;
       const leaves = trees[at] as readonly Leaf[];
-      let outcome = applyEdit(leaves, edit, { writeId: "", newEdits, revsLimit: db.settings.revsLimit });
-      if (channels) {
-        const left = names && (await this.#hasLeft(db, edit.id, leaves, channels)) ? names : [];
-        outcome = checkMemberEdit({ edit, newEdits, outcome, leaves, left }, channels);
-      }
+      const context = { writeId: "", newEdits, revsLimit: db.settings.revsLimit };
+      const left = channels && (await this.#hasLeft(db, edit.id, leaves, channels)) ? [...channels] : [];
+      const outcome = channels
+        ? applyMemberEdit(leaves, edit, context, { channels, left })
+        : applyEdit(leaves, edit, context);
       if ("error" in outcome) verdicts[index] = outcome;
       // A replicated revision that is already stored changes nothing, so it needs no validation.
       else if (newEdits || !leaves.some((leaf) => isOnPath(leaf, edit.rev))) {
@@ -135,7 +135,7 @@ export class Validation implements ValidationService {
         // As in CouchDB, the validator sees the revision that the edit was sent with.
         const path = newEdits ? { rev: edit.rev, ancestors: old?.ancestors ?? [] } : undefined;
         const newDoc = renderForValidator(edit.id, { ...(next ?? { ...edit, writes: [], attachments: [] }), ...path });
-        const isSecret = !!channels && !!old && hasContent(old) && !mayReadRevision(old, channels);
+        const isSecret = !!channels && !!old && isWithheld(edit.id, leaves, old, channels);
         checks.push({ index, input: `${newDoc},${old ? renderForValidator(edit.id, old) : null}`, isSecret });
       }
     }
@@ -179,8 +179,10 @@ export class Validation implements ValidationService {
   }
 }
 
-function hasContent({ body, attachments }: Leaf): boolean {
-  return body !== "{}" || attachments.length > 0;
+/** Whether the revision has content that the member may not read. None of a deleted document's may be read. */
+function isWithheld(id: string, leaves: readonly Leaf[], revision: Leaf, channels: Channels): boolean {
+  const hasContent = revision.body !== "{}" || revision.attachments.length > 0;
+  return hasContent && !(mayReadDocument(id, leaves, channels) && mayReadRevision(revision, channels));
 }
 
 function isOrdinary({ id }: Edit): boolean {

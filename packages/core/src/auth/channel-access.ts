@@ -4,7 +4,7 @@
  * A member who is held to channels is *restricted*. Everything here takes that member's channels as a set.
  */
 import { isDesignId } from "../cluster/database.js";
-import type { Edit, EditOutcome, Rejection } from "../document/edit.js";
+import { applyEdit, type Edit, type EditContext, type EditOutcome, type Rejection } from "../document/edit.js";
 import { addLeaf, generationOf, isOnPath, type Leaf } from "../document/revisions.js";
 import { excerpt } from "../errors.js";
 import { channelsOf, isChannelName } from "../log/channels.js";
@@ -68,24 +68,27 @@ export function departedLeaves(leaves: readonly Leaf[], departures: readonly Dep
   return stubs.reduce<readonly Leaf[]>(addLeaf, []);
 }
 
-/** A member's edit of an ordinary document, and what `applyEdit` has made of it. */
-export interface MemberEdit {
-  readonly edit: Edit;
-  readonly newEdits: boolean;
-  readonly outcome: EditOutcome;
-  /** The document before the edit, and the channels that it has left and not entered again. */
-  readonly leaves: readonly Leaf[];
+/** A restricted member who edits an ordinary document. */
+export interface Editor {
+  readonly channels: Channels;
+  /** The channels that the document has left and not entered again. */
   readonly left: readonly string[];
 }
 
-/** The outcome if the member may make the edit. Otherwise a refusal, which says nothing about the document. */
-export function checkMemberEdit(attempt: MemberEdit, channels: Channels): EditOutcome {
-  const { edit, newEdits, outcome, leaves, left } = attempt;
+/** As `applyEdit` if the member may make the edit. Otherwise a refusal, which says nothing about the document. */
+export function applyMemberEdit(
+  leaves: readonly Leaf[],
+  edit: Edit,
+  context: EditContext,
+  { channels, left }: Editor,
+): EditOutcome {
+  // A stub is not even looked for in other revisions, or its refusal would tell which attachments they have.
+  const outcome = applyEdit(leaves, edit, { ...context, mayKeepFrom: (leaf) => mayReadRevision(leaf, channels) });
   const [winner] = leaves;
   const current = winner ? channelsOf(winner) : [];
   // A write that is tried again may itself have taken the document out of the member's channels.
   const changesNothing = !("error" in outcome) && !outcome.leaves;
-  if (changesNothing && (newEdits || isInAny(current, channels) || isInAny(left, channels))) return outcome;
+  if (changesNothing && (context.newEdits || isInAny(current, channels) || isInAny(left, channels))) return outcome;
 
   const isTheirs = (name: string): boolean => name !== PUBLIC_CHANNEL && channels.has(name);
   // A deleted document is in no channel, so it stays with those who saw it go.
@@ -94,17 +97,5 @@ export function checkMemberEdit(attempt: MemberEdit, channels: Channels): EditOu
   if (foreign !== undefined) {
     return { error: "forbidden", reason: `You may not put a document into the channel '${excerpt(foreign)}'.` };
   }
-  return checkStubs(attempt, channels) ?? outcome;
-}
-
-/** An attachment's stub must not fetch bytes out of a revision that the member may not read. */
-function checkStubs({ edit, outcome, leaves }: MemberEdit, channels: Channels): Rejection | undefined {
-  if ("error" in outcome || !edit.attachments.some((each) => "stub" in each)) return undefined;
-  const readable = leaves.filter((leaf) => mayReadRevision(leaf, channels)).flatMap(({ attachments }) => attachments);
-  const known = new Set(readable.map(({ blob }) => blob));
-  const written = leaves.some(({ rev }) => rev === outcome.rev) ? [] : (outcome.leaves ?? []);
-  const taken = written
-    .find(({ rev }) => rev === outcome.rev)
-    ?.attachments.find(({ blob }, index) => "stub" in (edit.attachments[index] ?? {}) && !known.has(blob));
-  return taken && { error: "missing_stub", reason: `Invalid attachment stub in ${edit.id} for ${taken.name}` };
+  return outcome;
 }

@@ -52,6 +52,8 @@ export interface EditContext {
   readonly writeId: string;
   readonly newEdits: boolean;
   readonly revsLimit: number;
+  /** Whether a stub may keep an attachment of this leaf. Without it, any may. */
+  readonly mayKeepFrom?: (leaf: Leaf) => boolean;
 }
 
 /** A retry comes within seconds, so only a few more writes can have landed on top of the first attempt. */
@@ -67,8 +69,8 @@ export function applyEdit(leaves: readonly Leaf[], edit: Edit, context: EditCont
     return forbidden(`A document may be in at most ${LIMITS.channelsPerDocumentMax} channels.`);
   }
   const outcome = context.newEdits
-    ? addNewRevision(leaves, edit, context.writeId)
-    : addReplicatedRevision(leaves, edit);
+    ? addNewRevision(leaves, edit, context)
+    : addReplicatedRevision(leaves, edit, context);
   if ("error" in outcome || !outcome.leaves) return outcome;
   const excess = treeExcess(leaves, outcome.leaves, outcome.rev, edit.deleted);
   return excess ? forbidden(excess) : { rev: outcome.rev, leaves: stem(outcome.leaves, context.revsLimit) };
@@ -109,15 +111,16 @@ function estimateBytes(leaves: readonly Leaf[]): number {
   return bytes;
 }
 
-function addNewRevision(leaves: readonly Leaf[], edit: Edit, writeId: string): EditOutcome {
+function addNewRevision(leaves: readonly Leaf[], edit: Edit, { writeId, mayKeepFrom }: EditContext): EditOutcome {
   const done = revisionWrittenBy(leaves, writeId);
   if (done) return { rev: done };
   const parent = edit.rev ? leaves.find((leaf) => leaf.rev === edit.rev) : leaves[0];
   if (edit.rev ? !parent : parent && !parent.deleted) return CONFLICT;
 
   const generation = parent ? generationOf(parent.rev) + 1 : 1;
+  const source = parent && edit.attachments.length > 0 && mayKeepFrom?.(parent) === false ? undefined : parent;
   const attachments = resolveAttachments(edit, (given) =>
-    "stub" in given ? parent?.attachments.find(({ name }) => name === given.name) : { ...given, revpos: generation },
+    "stub" in given ? source?.attachments.find(({ name }) => name === given.name) : { ...given, revpos: generation },
   );
   if ("error" in attachments) return attachments;
   const named = attachments.map(({ name, contentType, digest }) => JSON.stringify([name, contentType, digest]));
@@ -144,13 +147,14 @@ function revisionWrittenBy(leaves: readonly Leaf[], writeId: string): string | u
   return undefined;
 }
 
-function addReplicatedRevision(leaves: readonly Leaf[], edit: Edit): EditOutcome {
+function addReplicatedRevision(leaves: readonly Leaf[], edit: Edit, { mayKeepFrom }: EditContext): EditOutcome {
   const { rev, ancestors, deleted, body } = edit;
   // PouchDB pushes the latest descendant of the revision that was asked for, which may have been hidden meanwhile.
   if (isDeviceRevision(rev)) return { rev };
   const known = leaves.some((leaf) => isOnPath(leaf, rev));
+  const sources = mayKeepFrom && edit.attachments.length > 0 ? leaves.filter(mayKeepFrom) : leaves;
   const resolve = (given: AttachmentEdit): Attachment | undefined =>
-    "stub" in given ? resolveStub(given, edit, leaves) : { ...given, revpos: given.revpos || generationOf(rev) };
+    "stub" in given ? resolveStub(given, edit, sources) : { ...given, revpos: given.revpos || generationOf(rev) };
   const attachments = known ? [] : resolveAttachments(edit, resolve);
   if ("error" in attachments) return attachments;
   const grown = addLeaf(leaves, { rev, deleted, ancestors, writes: [], body, attachments });

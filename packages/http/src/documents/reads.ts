@@ -1,5 +1,13 @@
 /** Answers the GET of one document, with its options for revisions, conflicts and attachments. */
-import { ApiError, type DatabaseRecord, generationOf, isLocalId, type Leaf, renderDocument } from "@shardfeed/core";
+import {
+  ApiError,
+  type DatabaseRecord,
+  generationOf,
+  isLocalId,
+  isStub,
+  type Leaf,
+  renderDocument,
+} from "@shardfeed/core";
 import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { responseAccount } from "../server/intake.js";
 import type { Options } from "../server/options.js";
@@ -27,7 +35,9 @@ export async function getDocument(call: Call): Promise<void> {
   const leaf = await stored.requested(options);
   const special = await specialMembers(stored, leaf, options);
   // Conflicts, and the body of a local document, can change while the revision stays the same, so they get no ETag.
-  const headers = isLocalId(id) || Object.keys(special).length > 0 ? undefined : { ETag: etagOf(leaf.rev) };
+  // Nor does a stub, which a cache would otherwise keep when its reader joins the revision's channel.
+  const mayChange = isLocalId(id) || isStub(leaf) || Object.keys(special).length > 0;
+  const headers = mayChange ? undefined : { ETag: etagOf(leaf.rev) };
   if (headers && req.headers["if-none-match"]?.includes(headers.ETag)) res.writeHead(304, headers).end();
   else if (attsSince && leaf.attachments.length > 0) {
     const reply = new RevisionReply(call, db, acceptsByName(req, "multipart/related") ? "related" : "json", headers);

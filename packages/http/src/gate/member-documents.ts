@@ -18,15 +18,13 @@ export class MemberDocuments implements ReadableDocuments {
   /** An attachment can be named only by a revision that has been read. */
   readonly readAttachment: DocumentService["readAttachment"];
   readonly #documents: DocumentService;
-  readonly #channels: Channels;
 
   constructor(
     private readonly service: Service,
     private readonly user: User,
-    private readonly names: readonly string[],
+    private readonly currentChannels: () => Promise<Channels>,
   ) {
     this.#documents = service.documents;
-    this.#channels = new Set(names);
     this.readAttachment = (...request) => service.documents.readAttachment(...request);
   }
 
@@ -44,14 +42,16 @@ export class MemberDocuments implements ReadableDocuments {
 
   async readReplaced(db: DatabaseRecord, id: string, rev: string): Promise<Leaf | undefined> {
     const [leaves = []] = isLocalId(id) ? [] : await this.#documents.read(db, [id]);
-    if (!mayReadDocument(id, leaves, this.#channels)) return undefined;
+    const channels = await this.currentChannels();
+    if (!mayReadDocument(id, leaves, channels)) return undefined;
     const leaf = await this.#documents.readReplaced(db, id, rev);
-    return leaf && shownRevision(id, leaf, this.#channels);
+    return leaf && shownRevision(id, leaf, channels);
   }
 
   async list(db: DatabaseRecord, options: ListOptions, account?: ReadAccount): Promise<Listing> {
     if (options.local) return this.#listLocal(db, options, account);
-    const listing = await listChannels({ service: this.service, db, channels: this.names, account }, options);
+    const { service, currentChannels } = this;
+    const listing = await listChannels({ service, db, currentChannels, account }, options);
     return options.includeDocs ? { ...listing, pages: this.#withDocuments(db, listing, options, account) } : listing;
   }
 
@@ -61,9 +61,9 @@ export class MemberDocuments implements ReadableDocuments {
 
   async #show(db: DatabaseRecord, id: string, leaves: readonly Leaf[]): Promise<readonly Leaf[]> {
     if (leaves.length === 0 || isLocalId(id)) return leaves;
-    if (mayReadDocument(id, leaves, this.#channels))
-      return leaves.map((leaf) => shownRevision(id, leaf, this.#channels));
-    return departedLeaves(leaves, await this.#documents.readDepartures(db, id, this.names));
+    const channels = await this.currentChannels();
+    if (mayReadDocument(id, leaves, channels)) return leaves.map((leaf) => shownRevision(id, leaf, channels));
+    return departedLeaves(leaves, await this.#documents.readDepartures(db, id, [...channels]));
   }
 
   /** A document may have left the member's channels since it was listed, so each is judged again as it is read. */
@@ -79,7 +79,7 @@ export class MemberDocuments implements ReadableDocuments {
       for await (const leaves of account ? this.#documents.readEach(db, ids, account) : await this.read(db, ids)) {
         const id = ids[index++] as string;
         const [winner, ...others] = leaves;
-        if (!winner || winner.deleted || !mayReadDocument(id, leaves, this.#channels)) continue;
+        if (!winner || winner.deleted || !mayReadDocument(id, leaves, await this.currentChannels())) continue;
         const losers = conflicts ? others.flatMap(({ rev, deleted }) => (deleted ? [] : [rev])) : [];
         yield [
           { id, rev: winner.rev, doc: renderDocument(id, winner, losers.length > 0 ? { _conflicts: losers } : {}) },

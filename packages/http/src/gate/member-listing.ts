@@ -4,7 +4,7 @@
  */
 import type { ListedDocument, Listing, ListOptions, ReadAccount, Service } from "@shardfeed/coordinator";
 import { PLAIN_FEED } from "@shardfeed/coordinator";
-import type { DatabaseRecord } from "@shardfeed/core";
+import type { Channels, DatabaseRecord } from "@shardfeed/core";
 import {
   AFTER_DESIGN,
   ApiError,
@@ -17,7 +17,7 @@ import {
 interface Source {
   readonly service: Service;
   readonly db: DatabaseRecord;
-  readonly channels: readonly string[];
+  readonly currentChannels: () => Promise<Channels>;
   readonly account: ReadAccount | undefined;
 }
 
@@ -58,13 +58,14 @@ async function readWindow(
   after: string | undefined,
   wanted: number,
 ): Promise<Window> {
-  const { service, db, channels, account } = source;
+  const { service, db, currentChannels, account } = source;
   const window = new Window(options, after, Math.max(1, Math.min(wanted, WINDOW_IDS_MAX)));
   const design = { startKey: DESIGN_PREFIX, endKey: AFTER_DESIGN, descending: false, skip: 0, limit: PLAIN_FEED.limit };
   for await (const page of (await service.documents.list(db, { ...options, ...design, uncounted: true })).pages)
     for (const { id, rev } of page) window.add(id, rev);
 
   await service.databases.requireProtocol(CHANNEL_ACCESS_PROTOCOL, "`channel_access`");
+  const channels = [...(await currentChannels())];
   const view = { channels, restricted: true, activeOnly: true, acceptGap: true, seqInterval: WINDOW_IDS_MAX };
   const feed = await service.feeds.open(db, { ...PLAIN_FEED, ...view, since: "zero", live: false, account });
   try {

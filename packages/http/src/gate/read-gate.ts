@@ -3,7 +3,7 @@
  * forget that a member may be held to their channels. The rules are in core's channel-access.ts.
  */
 import type { Feed, FeedOptions, Service } from "@shardfeed/coordinator";
-import { CHANNEL_ACCESS_PROTOCOL, type DatabaseRecord, type User } from "@shardfeed/core";
+import { CHANNEL_ACCESS_PROTOCOL, type Channels, type DatabaseRecord, type User } from "@shardfeed/core";
 import { restrictionOf } from "../auth/permissions.js";
 import { MemberDocuments, type ReadableDocuments } from "./member-documents.js";
 
@@ -26,13 +26,31 @@ export interface GatedFeed {
   follow(user: User, db: DatabaseRecord): boolean;
 }
 
+/** What decides which documents a request may read. */
+interface Access {
+  readonly user: User;
+  readonly db: DatabaseRecord;
+}
+
 export class ReadGate {
   constructor(private readonly service: Service) {}
 
-  /** The documents of `db` as this user may see them. */
-  documents(user: User, db: DatabaseRecord): ReadableDocuments {
-    const channels = restrictionOf(user, db);
-    return channels ? new MemberDocuments(this.service, user, channels) : this.service.documents;
+  /**
+   * The documents of `db` as this user may see them. A client decides how slowly it reads an answer, so a member's
+   * documents are each judged by what `current` says then. One who is no longer restricted keeps the last channels.
+   */
+  documents(user: User, db: DatabaseRecord, current: () => Promise<Access>): ReadableDocuments {
+    const first = restrictionOf(user, db);
+    if (!first) return this.service.documents;
+    let known: Access = { user, db };
+    let channels: Channels = new Set(first);
+    return new MemberDocuments(this.service, user, async () => {
+      const now = await current();
+      if (now.user !== known.user || now.db !== known.db)
+        channels = new Set(restrictionOf(now.user, now.db) ?? channels);
+      known = now;
+      return channels;
+    });
   }
 
   /** Makes a token of the whole database into one that the user's next feed can backfill from. */

@@ -35,6 +35,8 @@ export interface Call {
   db: DatabaseRecord | undefined;
   /** When the latest authorization began. */
   authorizedAt: Moment;
+  /** The function of authorize.ts, which imports this file. */
+  readonly reauthorize: (call: Call) => Promise<void> | undefined;
 }
 
 /** A time, and how many bytes the request's connection had received by then. */
@@ -74,7 +76,10 @@ export function pathParam({ req }: Call, name: string): string {
 
 /** The documents as the request's user may see them. Call it after reading the body, when the user may have changed. */
 export function documentsOf(call: Call, db: DatabaseRecord): ReadableDocuments {
-  return call.server.gate.documents(call.user, call.db ?? db);
+  return call.server.gate.documents(call.user, call.db ?? db, async () => {
+    await call.reauthorize(call);
+    return { user: call.user, db: call.db ?? db };
+  });
 }
 
 /** The route's database. It is looked up once, so a request never acts on a later database of the same name. */

@@ -2,10 +2,11 @@
 import {
   applyEdit,
   applyLocalEdit,
+  applyMemberEdit,
   type Clock,
   channelsOf,
-  checkMemberEdit,
   type Edit,
+  type EditOutcome,
   guessChannelCount,
   join,
   type Leaf,
@@ -50,11 +51,13 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
     const record = storage.atomically(() => documents.record(edit.id));
     const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
     const context = { writeId: requestId + (numbers?.[index] ?? offset + index).toString(36), newEdits, revsLimit };
-    let outcome = replica.local ? applyLocalEdit(edit) : applyEdit(leaves, edit, context);
-    // Only the owner can judge a member's edit by the very state that the edit replaces.
-    if (channels && !replica.local) {
+    let outcome: EditOutcome;
+    if (replica.local) outcome = applyLocalEdit(edit);
+    else if (!channels) outcome = applyEdit(leaves, edit, context);
+    else {
+      // Only the owner can judge a member's edit by the very state that the edit replaces.
       const left = record?.removals.flatMap(([, , channel, replacedBy]) => (replacedBy ? [] : [channel])) ?? [];
-      outcome = checkMemberEdit({ edit, newEdits, outcome, leaves, left }, channels);
+      outcome = applyMemberEdit(leaves, edit, context, { channels, left });
     }
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
