@@ -1,7 +1,8 @@
 // The corners of `channel_access`: what refusals and headers tell, slow answers, and what devices push back.
 import { text as readText } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { PouchDB } from "../support/pouchdb.js";
 import { sharedCluster } from "../support/shared-cluster.js";
 import { createTeamDatabase, setRoles } from "../support/teams.js";
 
@@ -70,4 +71,18 @@ test("an answer that is read slowly holds nothing that was written after its rea
   await sleep(300);
   const { results } = JSON.parse(await readText(response));
   expect(results.at(-1).docs).toMatchObject([{ error: { reason: "missing" } }]);
+});
+
+test("PouchDB goes on pushing when it holds the stub of a document whose channel its user has lost", async () => {
+  await setRoles(db, "pusher", ["brief"]);
+  const device = new PouchDB("channel-edges", { adapter: "memory" });
+  onTestFinished(() => device.destroy());
+  const remote = new PouchDB(`${db.http.url}/edges`, { auth: { username: "pusher", password: "pw" } });
+  await db.write([{ _id: "moved", channels: "role:brief" }]);
+  await db.replace(["moved"], { channels: "user:bob" });
+  await device.replicate.from(remote);
+  await setRoles(db, "pusher", []);
+  await device.put({ _id: "pushed", channels: "user:pusher" });
+  expect(await device.replicate.to(remote)).toMatchObject({ ok: true, docs_written: 1, doc_write_failures: 1 });
+  expect((await db.http.get("/edges/pushed")).status).toBe(200);
 });

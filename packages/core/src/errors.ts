@@ -44,8 +44,8 @@ export class LimitError extends ApiError {}
 
 /** A reserved member that is unknown or of the wrong type. Clients expect CouchDB's message, word for word. */
 export class BadMemberError extends ApiError {
-  constructor(name: string) {
-    super("doc_validation", `Bad special document member: ${excerpt(name)}`);
+  constructor(readonly member: string) {
+    super("doc_validation", `Bad special document member: ${excerpt(member)}`);
   }
 }
 

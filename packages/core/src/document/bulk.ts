@@ -32,11 +32,15 @@ type Parsed = Draft | (DocumentName & { readonly error: LimitError });
  * As in CouchDB, one malformed document fails the whole request. So does one that is beyond a limit, except with
  * `new_edits=false`, where that would end a replication. `newId` makes an id for each document that has none.
  * Yields where the caller should pause, with the number of documents read so far.
+ *
+ * `expectsStubs` is for a database that gives its members stubs of revisions. A device pushes one back when its user has
+ * lost the document's channel, and that must not end the replication either.
  */
 export function* parseBulkDocs(
   text: string,
   newId: () => string,
   newEditsByDefault = true,
+  expectsStubs = false,
 ): Generator<number, BulkWrite> {
   let documents: Parsed[] | undefined;
   let newEdits = newEditsByDefault;
@@ -47,7 +51,7 @@ export function* parseBulkDocs(
     const name = stringOf(reader.name());
     if (name === "docs") {
       if (documents) yield documents.length;
-      documents = yield* readDocuments(reader, uploads);
+      documents = yield* readDocuments(reader, uploads, expectsStubs);
     } else if (name === "new_edits") newEdits = parseFlag(name, reader.value());
     else if (name === "w") w = parseCopies(reader.value());
     else if (name !== "all_or_nothing") reader.value();
@@ -58,7 +62,7 @@ export function* parseBulkDocs(
   return { ...(yield* toEdits(documents, newId, newEdits)), newEdits, w, blobs: uploads.blobs };
 }
 
-function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number, Parsed[]> {
+function* readDocuments(reader: JsonReader, uploads: Uploads, expectsStubs: boolean): Generator<number, Parsed[]> {
   const documents: Parsed[] = [];
   let pausedAt = reader.offset;
   for (let more = reader.open("[", "`docs`"); more; more = reader.next("]")) {
@@ -68,7 +72,9 @@ function* readDocuments(reader: JsonReader, uploads: Uploads): Generator<number,
     const start = reader.offset;
     try {
       documents.push(readDocument(reader, uploads));
-    } catch (error) {
+    } catch (thrown) {
+      const isStub = expectsStubs && thrown instanceof BadMemberError && thrown.member === "_removed";
+      const error = isStub ? new LimitError(thrown.code, "A stub, which has `_removed`, cannot be stored.") : thrown;
       if (!(error instanceof LimitError)) throw withIndex(error, documents.length);
       reader.offset = start;
       const steps = skimDocument(reader);

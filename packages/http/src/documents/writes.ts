@@ -21,6 +21,7 @@ import {
   Uploads,
   yieldToEventLoop,
 } from "@shardfeed/core";
+import { securityOf } from "../auth/permissions.js";
 import { mediaTypeOf, readBytes, readPosted, readText } from "../server/body.js";
 import { type Call, databaseOf, documentsOf } from "../server/call.js";
 import { reservationOf } from "../server/intake.js";
@@ -147,10 +148,11 @@ export async function writeOne(
 }
 
 /** Parses the body in steps, with a turn of the event loop between them, and charges for each document as it goes. */
-async function readBulk(call: Call): Promise<BulkWrite> {
+async function readBulk(call: Call, db: DatabaseRecord): Promise<BulkWrite> {
   const { env } = call.server;
   const text = await readPosted(call);
-  const steps = parseBulkDocs(text, () => env.randomHex(ID_BYTES), call.options.flag("new_edits", true));
+  const newEdits = call.options.flag("new_edits", true);
+  const steps = parseBulkDocs(text, () => env.randomHex(ID_BYTES), newEdits, securityOf(call.db ?? db).channelAccess);
   for (let counted = 0; ; ) {
     const step = steps.next();
     const documents = step.done ? step.value.edits.length + step.value.refusals.length : step.value;
@@ -168,7 +170,7 @@ export async function bulkDocuments(call: Call): Promise<void> {
   // If the write queue is full, a large body is refused unread, even one that turns out to hold few documents.
   const isLarge = Number(call.req.headers["content-length"]) > LIMITS.smallRequestBytesMax;
   if (isLarge) call.server.service.documents.checkRoom();
-  const bulk = await readBulk(call);
+  const bulk = await readBulk(call, db);
   const { edits, newEdits, blobs } = bulk;
   const { results, quorum } = await writeDocuments(call, db, edits, { newEdits, w: bulk.w ?? w, blobs });
   sendJson(res, quorum ? 201 : 202, newEdits ? editedRows(bulk, results) : failedRows(bulk, results));
