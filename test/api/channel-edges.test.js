@@ -86,3 +86,11 @@ test("PouchDB goes on pushing when it holds the stub of a document whose channel
   expect(await device.replicate.to(remote)).toMatchObject({ ok: true, docs_written: 1, doc_write_failures: 1 });
   expect((await db.http.get("/edges/pushed")).status).toBe(200);
 });
+
+test("a document that reached the server only as a deletion can be created again", async () => {
+  const own = await createTeamDatabase(db.http, "undone");
+  await own.write([{ _id: "_design/v", validate_doc_update: "function () {}" }]);
+  const tombstone = { _id: "like", _rev: "2-b", _revisions: { start: 2, ids: ["b", "a"] }, _deleted: true };
+  expect(await replicate({ http: ann.http, path: own.path }, [tombstone])).toEqual([]);
+  expect((await ann.http.put("/undone/like", { channels: "user:ann" })).status).toBe(201);
+});

@@ -88,7 +88,8 @@ export class Model {
     const own = channelsOf(user).filter((channel) => channel !== "!");
     const winner = this.winner(id);
     const held = liveChannels(winner);
-    if (winner && !(winner.deleted ? this.hasVisited(id, own) : own.some((each) => held.includes(each)))) return false;
+    const isNew = !winner || (winner.deleted && this.#visited.get(id).length === 0);
+    if (!isNew && !(winner.deleted ? this.hasVisited(id, own) : own.some((each) => held.includes(each)))) return false;
     return deleted || channels.every((channel) => own.includes(channel) || held.includes(channel));
   }
 }

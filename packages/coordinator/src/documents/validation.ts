@@ -2,6 +2,7 @@
 import type { Catalog } from "@shardfeed/catalog";
 import {
   AFTER_DESIGN,
+  ALL_CHANNELS,
   ApiError,
   applyEdit,
   applyMemberEdit,
@@ -123,7 +124,7 @@ export class Validation implements ValidationService {
       const index = indexes[at] as number;
       const leaves = trees[at] as readonly Leaf[];
       const context = { writeId: "", newEdits, revsLimit: db.settings.revsLimit };
-      const left = channels && (await this.#hasLeft(db, edit.id, leaves, channels)) ? [...channels] : [];
+      const left = channels ? await this.#channelsLeft(db, edit.id, leaves, channels) : [];
       const outcome = channels
         ? applyMemberEdit(leaves, edit, context, { channels, left })
         : applyEdit(leaves, edit, context);
@@ -142,10 +143,16 @@ export class Validation implements ValidationService {
     return checks;
   }
 
-  /** Whether the document has left one of the member's channels. The range's owner checks which, when it writes. */
-  async #hasLeft(db: DatabaseRecord, id: string, leaves: readonly Leaf[], channels: Channels): Promise<boolean> {
-    if (leaves.length === 0 || mayReadDocument(id, leaves, channels)) return false;
-    return (await this.documents.readDepartures(db, id, [...channels])).length > 0;
+  /**
+   * All the member's channels if the document has left one of them, and `*` if it has left only others. The range's
+   * owner checks which, when it writes.
+   */
+  async #channelsLeft(db: DatabaseRecord, id: string, leaves: readonly Leaf[], channels: Channels): Promise<string[]> {
+    if (leaves.length === 0 || mayReadDocument(id, leaves, channels)) return [];
+    for (const names of [[...channels], [ALL_CHANNELS]]) {
+      if ((await this.documents.readDepartures(db, id, names)).length > 0) return names;
+    }
+    return [];
   }
 
   /** If a conflict branches from a revision that is no longer kept, the other branch's leaf is used in its place. */

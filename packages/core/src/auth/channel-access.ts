@@ -91,8 +91,10 @@ export function applyMemberEdit(
   if (changesNothing && (context.newEdits || isInAny(current, channels) || isInAny(left, channels))) return outcome;
 
   const isTheirs = (name: string): boolean => name !== PUBLIC_CHANNEL && channels.has(name);
-  // A deleted document is in no channel, so it stays with those who saw it go.
-  if (winner && !(winner.deleted ? left : current).some(isTheirs)) return NOT_WRITABLE;
+  // A deleted document is in no channel, so it stays with those who saw it go. If no one did, it is as good as new: a
+  // device that creates and deletes a document while it is offline pushes only the deletion.
+  const isNew = !winner || (winner.deleted && left.length === 0);
+  if (!isNew && !(winner.deleted ? left : current).some(isTheirs)) return NOT_WRITABLE;
   const foreign = channelsOf(edit).find((name) => !isTheirs(name) && !current.includes(name));
   if (foreign !== undefined) {
     return { error: "forbidden", reason: `You may not put a document into the channel '${excerpt(foreign)}'.` };

@@ -1,5 +1,5 @@
 /** Reads documents by id, and lists them in the order of their ids. */
-import { type Clock, isOutstanding, join, renderWinner, revOf, ZERO } from "@shardfeed/core";
+import { ALL_CHANNELS, type Clock, isOutstanding, join, renderWinner, revOf, ZERO } from "@shardfeed/core";
 import { type Params, type Result, roleOf } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import { type DocumentRecord, decodeRecord } from "../copy/documents.js";
@@ -54,7 +54,8 @@ export async function serveDepartures(
   replica.checkHolds(id);
   const record = documents.record(id);
   const wanted = new Set(channels);
-  const removals = record?.removals.filter((each) => wanted.has(each[2]) && isOutstanding(replica.state, each)) ?? [];
+  const isWanted = (channel: string): boolean => wanted.has(channel) || wanted.has(ALL_CHANNELS);
+  const removals = record?.removals.filter((each) => isWanted(each[2]) && isOutstanding(replica.state, each)) ?? [];
   const revisions = new Map<string, boolean>();
   for (const [branch, seq] of removals) {
     const row = entries.get([branch, seq])?.row;
