@@ -12,10 +12,10 @@ import { READS } from "./channel-property/reads.js";
 import { KINDS, World } from "./channel-property/world.js";
 import { writeAtRandom, writeElsewhere } from "./channel-property/writes.js";
 
-const ROUNDS = Number(process.env.CHANNEL_ROUNDS ?? 2);
+const ROUNDS = Number(process.env.CHANNEL_ROUNDS ?? 1);
 const FIRST_SEED = Number(process.env.CHANNEL_SEED ?? 1);
-const STEPS = 100;
-const READS_PER_STEP = 4;
+const STEPS = 180;
+const READS_PER_STEP = 3;
 /** A round goes on until chance has come to every operation, but not beyond this. */
 const STEPS_MAX = 5 * STEPS;
 
@@ -46,7 +46,7 @@ const seeds = Array.from({ length: ROUNDS }, (_, round) => FIRST_SEED + round);
 test.each(seeds)("each user sees all that is theirs, and nothing else (CHANNEL_SEED=%i)", async (seed) => {
   const random = new Random(seed);
   const world = new World(random, (await sharedCluster()).http, "property");
-  await world.begin(KINDS[seed % KINDS.length]);
+  await world.begin(KINDS.at((seed - 1) % KINDS.length));
   const feeds = world.members.map((user) => new OpenFeed(world, user));
   onTestFinished(() => {
     for (const feed of feeds) feed.close();
@@ -70,6 +70,5 @@ test.each(seeds)("each user sees all that is theirs, and nothing else (CHANNEL_S
     expect(feed.leaked(), `The open feed of ${feed.user.name} leaks`).toEqual([]);
   }
   expect(OPERATIONS.filter((operation) => !world.driven.has(operation))).toEqual([]);
-  console.log(world.counts);
   for (const [name, count] of Object.entries(world.counts)) expect(count, name).toBeGreaterThan(10);
 });

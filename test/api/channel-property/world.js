@@ -1,4 +1,5 @@
 // One round's database, users and model. Every answer is searched for what must not be in it.
+import { pbkdf2Sync } from "node:crypto";
 import { text as readText } from "node:stream/consumers";
 import { Client } from "../../support/client.js";
 import { Database } from "../../support/database.js";
@@ -13,6 +14,15 @@ export const FILE_NAMES = ["a.txt", "b.txt"];
 /** Some names begin with others, and some hold the characters that separate names elsewhere. */
 const NAMES = ["ann", "ann/x", "zoë 山", "ann,zoë 山"];
 const TEAMS = ["red", "red/2", "blå", "red,blå"];
+
+/** The password of teams.js under a weak hash. Real ones would take much of a round's time. */
+const CHEAP_ACCOUNT = {
+  type: "user",
+  password_scheme: "pbkdf2",
+  iterations: 10,
+  salt: "salt",
+  derived_key: pbkdf2Sync("pw", "salt", 10, 20, "sha1").toString("hex"),
+};
 
 const VIEWERS = { names: ["viewer"] };
 /** The kinds of database, and what an anonymous client may do in each. */
@@ -72,6 +82,9 @@ export class World {
       (await http.put(`${path}/_security`, { ...CHANNEL_SECURITY, ...security })).status === 200,
       "No _security",
     );
+    for (const name of [...NAMES, "viewer", "boss"]) {
+      await http.put(`/_users/org.couchdb.user:${encodeURIComponent(name)}`, { name, roles: [], ...CHEAP_ACCOUNT });
+    }
     const user = (name, more) => ({ name, roles: [], isWriter: true, locals: new Map(), tokens: [], had: [], ...more });
     this.boss = user("boss", { isAdmin: true, http: (await setRoles(this.db, "boss", ["boss"])).http });
     this.named = [...NAMES.map((name) => user(name)), user("viewer", { isWriter: anonymous === "writes" })];
