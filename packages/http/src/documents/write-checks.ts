@@ -75,7 +75,7 @@ function checkRestricted({ call, user, options }: Write, edits: readonly Edit[])
     const id = storedIdOf(user, edit.id);
     const problem = idProblem(id);
     return problem
-      ? { error: problem.code, reason: `${problem.message} That includes the user's name.` }
+      ? { error: problem.code, reason: `${problem.message} A member's is stored with 40 more.` }
       : { ...edit, id };
   };
   const { databases } = call.server.service;

@@ -2,12 +2,15 @@
  * Each restricted member has `_local` documents of their own, as if the database were theirs alone. Replicators name
  * their checkpoints after the two databases, so two members' may have the same id.
  */
+import { hash } from "node:crypto";
 import type { ListOptions } from "@shardfeed/coordinator";
 import { compareUtf8, isLocalId, LOCAL_PREFIX, type User } from "@shardfeed/core";
 
-/** The name is escaped, so that it holds no slash. Anonymous clients share one prefix. */
+const HASH_LENGTH = 32;
+
+/** The id of a deleted `_local` document stays on disk, so it has only a hash of the name. Anonymous clients share one. */
 function prefixOf({ name }: User): string {
-  return `${LOCAL_PREFIX}user:${encodeURIComponent(name?.toWellFormed() ?? "")}/`;
+  return `${LOCAL_PREFIX}member-${hash("sha256", JSON.stringify(name)).slice(0, HASH_LENGTH)}/`;
 }
 
 /** The id under which a document is stored. Any but a `_local` one stays as it is. */
