@@ -56,7 +56,13 @@ export class Coordinator implements Service {
     this.documents = new Documents(router, reads, writer, env, cluster);
     this.feeds = new Feeds(router, reads, catalog, env);
     const { databases, documents, feeds } = this;
-    this.channelFeeds = new ChannelFeeds({ feeds, sets: new ChannelSets(documents, env), router, cluster, env });
+    this.channelFeeds = new ChannelFeeds({
+      feeds,
+      sets: new ChannelSets(documents, router, env),
+      router,
+      cluster,
+      env,
+    });
     this.consumers = new Consumers({ catalog, cluster, databases, documents, feeds, router, env });
     const consumers = new ConsumerMetrics(catalog, this.consumers, env);
     this.backups = new Backups(cluster, router, this.consumers);

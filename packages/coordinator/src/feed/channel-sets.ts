@@ -2,9 +2,19 @@
  * Stores the sets of channels that tokens name. Each is a `_local` document of its database, so it goes through
  * failovers, splits and backups as the database does. A set is read only when a reader's channels have changed.
  */
-import type { DatabaseRecord, Edit, Env } from "@shardfeed/core";
-import { channelSetId, channelSetPrefix, isStringList, LIMITS, parseObject } from "@shardfeed/core";
+import type { DatabaseRecord, Edit, Env, Leaf } from "@shardfeed/core";
+import {
+  ApiError,
+  channelSetId,
+  channelSetPrefix,
+  decodeLeaves,
+  isStringList,
+  LIMITS,
+  parseObject,
+} from "@shardfeed/core";
 import { LRUCache } from "lru-cache";
+import { documentTarget } from "../routing/by-range.js";
+import type { Router } from "../routing/router.js";
 import type { DocumentService, ListOptions } from "../service.js";
 
 export interface ChannelSet {
@@ -12,6 +22,8 @@ export interface ChannelSet {
   readonly owner: string | null;
   readonly names: readonly string[];
 }
+
+type StoredSet = ChannelSet & { readonly usedAt: number };
 
 const ID_PREFIX = "_local/shardfeed-channel-set/";
 /** Sorts after every character of a set's id. */
@@ -31,6 +43,7 @@ export class ChannelSets {
 
   constructor(
     private readonly documents: DocumentService,
+    private readonly router: Pick<Router, "acrossSplits" | "askEveryCopy">,
     private readonly env: Env,
   ) {}
 
@@ -40,7 +53,7 @@ export class ChannelSets {
     const id = channelSetId(owner, names);
     const seenAt = this.#seenAt.get(db.uuid + id);
     if (seenAt !== undefined && env.now() - seenAt < REMEMBERED_MS) return id;
-    const stored = await this.load(db, id);
+    const stored = await this.#read(db, id);
     if (!stored || Math.abs(env.date() - stored.usedAt) > RENEW_MS) {
       await this.#write(db, [toEdit(ID_PREFIX + id, JSON.stringify({ used_at: env.date(), owner, names }))]);
     }
@@ -49,13 +62,27 @@ export class ChannelSets {
     return id;
   }
 
-  /** Undefined if the set is gone. One that has been changed counts as gone, since its id no longer fits it. */
-  async load(db: DatabaseRecord, id: string): Promise<(ChannelSet & { readonly usedAt: number }) | undefined> {
-    const [[leaf] = []] = await this.documents.read(db, [ID_PREFIX + id]);
-    if (!leaf || leaf.deleted) return undefined;
-    const { owner, names, used_at: usedAt } = parseObject(leaf.body, "A set of channels");
-    if ((owner !== null && typeof owner !== "string") || !isStringList(names)) return undefined;
-    return channelSetId(owner, names) === id ? { id, owner, names, usedAt: Number(usedAt) || 0 } : undefined;
+  /**
+   * Undefined if the set is gone, which costs its reader a rollback. So, as in rule 8, every copy must have said that it
+   * lacks the set: the one that answers first may be cut off from those that stored it.
+   */
+  async load(db: DatabaseRecord, id: string): Promise<ChannelSet | undefined> {
+    return (await this.#read(db, id)) ?? this.router.acrossSplits(db, (latest) => this.#readEveryCopy(latest, id));
+  }
+
+  async #read(db: DatabaseRecord, id: string): Promise<StoredSet | undefined> {
+    const [leaves = []] = await this.documents.read(db, [ID_PREFIX + id]);
+    return toSet(id, leaves);
+  }
+
+  async #readEveryCopy(db: DatabaseRecord, id: string): Promise<ChannelSet | undefined> {
+    const answers = await this.router.askEveryCopy(documentTarget(db, ID_PREFIX + id), async (node, to) => {
+      const [entry] = (await node.call("read", { ...to, ids: [ID_PREFIX + id] })).entries;
+      return entry ? toSet(id, decodeLeaves(entry)) : undefined;
+    });
+    for (const answer of answers) if (answer.status === "fulfilled" && answer.value) return answer.value;
+    if (answers.every(({ status }) => status === "fulfilled")) return undefined;
+    throw new ApiError("service_unavailable", "The channels that the token has covered may be on a copy that is away.");
   }
 
   async #dropUnused(db: DatabaseRecord, owner: string | null): Promise<void> {
@@ -86,6 +113,14 @@ export class ChannelSets {
   async #write(db: DatabaseRecord, edits: readonly Edit[]): Promise<void> {
     if (edits.length > 0) await this.documents.write(db, edits, { newEdits: true });
   }
+}
+
+/** A set that has been changed counts as gone, since its id no longer fits it. */
+function toSet(id: string, [leaf]: readonly Leaf[]): StoredSet | undefined {
+  if (!leaf || leaf.deleted) return undefined;
+  const { owner, names, used_at: usedAt } = parseObject(leaf.body, "A set of channels");
+  if ((owner !== null && typeof owner !== "string") || !isStringList(names)) return undefined;
+  return channelSetId(owner, names) === id ? { id, owner, names, usedAt: Number(usedAt) || 0 } : undefined;
 }
 
 function toEdit(id: string, body: string): Edit {

@@ -103,6 +103,21 @@ export class Router {
     throw new ApiError("service_unavailable", "The token is from after a split that this coordinator cannot confirm.");
   }
 
+  /** Sends a read to each of the range's copies, once. It is for answers that no single copy can give, as in rule 8. */
+  async askEveryCopy<T>(target: Target, attempt: Attempt<T>): Promise<PromiseSettledResult<T>[]> {
+    const db = this.catalog.databases.get(target.db.name);
+    if (db?.uuid !== target.db.uuid) throw databaseNotFound();
+    if (db.q > target.db.q) throw new RangeSplit();
+    if (db.q < target.db.q) throw new ApiError("service_unavailable", "This coordinator has yet to learn of a split.");
+    const nodes = db.placement[target.range] ?? [];
+    const route = routeAs("forcedReplica", { version: db.version, live: [] });
+    const to = { copy: copyName(db, target.range, target.local ?? false), route };
+    const connections = nodes.map((node) => this.cluster.connection(node));
+    return Promise.allSettled(
+      connections.map((connection) => (connection ? attempt(connection, to) : Promise.reject())),
+    );
+  }
+
   changedAt(db: DatabaseRecord, range: number): number {
     return this.#ownerships.get(copyName(db, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
   }
