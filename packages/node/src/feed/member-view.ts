@@ -69,8 +69,10 @@ export class MemberView {
       replica.log.implies([branch, seq], position) &&
       replica.log.covers(this.horizon, branch, seq) &&
       replica.log.covers(replica.durable, branch, seq);
+    // The feed shows an entry that is no longer a head for as long as its replacement is not durable.
+    const isShown = (at: Position): boolean => isDue(at) && isInAny(entries.get(at)?.row.extras.channels, channels);
     return (
-      record.heads.some((head) => isDue(head) && isInAny(entries.row(head).extras.channels, channels)) ||
+      [...record.heads, ...record.replaced].some(isShown) ||
       record.removals.some((each) => channels.has(each[2]) && isDue(each) && isOutstanding(replica.state, each))
     );
   }
