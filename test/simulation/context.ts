@@ -1,7 +1,7 @@
 // What the parts of a run (faults, trials, writers, readers) may use of the run and of each other. The parts depend on
 // these types and not on each other's modules, which would otherwise import one another in a circle.
 import type { Service } from "@shardfeed/coordinator";
-import type { Clock, DatabaseRecord, Shape as DatabaseShape, Leaf, Token } from "@shardfeed/core";
+import type { Clock, DatabaseRecord, Shape as DatabaseShape, Edit, Leaf, Token } from "@shardfeed/core";
 import type { BackupCursor, BackupHead } from "@shardfeed/wire";
 import type { Interest } from "./interest.js";
 import type { Slice } from "./lineage.js";
@@ -41,6 +41,7 @@ export interface Context {
   readonly writers: WritersPart;
   readonly readers: readonly ReaderPart[];
   readonly consumers: readonly ConsumerPart[];
+  readonly members: { step(): void };
   isCurrent(db: DatabaseRecord): boolean;
   isTokenFor(token: Token, db: DatabaseRecord): boolean;
   count(name: string): void;
@@ -123,8 +124,10 @@ interface WritersPart {
   readonly localIds: readonly string[];
   readonly sentAt: readonly number[];
   readonly mayHaveTrimmed: boolean;
+  readonly editsOfMembers: readonly { edit: Edit; channels: readonly string[] }[];
   reserved: string | undefined;
   edit(ids?: string[], via?: CoordinatorMachine): Promise<boolean>;
+  editAsMember(channels: readonly string[]): Promise<boolean>;
   editWithoutReading(): Promise<boolean>;
   prepareRivalUpdates(id: string): () => Promise<boolean>;
   isLive(id: string): boolean;

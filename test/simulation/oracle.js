@@ -22,7 +22,6 @@ import { required, Violation } from "./errors.js";
 /** @import { Branch, Clock, DatabaseRecord, Leaf, Position, RangeProgress, Row } from "@shardfeed/core" */
 /** @import { StateRecord } from "../../packages/node/dist/copy/stored-state.js" */
 /** @import { Changes } from "../../packages/node/dist/storage/store.js" */
-/** @import { Slice } from "./lineage.js" */
 /** @import { NodeMachine } from "./machines.js" */
 
 /** @typedef {{ position: Position, leaves: Leaf[], revs: string, row: Row, sentAt?: number }} Entry */
@@ -47,6 +46,8 @@ export class Oracle {
   entries = new Map();
   /** By the id of each lease, the id and the epoch of its consumer. @type {Map<string, string>} */
   leases = new Map();
+  /** All that has been trimmed on any disk, unfolded. */
+  trimmed = ZERO;
   /** Called with each trimmed clock that reaches a disk. @type {(trimmed: Clock) => void} */
   onTrimmed = () => {};
   /** By the uuid of each branch, the key of a copy that has it. @type {Map<string, string>} */
@@ -93,7 +94,10 @@ export class Oracle {
       const stray = stored.find(([into, id]) => into === slot && rangeOf(id, q) !== range);
       if (stray) throw new Violation("an entry is stored in the wrong range", `${stray[1]} in ${key} on ${node.name}`);
       this.#everHeld.set(node.name, join(this.#everHeld.get(node.name) ?? ZERO, this.log.unfold(applied)));
-      if (!isZero(trimmed)) this.onTrimmed(this.log.unfold(trimmed));
+      if (isZero(trimmed)) continue;
+      const unfolded = this.log.unfold(trimmed);
+      this.trimmed = join(this.trimmed, unfolded);
+      this.onTrimmed(unfolded);
     }
   }
 
@@ -122,7 +126,6 @@ export class Oracle {
   /**
    * The range that opened a branch.
    * @param {string} uuid
-   * @returns {Slice}
    */
   rangeOfBranch(uuid) {
     return this.parseCopyKey(required(this.#branchKeys.get(uuid)));

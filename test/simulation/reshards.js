@@ -149,7 +149,7 @@ export class Reshards {
 
   /** @returns {Promise<unknown>} */
   #useDatabase() {
-    const { world, writers, readers, consumers } = this.#run;
+    const { world, writers, readers, consumers, members } = this.#run;
     const { random } = world;
     const reader = random.pick(readers.filter(({ busy }) => !busy));
     /** @type {[weight: number, task: () => Promise<unknown>][]} */
@@ -161,6 +161,7 @@ export class Reshards {
       [reader ? 1 : 0, () => reader.listen(world.scheduler.sleep(random.below(500)))],
       [consumers.length > 0 && !this.#run.trials.current ? 3 : 0, () => random.pick(consumers).work()],
     ];
+    members.step();
     return random.weighted(tasks)();
   }
 }

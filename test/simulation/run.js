@@ -18,6 +18,7 @@ import {
   hasConverged,
 } from "./final-checks.js";
 import { CHANNELS, Interest } from "./interest.js";
+import { Members } from "./members.js";
 import { Operator } from "./operator.js";
 import { Oracle } from "./oracle.js";
 import { Reader } from "./reader.js";
@@ -97,6 +98,7 @@ class Run {
     this.backups = new Backups(this);
     /** @type {Reader[]} */
     this.readers = ["r1", "r2", "r3"].map((name) => new Reader(this, name));
+    this.members = new Members(this);
     world.onWritten = (node, changes) => {
       try {
         this.oracle.observe(node, changes);
@@ -221,6 +223,7 @@ class Run {
     for (let step = 0; step < STEPS; step++) {
       await this.trials.playDue(step);
       await random.weighted([...this.#clientChoices(), ...this.faults.choices()])();
+      this.members.step();
       await scheduler.sleep(
         random.next() *
           random.weighted([
@@ -402,6 +405,7 @@ class Run {
       stop = resolve;
     });
     const listening = world.spawn(this.#retry(() => listener.listen(stopped)));
+    const memberListening = world.spawn(this.#retry(() => this.members.listenToTheEnd(stopped)));
     await this.repair(true);
     await scheduler.sleep(1100);
     const lastIds = this.writers.oneIdPerRange;
@@ -415,6 +419,8 @@ class Run {
     listener.mirror.checkFinal(truth);
     stop();
     await listening;
+    await memberListening;
+    await this.members.checkFinal(truth, (attempt) => this.#retry(attempt));
     const newcomers = [undefined, ...CHANNELS].map(
       (name) => new Reader(this, `new ${name ?? "*"}`, new Interest({ channels: name ? [name] : undefined })),
     );

@@ -31,12 +31,15 @@ const BACKUP_ODDS = 0.12;
 /** The share of seeds that split their ranges and change their number of copies. */
 const RESHARD_ODDS = 0.25;
 
-/** @typedef {keyof typeof ODDS | "consumers" | "backups" | "reshard"} Kind */
+/** The share of seeds that have readers whose channels change. */
+const MEMBER_ODDS = 0.25;
+
+/** @typedef {keyof typeof ODDS | "consumers" | "backups" | "reshard" | "members"} Kind */
 /** @typedef {ReturnType<typeof chooseShape>} Shape */
 
 const FAULT_KINDS = /** @type {(keyof typeof ODDS)[]} */ (Object.keys(ODDS));
 /** @type {Kind[]} */
-export const KINDS = [...FAULT_KINDS, "consumers", "backups", "reshard"];
+export const KINDS = [...FAULT_KINDS, "consumers", "backups", "reshard", "members"];
 
 /**
  * With `forced`, the seed has only those kinds, and the kinds that they depend on.
@@ -53,6 +56,7 @@ export function chooseShape(seed, random, forced, added = []) {
   if (!forced && extras.chance(CONSUMER_ODDS)) kinds.add("consumers");
   if (!forced && extras.chance(BACKUP_ODDS)) kinds.add("backups");
   if (!forced && extras.chance(RESHARD_ODDS)) kinds.add("reshard");
+  if (!forced && new Random(-seed - 2 ** 30).chance(MEMBER_ODDS)) kinds.add("members");
   for (const kind of added) kinds.add(kind);
   if (!forced && kinds.has("disk") && random.chance(0.25)) kinds.add("disaster");
   if (kinds.has("skew")) kinds.add("retention");

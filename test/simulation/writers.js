@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import { isOnPath, rangeOf } from "@shardfeed/core";
 import { hasCode } from "./errors.js";
 import { CHANNELS } from "./interest.js";
+import { checkNotRefused } from "./member-writes.js";
 import { checkAppliedOnce, checkOnMajority } from "./reshard-checks.js";
 
 /** @import { Service } from "@shardfeed/coordinator" */
@@ -24,6 +25,8 @@ export class Writers {
   localIds = [];
   /** When each edit was sent, by the `n` in its body. @type {number[]} */
   sentAt = [];
+  /** @type {{ edit: Edit, channels: readonly string[] }[]} */
+  editsOfMembers = [];
   /** A document that random edits leave alone, because a trial is racing updates of it. @type {string | undefined} */
   reserved;
   #run;
@@ -79,6 +82,17 @@ export class Writers {
   editWithoutReading() {
     const edits = this.#someIds().map((id) => this.#makeEdit(id, this.#known.get(id) ?? [], true));
     return this.#write(edits, true);
+  }
+
+  /**
+   * Edits documents whether or not the member may, so that the range's owner has to decide.
+   * @param {readonly string[]} channels
+   */
+  editAsMember(channels) {
+    const newEdits = !this.#run.world.random.chance(0.15);
+    const edits = this.#someIds().map((id) => this.#makeEdit(id, this.#known.get(id) ?? [], newEdits));
+    this.editsOfMembers.push(...edits.map((edit) => ({ edit, channels })));
+    return this.#write(edits, newEdits, undefined, [...channels]);
   }
 
   /** Writes a new `_local` document, as a replicator would. */
@@ -224,8 +238,9 @@ export class Writers {
    * @param {Edit[]} edits
    * @param {boolean} newEdits
    * @param {CoordinatorMachine} [via]
+   * @param {string[]} [channels] Those of a member who is held to them.
    */
-  async #write(edits, newEdits, via) {
+  async #write(edits, newEdits, via, channels) {
     const run = this.#run;
     const { scheduler, random } = run.world;
     const begunAt = scheduler.now;
@@ -234,7 +249,7 @@ export class Writers {
     // A write that asks for every copy rightly waits for a bad disk.
     const w = !run.trials.current && random.chance(0.1) ? (reshards ? run.shape.nodes : this.#db.n) : undefined;
     const label = `write ${edits.map(({ id, rev, deleted }) => `${id}@${rev.slice(0, 6)}${deleted ? "†" : ""}`)}`;
-    const options = { newEdits, w, blobs: this.#blobs };
+    const options = { newEdits, w, blobs: this.#blobs, channels };
     const outcome = await this.#request(label, ({ documents }, db) => documents.write(db, edits, options), { via });
     if (!outcome) return false;
     const calm = run.faults.calmSince(begunAt);
@@ -244,6 +259,7 @@ export class Writers {
     if (!outcome.quorum && calm && !w) run.report("202 although a majority was up");
     outcome.results.forEach((rev, index) => {
       if (reshards && calm && newEdits) checkAppliedOnce(run, edits[index], rev);
+      if (channels && newEdits) checkNotRefused(run, edits[index], rev);
       if (typeof rev !== "string" || !outcome.quorum) return;
       const { id, rev: parent, deleted } = edits[index];
       if (newEdits) this.#known.set(id, [{ rev, deleted }]);
