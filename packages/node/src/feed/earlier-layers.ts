@@ -20,6 +20,8 @@ export function layerPlaces({ change }: View): Place[] {
 export async function beginBackfill({ replica }: Parts, { change, channels }: View): Promise<Backfill | undefined> {
   if (!change) return undefined;
   const { log } = replica;
+  // A layer has passed entries that it was not given, for others up to its `end`. The present layer must get that far.
+  for (const { place } of change.held) replica.learn(log.frontier(place.end));
   const isDurable = ({ place: { clock } }: (typeof change.held)[number]): boolean =>
     log.includes(replica.durable, clock) && replica.hasSynced(clock);
   if (!(await replica.until(() => change.held.every(isDurable), DURABLE_TIMEOUT_MS)))
