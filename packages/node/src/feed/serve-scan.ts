@@ -208,7 +208,8 @@ function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanO
     bytes: bytesMax,
     whole: includeDocs,
     removalMarkers: !!channels,
-    untilPurged: !!channels,
+    // An earlier layer may be of channels, and then gets its 410 only once a deletion has been purged.
+    untilPurged: !!channels || !!view.change,
     extraBytes: includeDocs && (attachments || channels) ? extraBytes : undefined,
   };
 }
