@@ -66,8 +66,18 @@ export class Backfill {
     return [...new Set([...wanted, ...this.lost])];
   }
 
-  judge([branch, seq]: Position, row: Row): BackfillVerdict {
-    const held = this.#layers.findLast(({ clock }) => this.log.covers(clock, branch, seq))?.set;
+  /** Whether an earlier layer has left the reader with this entry. */
+  isHeld(position: Position, row: Row): boolean {
+    const held = this.#heldAt(position);
+    return !!held && isIn(row, held);
+  }
+
+  #heldAt([branch, seq]: Position): Names | undefined {
+    return this.#layers.findLast(({ clock }) => this.log.covers(clock, branch, seq))?.set;
+  }
+
+  judge(position: Position, row: Row): BackfillVerdict {
+    const held = this.#heldAt(position);
     const isPresent = isIn(row, this.#now);
     if (held) {
       if (isIn(row, held)) return !isPresent && this.change.revocations ? "revoked" : undefined;

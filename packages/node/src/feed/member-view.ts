@@ -60,7 +60,10 @@ export class MemberView {
     return verdict === "revoked" ? { ...stubEntry(row, []), isRevoked: true } : stubEntry(row, removed);
   }
 
-  /** Whether the reader is due a later row of the document, so that it need not hear of this removal as well. */
+  /**
+   * Whether the reader is due a later row of the document, so that it need not hear of this removal as well. In a
+   * backfill it may have had that row already, and the removal would then make it drop a document that it should keep.
+   */
   #isOvertaken(position: Position, row: Row, channels: Channels): boolean {
     const { replica, documents, entries } = this.copy;
     const record = row.isRemovalMarker ? documents.record(idOf(row)) : undefined;
@@ -70,7 +73,10 @@ export class MemberView {
       replica.log.covers(this.horizon, branch, seq) &&
       replica.log.covers(replica.durable, branch, seq);
     // The feed shows an entry that is no longer a head for as long as its replacement is not durable.
-    const isShown = (at: Position): boolean => isDue(at) && isInAny(entries.get(at)?.row.extras.channels, channels);
+    const isShown = (at: Position): boolean => {
+      const later = isDue(at) ? entries.get(at)?.row : undefined;
+      return !!later && (isInAny(later.extras.channels, channels) || !!this.backfill?.isHeld(at, later));
+    };
     return (
       [...record.heads, ...record.replaced].some(isShown) ||
       record.removals.some((each) => channels.has(each[2]) && isDue(each) && isOutstanding(replica.state, each))
