@@ -20,7 +20,7 @@ export class Device {
   #name;
   #membership;
   /** By id, the revisions that its last row named, and how many rows in a row have named them. */
-  #held = /** @type {Map<string, { revs: string, winner: Leaf, rows: number }>} */ (new Map());
+  #held = /** @type {Map<string, { revs: string, winner: Leaf, rows: number, isUnsure: boolean }>} */ (new Map());
   /** Every channel that the member has had. @type {string[]} */
   #everHad = [];
   /** The layers of the member's token when its channels last changed. @type {readonly Token[]} */
@@ -77,7 +77,8 @@ export class Device {
     const before = this.#held.get(id);
     const rows = (before?.revs === revs ? before.rows : 0) + (removed ? 0 : 1);
     if (rows > sources.length) throw this.#violation("a member was given an entry that it holds", row);
-    this.#held.set(id, { revs, winner, rows });
+    // A removal may come from a removal marker, which does not say that the document is in the other channels.
+    this.#held.set(id, { revs, winner, rows, isUnsure: !!removed && (before?.isUnsure ?? true) });
   }
 
   /**
@@ -135,7 +136,11 @@ export class Device {
   checkDocument(id, leaves) {
     const { revocations, filter, allLeaves } = this.#membership;
     const held = this.#held.get(id);
-    const detail = () => `${this.#name} in [${this.channels}] has ${id} ${held?.revs}, which is ${revsOf(leaves)}`;
+    const detail = () => {
+      for (const { position, revs, row } of this.#run.oracle.entries.get(id) ?? [])
+        this.#run.world.note(`  ${id} at ${position.join(":")} is ${revs} ${JSON.stringify(row.extras)}`);
+      return `${this.#name} in [${this.channels}] has ${id} ${held?.revs}, which is ${revsOf(leaves)}`;
+    };
     if (isIn(leaves[0], this.channels) && this.#membership.passes(id, leaves[0])) {
       if (held?.revs !== (allLeaves ? revsOf(leaves) : leaves[0].rev))
         throw new Violation("a member lacks a document of its channels", detail());
@@ -143,7 +148,7 @@ export class Device {
     }
     // No feed tells that a document has stopped matching a selector, and a disaster can lose a removal marker.
     const isExact = (revocations || !this.#hasLostChannels) && filter !== "selector of bodies";
-    if (held && isExact && !this.#run.faults.disaster)
+    if (held && !held.isUnsure && isExact && !this.#run.faults.disaster)
       throw new Violation("a member keeps a document that is not in its channels", detail());
   }
 

@@ -22,6 +22,7 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     "readers of a restore that ended",
     "readers of a restore that were rolled back",
   ];
+  const members = ["revocations", "changes of channels during a backfill", "forbidden writes of members"];
   const trials = [
     "one bad disk",
     "all disks slow",
@@ -34,6 +35,7 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     ...halfAlive,
     ...consumers,
     ...backups,
+    ...members,
     ...trials.map((name) => `trials of ${name}`),
   ]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));
