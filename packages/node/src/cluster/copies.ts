@@ -19,6 +19,9 @@ import { WrittenChannels } from "../storage/written-channels.js";
 /** A family in one of a range's two logs. */
 type LogFamily = Family & CopyIdentity;
 
+/** With two, one batch can be read while the other is being stored. */
+const FILLS_AT_ONCE_MAX = 2;
+
 const nameOf = ({ database, range }: RangeAt, local: boolean): string => copyName(database, range, local);
 const uuidIn = (name: string): string => name.slice(0, name.indexOf("/"));
 
@@ -44,6 +47,7 @@ export class Copies {
       families: { disk, hashes, missesMax: tuning.missesMax },
       writtenChannels: new WrittenChannels(),
       imports: pLimit(1),
+      fills: pLimit(FILLS_AT_ONCE_MAX),
       compactor,
       sandbox: new Sandbox(env),
       rebuild: (identity, cause) => this.#rebuild(identity, cause),

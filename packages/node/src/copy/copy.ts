@@ -58,6 +58,8 @@ export interface Host {
   readonly writtenChannels: WrittenChannels;
   /** Runs one batch of a restore at a time. A restore has at most one under way for each log. */
   readonly imports: LimitFunction;
+  /** Splits take turns at their first filling, or a client's write would wait for a full batch of every range. */
+  readonly fills: LimitFunction;
   /** Replaces the copy with an empty one (rule 10). `cause` is for the log. */
   rebuild(identity: CopyIdentity, cause?: string): void;
 }

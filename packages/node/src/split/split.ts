@@ -32,6 +32,8 @@ export class Split {
   readonly #byRange: ReadonlyMap<number, Copy>;
   /** The children have all that the parent had synced at this time. */
   #caughtUpAt = Number.NEGATIVE_INFINITY;
+  /** Whether the children have caught up once. They then wait for no turn, because the flip needs them close behind. */
+  #isFilled = false;
   #hasOldRevisions = false;
   #closed = false;
 
@@ -90,9 +92,11 @@ export class Split {
     while (!this.#closed) {
       if (this.#hasDiverged()) return this.#tell("onDiverged");
       if (this.#isBehind()) {
-        const hasCaughtUp = await this.#takeBatch();
+        const take = async (): Promise<boolean> => !this.#closed && this.#takeBatch();
+        const hasCaughtUp = await (this.#isFilled || this.isSealed ? take() : parent.host.fills(take));
         if (!hasCaughtUp) continue;
       }
+      this.#isFilled = true;
       if (isPurged(replica.state) && children.some((child) => lacksTrimNotes(parent, child)))
         await copyTrimNotes(parent, children);
       if (!this.isSealed) await this.#follow();
