@@ -207,7 +207,8 @@ export class Replicator {
       }
     }
     this.#goals = this.#peersAhead();
-    if (this.#suspectsLoss()) await this.#writeOffLosses();
+    // Looking for a loss waits for the peers' entries, and no pull runs meanwhile. So any that can be pulled come first.
+    if ((this.#goals.size === 0 || failure) && this.#suspectsLoss()) await this.#writeOffLosses();
     if (failure) throw failure;
     this.#goals = undefined;
     this.review();
