@@ -1,7 +1,7 @@
 /** Shardfeed's rules and formats, free of I/O: clocks, tokens, revision trees, selectors and placement. */
 export * from "./auth/accounts.js";
-export * from "./auth/channel-access.js";
 export * from "./auth/admin-list.js";
+export * from "./auth/channel-access.js";
 export * from "./auth/claims.js";
 export * from "./auth/secrets.js";
 export * from "./auth/security.js";
