@@ -27,3 +27,8 @@ test("the summary stays short, and never hides a deletion that a reader needs", 
     }),
   );
 });
+
+test("a removal that is noted again, as by the child of a split, leaves the history as it was", () => {
+  const history = addToTrimHistory(addToTrimHistory([], ["x", 4], 1), ["x", 6], 5);
+  expect(addToTrimHistory(history, ["x", 4], 2)).toEqual(history);
+});

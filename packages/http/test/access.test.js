@@ -82,6 +82,7 @@ test("a user deleted through another coordinator loses their live feed, by way o
     user,
     stamp: `${key}:s`,
     onRevoked,
+    onChecked() {},
   });
   await vi.waitUntil(() => wake);
   expect(onRevoked).not.toHaveBeenCalled();
@@ -90,4 +91,26 @@ test("a user deleted through another coordinator loses their live feed, by way o
   wake();
   await vi.waitFor(() => expect(onRevoked).toHaveBeenCalledWith(expect.objectContaining({ code: "unauthorized" })));
   expect(feed.close).toHaveBeenCalled();
+});
+
+test("a slow read of an account does not give a live feed back a role that a later read took away", async () => {
+  const hash = { password_scheme: "pbkdf2", iterations: 1, salt: "s", derived_key: "0".repeat(40) };
+  const reads = [];
+  const answer = (index, roles) => reads[index]([[{ body: JSON.stringify({ ...hash, roles }) }]]);
+  const service = {
+    databases: { onChange() {}, get: async (name) => ({ name, settings: { security: "{}" } }) },
+    documents: { read: () => new Promise((resolve) => reads.push(resolve)) },
+    feeds: { open: () => new Promise(() => {}) },
+  };
+  const watcher = new RevocationWatcher(service, fakeEnv());
+  const user = { name: "a", roles: ["team"] };
+  const reader = { database: "db", audience: "member", user, stamp: `${hash.derived_key}:s`, onChecked() {} };
+  watcher.add(reader);
+  const [earlier, later] = [0, 1].map(() => watcher.checkUsers(["org.couchdb.user:a"]));
+  await vi.waitUntil(() => reads.length === 2);
+  answer(1, []);
+  await later;
+  answer(0, ["team"]);
+  await earlier;
+  expect(reader.user.roles).toEqual([]);
 });
