@@ -16,12 +16,19 @@ test("one request deletes more large documents than a commit holds, and a node t
   const db = await createDatabase(cluster.http, "large", { q: 1, n: 3 });
   const ids = makeIds("doc", 80);
   const text = "x".repeat(500_000);
-  await db.write(ids.map((_id) => ({ _id, text })));
+  await db.load(
+    ids.map((_id) => ({ _id, text })),
+    4,
+  );
   await db.untilReplicated();
   const away = (await cluster.http.read("/large/_shards/doc1")).nodes.at(-1);
   await cluster.kill(away);
 
-  const answers = await db.remove(ids);
+  const { rows } = await cluster.http.read("/large/_all_docs");
+  const docs = rows.map(({ id, value }) => ({ _id: id, _rev: value.rev, _deleted: true }));
+  const { status, body: answers } = await cluster.http.post("/large/_bulk_docs", { docs });
+  // On a starved machine this keeps the two nodes busy for so long that each takes the other for dead.
+  expect([201, 202]).toContain(status);
   expect(answers.map(({ id, rev }) => [id, rev.slice(0, 2)])).toEqual(ids.map((id) => [id, "2-"]));
   await cluster.start(away);
   await db.untilReplicated();

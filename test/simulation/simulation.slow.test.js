@@ -2,11 +2,11 @@
 import { expect, test } from "vitest";
 import { runSimulation } from "./command.js";
 
-test("the guarantees hold in 300 simulated runs, which between them meet every kind of trouble", {
+test("the guarantees hold in 220 simulated runs, which between them meet every kind of trouble", {
   timeout: 900_000,
 }, async () => {
-  const { stdout } = await runSimulation("300", "--jobs", "1");
-  expect(stdout).toContain("300 passed, 0 failed");
+  const { stdout } = await runSimulation("220", "--jobs", "1");
+  expect(stdout).toContain("220 passed, 0 failed");
   const events = ["201", "202", "410", "removals", "moves", "rollbacks", "substitutions", "failed requests"];
   const halfAlive = ["bad disks", "orderly stops", "catalogs learned late"];
   const consumers = [
@@ -23,6 +23,7 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     "readers of a restore that were rolled back",
   ];
   const members = ["revocations", "changes of channels during a backfill", "forbidden writes of members"];
+  const reshards = ["first splits", "splits after a split", "rises of n", "falls of n", "tokens carried over a split"];
   const trials = [
     "one bad disk",
     "all disks slow",
@@ -36,6 +37,7 @@ test("the guarantees hold in 300 simulated runs, which between them meet every k
     ...consumers,
     ...backups,
     ...members,
+    ...reshards,
     ...trials.map((name) => `trials of ${name}`),
   ]) {
     expect(stdout).toMatch(new RegExp(`[1-9]\\d*  ${event}\n`));

@@ -69,8 +69,8 @@ export class Database {
    * that the others take it for dead, and the write is answered with 202.
    * @param {(Doc | string)[]} docs
    */
-  async load(docs) {
-    for (let at = 0; at < docs.length; at += LOAD_BATCH) await this.write(docs.slice(at, at + LOAD_BATCH));
+  async load(docs, batch = LOAD_BATCH) {
+    for (let at = 0; at < docs.length; at += batch) await this.write(docs.slice(at, at + batch));
   }
 
   /**
