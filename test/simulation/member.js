@@ -4,6 +4,7 @@ import { Device } from "./device.js";
 import { hasCode, required, Violation } from "./errors.js";
 import { overlaps, placesOf } from "./lineage.js";
 import { EVERYTHING, Membership } from "./membership.js";
+import { takePage } from "./page.js";
 
 /** @import { ChannelFeed } from "@shardfeed/coordinator" */
 /** @import { DatabaseRecord, Token } from "@shardfeed/core" */
@@ -69,15 +70,13 @@ export class Member {
       /** @type {string[]} */
       const rows = [];
       while (await request.life.call(feed.read((_, row) => rows.push(row))));
-      if (rows.length > limit) throw new Violation("more rows than the limit");
-      for (const row of rows.slice(0, keep)) this.#take(row, request);
-      if (keep < rows.length) return false;
-      this.#moveTo(feed.lastSeq(), request);
-      if (feed.ended && feed.ended !== "limit") return false;
-      if (rows.length < limit && feed.pending() > 0) throw new Violation("a short page has rows pending");
-      if (feed.pending() > 0) return false;
-      this.#checkCaughtUp(feed.lastSeq(), request);
-      return true;
+      const isAtEnd = takePage(
+        feed,
+        { rows, limit, keep },
+        { take: (row) => this.#take(row, request), moveTo: (seq) => this.#moveTo(seq, request) },
+      );
+      if (isAtEnd) this.#checkCaughtUp(feed.lastSeq(), request);
+      return isAtEnd;
     });
   }
 

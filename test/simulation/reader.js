@@ -4,6 +4,7 @@ import { hasCode, required, Violation } from "./errors.js";
 import { Interest } from "./interest.js";
 import { overlaps, placeFor, placesOf } from "./lineage.js";
 import { Mirror } from "./mirror.js";
+import { takePage } from "./page.js";
 import { checkPassed } from "./reshard-checks.js";
 
 /** @import { Feed } from "@shardfeed/coordinator" */
@@ -81,14 +82,13 @@ export class Reader {
       /** @type {string[]} */
       const rows = [];
       while (await request.life.call(feed.read((_, row) => rows.push(row))));
-      if (rows.length > limit) throw new Violation("more rows than the limit");
-      for (const row of rows.slice(0, keep)) this.#take(row, request);
-      if (keep < rows.length) return false;
-      this.#moveTo(feed.lastSeq(), request);
-      if (feed.ended && feed.ended !== "limit") return false;
-      if (rows.length < limit && feed.pending() > 0) throw new Violation("a short page has rows pending");
-      if (feed.pending() === 0) this.#checkEnd(request);
-      return feed.pending() === 0;
+      const isAtEnd = takePage(
+        feed,
+        { rows, limit, keep },
+        { take: (row) => this.#take(row, request), moveTo: (seq) => this.#moveTo(seq, request) },
+      );
+      if (isAtEnd) this.#checkEnd(request);
+      return isAtEnd;
     });
   }
 
