@@ -37,7 +37,8 @@ export function checkWasAllowed(run, edit, channels) {
     // A trim may have purged a tombstone, and with it the leaves that would decide the winner.
     if (run.writers.mayHaveTrimmed && heads.length > 1 && heads.some(({ row }) => row.deleted)) continue;
     const [winner] = mergeTrees(heads.map(({ leaves }) => leaves));
-    const isNew = !winner || (winner.deleted && run.writers.mayHaveTrimmed);
+    const wasInNoChannel = earlier.every(({ leaves }) => channelsIn(leaves[0]).length === 0);
+    const isNew = !winner || (winner.deleted && (run.writers.mayHaveTrimmed || wasInNoChannel));
     const isTheirs = winner?.deleted ? earlier.some(({ leaves }) => isIn(leaves[0], channels)) : isIn(winner, channels);
     const allowed = [...channels, ...channelsIn(winner)];
     if (!(isNew || isTheirs) || channelsIn(edit).some((name) => !allowed.includes(name)))

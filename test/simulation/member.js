@@ -263,7 +263,7 @@ export class Member {
     this.#sawMinorityWrite ||= places.flat().some(({ clock }) => !oracle.wasOnMajority(clock, n));
     /** @param {Entry} entry */
     const isSafe = ({ position: [branch, at] }) =>
-      oracle.rangeOfBranch(branch).uuid === db.uuid && oracle.wasOnMajority({ [branch]: at }, n);
+      oracle.isBranchOf(branch, db) && oracle.wasOnMajority({ [branch]: at }, n);
     const { set } = required(required(token.coverage).layers.at(-1));
     this.#sawMinorityWrite ||= !oracle.entries.get(SET_PREFIX + set)?.some(isSafe);
   }

@@ -124,6 +124,15 @@ export class Oracle {
   }
 
   /**
+   * A branch of a copy that was deleted before its first commit is of no database.
+   * @param {string} branch
+   * @param {DatabaseRecord} db
+   */
+  isBranchOf(branch, db) {
+    return this.#branchKeys.has(branch) && this.rangeOfBranch(branch).uuid === db.uuid;
+  }
+
+  /**
    * The range that opened a branch.
    * @param {string} uuid
    */
