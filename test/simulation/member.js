@@ -89,6 +89,8 @@ export class Member {
     return this.#withFeed({ limit: Number.POSITIVE_INFINITY, live: true }, async (feed, request) => {
       void stopped.then(() => feed.close());
       const change = () => {
+        // The feed may have passed entries without a row since its last read ended.
+        this.#moveTo(feed.lastSeq(), request);
         this.changeChannels(true);
         this.#run.count("changes of a live feed's channels");
         feed.setChannels(this.device.channels);
@@ -194,9 +196,11 @@ export class Member {
     if (!writers.mayHaveTrimmed) return false;
     // A copy that was filled from its peers cannot tell what their trims deleted.
     if (faults.disksLost > 0 || dropped.length > 0 || records.hasAddedCopies) return true;
+    // A copy refuses readers from the moment that it trims, and the oracle learns of that only from its disk.
+    const isUnderWay = writers.trims.at(-1)?.succeededAt === Number.POSITIVE_INFINITY;
     const trimmed = writers.ids
       .flatMap((id) => oracle.entries.get(id) ?? [])
-      .filter(({ position }) => covers(oracle.trimmed, ...position));
+      .filter(({ position }) => isUnderWay || covers(oracle.trimmed, ...position));
     const sets = this.#setsOfLayers();
     return this.#layers().some((layer, index) =>
       placesOf(layer).some((at) => {
