@@ -57,9 +57,10 @@ test("leaving is told to a reader that asks, also of documents that have changed
   const { results, last_seq } = await ann.changes({ since, revocations: true, include_docs: true });
   expect([idsOf(results), revoked(results)]).toEqual([BLUE, BLUE]);
   expect(JSON.stringify(results)).not.toContain("hush");
+  expect((await ann.changes({ since: results.at(-1).seq, revocations: true })).results).toEqual([]);
+  // Only `last_seq` is sure to be past the revocations, since a range without rows may end after the last row.
   await db.replace([BLUE[0]], { channels: "role:blue" });
-  for (const token of [last_seq, results.at(-1).seq])
-    expect((await ann.changes({ since: token, revocations: true })).results).toEqual([]);
+  expect((await ann.changes({ since: last_seq, revocations: true })).results).toEqual([]);
 });
 
 test("a reader ends with exactly its channels, however often they change in the middle, and across a split", async () => {
