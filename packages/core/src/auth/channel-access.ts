@@ -7,7 +7,7 @@ import { isDesignId } from "../cluster/database.js";
 import { applyEdit, type Edit, type EditContext, type EditOutcome, type Rejection } from "../document/edit.js";
 import { addLeaf, generationOf, isOnPath, type Leaf } from "../document/revisions.js";
 import { excerpt } from "../errors.js";
-import { channelsOf, isChannelName } from "../log/channels.js";
+import { channelsOf, isChannelName, isInAny } from "../log/channels.js";
 import { isDatabaseAdmin, type Security, type User } from "./security.js";
 
 export type Channels = ReadonlySet<string>;
@@ -26,10 +26,6 @@ export function channelsOfUser(user: User, security: Security): string[] | undef
   if (!security.channelAccess || isDatabaseAdmin(user, security)) return undefined;
   const own = user.name === null ? [] : [`user:${user.name}`];
   return [...new Set([PUBLIC_CHANNEL, ...own, ...user.roles.map((role) => `role:${role}`)])].filter(isChannelName);
-}
-
-export function isInAny(names: readonly string[] | undefined, channels: Channels): boolean {
-  return !!names?.some((name) => channels.has(name));
 }
 
 /** Whether the member may read this one revision, given that they may read its document. */

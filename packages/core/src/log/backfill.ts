@@ -2,7 +2,7 @@
  * What a reader is given while its channels change. It reads the log again from zero, and each entry is judged by what
  * the reader held at that position. token/coverage.ts says how a token keeps that.
  */
-import { ALL_CHANNELS } from "./channels.js";
+import { ALL_CHANNELS, isInAny } from "./channels.js";
 import { type Clock, highestSeq, type Position } from "./clock.js";
 import type { Row } from "./entry.js";
 import type { FailoverLog } from "./failover-log.js";
@@ -28,11 +28,10 @@ export type BackfillVerdict = "row" | "revoked" | undefined;
 
 type Names = ReadonlySet<string>;
 
-const overlaps = (names: readonly string[] | undefined, set: Names): boolean => !!names?.some((name) => set.has(name));
 const isIn = (row: Row, set: Names): boolean =>
-  set.has(ALL_CHANNELS) ? !row.deleted : overlaps(row.extras.channels, set);
+  set.has(ALL_CHANNELS) ? !row.deleted : isInAny(row.extras.channels, set);
 const leaves = (row: Row, set: Names): boolean =>
-  set.has(ALL_CHANNELS) ? row.deleted : overlaps(row.extras.removed, set);
+  set.has(ALL_CHANNELS) ? row.deleted : isInAny(row.extras.removed, set);
 
 /** The names that are in `some`, and that `others` lacks. */
 export function channelsBeyond(some: Iterable<string>, others: Names): string[] {

@@ -32,6 +32,10 @@ export function guessChannelCount(body: string): number {
   return count;
 }
 
+export function isInAny(names: readonly string[] | undefined, channels: ReadonlySet<string>): boolean {
+  return !!names?.some((name) => channels.has(name));
+}
+
 export function isChannelName(name: string): boolean {
   return name !== "" && !name.includes(",");
 }
