@@ -16,7 +16,8 @@ test("the benchmark runs every workload against Shardfeed, and finds every answe
   expect(await run(process.execPath, args, { timeoutMs: 240_000 })).toContain("Every answer was checked.");
   const { failures, runs } = JSON.parse(readFileSync(file, "utf8"));
   expect(failures).toEqual([]);
-  expect(Object.keys(runs.Shardfeed[0].results)).toEqual(Object.keys(WORKLOADS));
+  for (const { Shardfeed } of [runs.cold, runs.warm])
+    expect(Object.keys(Shardfeed[0].results).sort()).toEqual(Object.keys(WORKLOADS).sort());
 });
 
 test("the consumers' benchmark makes each comparison, and finds every answer right", async () => {

@@ -2,7 +2,7 @@
 // request and chunk than some of the answers cost to make.
 import { connect } from "node:net";
 
-const SILENCE_MS_MAX = 120_000;
+export const SILENCE_MS_MAX = 120_000;
 const CRLF = "\r\n";
 
 /** Takes the bytes of one response in any pieces. Its body is kept in `parts`, unless `onBody` takes it. */
@@ -11,14 +11,14 @@ export class Response {
   head = "";
   parts = [];
   done = false;
-  #onBody;
+  onBody;
   #chunked = false;
   #bodyLeft = 0;
   #line = "";
   #inTrailer = false;
 
   constructor(onBody = (part) => this.parts.push(part)) {
-    this.#onBody = onBody;
+    this.onBody = onBody;
   }
 
   header(name) {
@@ -36,7 +36,7 @@ export class Response {
         at += part.length;
         this.#bodyLeft -= part.length;
         this.done = !this.#chunked && this.#bodyLeft === 0;
-        this.#onBody(part);
+        this.onBody(part);
         continue;
       }
       const newline = bytes.indexOf(10, at);

@@ -4,11 +4,16 @@ import { cpuSecondsOf, withPeak } from "./proc.js";
 const PASSES_MAX = 1000;
 const TIME_SCALE_MIN = 0.02;
 
-/** The sizes and times at a `--scale`. Times shrink with it, but do not grow. */
+/** The sizes and times for warm processes at a `--scale`. Times shrink with it, but do not grow. */
 export function planAt(scale) {
   const count = (full) => Math.max(1, Math.round(full * scale));
   const ms = (full) => full * Math.min(1, Math.max(scale, TIME_SCALE_MIN));
   return { count, ms, documents: count(20_000), settleMs: ms(3000), warmMs: ms(700), measureMs: ms(1500) };
+}
+
+/** Times only the first passes of each workload, so that none is helped by the passes before it. */
+export function coldPlan(plan) {
+  return { ...plan, isCold: true, warmMs: 0, measureMs: 0 };
 }
 
 export function quantile(numbers, share) {
@@ -68,14 +73,17 @@ async function repeat(pass, { ms, passesMin }) {
  */
 export async function measure(workload, db, plan) {
   const { server } = db;
-  const { unit, passesMin = 1 } = workload;
+  const { unit, passesMin = 1, coldPasses = passesMin } = workload;
   await server.settle(plan.settleMs);
   return withPeak(server.pids, async () => {
     const pass = await workload.begin(db, plan);
     const warming = { time: new Stopwatch(server).time, isWarmUp: true };
     if (plan.warmMs > 0) await repeat(() => pass(warming), { ms: plan.warmMs, passesMin: 1 });
     const watch = new Stopwatch(server);
-    const passes = await repeat(() => pass({ time: watch.time }), { ms: plan.measureMs, passesMin });
+    const passes = await repeat(() => pass({ time: watch.time }), {
+      ms: plan.measureMs,
+      passesMin: plan.isCold ? coldPasses : passesMin,
+    });
     return {
       figure: median(passes.map(({ ms, count }) => (unit === "ms" ? ms : (count / ms) * 1000))),
       passes: passes.length,

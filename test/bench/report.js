@@ -20,7 +20,7 @@ export function verdictOf({ unit, atLeast }, ours, theirs) {
   const ratios = ours.map((figure, run) => (isRate ? figure / theirs[run] : theirs[run] / figure));
   const overRuns = (numbers) => (numbers.every(Number.isFinite) ? median(numbers) : Number.NaN);
   const ratio = overRuns(ratios);
-  const holds = Number.isNaN(ratio) ? undefined : ratio >= atLeast;
+  const holds = Number.isNaN(ratio) || atLeast === undefined ? undefined : ratio >= atLeast;
   return { shardfeed: overRuns(ours), couchdb: overRuns(theirs), ratio, holds };
 }
 
@@ -34,7 +34,10 @@ export function comparisonTable(lines, hasCouchdb) {
     show(atLeast, "×"),
     { true: "yes", false: "NO", undefined: "unknown" }[holds],
   ]);
-  return table(head.slice(0, hasCouchdb ? head.length : 2), hasCouchdb ? rows : rows.map((row) => row.slice(0, 2)));
+  const hasTargets = lines.some(({ atLeast }) => atLeast !== undefined);
+  const columns = hasCouchdb ? head.indexOf(hasTargets ? "holds" : "ratio") + 1 : 2;
+  const cut = (row) => row.slice(0, columns);
+  return table(cut(head), rows.map(cut));
 }
 
 /** `results` has, under each workload's name, what `measure` gave in each run. */

@@ -11,7 +11,8 @@ import { WORKLOADS } from "./workloads.js";
 
 const SCALE_MAX = 10;
 const RUNS_MAX = 100;
-const USAGE = `Usage: npm run bench -- [--couchdb URL [--couchdb-pids PID,…]] [--runs 3] [OPTION…]
+const MODES = ["cold", "warm"];
+const USAGE = `Usage: npm run bench -- [--couchdb URL [--couchdb-pids PID,…]] [--runs 3] [--mode cold|warm] [OPTION…]
        npm run bench -- --growth [OPTION…]
 Options: --only NAME,…  --scale 1  --json FILE  --profile DIR
 Workloads: ${Object.keys(WORKLOADS).join(", ")}
@@ -22,7 +23,7 @@ function demand(condition, complaint) {
 }
 
 async function readOptions() {
-  const texts = ["couchdb", "couchdb-pids", "runs", "only", "scale", "json", "profile"];
+  const texts = ["couchdb", "couchdb-pids", "runs", "mode", "only", "scale", "json", "profile"];
   const { values } = parseArgs({
     options: { growth: { type: "boolean" }, ...Object.fromEntries(texts.map((name) => [name, { type: "string" }])) },
   });
@@ -34,12 +35,16 @@ async function readOptions() {
   for (const name of only) demand(known.includes(name), `--only does not know '${name}'`);
   demand(scale > 0 && scale <= SCALE_MAX, `--scale must be above 0 and at most ${SCALE_MAX}`);
   demand(Number.isInteger(runs) && runs >= 1 && runs <= RUNS_MAX, `--runs must be from 1 to ${RUNS_MAX}`);
-  demand(!values.growth || (url ?? values.runs) === undefined, "--growth runs once, against Shardfeed alone");
+  const modes = MODES.filter((mode) => mode === (values.mode ?? mode));
+  demand(modes.length > 0, `--mode must be ${MODES.join(" or ")}`);
+  const comparing = url ?? values.runs ?? values.mode;
+  demand(!values.growth || comparing === undefined, "--growth runs once and warm, against Shardfeed alone");
   demand(url === undefined || (URL.canParse(url) && url.startsWith("http://")), "--couchdb must be an http:// URL");
   demand(!pids || (url && pids.every((pid) => pid > 0)), "--couchdb-pids takes process ids, and needs --couchdb");
   const couchdb =
     url && (await reachCouchdb(url, pids).catch((error) => demand(false, `Cannot use CouchDB: ${error.message}`)));
-  return { ...values, names: known.filter((name) => only.includes(name)), scale, runs, plan: planAt(scale), couchdb };
+  const names = known.filter((name) => only.includes(name));
+  return { ...values, names, scale, runs, modes, plan: planAt(scale), couchdb };
 }
 
 const options = await readOptions().catch((error) => {

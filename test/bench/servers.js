@@ -31,6 +31,12 @@ class Server {
 
   pids = () => Object.values(this.roles).flat();
 
+  /** `Client` is `Http` or `NodeHttp`. */
+  useClient(Client) {
+    this.http.close();
+    this.http = new Client(this.url);
+  }
+
   async ask(method, path, { body, status } = {}) {
     return jsonOf(await this.http.send(this.http.prepare(method, path, JSON.stringify(body))), status);
   }

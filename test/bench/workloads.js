@@ -9,6 +9,8 @@ import { Stopwatch } from "./measure.js";
 export const BULK = { size: 500, width: 4 };
 export const PAGE_ROWS = 100;
 const PUT_WIDTH = 32;
+const PUTS_MS = 5000;
+const PUTS_MAX = 50_000;
 const WRITE_GAP_MS = 10;
 
 function numbers(from, below) {
@@ -52,6 +54,13 @@ function bulk(db, { documents }) {
     Object.assign(db, await db.server.createDatabase(db.q));
     return load(db, 0, isWarmUp ? Math.ceil(documents / 10) : documents, time);
   };
+}
+
+/** A pass gives every document its next revision, in a database of its own. */
+async function updates({ server, q }, { documents }) {
+  const db = await server.createDatabase(q);
+  await load(db, 0, documents);
+  return ({ time, isWarmUp }) => load(db, 0, isWarmUp ? Math.ceil(documents / 10) : documents, time);
 }
 
 /** Leaves in `db.lastPage` the token from which one page remains. */
@@ -102,8 +111,8 @@ function puts(db, plan) {
   const { server, ledger } = db;
   return async ({ time, isWarmUp }) => {
     const first = ledger.count;
-    const requests = numbers(first, first + plan.documents).map((number) => preparePut(db, number));
-    const bounds = { count: requests.length, width: PUT_WIDTH, ms: isWarmUp ? plan.warmMs : 2 * plan.measureMs };
+    const requests = numbers(first, first + plan.count(PUTS_MAX)).map((number) => preparePut(db, number));
+    const bounds = { count: requests.length, width: PUT_WIDTH, ms: isWarmUp ? plan.warmMs : plan.ms(PUTS_MS) };
     const [ms, responses] = await time(() => inParallel(bounds, (index) => server.http.send(requests[index])));
     for (const [index, response] of responses.entries()) checkWritten(ledger, response, first + index);
     await readBack(db, numbers(first, ledger.count));
@@ -133,36 +142,33 @@ async function hearing(db, count) {
   return hearingPass(db, await new Listeners(db).open(count));
 }
 
+const reading = (title, unit, atLeast, begin) => ({ title, unit, atLeast, coldPasses: 3, begin });
+
 /** In the order in which they run: those that add documents come after those that read them all. */
 export const WORKLOADS = {
-  bulk: { title: "`_bulk_docs` of 500, 4 at a time", unit: "docs/s", atLeast: 4, begin: bulk },
-  feed: { title: "whole feed, a token on every row", unit: "rows/s", atLeast: 10, begin: feed },
-  docs: {
-    title: "whole feed with `include_docs`",
-    unit: "rows/s",
-    atLeast: 10,
-    begin: (db) => feedPass(db, "?include_docs=true", { docs: true }),
-  },
-  pages: { title: "pages of 100, one after another", unit: "rows/s", atLeast: 5, begin: pages },
-  selector: {
-    title: "a selector that matches 1 in 100",
-    unit: "docs/s",
-    atLeast: 10,
-    begin: (db) => feedPass(db, "", { selector: { group: 0 }, oneIn: GROUPS }),
-  },
-  channel: { title: "a channel with 1 in 1,000", unit: "ms", atLeast: 200, begin: channel },
-  puts: { title: "single PUTs, 32 at a time", unit: "docs/s", atLeast: 8, begin: puts },
+  bulk: { title: "`_bulk_docs` of 500, 4 at a time", unit: "docs/s", atLeast: 5, begin: bulk },
+  feed: reading("whole feed, a token on every row", "rows/s", 20, feed),
+  docs: reading("whole feed with `include_docs`", "rows/s", 18, (db) =>
+    feedPass(db, "?include_docs=true", { docs: true }),
+  ),
+  pages: reading("pages of 100, one after another", "rows/s", 8, pages),
+  selector: reading("a selector that matches 1 in 100", "docs/s", 18, (db) =>
+    feedPass(db, "", { selector: { group: 0 }, oneIn: GROUPS }),
+  ),
+  channel: reading("a channel with 1 in 1,000", "ms", 400, channel),
+  updates: { title: "`_bulk_docs` that update", unit: "docs/s", atLeast: 5, begin: updates },
+  puts: { title: "single PUTs, 32 at a time, for 5 s", unit: "docs/s", atLeast: 8, begin: puts },
   latency: {
     title: "a write to its row on a continuous feed",
     unit: "ms",
-    atLeast: 4,
+    atLeast: 5,
     passesMin: 21,
     begin: (db) => hearing(db, 1),
   },
   fanout: {
     title: "a write to the last of 500 listeners",
     unit: "ms",
-    atLeast: 15,
+    atLeast: 35,
     passesMin: 5,
     begin: (db, plan) => hearing(db, plan.count(500)),
   },
