@@ -7,12 +7,16 @@ import { required } from "./errors.js";
 /** JavaScript's far cheaper comparison of strings agrees with UTF-8's, unless both have code units in this range. */
 const HIGH_UNIT = /[\ud800-\uffff]/;
 
+const COMMITS_PER_BACKLOG = 16;
+
 /** @implements {Store} */
 export class MemoryStore {
   #disk;
   #pause;
   #sync;
   #written;
+  #commits = 0;
+  #backlog = 0;
 
   /**
    * @param {object} [options]
@@ -72,6 +76,7 @@ export class MemoryStore {
       if (value === undefined) this.#disk.delete(key);
       else this.#disk.set(key, value);
     }
+    if (++this.#commits % COMMITS_PER_BACKLOG === 0) this.#backlog = 2;
     this.#written(changes);
     await this.#pause();
   }
@@ -87,6 +92,11 @@ export class MemoryStore {
   /** @param {KeyRange} range */
   async size(range) {
     return this.#keys(range).reduce((bytes, key) => bytes + key.length + required(this.#disk.get(key)).length, 0);
+  }
+
+  /** Every few commits leave a backlog, which is gone by the time that it has been asked about twice. */
+  isBacklogged() {
+    return this.#backlog-- > 0;
   }
 
   async freeBytes() {

@@ -1,6 +1,6 @@
 /** Schemas for the values of `core` that travel in messages. Their members are explained with their types in `core`. */
 import type { Branch, Clock, DatabaseRecord, Edit, Membership, Place, Rejection } from "@shardfeed/core";
-import { ERROR_CODES, isAttachment, isBody, isString, isStringList, LIMITS, MEMBER_STATES } from "@shardfeed/core";
+import { ERROR_CODES, isAttachment, isBody, isCount, isString, isStringList, LIMITS, MEMBER_STATES } from "@shardfeed/core";
 import * as v from "valibot";
 import { count, flag, list, longList, type Schema, strings, text } from "./validation.js";
 
@@ -17,7 +17,11 @@ export const branchId = v.pipe(text, v.regex(BRANCH_ID));
 
 export const clock = v.custom<Clock>((value) => {
   if (typeof value !== "object" || value === null || Object.getPrototypeOf(value) !== Object.prototype) return false;
-  return Object.entries(value).every(([uuid, seq]) => BRANCH_ID.test(uuid) && Number.isSafeInteger(seq) && seq > 0);
+  for (const uuid in value) {
+    const seq: unknown = value[uuid as keyof object];
+    if (!BRANCH_ID.test(uuid) || !isCount(seq) || seq === 0) return false;
+  }
+  return true;
 });
 
 export const branch: Schema<Branch> = v.pipe(

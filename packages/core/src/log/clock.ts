@@ -59,6 +59,13 @@ export function beyond(clock: Clock, other: Clock): Clock {
   return rest;
 }
 
+/** The clock as JSON. A branch's id needs no escapes. */
+export function encodeClock(clock: Clock): string {
+  let members = "";
+  for (const branch in clock) members += `${members && ","}"${branch}":${clock[branch]}`;
+  return `{${members}}`;
+}
+
 export function highestSeq(clock: Clock): number {
   let highest = 0;
   for (const branch in clock) highest = Math.max(highest, clock[branch] as number);

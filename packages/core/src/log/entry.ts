@@ -158,6 +158,25 @@ export function winnerBody(text: string, row: Row): string {
   return text.slice(row.length + 1, text.indexOf("\t", row.length + 1));
 }
 
+/** The leaves of an entry that its successor lacks, without their histories, which are parsed only if they must be. */
+export function leavesReplaced(text: string, row: Row, successor: Row): Leaf[] {
+  const { others, blobs } = row.extras;
+  const isReplaced = isNoLeafOf(successor);
+  if (blobs || others?.some(([rev]) => isReplaced(rev))) {
+    const replaced = decodeLeaves(text, row).filter(({ rev }) => isReplaced(rev));
+    return replaced.map((leaf) => ({ ...leaf, ancestors: [], writes: [] }));
+  }
+  const rev = revOf(row);
+  if (!isReplaced(rev)) return [];
+  return [{ rev, deleted: row.deleted, ancestors: [], writes: [], body: winnerBody(text, row), attachments: [] }];
+}
+
+function isNoLeafOf(row: Row): (rev: string) => boolean {
+  const winner = revOf(row);
+  const others = row.extras.others && new Set(row.extras.others.map(([rev]) => rev));
+  return (rev) => rev !== winner && !others?.has(rev);
+}
+
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {
   const stored = JSON.parse(text.slice(text.lastIndexOf("\t") + 1)) as StoredLeaf[];
   return stored.map(([ancestors, writes, attachments, body], index) => {

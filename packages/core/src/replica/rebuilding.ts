@@ -5,7 +5,7 @@
  * An old copy can no longer get the trimmed tombstones, so it would keep deleted documents and bring them back. An
  * empty copy that served at once would tell clients that their documents do not exist.
  */
-import { type Clock, includes } from "../log/clock.js";
+import { type Clock, highestSeq, includes } from "../log/clock.js";
 import { awaitsEntries } from "./skipping.js";
 import type { ReplicaState } from "./state.js";
 import { isTooOld } from "./trimming.js";
@@ -31,6 +31,21 @@ export function mayAnswerPull(
   asker: { readonly clock: Clock; readonly trimmed: Clock },
 ): boolean {
   return includes(asker.clock, asker.trimmed) || log.includes(synced, asker.trimmed);
+}
+
+/** How far a copy and the peer that it pulls from have got. */
+export interface PullProgress {
+  readonly applied: Clock;
+  readonly held: Clock;
+}
+
+/**
+ * Whether a copy that is catching up may slow down for the sake of clients. It must have at least `lagMin` seqs to go,
+ * and have pulled twice as many as were written since it `began`, so that it does catch up in the end.
+ */
+export function mayPullSlowly(began: PullProgress, now: PullProgress, lagMin: number): boolean {
+  const gain = (clock: keyof PullProgress): number => highestSeq(now[clock]) - highestSeq(began[clock]);
+  return highestSeq(now.held) - highestSeq(now.applied) >= lagMin && gain("applied") >= 2 * gain("held");
 }
 
 /** A new entry must imply every trimmed tombstone, since none is left to be merged with it. */

@@ -14,7 +14,8 @@ type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">
 const STEPS_PER_BATCH = 8;
 
 /** Batches take turns, so that only one is decoded at a time. */
-export function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
+export async function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
+  await copy.host.pacer.untilRoom();
   return copy.host.imports(async () => {
     await yieldToEventLoop(copy.host.env);
     await storeBatch(copy, batch);

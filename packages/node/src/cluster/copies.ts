@@ -5,8 +5,9 @@ import { copyName, everyQ, isLaterRecord, isZero, planFamilies, reshardPhase } f
 import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
 import pLimit from "p-limit";
-import { recoverChannels } from "../backup/recover-channels.js";
 import { Copy, type Host } from "../copy/copy.js";
+import { Pacer } from "../copy/pacer.js";
+import { recoverChannels } from "../copy/recover-channels.js";
 import { recoverCopies } from "../copy/recovery.js";
 import type { CopyIdentity } from "../copy/replica.js";
 import { decodeState, emptyState } from "../copy/stored-state.js";
@@ -18,9 +19,6 @@ import { WrittenChannels } from "../storage/written-channels.js";
 
 /** A family in one of a range's two logs. */
 type LogFamily = Family & CopyIdentity;
-
-/** With two, one batch can be read while the other is being stored. */
-const FILLS_AT_ONCE_MAX = 2;
 
 const nameOf = ({ database, range }: RangeAt, local: boolean): string => copyName(database, range, local);
 const uuidIn = (name: string): string => name.slice(0, name.indexOf("/"));
@@ -47,7 +45,8 @@ export class Copies {
       families: { disk, hashes, missesMax: tuning.missesMax },
       writtenChannels: new WrittenChannels(),
       imports: pLimit(1),
-      fills: pLimit(FILLS_AT_ONCE_MAX),
+      fills: pLimit(1),
+      pacer: new Pacer(disk, env),
       compactor,
       sandbox: new Sandbox(env),
       rebuild: (identity, cause) => this.#rebuild(identity, cause),
@@ -82,7 +81,7 @@ export class Copies {
         for (const child of family.children) opened.push(open(child, family.local, true));
       }
     }
-    for (const copy of this.all) if (copy.replica.database.settings.restoring) recoverChannels(copy);
+    for (const copy of opened) if (!isZero(copy.channels.unflushed)) await recoverChannels(copy);
     await recoverCopies(this.all, mayBeTorn);
     for (const database of this.databases.values()) this.#arrange(database);
     for (const copy of opened) copy.start();

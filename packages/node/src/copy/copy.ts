@@ -30,6 +30,7 @@ import { Merger } from "../write/merger.js";
 import { Writer } from "../write/writer.js";
 import { CopyStorage } from "./copy-storage.js";
 import { DocumentIndex } from "./documents.js";
+import type { Pacer } from "./pacer.js";
 import { type CopyIdentity, Replica } from "./replica.js";
 import { encodeState, type StoredState } from "./stored-state.js";
 
@@ -58,8 +59,9 @@ export interface Host {
   readonly writtenChannels: WrittenChannels;
   /** Runs one batch of a restore at a time. A restore has at most one under way for each log. */
   readonly imports: LimitFunction;
-  /** Splits take turns at their first filling, or a client's write would wait for a full batch of every range. */
+  /** Splits take turns at their first filling, since LevelDB rewrites the less, the fewer copies are growing. */
   readonly fills: LimitFunction;
+  readonly pacer: Pacer;
   /** Replaces the copy with an empty one (rule 10). `cause` is for the log. */
   rebuild(identity: CopyIdentity, cause?: string): void;
 }
@@ -82,6 +84,8 @@ export class Copy {
   readonly #merger: Merger;
   /** The version of the database's record at the last commit. All that the copy took under older ones is synced. */
   syncedVersion = 0;
+  /** Set while a split copies the parent's entries in bulk. The commit after that must store the copy's state. */
+  isBeingFilled = false;
 
   constructor(
     readonly host: Host,
@@ -101,6 +105,7 @@ export class Copy {
     const blobs = new Blobs(storage, keys, (blob) => oldRevisions.keepBlob(blob));
     const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, state.log.isEmpty);
     const channels = new ChannelIndex(storage, keys, state.log, family(keys.channel("")), host.writtenChannels);
+    channels.unflushed = { ...bookkeeping.unflushed };
     const entries = new EntryLog(storage, keys, { blobs, channels }, host.tuning.lookUps);
     const sweeps = new SweepQueue(storage, bookkeeping.sweeps);
     const records = family(keys.document(""));
@@ -111,10 +116,10 @@ export class Copy {
     const sweeper = new Sweeper({ replica, storage, entries, channels, sweeps, documents });
     const quorum = new Quorum({ replica, peers, disk: storage.disk });
     const [onNewEntries, rebuild] = [() => this.ownership.resign(), () => host.rebuild(replica)];
-    const replicator = new Replicator({ replica, storage, blobs, documents, quorum, onNewEntries, rebuild });
+    const replicator = new Replicator({ replica, storage, blobs, documents, quorum, host, onNewEntries, rebuild });
     const ownership = new Ownership({ replica, quorum, replicator });
     const admission = new Admission({ replica, quorum, replicator, ownership, documents });
-    const writer = new Writer({ replica, storage, entries, documents, quorum });
+    const writer = new Writer({ replica, storage, documents, quorum });
     this.#merger = new Merger({ replica, storage, documents, quorum, ownership, admission, writer });
     this.collector = new Collector({ replica, storage, blobs, channels, oldRevisions, documents, sweeper, compactor });
     this.storage = storage;
@@ -156,7 +161,7 @@ export class Copy {
     const isRestored = replica.database.settings.restoring && !database.settings.restoring;
     replica.database = database;
     if (isRestored) {
-      // The channels' clocks must be in the commit that stores this record, since no restart will work them out again.
+      // This has the channels' clocks written, which the restore has put off.
       this.storage.markDirty();
       finishRestore(replica);
       this.#review();
@@ -170,6 +175,7 @@ export class Copy {
   }
 
   onPush(push: Notice<"push">, writer: string): void {
+    this.host.pacer.noteWrite();
     this.ownership.revoke(writer);
     this.replicator.onPush(push);
   }
@@ -215,7 +221,7 @@ export class Copy {
     const waiting = this.writer.takeHasAttachments() ? new Set(this.quorum.peers) : this.replicator.takeWriters();
     this.entries.flush();
     // Recovery can repeat postings but not a trim, which a copy may hear of before it hears that its restore has ended.
-    if (database.settings.restoring && isZero(state.trimmed)) this.channels.flushLazily(state.applied);
+    if ((database.settings.restoring || this.isBeingFilled) && isZero(state.trimmed)) this.channels.flushLazily(state.applied);
     else this.channels.flush();
     sweeps.flush(state.applied);
     const bookkeeping = {
@@ -223,6 +229,7 @@ export class Copy {
       counts: documents.counts,
       garbageBytes: storage.garbageBytes,
       hasRetiredChannels: storage.hasRetiredChannels,
+      unflushed: this.channels.unflushed,
       sweeps: sweeps.pending,
       oldRevisionMinutes: this.oldRevisions.minutes,
     };

@@ -70,17 +70,22 @@ type StoredRecord = [
 ];
 
 const NO_POSITIONS: Positions = { heads: [], replaced: [], removals: [] };
+const NO_ENTRIES: readonly StoredEntry[] = [];
 const [DELETED, NEEDS_MERGE] = [1, 2];
 /** The most `replaced` positions that a record keeps. An entry that it forgets is only shown until it is swept. */
 export const REPLACED_KEPT = 32;
 
+/** The JSON of a `StoredRecord`. It is spelled out, since `JSON.stringify` is slow on nested lists. */
 function encodeRecord({ rev, deleted, bytes, needsMerge }: Summary, { heads, replaced, removals }: Positions): string {
   const flags = (deleted ? DELETED : 0) | (needsMerge ? NEEDS_MERGE : 0);
-  const head = heads[0];
-  // A new document's record is spelled out, since `JSON.stringify` is slow on nested lists. A branch's id is hex.
-  if (head && heads.length === 1 && replaced.length + removals.length === 0)
-    return `[${JSON.stringify(rev)},${flags},${bytes},[["${head[0]}",${head[1]}]],[],[]]`;
-  return JSON.stringify([rev, flags, bytes, heads, replaced, removals] satisfies StoredRecord);
+  const left = removals.length > 0 ? JSON.stringify(removals) : "[]";
+  return `[${JSON.stringify(rev)},${flags},${bytes},${encodePositions(heads)},${encodePositions(replaced)},${left}]`;
+}
+
+function encodePositions(positions: readonly Position[]): string {
+  let items = "";
+  for (const position of positions) items += `${items && ","}["${position[0]}",${position[1]}]`;
+  return `[${items}]`;
 }
 
 export function decodeRecord(text: string): DocumentRecord {
@@ -110,11 +115,16 @@ export class DocumentIndex {
   }
 
   /** The leaves of all the heads together, winner first. */
-  leaves(record: DocumentRecord | undefined): readonly Leaf[] {
-    return record ? mergeTrees(this.#trees(record.heads)) : [];
+  leaves(record: DocumentRecord | undefined, heads = this.loadHeads(record)): readonly Leaf[] {
+    return record ? mergeTrees(this.#trees(heads)) : [];
   }
 
-  /** The same, in the form of one entry. */
+  /** The whole entries of a document's heads. A write loads them once, for all of its steps. */
+  loadHeads(record: DocumentRecord | undefined): readonly StoredEntry[] {
+    return record ? record.heads.map((head) => this.parts.entries.load(head)) : NO_ENTRIES;
+  }
+
+  /** The leaves of all the heads together, in the form of one entry. */
   merged(id: string, record: DocumentRecord): StoredEntry {
     if (record.heads.length === 1) return this.parts.entries.load(record.heads[0] as Position);
     const text = encodeEntry(UNSTAMPED, id, this.leaves(record));
@@ -143,8 +153,11 @@ export class DocumentIndex {
     return passed.some((twin) => repeatsTwin(replica.log, [branch, row.seq], row.previous, twin));
   }
 
-  /** Stores an entry as a head, or stores a removal marker. Does nothing if the document already has it. */
-  add(branch: BranchId, entry: StoredEntry, id: string, before: DocumentRecord | undefined): void {
+  /**
+   * Stores an entry as a head, or stores a removal marker. Does nothing if the document already has it. `loaded` is
+   * what `loadHeads` gave for `before`, if the caller has that.
+   */
+  add(branch: BranchId, entry: StoredEntry, id: string, before: DocumentRecord | undefined, loaded = NO_ENTRIES): void {
     const { replica, entries, sweeps } = this.parts;
     const { log } = replica;
     const { seq, extras, isRemovalMarker } = entry.row;
@@ -161,8 +174,9 @@ export class DocumentIndex {
     }
     if (!isRemovalMarker && before) {
       const implied = heads.filter((head) => log.implies(position, head));
-      for (const head of implied) this.#replace(id, head, entry.row);
-      heads = [...heads.filter((head) => !implied.includes(head)), position].sort((a, b) => log.compare(a, b));
+      for (const head of implied) this.#replace(id, head, loaded[heads.indexOf(head)] ?? entries.load(head), entry.row);
+      const rivals = implied.length < heads.length && heads.filter((head) => !implied.includes(head));
+      heads = rivals ? [...rivals, position].sort((a, b) => log.compare(a, b)) : [position];
       replaced = [...replaced.filter((old) => !this.isDurablyReplaced(old, before)), ...implied].slice(-REPLACED_KEPT);
     } else if (!isRemovalMarker) {
       heads = [position];
@@ -184,9 +198,8 @@ export class DocumentIndex {
     this.parts.records.close();
   }
 
-  #replace(id: string, head: Position, successor: Row): void {
+  #replace(id: string, head: Position, old: StoredEntry, successor: Row): void {
     const { entries, oldRevisions, sweeps, storage } = this.parts;
-    const old = entries.load(head);
     oldRevisions.keep(id, old, successor);
     storage.garbageBytes += old.text.length;
     entries.heads.set(...head, false);
@@ -214,7 +227,7 @@ export class DocumentIndex {
       const bytes = text.indexOf("\t", row.length + 1) - row.length - 1;
       return { rev: revOf(row), deleted: row.deleted, bytes, needsMerge: false };
     }
-    const trees = this.#trees(heads);
+    const trees = this.#trees(heads.map((head) => this.parts.entries.load(head)));
     const [winner] = mergeTrees(trees);
     if (!winner) return { rev: "", deleted: true, bytes: 0, needsMerge: false };
     const bytes = winner.attachments.reduce((sum, { length }) => sum + length, winner.body.length);
@@ -223,10 +236,7 @@ export class DocumentIndex {
   }
 
   /** Of a `_local` document's heads only the last in scan order counts, so it never needs a merge. */
-  #trees(heads: readonly Position[]): Leaf[][] {
-    return (this.parts.replica.local ? heads.slice(-1) : heads).map((head) => {
-      const { text, row } = this.parts.entries.load(head);
-      return decodeLeaves(text, row);
-    });
+  #trees(heads: readonly StoredEntry[]): Leaf[][] {
+    return (this.parts.replica.local ? heads.slice(-1) : heads).map(({ text, row }) => decodeLeaves(text, row));
   }
 }

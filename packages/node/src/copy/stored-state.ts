@@ -1,6 +1,6 @@
 /** The record that a copy stores about itself whenever it changes. Release 0.1.0 fixed its members' names. */
 import { isDeepStrictEqual } from "node:util";
-import { type Branch, type Clock, emptyReplica, FailoverLog, type ReplicaState, refold } from "@shardfeed/core";
+import { type Branch, type Clock, emptyReplica, FailoverLog, isZero, type ReplicaState, refold, ZERO } from "@shardfeed/core";
 
 /** What the record holds besides the clocks. Each member belongs to one part of the copy. */
 export interface Bookkeeping {
@@ -9,6 +9,8 @@ export interface Bookkeeping {
   readonly counts: DocumentCounts;
   readonly garbageBytes: number;
   readonly hasRetiredChannels: boolean;
+  /** On each branch, the seq from which entries may be missing in their channels' stored clocks. */
+  readonly unflushed: Clock;
   /** The sweep tasks that are still to be done, from `first` up to but not including `next`. */
   readonly sweeps: { first: number; next: number };
   /** The minutes from which old revisions are still kept, oldest first. */
@@ -34,7 +36,9 @@ export type StateRecord = Record<"applied" | "durable" | "trimmed" | "purged" | 
     slot: string;
     rebuilding: boolean;
     /** Present once a channel has been retired. It gives the clock that `unseen` overstates. */
-    retired?: { unseen: Clock; inheritedTrim: Clock };
+    retired?: { unseen: Clock; inheritedTrim: Clock } | undefined;
+    /** Present only in a restore or a split, neither of which release 0.1.0 can meet. */
+    unflushed?: Clock | undefined;
     drops: ReplicaState["trimHistory"];
     retiredMinutes: readonly number[];
   };
@@ -48,6 +52,7 @@ export function emptyState(slot: string, rebuilding: boolean): StoredState {
       counts,
       garbageBytes: 0,
       hasRetiredChannels: false,
+      unflushed: ZERO,
       sweeps: { first: 0, next: 0 },
       oldRevisionMinutes: [],
     },
@@ -55,18 +60,32 @@ export function emptyState(slot: string, rebuilding: boolean): StoredState {
 }
 
 export function encodeState({ state, bookkeeping }: StoredState): string {
-  const { applied, durable, trimmed, purged, rebuilding, inheritedTrim, trimHistory, newestPurgedAt } = state;
-  const { slot, counts, garbageBytes, sweeps, oldRevisionMinutes } = bookkeeping;
-  const { live, deleted, bodyBytes, needingMerge } = counts;
-  const clocks = { applied, durable, trimmed, purged };
+  const { trimmed, inheritedTrim } = state;
+  const { counts, sweeps, hasRetiredChannels, unflushed } = bookkeeping;
   // Release 0.1.0 cannot find a retired channel's trimmed clock, so it is told that the copy saw none of its trims. It
   // then answers 410 rather than miss a removal.
-  const unseen = bookkeeping.hasRetiredChannels ? state.log.join(trimmed, inheritedTrim) : inheritedTrim;
-  const retired = bookkeeping.hasRetiredChannels && { retired: { unseen, inheritedTrim } };
-  const trims = { unseen, ...retired, drops: trimHistory, droppedAt: newestPurgedAt };
-  const sizes = { documents: live, deleted, bodyBytes, garbageBytes, splits: needingMerge };
-  const queues = { sweepFirst: sweeps.first, sweepNext: sweeps.next, retiredMinutes: oldRevisionMinutes };
-  return JSON.stringify({ slot, rebuilding, ...clocks, ...trims, ...sizes, ...queues } satisfies StateRecord);
+  const unseen = hasRetiredChannels ? state.log.join(trimmed, inheritedTrim) : inheritedTrim;
+  return JSON.stringify({
+    slot: bookkeeping.slot,
+    rebuilding: state.rebuilding,
+    applied: state.applied,
+    durable: state.durable,
+    trimmed,
+    purged: state.purged,
+    unseen,
+    retired: hasRetiredChannels ? { unseen, inheritedTrim } : undefined,
+    unflushed: isZero(unflushed) ? undefined : unflushed,
+    drops: state.trimHistory,
+    droppedAt: state.newestPurgedAt,
+    documents: counts.live,
+    deleted: counts.deleted,
+    bodyBytes: counts.bodyBytes,
+    garbageBytes: bookkeeping.garbageBytes,
+    splits: counts.needingMerge,
+    sweepFirst: sweeps.first,
+    sweepNext: sweeps.next,
+    retiredMinutes: bookkeeping.oldRevisionMinutes,
+  } satisfies StateRecord);
 }
 
 export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, readonly Branch[]>): StoredState {
@@ -88,6 +107,7 @@ export function decodeState(text: string, branchesBySlot: ReadonlyMap<string, re
       counts,
       garbageBytes,
       hasRetiredChannels: !!retired,
+      unflushed: json.unflushed ?? ZERO,
       sweeps,
       oldRevisionMinutes: json.retiredMinutes,
     },

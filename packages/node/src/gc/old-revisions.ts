@@ -4,7 +4,7 @@
  * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
 import type { Leaf, Row } from "@shardfeed/core";
-import { decodeLeaves, encodeEntry, generationOf, isHiddenDatabase, isOnPath, revOf, UNSTAMPED } from "@shardfeed/core";
+import { decodeLeaves, encodeEntry, generationOf, isHiddenDatabase, isOnPath, leavesReplaced, UNSTAMPED } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
@@ -39,11 +39,8 @@ export class OldRevisions {
     const { replica } = this.parts;
     // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
     if (replica.local || isHiddenDatabase(replica.database.name)) return;
-    const surviving = new Set([revOf(successor), ...(successor.extras.others ?? []).map(([rev]) => rev)]);
-    for (const leaf of decodeLeaves(text, row)) {
-      if (surviving.has(leaf.rev)) continue;
-      this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [{ ...leaf, ancestors: [], writes: [] }]));
-    }
+    for (const leaf of leavesReplaced(text, row, successor))
+      this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [leaf]));
   }
 
   keepEntry(id: string, rev: string, text: string): void {

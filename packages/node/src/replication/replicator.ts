@@ -12,10 +12,12 @@ import {
   idOf,
   includes,
   isRebuilt,
+  mayPullSlowly,
   ZERO,
 } from "@shardfeed/core";
 import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import { BackgroundTask } from "../copy/background-task.js";
+import type { Host } from "../copy/copy.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
@@ -31,6 +33,7 @@ interface Parts {
   readonly blobs: Pick<Blobs, "has" | "chunks" | "append">;
   readonly documents: Pick<DocumentIndex, "add" | "record">;
   readonly quorum: Quorum;
+  readonly host: Pick<Host, "pacer" | "tuning">;
   /** Called when a pull brings new entries, which shows that another copy has been taking writes. */
   onNewEntries(): void;
   /** Replaces the copy with an empty one (rule 10). */
@@ -43,6 +46,8 @@ export type Slices = readonly { readonly branch: BranchId; readonly entries: rea
 /** A peer's report often overtakes the push that it speaks of, so a pull waits a moment for the push. */
 const PULL_DELAY_MS = 25;
 const PUSH_FETCH_MS_MAX = 5000;
+/** A copy that lacks fewer batches than this is never slowed, because a request may be waiting for it. */
+const PACED_BATCHES_MIN = 3;
 
 const decodeAll = (texts: readonly string[]): StoredEntry[] => texts.map((text) => ({ text, row: decodeRow(text) }));
 const isPeerFailure = (error: unknown): boolean => error instanceof Refusal || error instanceof Unanswered;
@@ -197,10 +202,7 @@ export class Replicator {
     for (const [peer, goal] of this.#goals ?? []) {
       try {
         const connection = quorum.connection(peer);
-        // The peer may have started again from nothing since its report, so the pull also ends when it has no more.
-        for (let hasMore = true; hasMore && connection && !replica.hasApplied(goal); ) {
-          hasMore = !replica.hasApplied((await this.#pull(connection, replica.applied, false)).held);
-        }
+        if (connection) await this.#pullUpTo(connection, goal);
       } catch (error) {
         if (replica.closed || !isPeerFailure(error)) throw error;
         failure = error;
@@ -212,6 +214,19 @@ export class Replicator {
     if (failure) throw failure;
     this.#goals = undefined;
     this.review();
+  }
+
+  async #pullUpTo(connection: Connection, goal: Clock): Promise<void> {
+    const { replica, quorum, host } = this.parts;
+    const began = { applied: replica.applied, held: goal };
+    const pull = (): Promise<Batch> => this.#pull(connection, replica.applied, false);
+    // The peer may have started again from nothing since its report, so the pull also ends when it has no more.
+    for (let held = goal; !replica.hasApplied(goal) && !replica.hasApplied(held); ) {
+      const lagMin = PACED_BATCHES_MIN * host.tuning.pullEntries;
+      // With another copy away, the range's writes have no majority until this one has caught up.
+      const isPaced = quorum.allConnected && mayPullSlowly(began, { applied: replica.applied, held }, lagMin);
+      ({ held } = await (isPaced ? host.pacer.run(pull) : pull()));
+    }
   }
 
   /** Takes one batch. A `refill` also stores entries that the copy's clock covers, which may have been skipped. */

@@ -25,6 +25,8 @@ const FOLLOW_MS = 25;
 /** Children are prepared if they lack only what was written within this time. It bounds the pause at the flip. */
 const LAG_MS_MAX = 250;
 const IDLE_MS = 1000;
+/** After this long, a range that is still being filled lets the node's other splits have a turn. */
+const TURN_MS = 10_000;
 
 export class Split {
   isShortOfDisk = false;
@@ -92,8 +94,8 @@ export class Split {
     while (!this.#closed) {
       if (this.#hasDiverged()) return this.#tell("onDiverged");
       if (this.#isBehind()) {
-        const take = async (): Promise<boolean> => !this.#closed && this.#takeBatch();
-        const hasCaughtUp = await (this.#isFilled || this.isSealed ? take() : parent.host.fills(take));
+        const waitsForTurn = !this.#isFilled && !this.isSealed;
+        const hasCaughtUp = await (waitsForTurn ? parent.host.fills(() => this.#fill()) : this.#takeBatch());
         if (!hasCaughtUp) continue;
       }
       this.#isFilled = true;
@@ -102,6 +104,26 @@ export class Split {
       if (!this.isSealed) await this.#follow();
       else if (!replica.hasSynced(replica.applied)) await storage.disk.synced();
       else if (!this.#isBehind() && !this.#hasDiverged()) return this.#tell("onDone");
+    }
+  }
+
+  /** Takes batches for one turn, and tells whether the children have caught up. */
+  async #fill(): Promise<boolean> {
+    const { replica, host } = this.parent;
+    const endsAt = replica.env.now() + TURN_MS;
+    const mayGoOn = (): boolean => !this.#closed && !this.isSealed && !this.#hasDiverged();
+    for (const child of this.children) child.isBeingFilled = true;
+    try {
+      while (mayGoOn() && replica.env.now() < endsAt) {
+        await host.pacer.untilRoom();
+        if (mayGoOn() && (await this.#takeBatch())) return true;
+      }
+      return false;
+    } finally {
+      for (const child of this.children) {
+        child.isBeingFilled = false;
+        if (!child.storage.closed) child.storage.markDirty();
+      }
     }
   }
 

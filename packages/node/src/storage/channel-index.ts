@@ -8,6 +8,7 @@ import { hash } from "node:crypto";
 import {
   type BranchId,
   type Clock,
+  encodeClock,
   type FailoverLog,
   isZero,
   join,
@@ -43,8 +44,8 @@ export const BLOCK_SEQS = 1024;
 /** The code of a block's first posting. It keeps postings clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
-/** The stored clocks of a copy that is being restored may lack the entries of this many of a branch's last seqs. */
-export const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
+/** The stored clocks of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
+const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 export function keyName(channel: string): string {
@@ -58,6 +59,11 @@ function hashedName(quoted: string): string {
 
 function isHashed(key: string): boolean {
   return key.startsWith("#");
+}
+
+/** The JSON of `ChannelClocks`. Most writes need it, so it is spelled out, which is quicker than `JSON.stringify`. */
+function encodeClocks(clock: Clock, trimmed: Clock): string {
+  return `{"clock":${encodeClock(clock)},"trimmed":${encodeClock(trimmed)}}`;
 }
 
 function encodePosting(seq: number, removal: boolean): string {
@@ -78,8 +84,8 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 export class ChannelIndex {
   /** The channels that have changed since their clocks were last put into a commit. */
   #changed: Map<string, Channel> | undefined;
-  /** The lowest seq on each branch that has been added since then. */
-  readonly #firstAdded = new Map<BranchId, number>();
+  /** The lowest seq on each branch that has been added since then. It is stored with the copy's state. */
+  unflushed: Record<BranchId, number> = {};
   /** For each search for empty channels that is under way, those that have not changed since it chose them. */
   readonly #candidates = new Set<Set<string>>();
 
@@ -104,7 +110,7 @@ export class ChannelIndex {
   add(name: string, position: Position, removal: boolean): void {
     const [branch, seq] = position;
     const channel = this.#change(name);
-    if (seq < (this.#firstAdded.get(branch) ?? Number.POSITIVE_INFINITY)) this.#firstAdded.set(branch, seq);
+    if (seq < (this.unflushed[branch] ?? Number.POSITIVE_INFINITY)) this.unflushed[branch] = seq;
     const key = this.#blockKey(channel.key, position);
     const base = seq - (seq % BLOCK_SEQS);
     const latest = channel.clock[branch];
@@ -180,16 +186,16 @@ export class ChannelIndex {
   retire(name: string): void {
     const { key, clock, trimmed } = this.#load(name);
     this.disk.hasRetiredChannels = true;
-    this.storedClocks.put(hashedName(key), JSON.stringify({ clock, trimmed } satisfies ChannelClocks));
+    this.storedClocks.put(hashedName(key), encodeClocks(clock, trimmed));
     this.storedClocks.delete(key);
   }
 
   /**
-   * Takes the place of `flush` in a copy that is being restored, where every commit would write the same channels'
-   * clocks again. They stay in memory for as long as `recoverChannels` could work them out after a crash.
+   * Takes the place of `flush` while a restore or a split fills the copy, when every commit would write the same
+   * channels' clocks again. They stay in memory for as long as `recoverChannels` could soon work them out after a crash.
    */
   flushLazily(applied: Clock): void {
-    const isRecoverable = [...this.#firstAdded].every(
+    const isRecoverable = Object.entries(this.unflushed).every(
       ([branch, seq]) => (applied[branch] ?? Number.POSITIVE_INFINITY) - seq < DEFERRED_SEQS_MAX,
     );
     if (!this.#changed || !isRecoverable || !this.written.defer(this.keys.slot, this.#changed.size)) this.flush();
@@ -210,19 +216,18 @@ export class ChannelIndex {
     this.written.forget(this.keys.slot);
     for (const [key, added] of trims) {
       const { clock = ZERO, trimmed = ZERO } = this.#stored(key) ?? {};
-      this.storedClocks.put(key, JSON.stringify({ clock, trimmed: join(trimmed, added) } satisfies ChannelClocks));
+      this.storedClocks.put(key, encodeClocks(clock, join(trimmed, added)));
     }
   }
 
   flush(): void {
     for (const channel of this.#changed?.values() ?? []) {
-      const clock = this.log.frontier(channel.clock);
-      const trimmed = this.log.frontier(channel.trimmed);
-      this.storedClocks.put(channel.key, JSON.stringify({ clock, trimmed } satisfies ChannelClocks));
-      channel.clock = clock;
+      channel.clock = this.log.frontier(channel.clock);
+      const trimmed = channel.trimmed === ZERO ? ZERO : this.log.frontier(channel.trimmed);
+      this.storedClocks.put(channel.key, encodeClocks(channel.clock, trimmed));
     }
     this.#changed = undefined;
-    this.#firstAdded.clear();
+    this.unflushed = {};
     this.written.onFlushed(this.keys.slot);
   }
 

@@ -6,7 +6,7 @@ import type { GroupCommit } from "./group-commit.js";
 import type { CopyKeys } from "./keys.js";
 import { PositionSet } from "./position-set.js";
 
-/** An entry as it is stored. For a large entry `text` is only the row, and See `EntryLog.loadRest`. */
+/** An entry as it is stored. For a large entry `text` is only the row: see `EntryLog.loadRest`. */
 export interface StoredEntry {
   readonly text: string;
   readonly row: Row;

@@ -23,7 +23,7 @@ import { logNumbers } from "./integrity/manifest.js";
 import { Scrubber } from "./integrity/scrubber.js";
 import { recordOrdered } from "./integrity/version-order.js";
 import { clearInfoLogs, findManifestToReset, resetPointers } from "./leftovers.js";
-import { type Changes, type KeyRange, type ReadOptions, type Store, successor } from "./store.js";
+import { type Changes, type KeyRange, type ReadOptions, type Store, successor, untilCompacted } from "./store.js";
 import { WriteQueue } from "./write-queue.js";
 
 const MIB = 1024 * 1024;
@@ -36,6 +36,8 @@ const COMMITS_KEY = Buffer.from([0xff]);
 const BEYOND_ALL = Buffer.from([0xff, 0xff]);
 /** A `clear` deletes this much in one step. It is small because a commit may have to wait for the step. */
 const CLEAR_STEP = { limit: 1000, bytesMax: 64 * 1024 };
+/** LevelDB stops all writes at 12 tables in its first level, until a compaction has ended. That can take seconds. */
+const BACKLOG_TABLES = 7;
 const FLUSH_POLL_MS_MAX = 50;
 /** A compaction waits for open reads for twice this in all. A slower read's tables go at a later flush or opening. */
 const READS_POLL_MS_MAX = 128;
@@ -213,6 +215,7 @@ class LevelStore implements Store {
   async clear(range: KeyRange): Promise<void> {
     for (let from: string | undefined = range.gte; from !== undefined; ) {
       const gte: string = from;
+      await untilCompacted(this, sleep);
       from = await this.#clearSteps(() => this.#guard(() => this.#clearStep(range, gte)));
     }
   }
@@ -295,6 +298,10 @@ class LevelStore implements Store {
       return { compaction };
     });
     await compaction;
+  }
+
+  isBacklogged(): boolean {
+    return !this.#closed && Number(this.db.getProperty("leveldb.num-files-at-level0")) >= BACKLOG_TABLES;
   }
 
   size({ gte, lt }: KeyRange): Promise<number> {

@@ -31,11 +31,21 @@ export interface Store {
   clear(range: KeyRange): Promise<void>;
   /** Removes from the disk what was deleted or overwritten in a range, and frees its space. */
   compact(range: KeyRange): Promise<void>;
+  /** Whether so much awaits compaction that, with a little more, every write would have to wait for it. */
+  isBacklogged(): boolean;
   /** Estimates the bytes that a range takes on disk. */
   size(range: KeyRange): Promise<number>;
   /** The bytes that are free on the store's disk. */
   freeBytes(): Promise<number>;
   close(): Promise<void>;
+}
+
+const BACKLOG_POLL_MS = 20;
+const BACKLOG_WAIT_MS_MAX = 5000;
+
+/** For bulk work, before each of its steps. The wait is bounded, so that steady writes cannot stop that work. */
+export async function untilCompacted(store: Store, sleep: (ms: number) => Promise<void>): Promise<void> {
+  for (let ms = 0; ms < BACKLOG_WAIT_MS_MAX && store.isBacklogged(); ms += BACKLOG_POLL_MS) await sleep(BACKLOG_POLL_MS);
 }
 
 /** The keys that begin with `prefix`, whose last character must be ASCII. */

@@ -23,6 +23,7 @@ export function watchStore(store: Store, onFailure: (error: unknown) => void): S
     write: (changes) => store.write(changes),
     clear: (range) => store.clear(range).catch(report),
     compact: (range) => store.compact(range).catch(report),
+    isBacklogged: () => store.isBacklogged(),
     size: (range) => store.size(range).catch(report),
     freeBytes: () => store.freeBytes().catch(report),
     close: () => store.close(),

@@ -17,9 +17,11 @@ import {
 } from "@shardfeed/core";
 import type { Params } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
-import type { DocumentRecord } from "../copy/documents.js";
+import type { Present } from "./writer.js";
 
-export type EditParts = Pick<Copy, "replica" | "storage" | "entries" | "blobs" | "documents" | "writer" | "host">;
+export type EditParts = Pick<Copy, "replica" | "storage" | "blobs" | "documents" | "writer" | "host">;
+
+type Document = Present & { readonly leaves: readonly Leaf[] };
 
 export interface Applied {
   /** One for each edit applied. If the commit fills up they are fewer, and the caller sends the rest again. */
@@ -37,7 +39,7 @@ const PARSED_BODY_LENGTH_MIN = 4096;
 /** The copy must be the range's owner. */
 export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   const { edits, requestId, offset, numbers, newEdits } = params;
-  const { replica, storage, documents, writer } = copy;
+  const { replica, storage, writer } = copy;
   const { revsLimit } = replica.database.settings;
   const blobs = new Map(params.blobs);
   const channels = params.channels && new Set(params.channels);
@@ -45,11 +47,15 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   const results: (string | Rejection)[] = [];
   let dependsOn = ZERO;
   let unwritten: readonly Leaf[] | undefined;
-  for (const [index, edit] of edits.entries()) {
+  let present: Document | undefined;
+  const date = replica.env.date();
+  for (let index = 0; index < edits.length; index++) {
+    const edit = edits[index] as Edit;
     // A throw inside `atomically` stops the node. So records are read inside it, and a client's edit is checked
     // outside.
-    const record = storage.atomically(() => documents.record(edit.id));
-    const leaves = replica.local ? [] : (unwritten ?? storage.atomically(() => documents.leaves(record)));
+    present = (unwritten && present) ?? storage.atomically(() => readDocument(copy, edit.id));
+    const { record } = present;
+    const leaves = unwritten ?? present.leaves;
     const context = { writeId: requestId + (numbers?.[index] ?? offset + index).toString(36), newEdits, revsLimit };
     let outcome: EditOutcome;
     if (replica.local) outcome = applyLocalEdit(edit);
@@ -61,7 +67,7 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
     }
     if ("error" in outcome) results.push(outcome);
     else if (outcome.leaves) {
-      if (!unwritten && !reservePostings(copy, outcome.leaves, record)) break;
+      if (!unwritten && !reservePostings(copy, outcome.leaves, present)) break;
       const rejection =
         edit.attachments.length > 0 ? storage.atomically(() => storeBlobs(copy, edit, blobs)) : undefined;
       if (!rejection) unwritten = outcome.leaves;
@@ -73,7 +79,7 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
     }
     const hasMoreRevisions = !newEdits && edits[index + 1]?.id === edit.id && !storage.disk.congested;
     if (unwritten && !(hasMoreRevisions && unwritten.length >= MANY_LEAVES)) {
-      writer.append(edit.id, unwritten, record);
+      writer.append(edit.id, unwritten, present, date);
       unwritten = undefined;
     }
     // Even small edits can fill the commit, by replacing large documents.
@@ -82,12 +88,18 @@ export function applyEdits(copy: EditParts, params: Params<"write">): Applied {
   return { results, dependsOn: replica.applied === before ? dependsOn : join(dependsOn, replica.applied) };
 }
 
+function readDocument({ replica, documents }: EditParts, id: string): Document {
+  const record = documents.record(id);
+  const heads = documents.loadHeads(record);
+  return { record, heads, leaves: replica.local ? [] : documents.leaves(record, heads) };
+}
+
 /** Whether the next commit has room for the channels that an edit enters and leaves. There is always room for a few. */
-function reservePostings(copy: EditParts, [winner]: readonly Leaf[], record: DocumentRecord | undefined): boolean {
+function reservePostings(copy: EditParts, leaves: readonly Leaf[], { heads }: Present): boolean {
+  const winner = leaves[0];
   if (copy.replica.local || !winner) return true;
   const { writtenChannels } = copy.host;
-  const heads = record && record.bytes > NARROW_BODY_LENGTH_MAX ? record.heads : [];
-  const before = heads.reduce((sum, head) => sum + (copy.entries.row(head).extras.channels?.length ?? 0), 0);
+  const before = heads.reduce((sum, { row }) => sum + (row.extras.channels?.length ?? 0), 0);
   const after = winner.body.length > NARROW_BODY_LENGTH_MAX ? channelCountOf(winner) : 0;
   if (Math.max(before, after) <= NARROW_CHANNELS_MAX) return true;
   if (writtenChannels.widePostings >= WIDE_CHANNELS_MAX) return false;

@@ -19,7 +19,7 @@ import type { Writer } from "./writer.js";
 interface Parts {
   readonly replica: Replica;
   readonly storage: Pick<CopyStorage, "disk" | "keys" | "store">;
-  readonly documents: Pick<DocumentIndex, "counts" | "record" | "leaves">;
+  readonly documents: Pick<DocumentIndex, "counts" | "record" | "loadHeads" | "leaves">;
   readonly quorum: Pick<Quorum, "isVoter" | "placement" | "shouldStepAside">;
   readonly ownership: Pick<Ownership, "isOwner" | "takeOver">;
   readonly admission: Pick<Admission, "noteAcknowledged">;
@@ -64,7 +64,9 @@ export class Merger {
     for (const [key] of found) {
       const id = key.slice(prefix.length);
       const record = documents.record(id);
-      if (record?.needsMerge && !disk.congested) writer.append(id, documents.leaves(record), record);
+      if (!record?.needsMerge || disk.congested) continue;
+      const heads = documents.loadHeads(record);
+      writer.append(id, documents.leaves(record, heads), { record, heads }, replica.env.date());
     }
     writer.push();
     admission.noteAcknowledged(replica.applied);

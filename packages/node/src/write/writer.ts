@@ -18,14 +18,19 @@ import type { CopyStorage } from "../copy/copy-storage.js";
 import type { DocumentIndex, DocumentRecord } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Quorum } from "../replication/quorum.js";
-import type { EntryLog } from "../storage/entry-log.js";
+import type { StoredEntry } from "../storage/entry-log.js";
 
 interface Parts {
   readonly replica: Replica;
   readonly storage: Pick<CopyStorage, "atomically">;
-  readonly entries: Pick<EntryLog, "row">;
   readonly documents: Pick<DocumentIndex, "add">;
   readonly quorum: Pick<Quorum, "connections">;
+}
+
+/** A document as it is before a write. */
+export interface Present {
+  readonly record: DocumentRecord | undefined;
+  readonly heads: readonly StoredEntry[];
 }
 
 export class Writer {
@@ -38,9 +43,9 @@ export class Writer {
 
   constructor(private readonly parts: Parts) {}
 
-  /** Gives a document its next state. `record` is its present one. */
-  append(id: string, leaves: readonly Leaf[], record: DocumentRecord | undefined): void {
-    this.parts.storage.atomically(() => this.#append(id, leaves, record));
+  /** Gives a document its next state. `date` is the cluster's time, which a caller with many edits reads only once. */
+  append(id: string, leaves: readonly Leaf[], present: Present, date: number): void {
+    this.parts.storage.atomically(() => this.#append(id, leaves, present, Math.floor(date)));
   }
 
   /**
@@ -62,26 +67,25 @@ export class Writer {
     return hasAttachments;
   }
 
-  #append(id: string, leaves: readonly Leaf[], record: DocumentRecord | undefined): void {
-    const { replica, entries, documents } = this.parts;
-    const date = Math.floor(replica.env.date());
+  #append(id: string, leaves: readonly Leaf[], { record, heads }: Present, date: number): void {
+    const { replica, documents } = this.parts;
     if (hasTimeSteppedBack(this.#lastEntryTime, date)) [this.#open, this.#lastEntryTime] = [undefined, date];
     this.#lastEntryTime = Math.max(this.#lastEntryTime, date);
     const open = this.#branchFor(record);
     const { branch } = open;
     const seq = lastSeqOn(replica.state, branch) + 1;
-    const replaced = record?.heads.map((head) => entries.row(head)) ?? [];
+    const replaced = heads.map(({ row }) => row);
     const channels = replica.local ? NO_CHANNELS : channelsOf(leaves[0] as Leaf);
     const stamp: Stamp = {
       seq,
       time: this.#lastEntryTime,
-      previous: Math.max(0, ...replaced.map((row) => row.seq)),
-      born: Math.min(seq, ...replaced.map((row) => row.born)),
+      previous: replaced.reduce((highest, row) => Math.max(highest, row.seq), 0),
+      born: replaced.reduce((lowest, row) => Math.min(lowest, row.born), seq),
       channels,
       removed: record ? channelsLeft(replaced, channels) : NO_CHANNELS,
     };
     const text = encodeEntry(stamp, id, leaves);
-    documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record);
+    documents.add(branch.uuid, { text, row: decodeRow(text) }, id, record, heads);
 
     const coveredAll = open.coversAll === replica.applied;
     replica.apply({ kind: "append", branch, seq });
