@@ -152,17 +152,27 @@ export function createApp(server: ServerContext): Express {
   const app = express();
   app.enable("case sensitive routing").disable("x-powered-by").disable("etag").disable("query parser");
   if (server.auth.corsOrigins.length > 0) app.use(corsMiddleware(server.auth.corsOrigins));
-  const reserved = Router({ caseSensitive: true });
-  for (const each of RESERVED_ROUTES) reserved.all(each.path, dispatcher(server, each));
+  const reserved = routerOf(server, RESERVED_ROUTES);
+  const ofDatabases = routerOf(
+    server,
+    RESERVED_ROUTES.filter(({ path }) => !String(path).startsWith("/_")),
+  );
   app.use((req, res, next) => {
     req.url = normalizeUrl(req.url);
-    // Most requests are for an ordinary document. This test saves matching them against each reserved route.
-    return req.url.includes("/_") ? reserved(req, res, next) : next();
+    // Most requests are for a document or a feed. These tests save matching them against routes that cannot be theirs.
+    if (!req.url.includes("/_")) return next();
+    return (/^\/[^_]/.test(req.url) ? ofDatabases : reserved)(req, res, next);
   });
   for (const each of GENERAL_ROUTES) app.all(each.path, dispatcher(server, each));
   app.use((req: Request, res: Response) => serve(server, req, res, "admin", noSuchRoute));
   app.use((error: unknown, _req: Request, res: Response, _next: NextFunction) => sendError(res, error, server.env.log));
   return app;
+}
+
+function routerOf(server: ServerContext, routes: readonly Route[]): Router {
+  const router = Router({ caseSensitive: true });
+  for (const each of routes) router.all(each.path, dispatcher(server, each));
+  return router;
 }
 
 /** Makes the Express handler of a route, which picks our handler and the audience by the request's method. */

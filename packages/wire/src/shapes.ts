@@ -1,6 +1,15 @@
 /** Schemas for the values of `core` that travel in messages. Their members are explained with their types in `core`. */
 import type { Branch, Clock, DatabaseRecord, Edit, Membership, Place, Rejection } from "@shardfeed/core";
-import { ERROR_CODES, isAttachment, isBody, isCount, isString, isStringList, LIMITS, MEMBER_STATES } from "@shardfeed/core";
+import {
+  ERROR_CODES,
+  isAttachment,
+  isBody,
+  isCount,
+  isString,
+  isStringList,
+  LIMITS,
+  MEMBER_STATES,
+} from "@shardfeed/core";
 import * as v from "valibot";
 import { count, flag, list, longList, type Schema, strings, text } from "./validation.js";
 

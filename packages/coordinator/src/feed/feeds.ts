@@ -8,16 +8,15 @@ import {
   copyName,
   decodeToken,
   descendantsOf,
-  encodeToken,
   isFromLaterSplit,
   isZero,
   LIMITS,
   rangeName,
   rangeOf,
   tokenFor,
+  tokenText,
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
-import { allOf } from "../all-of.js";
 import { internalAccount } from "../routing/read-budget.js";
 import type { ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
@@ -109,16 +108,15 @@ export class Feeds implements FeedService {
         const subscription =
           options.live && !view.descending ? this.#subscribe(record, range, listener, view.channels) : undefined;
         if (subscription) unsubscribes.push(subscription.cancel);
-        const shared = { router, reads, account, env, db: record, range };
-        const source = { ...shared, view: views[range] as View, tail: subscription?.tail };
+        const tail = subscription?.tail;
+        const source = { router, reads, account, env, db: record, range, view: views[range] as View, tail };
         const given = from?.ranges[range];
         readers.set(range, new RangeReader(source, given?.place ?? start, given && record.nodes[given.node]));
       }
       return readers;
     };
     const page = { view, limit: options.limit, readers: openReaders(db, token) };
-    const fetches = this.#readAhead.begin(paging ? encodeToken(token) : undefined, page);
-    const batches = await allOf(fetches).catch((error) => {
+    const batches = await this.#readAhead.begin(paging ? tokenText(token) : undefined, page).catch((error) => {
       unsubscribe();
       throw error;
     });
@@ -178,11 +176,21 @@ function isPaging({ ranges }: Token): boolean {
 }
 
 function toView(options: FeedOptions, paging: boolean): View {
-  const { descending, includeDocs, attachments, conflicts, allLeaves, durableOnly, channels, filter } = options;
-  const { activeOnly = false, acceptGap = false, restricted } = options;
-  const gaps = attachments && options.account ? true : undefined;
-  const rowFormat = { descending, includeDocs, attachments, gaps, conflicts, allLeaves };
-  return { ...rowFormat, durableOnly, channels, restricted, filter, activeOnly, acceptGap, paging };
+  return {
+    descending: options.descending,
+    includeDocs: options.includeDocs,
+    attachments: options.attachments,
+    gaps: options.attachments && options.account ? true : undefined,
+    conflicts: options.conflicts,
+    allLeaves: options.allLeaves,
+    durableOnly: options.durableOnly,
+    channels: options.channels,
+    restricted: options.restricted,
+    filter: options.filter,
+    activeOnly: options.activeOnly ?? false,
+    acceptGap: options.acceptGap ?? false,
+    paging,
+  };
 }
 
 /** The view to ask each range for. A filter on ids is narrowed to the ids that the range can hold. */

@@ -4,6 +4,7 @@ import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
+import { runMin } from "./page-share.js";
 import type { FeedPosition } from "./position.js";
 import type { RangeReader } from "./range-reader.js";
 
@@ -32,7 +33,8 @@ export interface FeedParts {
   release(): void;
 }
 
-const READ_LENGTH_MAX = 256 * 1024;
+/** V8 takes fresh pages from the system for each string above 128 KiB, which costs more than the text's own handling. */
+const READ_LENGTH_MAX = 96 * 1024;
 const RETRY_MS = 500;
 const RECHECK_MS = 1000;
 
@@ -47,6 +49,7 @@ export class MergedFeed implements Feed {
   #position: FeedPosition;
   #remaining: number;
   #nextRange: number;
+  readonly #runMin: number;
   /** The length of the batches that the last `read` finished. They count as held until the next `read`. */
   #emittedBytes = 0;
   #error: unknown;
@@ -64,7 +67,8 @@ export class MergedFeed implements Feed {
     this.#position = position;
     this.#remaining = parts.options.limit;
     // Successive pages begin with different ranges, so that even `limit=1` starves none.
-    this.#nextRange = Number.parseInt(position.token, 10) % this.#ranges.length;
+    this.#runMin = runMin(this.#remaining, this.#ranges.length);
+    this.#nextRange = Math.floor(position.passed / this.#runMin) % this.#ranges.length;
     if (this.#remaining === 0) this.ended = "limit";
   }
 
@@ -104,7 +108,7 @@ export class MergedFeed implements Feed {
       const isAwaited = ({ range, fetching, next }: RangeState): boolean =>
         position.left(range) === 0 && (fetching || !!next);
       if (ready > 0 && !(waitsForAll && active.some(isAwaited))) {
-        this.#emitRows(Math.max(1, Math.floor(this.#remaining / active.length)), sink);
+        this.#emitRows(Math.max(this.#runMin, Math.floor(this.#remaining / active.length)), sink);
         return !this.ended;
       }
       await this.#untilNotified();

@@ -45,6 +45,11 @@ export class FeedPosition {
     return this.#writer.encode(this.#passed);
   }
 
+  /** The token's N. */
+  get passed(): number {
+    return this.#passed;
+  }
+
   /** The same position with a place for each child of the ranges. Rows that have not been emitted are left behind. */
   afterSplit(db: DatabaseRecord, descending: boolean): FeedPosition {
     const token = decodeToken(this.token);
@@ -93,7 +98,9 @@ export class FeedPosition {
   /** The rows that have not been emitted, as one batch for each range that has any. */
   unsent(): Map<number, Batch> {
     const unsent = new Map<number, Batch>();
-    for (const [range, cursor] of this.#cursors.entries()) if (cursor?.left) unsent.set(range, unsentPart(cursor));
+    this.#cursors.forEach((cursor, range) => {
+      if (cursor?.left) unsent.set(range, unsentPart(cursor));
+    });
     return unsent;
   }
 
@@ -149,6 +156,7 @@ function unreadBackwards({ batch, run, index }: Cursor): Place {
 
 function unsentPart(cursor: Cursor): Batch {
   const { batch, run, index, offset, left, passed } = cursor;
+  if (left === batch.count && batch.rollback === undefined) return batch;
   const [current, ...later] = batch.runs.slice(run) as [Run, ...Run[]];
   const seqs = current.seqs.slice(index);
   const passedAlong = current.passedAlong?.slice(index);

@@ -8,7 +8,17 @@ type From = Params<"scan">["from"];
 /** How long to stop predicting after an unused scan. Under steady writes, readers are rarely where the watch was. */
 const PAUSE_MS = 250;
 
-const scanKey = (from: From, { limit, view }: ScanRequest): string => JSON.stringify([from, limit, view]);
+/** A feed keeps its view, and the listeners that shared a batch have the same object for the place after it. */
+const texts = new WeakMap<object, string>();
+
+function textOf(value: From | ScanRequest["view"]): string {
+  if (typeof value !== "object") return String(value);
+  const text = texts.get(value) ?? JSON.stringify(value);
+  texts.set(value, text);
+  return text;
+}
+
+const scanKey = (from: From, { limit, view }: ScanRequest): string => `${textOf(from)} ${limit} ${textOf(view)}`;
 
 export class SharedScans {
   #scans = new Map<string, Promise<Batch>>();

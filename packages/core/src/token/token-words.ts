@@ -63,9 +63,12 @@ function listItems(place: Place, moving: BranchId | undefined): Item[] {
   return items;
 }
 
+const HEX_PAIRS = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+const hexOfByte = (bits: number): string => HEX_PAIRS[bits & 0xff] as string;
+const hexOfWord = (word: number): string => hexOfByte(word >> 16) + hexOfByte(word >> 8) + hexOfByte(word);
+
 /** Reads one range, taking words from `next`. */
 export function fromWords(next: () => number): RangeToken {
-  const hex = (value: number, digits: number): string => value.toString(16).padStart(digits, "0");
   const clock: Record<BranchId, number> = {};
   const end: Record<BranchId, number> = {};
   const start: Record<BranchId, number> = {};
@@ -78,9 +81,9 @@ export function fromWords(next: () => number): RangeToken {
     if (!(flags & SAME_BRANCH)) {
       node = (word >> 8) & NODE_INDEX_MAX;
       if (!(flags & (CLOCK | END | START))) break;
-      const head = hex(word & 0xff, 2) + hex(next(), 6) + hex(next(), 6);
+      const head = hexOfByte(word) + hexOfWord(next()) + hexOfWord(next());
       word = next();
-      branch = head + hex(word >> 16, 2);
+      branch = head + hexOfByte(word >> 16);
     }
     const seq = (word & 0xffff) * WORD + next();
     if (branch === undefined || seq === 0) throw damagedTokenError("it holds an impossible position");

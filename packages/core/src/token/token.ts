@@ -14,7 +14,7 @@ import { LIMITS } from "../limits.js";
 import type { BranchId } from "../log/clock.js";
 import { parseTime } from "../text/time.js";
 import { type Coverage, decodeCoverage } from "./coverage.js";
-import { advancePlace } from "./place.js";
+import { advancePlace, type Place } from "./place.js";
 import { damagedTokenError, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
 
 const TOKEN_VERSION = 1;
@@ -63,6 +63,7 @@ function encodeChecksum(sum: number, passed: number): string {
 
 /** One range's words as text, with their hash. The prefix is every word but the last. */
 interface Segment {
+  range: number;
   token: RangeToken;
   /** The branch whose seq is the last word. Below the seq `patchBelow`, a step along it changes no other word. */
   moving: BranchId | undefined;
@@ -76,26 +77,31 @@ interface Segment {
 /** The token's text on either side of one range, and the sum of the hashes of all that text. */
 type Context = { range: number; before: string; after: string; hash: number };
 
+/** What comes before the ranges' text, which has so many characters. */
+type Header = { characters: number; text: string; hash: number };
+
 /** Writes the token for each row of a feed. A step along a branch re-encodes only one word and the checksum. */
 export class TokenWriter {
-  readonly #segments: Segment[];
+  /** A range is encoded only when a token is first needed, because most are `set` again before that. */
+  readonly #segments: (Segment | undefined)[] = [];
   /** Cached for the range that moved last, because rows come in runs from one range. */
   #context: Context | undefined;
+  #moved = 0;
+  #header: Header | undefined;
 
   constructor(
     private readonly identity: string,
-    ranges: readonly RangeToken[],
-  ) {
-    this.#segments = ranges.map((token, range) => encodeSegment(token, range, undefined));
-  }
+    private readonly ranges: readonly RangeToken[],
+  ) {}
 
   /** Replaces one range's part. `moving` is the branch along which `advance` will then move it, if any. */
   set(range: number, token: RangeToken, moving?: BranchId): void {
-    const segment = encodeSegment(token, range, moving);
+    const segment = moving === undefined ? restingSegment(token, range) : encodeSegment(token, range, moving);
     if (this.#context?.range !== range || segment.text.length !== this.#segments[range]?.text.length) {
       this.#context = undefined;
     }
     this.#segments[range] = segment;
+    this.#moved = range;
   }
 
   advance(range: number, seq: number): void {
@@ -109,30 +115,50 @@ export class TokenWriter {
     if (this.#context?.range !== range) this.#context = undefined;
     segment.text = segment.prefix + encodeWord(seq % WORD);
     segment.hash = mix(segment.prefixHash, seq % WORD);
-    this.#context ??= this.#contextAround(range);
+    this.#moved = range;
   }
 
   /** Returns the token's text, with `passed` as its N. */
   encode(passed: number): string {
-    this.#context ??= this.#contextAround(0);
+    this.#context ??= this.#contextAround(this.#moved);
     const { range, before, after, hash } = this.#context;
     const segment = this.#segments[range] as Segment;
     return `${passed}-${before}${segment.text}${after}${encodeChecksum(hash + segment.hash, passed)}`;
   }
 
   #contextAround(range: number): Context {
-    const texts = this.#segments.map(({ text }) => text);
-    const length = IDENTITY_BYTES + (texts.reduce((sum, text) => sum + text.length, 0) / 4) * 3 + CHECKSUM_BYTES;
-    assert(length <= 0xffff, "a token fits its envelope");
-    const header = Buffer.from([...ENVELOPE, length >> 8, length & 0xff, ...Buffer.from(this.identity, "hex")]);
-    const others = this.#segments.reduce((sum, { hash }, index) => (index === range ? sum : (sum + hash) | 0), 0);
-    return {
-      range,
-      before: [header.toString("base64url"), ...texts.slice(0, range)].join(""),
-      after: texts.slice(range + 1).join(""),
-      hash: (header.reduce(mix, 0) + others) | 0,
-    };
+    const [before, after]: [string[], string[]] = [[""], []];
+    let [characters, others] = [0, 0];
+    for (let index = 0; index < this.ranges.length; index++) {
+      const segment = this.#segments[index] ?? encodeSegment(this.ranges[index] as RangeToken, index, undefined);
+      this.#segments[index] = segment;
+      characters += segment.text.length;
+      if (index === range) continue;
+      others = (others + segment.hash) | 0;
+      (index < range ? before : after).push(segment.text);
+    }
+    if (this.#header?.characters !== characters) this.#header = encodeHeader(this.identity, characters);
+    before[0] = this.#header.text;
+    return { range, before: before.join(""), after: after.join(""), hash: (this.#header.hash + others) | 0 };
   }
+}
+
+function encodeHeader(identity: string, characters: number): Header {
+  const length = IDENTITY_BYTES + (characters / 4) * 3 + CHECKSUM_BYTES;
+  assert(length <= 0xffff, "a token fits its envelope");
+  const bytes = Buffer.from([...ENVELOPE, length >> 8, length & 0xff, ...Buffer.from(identity, "hex")]);
+  return { characters, text: bytes.toString("base64url"), hash: bytes.reduce(mix, 0) };
+}
+
+/** The listeners of a range come to rest at the same place, and so do a reader's pages in a range that they pass by. */
+const restingSegments = new WeakMap<Place, Segment>();
+
+function restingSegment(token: RangeToken, range: number): Segment {
+  const known = restingSegments.get(token.place);
+  if (known?.range === range && known.token.node === token.node) return known;
+  const segment = encodeSegment(token, range, undefined);
+  restingSegments.set(token.place, segment);
+  return segment;
 }
 
 function encodeSegment(token: RangeToken, range: number, moving: BranchId | undefined): Segment {
@@ -145,6 +171,7 @@ function encodeSegment(token: RangeToken, range: number, moving: BranchId | unde
   const nextWord = seq - (seq % WORD) + WORD;
   const patchBelow = moving === undefined ? 0 : Math.min(nextWord, end[moving] ?? nextWord, start[moving] ?? nextWord);
   return {
+    range,
     token,
     moving,
     patchBelow,
@@ -157,6 +184,13 @@ function encodeSegment(token: RangeToken, range: number, moving: BranchId | unde
 
 export function encodeToken({ passed, identity, ranges }: Token): string {
   return new TokenWriter(identity, ranges).encode(passed);
+}
+
+const decodedFrom = new WeakMap<Token, string>();
+
+/** As `encodeToken`, but a token that was decoded is not encoded again. */
+export function tokenText(token: Token): string {
+  return decodedFrom.get(token) ?? encodeToken(token);
 }
 
 /** Reads `since` as clients and people send it: bare, or in the quotes that JSON or a word processor puts around it. */
@@ -204,7 +238,9 @@ function decodeOrdinary(text: string): Token {
   // Base64 decoding ignores one character beyond a multiple of four, so an inserted one could otherwise go unnoticed.
   if (body.length % 4 !== 0) throw damagedTokenError("it is cut short or runs on");
   if (!body.endsWith(encodeChecksum(sum, passed))) throw damagedTokenError("its checksum does not match");
-  return { passed, identity: payload.toString("hex", 0, IDENTITY_BYTES), ranges };
+  const token = { passed, identity: payload.toString("hex", 0, IDENTITY_BYTES), ranges };
+  decodedFrom.set(token, text);
+  return token;
 }
 
 function openEnvelope(body: string): Buffer {

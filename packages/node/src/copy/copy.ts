@@ -221,7 +221,8 @@ export class Copy {
     const waiting = this.writer.takeHasAttachments() ? new Set(this.quorum.peers) : this.replicator.takeWriters();
     this.entries.flush();
     // Recovery can repeat postings but not a trim, which a copy may hear of before it hears that its restore has ended.
-    if ((database.settings.restoring || this.isBeingFilled) && isZero(state.trimmed)) this.channels.flushLazily(state.applied);
+    if ((database.settings.restoring || this.isBeingFilled) && isZero(state.trimmed))
+      this.channels.flushLazily(state.applied);
     else this.channels.flush();
     sweeps.flush(state.applied);
     const bookkeeping = {

@@ -1,6 +1,15 @@
 /** The record that a copy stores about itself whenever it changes. Release 0.1.0 fixed its members' names. */
 import { isDeepStrictEqual } from "node:util";
-import { type Branch, type Clock, emptyReplica, FailoverLog, isZero, type ReplicaState, refold, ZERO } from "@shardfeed/core";
+import {
+  type Branch,
+  type Clock,
+  emptyReplica,
+  FailoverLog,
+  isZero,
+  type ReplicaState,
+  refold,
+  ZERO,
+} from "@shardfeed/core";
 
 /** What the record holds besides the clocks. Each member belongs to one part of the copy. */
 export interface Bookkeeping {

@@ -4,7 +4,15 @@
  * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
 import type { Leaf, Row } from "@shardfeed/core";
-import { decodeLeaves, encodeEntry, generationOf, isHiddenDatabase, isOnPath, leavesReplaced, UNSTAMPED } from "@shardfeed/core";
+import {
+  decodeLeaves,
+  encodeEntry,
+  generationOf,
+  isHiddenDatabase,
+  isOnPath,
+  leavesReplaced,
+  UNSTAMPED,
+} from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";

@@ -44,6 +44,8 @@ export const BLOCK_SEQS = 1024;
 /** The code of a block's first posting. It keeps postings clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
+/** Fewer blocks than this are looked up one by one, which is quicker than an iterator on the thread pool. */
+const LOOKED_UP_BLOCKS = 12;
 /** The stored clocks of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
 const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
 
@@ -146,9 +148,12 @@ export class ChannelIndex {
     const [gte, lt] = [this.#blockKey(key, [branch, first]), this.#blockKey(key, [branch, last + BLOCK_SEQS])];
     // The second limit exceeds the stretch's blocks, because a read that reaches its limit costs an extra check.
     const limit = Math.min(blocksMax, Math.ceil((last - first) / BLOCK_SEQS) + 2);
+    const count = Math.floor(last / BLOCK_SEQS) - Math.floor(first / BLOCK_SEQS) + 1;
+    const lookUp = (_: unknown, index: number): string | undefined =>
+      this.disk.get(this.#blockKey(key, [branch, reverse ? last - index * BLOCK_SEQS : first + index * BLOCK_SEQS]));
     const texts =
-      gte === this.#blockKey(key, [branch, last])
-        ? [this.disk.get(gte) ?? "0:"]
+      count < Math.min(blocksMax, LOOKED_UP_BLOCKS)
+        ? Array.from({ length: count }, lookUp).filter((text) => text !== undefined)
         : await this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
     const blocks = texts.map((text) => ({
       base: Number.parseInt(text, 10),

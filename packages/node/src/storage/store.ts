@@ -45,7 +45,8 @@ const BACKLOG_WAIT_MS_MAX = 5000;
 
 /** For bulk work, before each of its steps. The wait is bounded, so that steady writes cannot stop that work. */
 export async function untilCompacted(store: Store, sleep: (ms: number) => Promise<void>): Promise<void> {
-  for (let ms = 0; ms < BACKLOG_WAIT_MS_MAX && store.isBacklogged(); ms += BACKLOG_POLL_MS) await sleep(BACKLOG_POLL_MS);
+  for (let ms = 0; ms < BACKLOG_WAIT_MS_MAX && store.isBacklogged(); ms += BACKLOG_POLL_MS)
+    await sleep(BACKLOG_POLL_MS);
 }
 
 /** The keys that begin with `prefix`, whose last character must be ASCII. */

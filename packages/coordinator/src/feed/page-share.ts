@@ -1,0 +1,19 @@
+/** How the rows of a page are shared among a database's ranges. */
+
+/** A page takes its rows from this many ranges at least, if they have any. */
+const RANGES_MIN = 4;
+const RUN_ROWS = 25;
+
+/**
+ * The fewest rows that a page takes from a range, if that has them. Moving a range's place costs as much as many rows,
+ * so a page of a database with many ranges passes most of them by, and the next page begins with others.
+ */
+export function runMin(limit: number, ranges: number): number {
+  const run = Math.min(RUN_ROWS, Math.floor(limit / RANGES_MIN));
+  return run > limit / ranges ? run : 1;
+}
+
+/** How many rows a page expects from a range that it takes any from. */
+export function rowsPerRange(limit: number, ranges: number): number {
+  return Math.max(runMin(limit, ranges), Math.ceil(limit / ranges));
+}
