@@ -7,12 +7,16 @@ import { HEARTBEAT_MS, Listeners } from "./listeners.js";
 import { measure, Stopwatch } from "./measure.js";
 import { memoryOf, sum } from "./proc.js";
 import { growthTable, show } from "./report.js";
+import { conflicts, histories } from "./revisions.js";
 import { withShardfeed } from "./servers.js";
 import { overload, rebuild } from "./stress.js";
 import { feedPass, hearingPass, load, PAGE_ROWS, preparePut, WORKLOADS } from "./workloads.js";
 
 const READS = ["feed", "docs", "pages", "selector", "channel"];
 const CREATING_AT_ONCE = 8;
+const QUIET_MS_MAX = 600_000;
+/** A node is idle for a moment before it gives the space back. */
+const PUT_OFF_MS = 1000;
 
 async function millisecondsOf(pass, db, plan) {
   return (await measure({ unit: "ms", passesMin: 5, begin: () => pass }, db, plan)).figure;
@@ -109,6 +113,8 @@ async function replaced(server, plan) {
 
 async function q64(server, plan) {
   const columns = {};
+  // Otherwise q=4 would pay for the compiler's warming up.
+  await figuresOf(["bulk", ...READS], { server, q: 16 }, plan);
   for (const q of [4, 64]) columns[`q=${q}`] = await figuresOf(Object.keys(WORKLOADS), { server, q }, plan);
   return columns;
 }
@@ -163,7 +169,35 @@ function databases(server, plan) {
   });
 }
 
-const ITEMS = { updates, replaced, q64, listeners, databases, overload };
+/** Deletes `count` databases one after another, and counts the CPU until the server is quiet again. */
+async function costOfDeleting(server, plan, count, q, documents) {
+  const dbs = await inParallel({ count, width: CREATING_AT_ONCE }, () => server.createDatabase(q));
+  for (const db of dbs) await load(db, 0, documents);
+  await server.settle(plan.ms(QUIET_MS_MAX));
+  const { time, cpu } = new Stopwatch(server);
+  let answeredAt;
+  await time(async () => {
+    for (const { path } of dbs) await server.ask("DELETE", path);
+    answeredAt = performance.now();
+    await sleep(plan.ms(PUT_OFF_MS));
+    await server.settle(plan.ms(QUIET_MS_MAX));
+  });
+  return {
+    "CPU, s": cpu.coordinator + cpu.nodes,
+    "quiet after the last answer, s": (performance.now() - answeredAt) / 1000,
+  };
+}
+
+async function deletions(server, plan) {
+  const [documents, many] = [plan.count(3000), plan.count(600)];
+  return {
+    "one of q=4": await costOfDeleting(server, plan, 1, 4, documents),
+    [`${show(many)} small ones`]: await costOfDeleting(server, plan, many, 4, 5),
+    "one of q=256": await costOfDeleting(server, plan, 1, 256, documents),
+  };
+}
+
+const ITEMS = { updates, histories, conflicts, replaced, q64, deletions, listeners, databases, overload };
 export const GROWTH_NAMES = ["sizes", "rebuild", ...Object.keys(ITEMS)];
 
 /** Each item has a new cluster, so that its memory and idle CPU are its own. */

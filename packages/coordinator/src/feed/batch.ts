@@ -10,6 +10,8 @@ export interface Batch extends Result<"scan"> {
   /** When the scan was requested. */
   readonly readAt: number;
   readonly count: number;
+  /** Set if the last `count` rows are from a later scan, which was requested at `readAt`. */
+  readonly later?: Pick<Batch, "readAt" | "count">;
 }
 
 export function toBatch(
@@ -29,10 +31,19 @@ export function withoutRows(batch: Batch): Batch {
   return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
 }
 
-/** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first. */
+/** What is left of a batch once all its rows have been sent. */
+export function afterRows(batch: Batch): Batch {
+  const { reached, passed, readAt } = batch;
+  const isEmpty = batch.count === 0 && batch.from === reached && batch.rollback === undefined;
+  const at = { from: reached, passedBefore: passed, readAt: batch.later?.readAt ?? readAt };
+  return isEmpty ? batch : { ...batch, ...at, rollback: undefined, runs: [], rows: "", count: 0 };
+}
+
+/** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first while it has its rows. */
 export function joinBatches(first: Batch, second: Batch): Batch {
   const { reached, passed, pending } = second;
   const runs = [...first.runs, ...second.runs];
   const count = first.count + second.count;
-  return { ...first, runs, rows: first.rows + second.rows, count, reached, passed, pending };
+  const later = { readAt: second.readAt, count: second.count };
+  return { ...first, runs, rows: first.rows + second.rows, count, reached, passed, pending, later };
 }

@@ -6,7 +6,7 @@ import type { DatabaseRecord, Place, RangeToken } from "@shardfeed/core";
 import { advancePlace, decodeToken, isZero, TokenWriter, tokenIdentity, widenToken } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
-import type { Batch } from "./batch.js";
+import { afterRows, type Batch } from "./batch.js";
 
 /** How far the feed has got in a range's current batch. `run`, `index` and `offset` locate the next row. */
 interface Cursor {
@@ -95,11 +95,12 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** The rows that have not been emitted, as one batch for each range that has any. */
+  /** The rows that have not been emitted, as one batch for each range that has any or has been read to its end. */
   unsent(): Map<number, Batch> {
     const unsent = new Map<number, Batch>();
     this.#cursors.forEach((cursor, range) => {
       if (cursor?.left) unsent.set(range, unsentPart(cursor));
+      else if (cursor?.batch.pending === 0) unsent.set(range, afterRows(cursor.batch));
     });
     return unsent;
   }
@@ -165,5 +166,6 @@ function unsentPart(cursor: Cursor): Batch {
   const last = index > 0 ? current : batch.runs[run - 1];
   const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
   const rows = batch.rows.slice(offset);
-  return { ...batch, from, passedBefore: passed, rollback: undefined, runs, rows, count: left };
+  const { readAt } = batch.later && left <= batch.later.count ? batch.later : batch;
+  return { ...batch, from, passedBefore: passed, rollback: undefined, runs, rows, count: left, readAt };
 }

@@ -91,7 +91,7 @@ export class ReadAhead {
   keep(token: string, page: Page, unsent: Map<number, Batch>): void {
     const key = cacheKey(token, page);
     this.#cache.delete(key);
-    if (unsent.size === 0) return;
+    if (![...unsent.values()].some(({ count }) => count > 0)) return;
     let size = key.length;
     for (const [range, batch] of unsent) {
       const reader = page.readers.get(range) as RangeReader;

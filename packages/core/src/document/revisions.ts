@@ -28,8 +28,13 @@ export interface Leaf {
 
 export type RevisionPath = Pick<Leaf, "rev" | "ancestors">;
 
+/** As `parseInt`, which is several times slower, and a write to a wide tree asks this of every leaf. */
 export function generationOf(rev: string): number {
-  return Number.parseInt(rev, 10);
+  let generation = 0;
+  let at = 0;
+  for (let digit = rev.charCodeAt(0) - 48; digit >= 0 && digit <= 9; digit = rev.charCodeAt(++at) - 48)
+    generation = generation * 10 + digit;
+  return at > 0 ? generation : Number.NaN;
 }
 
 export function hashOf(rev: string): string {
@@ -79,13 +84,11 @@ function compareLeaves(a: Leaf, b: Leaf): number {
 /** The tree with `leaf` added, winner first. A revision that the tree already has keeps its body. */
 export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
   const added = leaves.reduce(lengthenPath, leaf);
-  const kept = leaves
-    .filter((other) => other.rev === leaf.rev || !isOnPath(added, other.rev))
-    .map((other) => lengthenPath(other, added));
+  const others = leaves.filter((other) => other.rev === leaf.rev || !isOnPath(added, other.rev));
+  const kept = others.map((other) => lengthenPath(other, added));
   const known = kept.some((other) => isOnPath(other, leaf.rev));
   // A longer path may show that one leaf was another's ancestor all along.
-  const unchanged = new Set(leaves);
-  const lengthened = kept.filter((other) => !unchanged.has(other));
+  const lengthened = kept.filter((other, index) => other !== others[index]);
   const remaining = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
   return (known ? remaining : [...remaining, added]).sort(compareLeaves);
 }

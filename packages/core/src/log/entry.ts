@@ -11,10 +11,12 @@
 import type { Attachment, Leaf } from "../document/revisions.js";
 import { stringOf } from "../text/json.js";
 
+type Other = readonly [rev: string, deleted: boolean];
+
 /** The optional parts of a row. Each is left out when it would be empty. */
 export interface Extras {
   /** The leaves other than the winner, best first. */
-  readonly others?: readonly (readonly [rev: string, deleted: boolean])[];
+  readonly others?: readonly Other[];
   /** The SHA-256 of every attachment of every leaf. */
   readonly blobs?: readonly string[];
   /** The channels that the winner is in. */
@@ -158,29 +160,30 @@ export function winnerBody(text: string, row: Row): string {
   return text.slice(row.length + 1, text.indexOf("\t", row.length + 1));
 }
 
-/** The leaves of an entry that its successor lacks, without their histories, which are parsed only if they must be. */
-export function leavesReplaced(text: string, row: Row, successor: Row): Leaf[] {
-  const { others, blobs } = row.extras;
+/** The leaves of an entry that its successor lacks, without their histories, which are read only if they must be. */
+export function leavesReplaced(row: Row, successor: Row, loadText: () => string): Leaf[] {
   const isReplaced = isNoLeafOf(successor);
-  if (blobs || others?.some(([rev]) => isReplaced(rev))) {
-    const replaced = decodeLeaves(text, row).filter(({ rev }) => isReplaced(rev));
+  const rev = revOf(row);
+  const hasReplacedLoser = row.extras.others?.some((other) => isReplaced(other[0]));
+  if (!hasReplacedLoser && !isReplaced(rev)) return [];
+  const text = loadText();
+  if (hasReplacedLoser || row.extras.blobs) {
+    const replaced = decodeLeaves(text, row).filter((leaf) => isReplaced(leaf.rev));
     return replaced.map((leaf) => ({ ...leaf, ancestors: [], writes: [] }));
   }
-  const rev = revOf(row);
-  if (!isReplaced(rev)) return [];
   return [{ rev, deleted: row.deleted, ancestors: [], writes: [], body: winnerBody(text, row), attachments: [] }];
 }
 
 function isNoLeafOf(row: Row): (rev: string) => boolean {
   const winner = revOf(row);
-  const others = row.extras.others && new Set(row.extras.others.map(([rev]) => rev));
+  const others = row.extras.others && new Set(row.extras.others.map((other) => other[0]));
   return (rev) => rev !== winner && !others?.has(rev);
 }
 
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {
   const stored = JSON.parse(text.slice(text.lastIndexOf("\t") + 1)) as StoredLeaf[];
   return stored.map(([ancestors, writes, attachments, body], index) => {
-    const [rev, deleted] = row.extras.others?.[index - 1] ?? [revOf(row), row.deleted];
+    const [rev, deleted] = index > 0 ? (row.extras.others?.[index - 1] as Other) : [revOf(row), row.deleted];
     return { rev, deleted, ancestors, writes, body: body ?? winnerBody(text, row), attachments };
   });
 }

@@ -51,6 +51,16 @@ function pieceEnd(text: string): number {
   return PIECE_LENGTH_MAX - Number((text.codePointAt(PIECE_LENGTH_MAX - 1) as number) > 0xffff);
 }
 
+const ASCII_TESTED_LENGTH = { min: 8 * 1024, max: 128 * 1024 };
+/** It has room for a character more, so text that is not ASCII never writes exactly as many bytes as it has units. */
+const scratch = Buffer.allocUnsafeSlow(ASCII_TESTED_LENGTH.max + 4);
+
+/** Node measures UTF-8 twice before it writes it, each time slowly. One quick trial shows whether Latin-1 will do. */
+function encodingOf(piece: string | Uint8Array): BufferEncoding {
+  const isTested = piece.length >= ASCII_TESTED_LENGTH.min && piece.length <= ASCII_TESTED_LENGTH.max;
+  return isTested && typeof piece === "string" && scratch.write(piece) === piece.length ? "latin1" : "utf8";
+}
+
 /** A streamed response. Its headers go out with its first text, so an earlier error can still set its own status. */
 export class ReplyStream {
   readonly #headers: OutgoingHttpHeaders;
@@ -90,7 +100,8 @@ export class ReplyStream {
     do {
       const end = typeof rest === "string" ? pieceEnd(rest) : rest.length;
       const isWhole = end === rest.length;
-      if (!sink.write(isWhole ? rest : rest.slice(0, end)) && !this.abandoned) await this.#drained(sink);
+      const part = isWhole ? rest : rest.slice(0, end);
+      if (!sink.write(part, encodingOf(part)) && !this.abandoned) await this.#drained(sink);
       if (end >= TURN_LENGTH_MIN) await waitForTurn(this.res.req);
       rest = isWhole ? "" : rest.slice(end);
     } while (rest.length > 0 && !this.abandoned);
@@ -107,7 +118,7 @@ export class ReplyStream {
     reservationOf(this.res.req).account?.markFullySent(rest.length, this.env.now());
     const whole = !this.#sink && this.#compressible && rest.length >= COMPRESSED_LENGTH_MIN;
     if (whole && wantsGzip(this.res)) sendCompressed(this.res, this.#headers, rest);
-    else this.#start(false).end(rest);
+    else this.#start(false).end(rest, encodingOf(rest));
   }
 
   #takeBuffered(): string {

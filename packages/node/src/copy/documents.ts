@@ -174,7 +174,7 @@ export class DocumentIndex {
     }
     if (!isRemovalMarker && before) {
       const implied = heads.filter((head) => log.implies(position, head));
-      for (const head of implied) this.#replace(id, head, loaded[heads.indexOf(head)] ?? entries.load(head), entry.row);
+      for (const head of implied) this.#replace(id, head, loaded[heads.indexOf(head)] ?? entries.loadRow(head), entry);
       const rivals = implied.length < heads.length && heads.filter((head) => !implied.includes(head));
       heads = rivals ? [...rivals, position].sort((a, b) => log.compare(a, b)) : [position];
       replaced = [...replaced.filter((old) => !this.isDurablyReplaced(old, before)), ...implied].slice(-REPLACED_KEPT);
@@ -198,10 +198,15 @@ export class DocumentIndex {
     this.parts.records.close();
   }
 
-  #replace(id: string, head: Position, old: StoredEntry, successor: Row): void {
+  #replace(id: string, head: Position, old: StoredEntry, successor: StoredEntry): void {
     const { entries, oldRevisions, sweeps, storage } = this.parts;
-    oldRevisions.keep(id, old, successor);
-    storage.garbageBytes += old.text.length;
+    // An old entry that loses no leaf is not read, and is nearly as long as its successor.
+    let { text } = old.text.length > old.row.length ? old : successor;
+    oldRevisions.keep(id, old.row, successor.row, () => {
+      text = entries.loadRest(head[0], old).text;
+      return text;
+    });
+    storage.garbageBytes += text.length;
     entries.heads.set(...head, false);
     sweeps.add(head);
   }

@@ -2,7 +2,7 @@
  * Gives disk space back. A compaction costs several flushes and rewrites whole tables, however few keys it is for. So
  * the work is done in rounds, one at a time, and the copies that are waiting share a round and its compactions.
  */
-import type { Env } from "@shardfeed/core";
+import { type Env, sleep } from "@shardfeed/core";
 import type { GroupCommit } from "../storage/group-commit.js";
 import { CopyKeys, NODE_KEYS } from "../storage/keys.js";
 import type { KeyRange } from "../storage/store.js";
@@ -16,6 +16,8 @@ interface Round {
 
 /** Two slots are compacted as one if no more than this lies between them, which is the size of a table. */
 const GAP_BYTES_MAX = 8 * 1024 * 1024;
+/** Nobody waits for a discarded copy's space, so a round for those alone gives more of them time to join it. */
+const GATHER_MS = 500;
 
 export class Compactor {
   /** The round that has not begun yet. */
@@ -54,6 +56,7 @@ export class Compactor {
   async #run(): Promise<void> {
     const { disk } = this;
     const { slots, discarded } = this.#next as Round;
+    if (slots.size === discarded.size) await sleep(this.env, GATHER_MS);
     this.#next = undefined;
     try {
       await disk.synced();

@@ -16,7 +16,6 @@ import {
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
-import type { StoredEntry } from "../storage/entry-log.js";
 import { readAll, readPages } from "../storage/store.js";
 
 const MINUTE_MS = 60_000;
@@ -43,11 +42,11 @@ export class OldRevisions {
   }
 
   /** Keeps those leaves of a replaced entry that its successor does not have. */
-  keep(id: string, { text, row }: StoredEntry, successor: Row): void {
+  keep(id: string, row: Row, successor: Row, loadText: () => string): void {
     const { replica } = this.parts;
     // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
     if (replica.local || isHiddenDatabase(replica.database.name)) return;
-    for (const leaf of leavesReplaced(text, row, successor))
+    for (const leaf of leavesReplaced(row, successor, loadText))
       this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [leaf]));
   }
 

@@ -60,14 +60,18 @@ export class EntryLog {
     return text === undefined ? undefined : { text, row: decodeRow(text) };
   }
 
-  /** The row of an entry that must exist because an index refers to it. If it is missing, the node stops. */
-  row(position: Position): Row {
-    return (this.get(position) ?? this.#failMissing(position)).row;
+  /** As `get`, for an entry that must exist because an index refers to it. If it is missing, the node stops. */
+  loadRow(position: Position): StoredEntry {
+    return this.get(position) ?? this.#failMissing(position);
   }
 
-  /** As `row`, but loads the whole entry. */
+  row(position: Position): Row {
+    return this.loadRow(position).row;
+  }
+
+  /** As `loadRow`, but loads the whole entry. */
   load(position: Position): StoredEntry {
-    return this.loadRest(position[0], this.get(position) ?? this.#failMissing(position));
+    return this.loadRest(position[0], this.loadRow(position));
   }
 
   loadRest(branch: BranchId, stored: StoredEntry): StoredEntry {
