@@ -11,12 +11,10 @@
 import type { Attachment, Leaf } from "../document/revisions.js";
 import { stringOf } from "../text/json.js";
 
-type Other = readonly [rev: string, deleted: boolean];
-
 /** The optional parts of a row. Each is left out when it would be empty. */
 export interface Extras {
   /** The leaves other than the winner, best first. */
-  readonly others?: readonly Other[];
+  readonly others?: readonly (readonly [rev: string, deleted: boolean])[];
   /** The SHA-256 of every attachment of every leaf. */
   readonly blobs?: readonly string[];
   /** The channels that the winner is in. */
@@ -183,7 +181,7 @@ function isNoLeafOf(row: Row): (rev: string) => boolean {
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {
   const stored = JSON.parse(text.slice(text.lastIndexOf("\t") + 1)) as StoredLeaf[];
   return stored.map(([ancestors, writes, attachments, body], index) => {
-    const [rev, deleted] = index > 0 ? (row.extras.others?.[index - 1] as Other) : [revOf(row), row.deleted];
+    const [rev, deleted] = row.extras.others?.[index - 1] ?? [revOf(row), row.deleted];
     return { rev, deleted, ancestors, writes, body: body ?? winnerBody(text, row), attachments };
   });
 }
