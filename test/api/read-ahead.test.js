@@ -1,4 +1,5 @@
 // A paging reader is served from rows that were read ahead. It must not be able to tell.
+import { rangeOf } from "@shardfeed/core";
 import { beforeAll, expect, test } from "vitest";
 import { createDatabase, idsOf, makeIds, prefixOf } from "../support/database.js";
 import { sharedCluster } from "../support/shared-cluster.js";
@@ -67,3 +68,34 @@ test.each([3, 20, 101])(
     expect(idsOf(rest.results)).toEqual(idsOf(results.slice(middle + 1)));
   },
 );
+
+test("pages of a database with many ranges take turns among them, count down exactly, and resume from any row", async () => {
+  const db = await createDatabase(cluster.http, "many-ranges", { q: 16, n: 3 });
+  const ids = makeIds("doc", 1500);
+  await db.load(ids);
+  await db.untilReplicated();
+  const rows = [];
+  while (rows.length < ids.length) {
+    const page = await db.changes({ limit: 40, since: rows.at(-1)?.seq ?? 0 });
+    expect(page.results).toHaveLength(Math.min(40, ids.length - rows.length));
+    rows.push(...page.results);
+    expect(page.pending).toBe(ids.length - rows.length);
+  }
+  expect(idsOf(rows)).toEqual(ids);
+  expect(rows.map(({ seq }) => prefixOf(seq))).toEqual(ids.map((_, index) => index + 1));
+  expect(new Set(rows.slice(0, 4 * 40).map(({ id }) => rangeOf(id, 16))).size).toBe(16);
+  for (const at of [13, 777, 1490])
+    expect(idsOf((await db.changes({ since: rows[at].seq })).results)).toEqual(idsOf(rows.slice(at + 1)));
+});
+
+test("a write to a range that the reader has finished comes before the feed's end", async () => {
+  const db = await createDatabase(cluster.http, "finished-range", { q: 2, n: 3 });
+  const [early, late] = makeIds("few", 50).filter((id) => rangeOf(id, 2) === 0);
+  const others = makeIds("many", 400).filter((id) => rangeOf(id, 2) === 1);
+  await db.load([early, ...others]);
+  await db.untilReplicated();
+  let since = 0;
+  for (let pages = 0; pages < 4; pages++) since = (await db.changes({ limit: 10, since })).last_seq;
+  await db.write([late]);
+  expect(idsOf((await db.changes({ limit: 10, since })).results)).toContain(late);
+});

@@ -42,17 +42,14 @@ async function runOn(server, names, { plan, fail }, mode) {
   return run;
 }
 
-/** Gives a run for each mode. The cold PUTs have a cluster of their own, since bulk writes warm up much of their path. */
+/** Gives a run for each mode. The cold PUTs' figure is from a cluster of their own, since bulk writes warm them up. */
 async function runOnShardfeed(options) {
   const { names, modes } = options;
   const hasColdPuts = modes.includes("cold") && names.includes("puts");
   const puts = hasColdPuts && (await withShardfeed(options, (server) => runOn(server, ["puts"], options, "cold")));
   const runs = {};
   await withShardfeed(options, async (server) => {
-    for (const mode of modes) {
-      const others = names.filter((name) => name !== "puts" || mode === "warm");
-      runs[mode] = await runOn(server, others, options, mode);
-    }
+    for (const mode of modes) runs[mode] = await runOn(server, names, options, mode);
   });
   if (puts) {
     Object.assign(runs.cold.results, puts.results);

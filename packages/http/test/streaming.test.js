@@ -76,3 +76,10 @@ test("a busy port, and an open server beyond loopback, are reported as the opera
   await expect(busy).rejects.toThrow("already in use");
   await expect(serveHttp({ ...settings, host: "0.0.0.0" })).rejects.toThrow("SHARDFEED_ADMIN");
 });
+
+test.each(["x", "é", "Ł", "€", "😀"])("a long row arrives as it is, with %s at its end", async (last) => {
+  const rows = [8 * 1024, 128 * 1024 - 20, 128 * 1024 - 2].map((length) => `"${"a".repeat(length)}${last}"`);
+  const { open } = await serveFeed((n, sink) => n < rows.length && giveRow(sink, rows[n]));
+  const { results } = JSON.parse(await readText(await open()));
+  expect(results.map((row) => `"${row}"`)).toEqual(rows);
+});

@@ -1,5 +1,5 @@
 import { expect, test, vi } from "vitest";
-import { encode } from "../dist/codec.js";
+import { decodeFrame, encode } from "../dist/codec.js";
 import { Connection } from "../dist/connection.js";
 
 /** A connection on a clock that the test moves. No timer ever fires, and a message is sent at once. */
@@ -35,4 +35,12 @@ test.each([
   await Promise.resolve();
   deliverRequest();
   expect([lags.mock.calls.length, connection.open]).toEqual([Number(isServed), isServed]);
+});
+
+test("an encoded message stays as it is while others are encoded, whatever their sizes", () => {
+  const messages = [10, 100_000, 3_000_000, 20, 3_000_000, 50_000].map((length, index) => [
+    String(index).repeat(length),
+  ]);
+  const encoded = messages.map(encode);
+  expect(encoded.flatMap(decodeFrame)).toEqual(messages);
 });

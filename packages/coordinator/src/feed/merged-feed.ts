@@ -194,16 +194,18 @@ export class MergedFeed implements Feed {
   #refill(): RangeState[] {
     const { account, reads } = this.parts;
     const position = this.#position;
-    for (const state of this.#ranges) {
-      if (!state.next || position.left(state.range) > 0) continue;
-      position.begin(state.range, state.next);
-      state.next = undefined;
+    const active: RangeState[] = [];
+    let isIdle = true;
+    for (let visited = 0; visited < this.#ranges.length; visited++) {
+      const state = this.#ranges[(this.#nextRange + visited) % this.#ranges.length] as RangeState;
+      if (state.next && position.left(state.range) === 0) {
+        position.begin(state.range, state.next);
+        state.next = undefined;
+      }
+      if (this.#isActive(state)) active.push(state);
+      if ((state.fetching && !state.failing) || position.left(state.range) > 0) isIdle = false;
     }
-    const first = this.#nextRange;
-    const rotated = [...this.#ranges.slice(first), ...this.#ranges.slice(0, first)];
-    const active = rotated.filter((state) => this.#isActive(state));
     const share = Math.ceil(this.#remaining / active.length);
-    let isIdle = !active.some(({ range, fetching, failing }) => (fetching && !failing) || position.left(range) > 0);
     for (const state of active) {
       const wanted = share - position.left(state.range);
       if (wanted <= 0 || state.next || state.fetching || !this.#canFetch(state)) continue;

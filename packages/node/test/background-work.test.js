@@ -1,0 +1,89 @@
+// How a node paces its long copies and frees deleted ones, on a clock that the test moves.
+import { mayPullSlowly } from "@shardfeed/core";
+import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
+import { env as realEnv } from "../../coordinator/test/env.js";
+import { Pacer } from "../dist/copy/pacer.js";
+import { Compactor } from "../dist/gc/compactor.js";
+import { slotName } from "../dist/storage/keys.js";
+
+const env = { ...realEnv, now: () => Date.now() };
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+beforeEach(() => vi.useFakeTimers({ now: 0 }));
+afterEach(() => vi.useRealTimers());
+
+describe("the pacer", () => {
+  /** Resolves with the times at which batches of the given durations began, when all were asked for at once. */
+  async function startsOf(durations, { isWriting = false, backlogMs = 0 } = {}) {
+    const pacer = new Pacer({ store: { isBacklogged: () => Date.now() < backlogMs }, synced: async () => {} }, env);
+    if (isWriting) pacer.noteWrite();
+    const starts = [];
+    for (const ms of durations) void pacer.run(() => starts.push(Date.now()) && sleep(ms));
+    await vi.runAllTimersAsync();
+    return starts;
+  }
+
+  test.each([
+    ["runs batches together while nobody writes", [40, 40, 40], {}, [0, 0, 0]],
+    ["rests after each batch while clients write", [40, 40, 40], { isWriting: true }, [0, 100, 200]],
+    ["does not let a stuck batch keep its turn", [60_000, 40], { isWriting: true }, [0, 500]],
+    ["waits for the store's backlog", [40], { backlogMs: 300 }, [300]],
+    ["does not wait for ever", [40], { backlogMs: Infinity }, [5000]],
+  ])("%s", async (_, durations, options, expected) => {
+    expect(await startsOf(durations, options)).toEqual(expected);
+  });
+
+  test.each([
+    ["far behind, and gaining", { applied: { a: 4000 }, held: { a: 101_000 } }, true],
+    ["far behind a busy writer", { applied: { a: 4000 }, held: { a: 103_000 } }, false],
+    ["nearly there", { applied: { a: 95_000 }, held: { a: 100_000 } }, false],
+  ])("judges a copy that is %s", (_, now, expected) => {
+    expect(mayPullSlowly({ applied: {}, held: { a: 100_000 } }, now, 6000)).toBe(expected);
+  });
+});
+
+describe("the compactor", () => {
+  /** `largeSlot` holds a gigabyte, and the others next to nothing. */
+  function arrange(largeSlot = "") {
+    const [pending, calls] = [new Set(), []];
+    const store = {
+      clear: async ({ gte }) => void calls.push(`clear ${gte}`),
+      compact: async ({ gte, lt }) => void calls.push(`compact ${gte} ${lt}`),
+      size: async ({ gte, lt }) => (gte <= `${largeSlot}.` && `${largeSlot}.` < lt ? 2 ** 30 : 0),
+    };
+    const disk = {
+      store,
+      put: (key) => pending.add(key),
+      delete: (key) => pending.delete(key),
+      synced: async () => {},
+    };
+    const compactions = () => calls.filter((call) => call.startsWith("compact"));
+    return { compactor: new Compactor(disk, env), pending, calls, compactions };
+  }
+
+  test("clears each of many discarded copies, and compacts them all at once", async () => {
+    const { compactor, pending, calls, compactions } = arrange();
+    for (let number = 0; number < 300; number++) {
+      compactor.clear(slotName(number));
+      await vi.advanceTimersByTimeAsync(1);
+    }
+    expect(pending.size).toBe(300);
+    await vi.runAllTimersAsync();
+    expect([calls.length, pending.size]).toEqual([301, 0]);
+    expect(compactions()).toEqual([`compact ${slotName(0)}. ${slotName(299)}/`]);
+  });
+
+  test("does not rewrite a large copy that lies between two others", async () => {
+    const { compactor, compactions } = arrange("12");
+    await Promise.all(["13", "10", "11"].map((slot) => compactor.compact(slot)));
+    expect(compactions()).toEqual(["compact 10. 11/", "compact 13. 13/"]);
+  });
+
+  test("leaves a discarded copy for the next start if the node stops first", async () => {
+    const { compactor, pending, calls } = arrange();
+    compactor.clear("10");
+    compactor.close();
+    await vi.runAllTimersAsync();
+    expect([calls, [...pending]]).toEqual([[], ["~garbage.10"]]);
+  });
+});
