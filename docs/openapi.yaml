@@ -1,7 +1,7 @@
 openapi: "3.1.0"
 info:
   title: Shardfeed
-  version: "0.1.0"
+  version: "0.2.0"
   description: "docs/reference/http.md explains the routes and options. Every GET also answers HEAD. OpenAPI 3.1 has no COPY, so that method is under `x-copy`. The routes of CouchDB that are not offered answer 501, and are left out."
 servers: [{ url: "http://127.0.0.1:5984" }]
 security: [{ basic: [] }, { cookie: [] }, { bearer: [] }, {}]
