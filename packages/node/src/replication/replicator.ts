@@ -17,9 +17,9 @@ import {
 } from "@shardfeed/core";
 import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wire";
 import { BackgroundTask } from "../copy/background-task.js";
-import type { Host } from "../copy/copy.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { DocumentIndex } from "../copy/documents.js";
+import type { Pacer } from "../copy/pacer.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
 import type { StoredEntry } from "../storage/entry-log.js";
@@ -33,7 +33,7 @@ interface Parts {
   readonly blobs: Pick<Blobs, "has" | "chunks" | "append">;
   readonly documents: Pick<DocumentIndex, "add" | "record">;
   readonly quorum: Quorum;
-  readonly host: Pick<Host, "pacer" | "tuning">;
+  readonly host: { readonly pacer: Pacer; readonly tuning: { readonly pullEntries: number } };
   /** Called when a pull brings new entries, which shows that another copy has been taking writes. */
   onNewEntries(): void;
   /** Replaces the copy with an empty one (rule 10). */
