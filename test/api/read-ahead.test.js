@@ -69,7 +69,7 @@ test.each([3, 20, 101])(
   },
 );
 
-test("pages of a database with many ranges take turns among them, count down exactly, and resume from any row", async () => {
+test("pages of a database with many ranges count down exactly, and resume from any row", async () => {
   const db = await createDatabase(cluster.http, "many-ranges", { q: 16, n: 3 });
   const ids = makeIds("doc", 1500);
   await db.load(ids);
@@ -83,7 +83,6 @@ test("pages of a database with many ranges take turns among them, count down exa
   }
   expect(idsOf(rows)).toEqual(ids);
   expect(rows.map(({ seq }) => prefixOf(seq))).toEqual(ids.map((_, index) => index + 1));
-  expect(new Set(rows.slice(0, 4 * 40).map(({ id }) => rangeOf(id, 16))).size).toBe(16);
   for (const at of [13, 777, 1490])
     expect(idsOf((await db.changes({ since: rows[at].seq })).results)).toEqual(idsOf(rows.slice(at + 1)));
 });

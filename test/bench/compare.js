@@ -73,6 +73,8 @@ function report(mode, runs, { names, plan, couchdb }) {
     .map((name) => [name, runs.Shardfeed.flatMap(({ results }) => results[name] ?? [])])
     .filter(([, results]) => results.length > 0);
   console.log(`\n${mode}: ${show(plan.documents)} documents, q=4, n=3, the median of ${runs.Shardfeed.length} runs.\n`);
+  if (mode === "cold")
+    console.log("Shardfeed is started afresh for each run. CouchDB, which is not ours to start, is not.\n");
   console.log(comparisonTable(lines, couchdb !== undefined));
   console.log("\nCPU seconds in Shardfeed's timed parts, over all runs (and µs for each document, row or write):\n");
   console.log(cpuTable(Object.fromEntries(measured)));

@@ -184,7 +184,7 @@ async function costOfDeleting(server, plan, count, q, documents) {
   });
   return {
     "CPU, s": cpu.coordinator + cpu.nodes,
-    "quiet after the last answer, s": (performance.now() - answeredAt) / 1000,
+    "seen quiet after the last answer, s": (performance.now() - answeredAt) / 1000,
   };
 }
 

@@ -11,7 +11,7 @@ export function planAt(scale) {
   return { count, ms, documents: count(20_000), settleMs: ms(3000), warmMs: ms(700), measureMs: ms(1500) };
 }
 
-/** Times only the first passes of each workload, so that none is helped by the passes before it. */
+/** Gives a workload no warm-up of its own, and times only its first few passes. */
 export function coldPlan(plan) {
   return { ...plan, isCold: true, warmMs: 0, measureMs: 0 };
 }

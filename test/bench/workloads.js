@@ -157,7 +157,7 @@ export const WORKLOADS = {
   ),
   channel: reading("a channel with 1 in 1,000", "ms", 400, channel),
   updates: { title: "`_bulk_docs` that update", unit: "docs/s", atLeast: 5, begin: updates },
-  puts: { title: "single PUTs, 32 at a time, for 5 s", unit: "docs/s", atLeast: 8, begin: puts },
+  puts: { title: "single PUTs, 32 at a time, for up to 5 s", unit: "docs/s", atLeast: 8, begin: puts },
   latency: {
     title: "a write to its row on a continuous feed",
     unit: "ms",

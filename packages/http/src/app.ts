@@ -155,7 +155,7 @@ export function createApp(server: ServerContext): Express {
   const reserved = routerOf(server, RESERVED_ROUTES);
   const ofDatabases = routerOf(
     server,
-    RESERVED_ROUTES.filter(({ path }) => !String(path).startsWith("/_")),
+    RESERVED_ROUTES.filter(({ path }) => typeof path !== "string" || !path.startsWith("/_")),
   );
   app.use((req, res, next) => {
     req.url = normalizeUrl(req.url);

@@ -2,7 +2,7 @@
 import { mayPullSlowly } from "@shardfeed/core";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { env as realEnv } from "../../coordinator/test/env.js";
-import { Pacer } from "../dist/copy/pacer.js";
+import { Throttle } from "../dist/copy/throttle.js";
 import { Compactor } from "../dist/gc/compactor.js";
 import { slotName } from "../dist/storage/keys.js";
 
@@ -12,13 +12,17 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 beforeEach(() => vi.useFakeTimers({ now: 0 }));
 afterEach(() => vi.useRealTimers());
 
-describe("the pacer", () => {
+describe("the throttle", () => {
   /** Resolves with the times at which batches of the given durations began, when all were asked for at once. */
-  async function startsOf(durations, { isWriting = false, backlogMs = 0 } = {}) {
-    const pacer = new Pacer({ store: { isBacklogged: () => Date.now() < backlogMs }, synced: async () => {} }, env);
-    if (isWriting) pacer.noteWrite();
+  async function startsOf(durations, { isWriting = false, backlogMs = 0, urgentAt = Infinity } = {}) {
+    const throttle = new Throttle(
+      { store: { isBacklogged: () => Date.now() < backlogMs }, synced: async () => {} },
+      env,
+    );
+    if (isWriting) throttle.noteWrite();
     const starts = [];
-    for (const ms of durations) void pacer.run(() => starts.push(Date.now()) && sleep(ms));
+    const mayWait = () => Date.now() < urgentAt;
+    for (const ms of durations) void throttle.run(() => starts.push(Date.now()) && sleep(ms), mayWait);
     await vi.runAllTimersAsync();
     return starts;
   }
@@ -26,6 +30,7 @@ describe("the pacer", () => {
   test.each([
     ["runs batches together while nobody writes", [40, 40, 40], {}, [0, 0, 0]],
     ["rests after each batch while clients write", [40, 40, 40], { isWriting: true }, [0, 100, 200]],
+    ["lets go of batches that have become urgent", [40, 40, 40], { isWriting: true, urgentAt: 50 }, [0, 100, 100]],
     ["does not let a stuck batch keep its turn", [60_000, 40], { isWriting: true }, [0, 500]],
     ["waits for the store's backlog", [40], { backlogMs: 300 }, [300]],
     ["does not wait for ever", [40], { backlogMs: Infinity }, [5000]],

@@ -4,7 +4,7 @@ import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
-import { runMin } from "./page-share.js";
+import { firstRange, runMin } from "./page-share.js";
 import type { FeedPosition } from "./position.js";
 import type { RangeReader } from "./range-reader.js";
 
@@ -66,9 +66,8 @@ export class MergedFeed implements Feed {
     this.#ranges = statesOf(readers);
     this.#position = position;
     this.#remaining = parts.options.limit;
-    // Successive pages begin with different ranges, so that even `limit=1` starves none.
     this.#runMin = runMin(this.#remaining, this.#ranges.length);
-    this.#nextRange = Math.floor(position.passed / this.#runMin) % this.#ranges.length;
+    this.#nextRange = firstRange(position.passed, this.#remaining, this.#ranges.length);
     if (this.#remaining === 0) this.ended = "limit";
   }
 

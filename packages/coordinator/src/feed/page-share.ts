@@ -1,4 +1,5 @@
 /** How the rows of a page are shared among a database's ranges. */
+import { rangeOf } from "@shardfeed/core";
 
 /** A page takes its rows from this many ranges at least, if they have any. */
 const RANGES_MIN = 4;
@@ -16,4 +17,12 @@ export function runMin(limit: number, ranges: number): number {
 /** How many rows a page expects from a range that it takes any from. */
 export function rowsPerRange(limit: number, ranges: number): number {
   return Math.max(runMin(limit, ranges), Math.ceil(limit / ranges));
+}
+
+/**
+ * The range with which a page begins, from the N of its token. Successive pages begin with different ones, so that even
+ * `limit=1` starves none. With runs, N could rise by the same multiple of `ranges` on every page, so it is hashed.
+ */
+export function firstRange(passed: number, limit: number, ranges: number): number {
+  return runMin(limit, ranges) > 1 ? rangeOf(String(passed), ranges) : passed % ranges;
 }

@@ -38,7 +38,7 @@ const cacheKey = (token: string, { view }: Page): string => token + JSON.stringi
 const prefetchLengthMax = ({ source }: RangeReader): number => PREFETCH_OVERSHOOT * batchBytesMax(source.db);
 
 export class ReadAhead {
-  /** Unsent rows by range. The cache has no `ttl`, which would use the real clock: `#isUsable` checks their age. */
+  /** Unsent rows by range. The cache has no `ttl`, which would use the real clock: `#isFresh` checks their age. */
   readonly #cache = new LRUCache<string, Map<number, Batch>>({ max: CACHED_PAGES_MAX, maxSize: CACHED_LENGTH_MAX });
   /** The key is the `reached` of a cached batch, which stays the same object while pages take the batch's rows. */
   readonly #prefetches = new WeakMap<Place, Prefetch>();
@@ -61,6 +61,9 @@ export class ReadAhead {
       if (batch) keep(reader.resume(batch));
       else fetches.push(reader.begin(Math.max(rows, rowsPerRange(limit, readers.size))).then(keep));
     }
+    // `#take` counted on all the cached rows. If some found no room, this page could be the last after all.
+    if ([...batches].some(([range, batch]) => batch !== cached?.get(range)))
+      for (const [range, { connection }] of batches) readers.get(range)?.wake(connection.peer);
     await allOf(fetches);
     return [...readers.keys()].map((range) => [range, batches.get(range) as Batch]);
   }

@@ -158,24 +158,26 @@ export function winnerBody(text: string, row: Row): string {
   return text.slice(row.length + 1, text.indexOf("\t", row.length + 1));
 }
 
-/** The leaves of an entry that its successor lacks, without their histories, which are read only if they must be. */
-export function leavesReplaced(row: Row, successor: Row, loadText: () => string): Leaf[] {
-  const isReplaced = isNoLeafOf(successor);
-  const rev = revOf(row);
-  const hasReplacedLoser = row.extras.others?.some((other) => isReplaced(other[0]));
-  if (!hasReplacedLoser && !isReplaced(rev)) return [];
-  const text = loadText();
-  if (hasReplacedLoser || row.extras.blobs) {
-    const replaced = decodeLeaves(text, row).filter((leaf) => isReplaced(leaf.rev));
-    return replaced.map((leaf) => ({ ...leaf, ancestors: [], writes: [] }));
-  }
-  return [{ rev, deleted: row.deleted, ancestors: [], writes: [], body: winnerBody(text, row), attachments: [] }];
+function leafRevs(row: Row): string[] {
+  return [revOf(row), ...(row.extras.others?.map((other) => other[0]) ?? [])];
 }
 
-function isNoLeafOf(row: Row): (rev: string) => boolean {
-  const winner = revOf(row);
-  const others = row.extras.others && new Set(row.extras.others.map((other) => other[0]));
-  return (rev) => rev !== winner && !others?.has(rev);
+/** The leaves of an entry that its successor does not have. */
+export function revsReplaced(row: Row, successor: Row): string[] {
+  if (!row.extras.others && !successor.extras.others) return row.revJson === successor.revJson ? [] : [revOf(row)];
+  const surviving = new Set(leafRevs(successor));
+  return leafRevs(row).filter((rev) => !surviving.has(rev));
+}
+
+/** Some of an entry's leaves. Usually that is only the winner, for which the histories need not even be parsed. */
+export function leavesWithoutHistory(text: string, row: Row, revs: readonly string[]): Leaf[] {
+  const rev = revOf(row);
+  if (revs.length === 1 && revs[0] === rev && !row.extras.blobs)
+    return [{ rev, deleted: row.deleted, ancestors: [], writes: [], body: winnerBody(text, row), attachments: [] }];
+  const wanted = new Set(revs);
+  return decodeLeaves(text, row).flatMap((leaf) =>
+    wanted.has(leaf.rev) ? { ...leaf, ancestors: [], writes: [] } : [],
+  );
 }
 
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {

@@ -15,7 +15,7 @@ const STEPS_PER_BATCH = 8;
 
 /** Batches take turns, so that only one is decoded at a time. */
 export async function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
-  await copy.host.pacer.untilRoom();
+  await copy.host.throttle.untilRoom();
   return copy.host.imports(async () => {
     await yieldToEventLoop(copy.host.env);
     await storeBatch(copy, batch);

@@ -6,11 +6,11 @@ import { Sandbox } from "@shardfeed/sandbox";
 import { Refusal } from "@shardfeed/wire";
 import pLimit from "p-limit";
 import { Copy, type Host } from "../copy/copy.js";
-import { Pacer } from "../copy/pacer.js";
 import { recoverChannels } from "../copy/recover-channels.js";
 import { recoverCopies } from "../copy/recovery.js";
 import type { CopyIdentity } from "../copy/replica.js";
 import { decodeState, emptyState } from "../copy/stored-state.js";
+import { Throttle } from "../copy/throttle.js";
 import { Compactor } from "../gc/compactor.js";
 import { Split } from "../split/split.js";
 import { NODE_KEYS, slotName } from "../storage/keys.js";
@@ -46,7 +46,7 @@ export class Copies {
       writtenChannels: new WrittenChannels(),
       imports: pLimit(1),
       fills: pLimit(1),
-      pacer: new Pacer(disk, env),
+      throttle: new Throttle(disk, env),
       compactor,
       sandbox: new Sandbox(env),
       rebuild: (identity, cause) => this.#rebuild(identity, cause),

@@ -30,9 +30,9 @@ import { Merger } from "../write/merger.js";
 import { Writer } from "../write/writer.js";
 import { CopyStorage } from "./copy-storage.js";
 import { DocumentIndex } from "./documents.js";
-import type { Pacer } from "./pacer.js";
 import { type CopyIdentity, Replica } from "./replica.js";
 import { encodeState, type StoredState } from "./stored-state.js";
+import type { Throttle } from "./throttle.js";
 
 /** Sizes that affect only speed. The simulation makes them small, to reach the paths that large data takes. */
 export interface Tuning {
@@ -61,7 +61,7 @@ export interface Host {
   readonly imports: LimitFunction;
   /** Splits take turns at their first filling, since LevelDB rewrites the less, the fewer copies are growing. */
   readonly fills: LimitFunction;
-  readonly pacer: Pacer;
+  readonly throttle: Throttle;
   /** Replaces the copy with an empty one (rule 10). `cause` is for the log. */
   rebuild(identity: CopyIdentity, cause?: string): void;
 }
@@ -175,7 +175,7 @@ export class Copy {
   }
 
   onPush(push: Notice<"push">, writer: string): void {
-    this.host.pacer.noteWrite();
+    this.host.throttle.noteWrite();
     this.ownership.revoke(writer);
     this.replicator.onPush(push);
   }

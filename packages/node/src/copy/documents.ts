@@ -20,6 +20,7 @@ import {
   type Row,
   repeatsTwin,
   revOf,
+  revsReplaced,
   sameLeaves,
   UNSTAMPED,
 } from "@shardfeed/core";
@@ -200,13 +201,11 @@ export class DocumentIndex {
 
   #replace(id: string, head: Position, old: StoredEntry, successor: StoredEntry): void {
     const { entries, oldRevisions, sweeps, storage } = this.parts;
-    // An old entry that loses no leaf is not read, and is nearly as long as its successor.
-    let { text } = old.text.length > old.row.length ? old : successor;
-    oldRevisions.keep(id, old.row, successor.row, () => {
-      text = entries.loadRest(head[0], old).text;
-      return text;
-    });
-    storage.garbageBytes += text.length;
+    const revs = revsReplaced(old.row, successor.row);
+    // An entry that loses no leaf need not be read whole, and is nearly as long as its successor.
+    const whole = revs.length > 0 ? entries.loadRest(head[0], old) : undefined;
+    if (whole) oldRevisions.keep(id, whole, revs);
+    storage.garbageBytes += (whole ?? successor).text.length;
     entries.heads.set(...head, false);
     sweeps.add(head);
   }

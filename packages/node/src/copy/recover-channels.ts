@@ -5,7 +5,10 @@ type Parts = Pick<Copy, "replica" | "storage" | "entries" | "channels">;
 
 const BUDGET = { entries: 2000, bytes: 1024 * 1024 };
 
-/** Indexes the copy's last entries again, in scan order. Postings that are already stored stay as they are. */
+/**
+ * Indexes the copy's last entries again. A block that is newer than its channel's stored clock is begun afresh, so this
+ * must go through all of those entries, in scan order.
+ */
 export async function recoverChannels({ replica, storage, entries, channels }: Parts): Promise<void> {
   const { log } = replica;
   const applied = log.unfold(replica.applied);

@@ -3,19 +3,20 @@
  * asks for that very revision, and would fail if a newer write had removed it. They are stored by the minute in which
  * they were replaced, so that a whole minute can be deleted as one range of keys.
  */
-import type { Leaf, Row } from "@shardfeed/core";
+import type { Leaf } from "@shardfeed/core";
 import {
   decodeLeaves,
   encodeEntry,
   generationOf,
   isHiddenDatabase,
   isOnPath,
-  leavesReplaced,
+  leavesWithoutHistory,
   UNSTAMPED,
 } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { Replica } from "../copy/replica.js";
 import type { Blobs } from "../storage/blobs.js";
+import type { StoredEntry } from "../storage/entry-log.js";
 import { readAll, readPages } from "../storage/store.js";
 
 const MINUTE_MS = 60_000;
@@ -41,12 +42,12 @@ export class OldRevisions {
     return oldest === undefined ? undefined : (oldest + 1 + KEPT_MINUTES) * MINUTE_MS - this.parts.replica.env.date();
   }
 
-  /** Keeps those leaves of a replaced entry that its successor does not have. */
-  keep(id: string, row: Row, successor: Row, loadText: () => string): void {
+  /** Keeps the leaves `revs` of a replaced entry, which its successor does not have. */
+  keep(id: string, { text, row }: StoredEntry, revs: readonly string[]): void {
     const { replica } = this.parts;
     // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
     if (replica.local || isHiddenDatabase(replica.database.name)) return;
-    for (const leaf of leavesReplaced(row, successor, loadText))
+    for (const leaf of leavesWithoutHistory(text, row, revs))
       this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [leaf]));
   }
 

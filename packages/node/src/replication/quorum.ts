@@ -87,6 +87,11 @@ export class Quorum {
     return this.connections.length === this.peers.length;
   }
 
+  /** Whether every other copy is there, and the range's writes can have their majority without this one. */
+  get isSpare(): boolean {
+    return this.allConnected && this.placement.filter((voter) => this.#isFit(voter)).length >= this.majority;
+  }
+
   get inMinority(): boolean {
     return this.reachableVoters < this.majority;
   }
@@ -113,9 +118,7 @@ export class Quorum {
 
   /** Whether this node's disk is stalled, and one of the `reachable` nodes can serve the range in its place. */
   shouldStepAside(reachable: readonly string[] = this.placement): boolean {
-    const isFit = (node: string): boolean =>
-      this.connection(node)?.stalled === false && this.#reports.get(node)?.rebuilding === false;
-    return this.disk.stalled && reachable.some(isFit);
+    return this.disk.stalled && reachable.some((node) => this.#isFit(node));
   }
 
   /** The refusal claims that the copy holds nothing, so the coordinator forces it only when every other has failed. */
@@ -193,6 +196,10 @@ export class Quorum {
     const replica = this.#replica;
     for (const { durable, trimmed } of this.#reports.values()) replica.learn(durable, trimmed);
     replica.learn(replica.log.heldByQuorum(replica.synced, this.#votes(), this.majority));
+  }
+
+  #isFit(peer: string): boolean {
+    return this.connection(peer)?.stalled === false && this.#reports.get(peer)?.rebuilding === false;
   }
 
   /** A peer counts only if both sides take it for a voter, since either may have the older record of the database. */

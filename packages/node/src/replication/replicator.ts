@@ -19,8 +19,8 @@ import { type Connection, Refusal, type Result, Unanswered } from "@shardfeed/wi
 import { BackgroundTask } from "../copy/background-task.js";
 import type { CopyStorage } from "../copy/copy-storage.js";
 import type { DocumentIndex } from "../copy/documents.js";
-import type { Pacer } from "../copy/pacer.js";
 import type { Replica } from "../copy/replica.js";
+import type { Throttle } from "../copy/throttle.js";
 import type { Blobs } from "../storage/blobs.js";
 import type { StoredEntry } from "../storage/entry-log.js";
 import { EarlyPushes, type Push } from "./early-pushes.js";
@@ -33,7 +33,7 @@ interface Parts {
   readonly blobs: Pick<Blobs, "has" | "chunks" | "append">;
   readonly documents: Pick<DocumentIndex, "add" | "record">;
   readonly quorum: Quorum;
-  readonly host: { readonly pacer: Pacer; readonly tuning: { readonly pullEntries: number } };
+  readonly host: { readonly throttle: Throttle; readonly tuning: { readonly pullEntries: number } };
   /** Called when a pull brings new entries, which shows that another copy has been taking writes. */
   onNewEntries(): void;
   /** Replaces the copy with an empty one (rule 10). */
@@ -220,13 +220,11 @@ export class Replicator {
     const { replica, quorum, host } = this.parts;
     const began = { applied: replica.applied, held: goal };
     const pull = (): Promise<Batch> => this.#pull(connection, replica.applied, false);
+    const lagMin = PACED_BATCHES_MIN * host.tuning.pullEntries;
+    let held = goal;
+    const mayWait = (): boolean => quorum.isSpare && mayPullSlowly(began, { applied: replica.applied, held }, lagMin);
     // The peer may have started again from nothing since its report, so the pull also ends when it has no more.
-    for (let held = goal; !replica.hasApplied(goal) && !replica.hasApplied(held); ) {
-      const lagMin = PACED_BATCHES_MIN * host.tuning.pullEntries;
-      // With another copy away, the range's writes have no majority until this one has caught up.
-      const isPaced = quorum.allConnected && mayPullSlowly(began, { applied: replica.applied, held }, lagMin);
-      ({ held } = await (isPaced ? host.pacer.run(pull) : pull()));
-    }
+    while (!replica.hasApplied(goal) && !replica.hasApplied(held)) ({ held } = await host.throttle.run(pull, mayWait));
   }
 
   /** Takes one batch. A `refill` also stores entries that the copy's clock covers, which may have been skipped. */

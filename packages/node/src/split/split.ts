@@ -38,6 +38,8 @@ export class Split {
   #isFilled = false;
   #hasOldRevisions = false;
   #closed = false;
+  /** Set while the split waits for its turn, which a sealed one must not do. */
+  #stopWaiting: (() => void) | undefined;
 
   constructor(
     readonly parent: Copy,
@@ -69,6 +71,7 @@ export class Split {
 
   seal(): void {
     this.parent.close("sealed");
+    this.#stopWaiting?.();
     this.#task.schedule(0);
   }
 
@@ -95,7 +98,7 @@ export class Split {
       if (this.#hasDiverged()) return this.#tell("onDiverged");
       if (this.#isBehind()) {
         const waitsForTurn = !this.#isFilled && !this.isSealed;
-        const hasCaughtUp = await (waitsForTurn ? parent.host.fills(() => this.#fill()) : this.#takeBatch());
+        const hasCaughtUp = await (waitsForTurn ? this.#fillInTurn() : this.#takeBatch());
         if (!hasCaughtUp) continue;
       }
       this.#isFilled = true;
@@ -107,6 +110,16 @@ export class Split {
     }
   }
 
+  #fillInTurn(): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      this.#stopWaiting = () => resolve(false);
+      void this.parent.host.fills(async () => {
+        this.#stopWaiting = undefined;
+        if (!this.isSealed) await this.#fill().then(resolve, reject);
+      });
+    });
+  }
+
   /** Takes batches for one turn, and tells whether the children have caught up. */
   async #fill(): Promise<boolean> {
     const { replica, host } = this.parent;
@@ -115,7 +128,7 @@ export class Split {
     for (const child of this.children) child.isBeingFilled = true;
     try {
       while (mayGoOn() && replica.env.now() < endsAt) {
-        await host.pacer.untilRoom();
+        await host.throttle.untilRoom();
         if (mayGoOn() && (await this.#takeBatch())) return true;
       }
       return false;

@@ -38,6 +38,8 @@ const BEYOND_ALL = Buffer.from([0xff, 0xff]);
 const CLEAR_STEP = { limit: 1000, bytesMax: 64 * 1024 };
 /** LevelDB stops all writes at 12 tables in its first level, until a compaction has ended. That can take seconds. */
 const BACKLOG_TABLES = 7;
+/** If a backlog outlasts the wait for it, a `clear` goes on for this long before it waits again. */
+const CLEAR_BURST_MS = 1000;
 const FLUSH_POLL_MS_MAX = 50;
 /** A compaction waits for open reads for twice this in all. A slower read's tables go at a later flush or opening. */
 const READS_POLL_MS_MAX = 128;
@@ -213,9 +215,11 @@ class LevelStore implements Store {
 
   /** The binding's own `clear` is not used, because it holds one snapshot open across all of its writes. */
   async clear(range: KeyRange): Promise<void> {
+    let waitsFrom = 0;
     for (let from: string | undefined = range.gte; from !== undefined; ) {
       const gte: string = from;
-      await untilCompacted(this, sleep);
+      if (performance.now() >= waitsFrom && !(await untilCompacted(this, sleep)))
+        waitsFrom = performance.now() + CLEAR_BURST_MS;
       from = await this.#clearSteps(() => this.#guard(() => this.#clearStep(range, gte)));
     }
   }

@@ -29,7 +29,7 @@ export async function serveWrite(copy: Parts, params: Params<"write">): Promise<
   if (!mayAppend(replica.state)) throw replica.refusal("behind", "is older than the last trim");
   if (!ownership.isOwner) throw replica.refusal("settling", "is taking over");
 
-  copy.host.pacer.noteWrite();
+  copy.host.throttle.noteWrite();
   const { results, dependsOn } = applyEdits(copy, params);
   copy.writer.push();
   const w: Needed = () => (params.majority ? quorum.majority : Math.min(params.w, quorum.placement.length));
