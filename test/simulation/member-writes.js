@@ -1,5 +1,5 @@
 // The checks of edits that are sent with a member's channels. The rule is worked out here independently of the product.
-import { mergeTrees } from "@shardfeed/core";
+import { majorityOf, mergeTrees } from "@shardfeed/core";
 import { channelsIn, isIn } from "./membership.js";
 import { parseBody } from "./oracle.js";
 
@@ -48,7 +48,7 @@ export function checkWasAllowed(run, edit, channels) {
 
 /**
  * An edit that takes a document out of its member's channels must not be refused when it is tried again. Only a copy
- * that had not heard of the first try may refuse it.
+ * that had not heard of the first try may refuse it, which any may be that is left without a majority.
  * @param {Context} run
  * @param {Edit} edit
  * @param {string | Rejection} result
@@ -56,12 +56,13 @@ export function checkWasAllowed(run, edit, channels) {
 export function checkNotRefused(run, edit, result) {
   if (typeof result === "string" || result.error !== "forbidden") return;
   run.count("forbidden writes of members");
-  const { oracle, faults, db } = run;
+  const { oracle, faults, db, world } = run;
   const entries = oracle.entries.get(edit.id) ?? [];
   /** @param {Entry} stored */
   const isKnownToAll = (stored) =>
     oracle.wasOnMajority({ [stored.position[0]]: stored.position[1] }, db.n) &&
     entries.every((other) => other === stored || isAfter(run, other, stored) || isAfter(run, stored, other));
-  if (!faults.disaster && entriesOf(run, edit).some(isKnownToAll))
+  const hasMajority = db.n - (world.nodes.size - world.upNodes.length) >= majorityOf(db.n);
+  if (!faults.disaster && hasMajority && entriesOf(run, edit).some(isKnownToAll))
     run.report("a member's write that was stored was refused", `${edit.id} ${edit.body}`);
 }
