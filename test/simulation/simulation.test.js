@@ -34,11 +34,16 @@ test("a seed replays exactly, and another seed does not", async () => {
 });
 
 test("a coordinator that hears late of a deletion takes the database back from a node that was wiped", async () => {
-  const { stdout } = await runSimulation("--seed", "7431");
-  expect(stdout).toMatch(/c1 hears nothing from the catalog.*is deleted.*n3 is wiped.*passed/s);
+  const { stdout } = await runSimulation("--seed", "74", "--kinds", "disk,recreate,stale");
+  expect(stdout).toMatch(/c2 hears nothing from the catalog.*is deleted.*n2 is wiped.*passed/s);
 });
 
 test("a range stays with an owner that was rebuilt after a trim, when that sends an old reader to another copy", async () => {
   const { stdout } = await runSimulation("--seed", "7928");
   expect(stdout).toMatch(/is wiped.*all syncs take.*passed/s);
+});
+
+test("a child works out its channels' clocks after a crash in the middle of its filling", async () => {
+  const { stdout } = await runSimulation("--seed", "306", "--kinds", "crash,reshard");
+  expect(stdout).toMatch(/reshard to \{"q".*crash.*passed/s);
 });
