@@ -17,7 +17,7 @@ const OPTIONS = { maxPayload: FRAME_BYTES_MAX, perMessageDeflate: false };
 export interface NetworkOptions {
   /** If given, the port accepts only TLS. */
   readonly certificate?: Certificate | undefined;
-  /** If given, outgoing calls use TLS, and trust the authority `ca`, or else the system's authorities. */
+  /** If given, outgoing calls use TLS, and trust the authority `ca`, or else those that Node trusts. */
   readonly trust?: { readonly ca: string | undefined } | undefined;
   /** Answers plain HTTP requests on the same port. */
   readonly onRequest?: RequestListener;

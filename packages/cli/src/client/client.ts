@@ -19,7 +19,7 @@ export interface Server {
   readonly auth?: string | undefined;
   /** Added to the reason of a 401, to tell the user how to give credentials. */
   readonly authAdvice?: string | undefined;
-  /** The certificates to trust in place of the system's. */
+  /** The certificates to trust in place of Node's own. */
   readonly ca: string | undefined;
 }
 

@@ -26,7 +26,7 @@ export function addClientCommand(parent: Command, name: string, description: str
     .command(name)
     .description(description)
     .option("--url <url>", `the server, perhaps with user:password (default: SHARDFEED_URL, or ${URL_DEFAULT})`)
-    .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or the system's)", nonEmpty)
+    .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or Node's own)", nonEmpty)
     .option("--json", "print JSON, for scripts");
 }
 

@@ -18,7 +18,7 @@ export function defineCoordinator(program: Command, version: string): void {
     .option("--node <name=host:port>", "a node; repeat for each. Optional once etcd has the members", addMember)
     .option("--etcd <url,...>", "share the catalog with other coordinators, through these members of an etcd")
     .option("--etcd-prefix <prefix>", "where in etcd the catalog is (default: /shardfeed)", nonEmpty)
-    .option("--etcd-ca <file>", "the certificates that vouch for etcd, if not the system's", nonEmpty)
+    .option("--etcd-ca <file>", "the certificates that vouch for etcd, if not Node's own", nonEmpty)
     .option("--etcd-cert <file>", "a client certificate for etcd", nonEmpty)
     .option("--etcd-key <file>", "the key of --etcd-cert", nonEmpty)
     .option("--host <host>", "the address to listen on", hostName, LOOPBACK)

@@ -52,7 +52,7 @@ export function defineMirror(program: Command): void {
     .addOption(signIn("source"))
     .addOption(signIn("target"))
     .addOption(RETRY_FOR)
-    .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or the system's)", nonEmpty)
+    .option("--ca <file>", "certificates to trust for https (default: SHARDFEED_TLS_CA, or Node's own)", nonEmpty)
     .option("--json", "print JSON, for scripts")
     .action(async (source: string, target: string, options: MirrorOptions) =>
       (await import("./mirror.js")).mirror(source, target, options),

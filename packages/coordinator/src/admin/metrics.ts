@@ -30,7 +30,7 @@ export async function collectMetrics(
   const stalled = byNode((node) => !!cluster.connection(node)?.stalled);
   const skews = byNode((node) => cluster.skewMs(node) / 1000);
   scrape.gauge("feeds_open", "Feeds of any kind that are being served.", open);
-  scrape.gauge("feed_listeners", "One for each range of each live feed.", listeners);
+  scrape.gauge("feed_listeners", "One for each range of each live feed or waiting consumer.", listeners);
   scrape.gauge("ranges_followed", "Ranges that have a listener.", ranges);
   const { substitutions } = router;
   scrape.counter("substitutions_total", "Reads that another copy served in place of the reader's.", substitutions);
