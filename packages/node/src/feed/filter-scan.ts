@@ -28,6 +28,8 @@ export interface Matched extends Shown {
 
 const BATCH_ENTRIES = 2000;
 const BATCH_BYTES_MAX = 256 * 1024;
+/** For a selector whose reader wants a full batch of rows. A script is slower, and may leave most of a batch unread. */
+const LONG_BATCH_BYTES_MAX = 1024 * 1024;
 /** By what factor the rows may exceed what the coordinator asked for, if every one of them matches. */
 const OVERSHOOT_MAX = 4;
 
@@ -42,8 +44,10 @@ export function scanUnfiltered(
 
 /** Scans a full batch whatever the reader's limit, because few of its entries may match. */
 export function scanCandidates(viewScan: ViewScan, whole: boolean): Promise<Scanned> {
-  const bytes = Math.min(BATCH_BYTES_MAX, OVERSHOOT_MAX * viewScan.options.bytes);
-  return scanUnfiltered(viewScan, { ...viewScan.options, entries: BATCH_ENTRIES, bytes, whole });
+  const { view, options } = viewScan;
+  const isLong = view.filter?.kind === "selector" && options.entries >= BATCH_ENTRIES;
+  const bytes = Math.min(isLong ? LONG_BATCH_BYTES_MAX : BATCH_BYTES_MAX, OVERSHOOT_MAX * options.bytes);
+  return scanUnfiltered(viewScan, { ...options, entries: BATCH_ENTRIES, bytes, whole });
 }
 
 /** The clock reached once the entry at `seq` has been dealt with. */
