@@ -66,7 +66,7 @@ describe("the compactor", () => {
     return { compactor: new Compactor(disk, env), pending, calls, compactions };
   }
 
-  test("clears each of many discarded copies, and compacts them all at once", async () => {
+  test("clears each of many discarded copies, and compacts together all that follow the first", async () => {
     const { compactor, pending, calls, compactions } = arrange();
     for (let number = 0; number < 300; number++) {
       compactor.clear(slotName(number));
@@ -74,8 +74,8 @@ describe("the compactor", () => {
     }
     expect(pending.size).toBe(300);
     await vi.runAllTimersAsync();
-    expect([calls.length, pending.size]).toEqual([301, 0]);
-    expect(compactions()).toEqual([`compact ${slotName(0)}. ${slotName(299)}/`]);
+    expect([calls.length, pending.size]).toEqual([302, 0]);
+    expect(compactions()).toEqual(["compact 10. 10/", `compact 11. ${slotName(299)}/`]);
   });
 
   test("does not rewrite a large copy that lies between two others", async () => {

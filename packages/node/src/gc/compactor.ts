@@ -16,13 +16,14 @@ interface Round {
 
 /** Two slots are compacted as one if no more than this lies between them, which is the size of a table. */
 const GAP_BYTES_MAX = 8 * 1024 * 1024;
-/** Nobody waits for a discarded copy's space, so a round for those alone gives more of them time to join it. */
+/** Nobody waits for a discarded copy's space. So a round for those alone begins this long after the last, at least. */
 const GATHER_MS = 500;
 
 export class Compactor {
   /** The round that has not begun yet. */
   #next: Round | undefined;
   #last: Promise<void> = Promise.resolve();
+  #endedAt = Number.NEGATIVE_INFINITY;
   #closed = false;
 
   constructor(
@@ -56,7 +57,8 @@ export class Compactor {
   async #run(): Promise<void> {
     const { disk } = this;
     const { slots, discarded } = this.#next as Round;
-    if (slots.size === discarded.size) await sleep(this.env, GATHER_MS);
+    const gatherMs = this.#endedAt + GATHER_MS - this.env.now();
+    if (gatherMs > 0 && slots.size === discarded.size) await sleep(this.env, gatherMs);
     this.#next = undefined;
     try {
       await disk.synced();
@@ -66,6 +68,7 @@ export class Compactor {
     } catch (err) {
       if (!this.#closed) this.env.log.warn({ err }, "could not give disk space back");
     }
+    this.#endedAt = this.env.now();
   }
 
   async #spansOf(slots: ReadonlySet<string>): Promise<KeyRange[]> {
