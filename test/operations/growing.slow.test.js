@@ -1,4 +1,5 @@
 // Every node of a cluster is replaced while clients write and read.
+import { setTimeout as sleep } from "node:timers/promises";
 import { openLevelStore } from "@shardfeed/node";
 import { expect, onTestFinished, test } from "vitest";
 import { startTraffic } from "../chaos/traffic.js";
@@ -72,10 +73,13 @@ test("a cluster grows from 3 nodes to 6 and retires the first 3, and its clients
   const evens = indexes.flatMap((index) => (channelOf(index) === "even" ? [`doc${index}`] : []));
   expect(idsOf([...even.results, ...rest.results])).toEqual(evens.sort());
   for (const node of OLD) {
-    // A node that is stopped while it clears a dropped copy goes on at its next start.
+    // A node that is stopped while it clears a dropped copy goes on at its next start, and gets longer each time.
+    let runMs = 0;
     const isCleared = async () => {
       if ((await keysOfCopies(cluster.dirOf(node))).length === 0) return true;
       await start(node);
+      runMs += 500;
+      await sleep(runMs);
       await cluster.kill(node, "SIGTERM");
       return false;
     };

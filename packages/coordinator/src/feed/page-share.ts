@@ -16,7 +16,7 @@ export function runMin(limit: number, ranges: number): number {
 
 /** How many rows a page expects from a range that it takes any from. */
 export function rowsPerRange(limit: number, ranges: number): number {
-  return Math.max(runMin(limit, ranges), Math.ceil(limit / ranges));
+  return Math.min(limit, Math.max(runMin(limit, ranges), Math.ceil(limit / ranges)));
 }
 
 /**
