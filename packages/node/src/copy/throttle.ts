@@ -1,4 +1,4 @@
-/** Keeps a node's long copies, which are rebuilds, moves, splits and restores, out of the way of its clients' writes. */
+/** Keeps a node's long copies (rebuilds, moves, splits and restores) out of the way of its clients' writes. */
 import { type Env, sleep } from "@shardfeed/core";
 import pLimit from "p-limit";
 import type { GroupCommit } from "../storage/group-commit.js";

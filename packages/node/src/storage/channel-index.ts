@@ -197,7 +197,7 @@ export class ChannelIndex {
 
   /**
    * Takes the place of `flush` while a restore or a split fills the copy, when every commit would write the same
-   * channels' clocks again. They stay in memory for as long as `recoverChannels` could soon work them out after a crash.
+   * channels' clocks again. They stay in memory while `recoverChannels` could soon work them out after a crash.
    */
   flushLazily(applied: Clock): void {
     const isRecoverable = Object.entries(this.unflushed).every(

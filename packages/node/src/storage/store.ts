@@ -43,7 +43,7 @@ export interface Store {
 const BACKLOG_POLL_MS = 20;
 const BACKLOG_WAIT_MS_MAX = 5000;
 
-/** For bulk work, before each of its steps. Resolves false after a while, so that steady writes cannot stop that work. */
+/** For bulk work, before each step. Resolves false after a while, so that steady writes cannot stop that work. */
 export async function untilCompacted(store: Store, sleep: (ms: number) => Promise<void>): Promise<boolean> {
   for (let ms = 0; store.isBacklogged(); ms += BACKLOG_POLL_MS) {
     if (ms >= BACKLOG_WAIT_MS_MAX) return false;
