@@ -34,8 +34,8 @@ test("a seed replays exactly, and another seed does not", async () => {
 });
 
 test("a coordinator that hears late of a deletion takes the database back from a node that was wiped", async () => {
-  const { stdout } = await runSimulation("--seed", "74", "--kinds", "disk,recreate,stale");
-  expect(stdout).toMatch(/c2 hears nothing from the catalog.*is deleted.*n2 is wiped.*passed/s);
+  const { stdout } = await runSimulation("--seed", "176", "--kinds", "disk,recreate,stale");
+  expect(stdout).toMatch(/c1 hears nothing from the catalog.*is deleted.*n4 is wiped.*passed/s);
 });
 
 test("a range stays with an owner that was rebuilt after a trim, when that sends an old reader to another copy", async () => {

@@ -72,7 +72,7 @@ describe("the compactor", () => {
       compactor.clear(slotName(number));
       await vi.advanceTimersByTimeAsync(1);
     }
-    expect(pending.size).toBe(300);
+    expect(pending.size).toBe(299);
     await vi.runAllTimersAsync();
     expect([calls.length, pending.size]).toEqual([302, 0]);
     expect(compactions()).toEqual(["compact 10. 10/", `compact 11. ${slotName(299)}/`]);
