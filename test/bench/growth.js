@@ -15,7 +15,7 @@ import { feedPass, hearingPass, load, PAGE_ROWS, preparePut, WORKLOADS } from ".
 const READS = ["feed", "docs", "pages", "selector", "channel"];
 const CREATING_AT_ONCE = 8;
 const QUIET_MS_MAX = 600_000;
-/** A node is idle for a moment before it gives the space back. */
+/** A node is idle for a moment between two rounds of giving space back. */
 const PUT_OFF_MS = 1000;
 
 async function millisecondsOf(pass, db, plan) {

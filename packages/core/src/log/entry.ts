@@ -158,7 +158,8 @@ export function winnerBody(text: string, row: Row): string {
   return text.slice(row.length + 1, text.indexOf("\t", row.length + 1));
 }
 
-function leafRevs(row: Row): string[] {
+/** The revisions of an entry's leaves, winner first. */
+export function leafRevs(row: Row): string[] {
   return [revOf(row), ...(row.extras.others?.map((other) => other[0]) ?? [])];
 }
 

@@ -121,7 +121,7 @@ export class DocumentIndex {
   }
 
   /** The whole entries of a document's heads. A write loads them once, for all of its steps. */
-  loadHeads(record: DocumentRecord | undefined): readonly StoredEntry[] {
+  loadHeads(record: Pick<Positions, "heads"> | undefined): readonly StoredEntry[] {
     return record ? record.heads.map((head) => this.parts.entries.load(head)) : NO_ENTRIES;
   }
 
@@ -231,7 +231,7 @@ export class DocumentIndex {
       const bytes = text.indexOf("\t", row.length + 1) - row.length - 1;
       return { rev: revOf(row), deleted: row.deleted, bytes, needsMerge: false };
     }
-    const trees = this.#trees(heads.map((head) => this.parts.entries.load(head)));
+    const trees = this.#trees(this.loadHeads({ heads }));
     const [winner] = mergeTrees(trees);
     if (!winner) return { rev: "", deleted: true, bytes: 0, needsMerge: false };
     const bytes = winner.attachments.reduce((sum, { length }) => sum + length, winner.body.length);

@@ -59,7 +59,7 @@ function recoverEntries(copy: Parts): number {
   const { replica, entries } = copy;
   const found = [...unrecordedPositions(copy)];
   for (const position of found) {
-    entries.indexChannels(position, entries.row(position));
+    entries.indexChannels(position, entries.loadRow(position).row);
     replica.apply({ kind: "recoverEntries", clock: { [position[0]]: position[1] } });
   }
   if (found.length > 0) rebuildHeads(copy);

@@ -5,10 +5,10 @@ import {
   decodeLeaves,
   idOf,
   LIMITS,
+  leafRevs,
   mentions,
   renderDocument,
   renderWinner,
-  revOf,
   type Selector,
   winnerBody,
   withRevisions,
@@ -147,6 +147,5 @@ function matchedLeaves(entry: Shown, verdicts: readonly Verdict[]): Matched | un
   if (entry.isRevoked) return entry;
   if (!verdicts.includes(true)) return undefined;
   if (!verdicts.includes(false)) return entry;
-  const revs = [revOf(entry.row), ...(entry.row.extras.others ?? []).map(([rev]) => rev)];
-  return { ...entry, revs: revs.filter((_, index) => verdicts[index]) };
+  return { ...entry, revs: leafRevs(entry.row).filter((_, index) => verdicts[index]) };
 }

@@ -143,18 +143,14 @@ export class ChannelIndex {
   }
 
   /** Reads up to `blocksMax` blocks from one end of a synced stretch. */
-  async read(channel: string, { branch, first, last }: Stretch, blocksMax: number, reverse: boolean): Promise<Page> {
+  async read(channel: string, stretch: Stretch, blocksMax: number, reverse: boolean): Promise<Page> {
+    const { first, last } = stretch;
     const key = keyName(channel);
-    const [gte, lt] = [this.#blockKey(key, [branch, first]), this.#blockKey(key, [branch, last + BLOCK_SEQS])];
-    // The second limit exceeds the stretch's blocks, because a read that reaches its limit costs an extra check.
-    const limit = Math.min(blocksMax, Math.ceil((last - first) / BLOCK_SEQS) + 2);
     const count = Math.floor(last / BLOCK_SEQS) - Math.floor(first / BLOCK_SEQS) + 1;
-    const lookUp = (_: unknown, index: number): string | undefined =>
-      this.disk.get(this.#blockKey(key, [branch, reverse ? last - index * BLOCK_SEQS : first + index * BLOCK_SEQS]));
     const texts =
       count < Math.min(blocksMax, LOOKED_UP_BLOCKS)
-        ? Array.from({ length: count }, lookUp).filter((text) => text !== undefined)
-        : await this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
+        ? this.#lookUpBlocks(key, stretch, count, reverse)
+        : await this.#scanBlocks(key, stretch, blocksMax, reverse);
     const blocks = texts.map((text) => ({
       base: Number.parseInt(text, 10),
       postings: text.slice(text.indexOf(":") + 1),
@@ -239,6 +235,20 @@ export class ChannelIndex {
   close(): void {
     this.storedClocks.close();
     this.written.forget(this.keys.slot);
+  }
+
+  /** `count` is the number of blocks that the stretch touches. */
+  #lookUpBlocks(key: string, { branch, first, last }: Stretch, count: number, reverse: boolean): string[] {
+    const lookUp = (_: unknown, index: number): string | undefined =>
+      this.disk.get(this.#blockKey(key, [branch, reverse ? last - index * BLOCK_SEQS : first + index * BLOCK_SEQS]));
+    return Array.from({ length: count }, lookUp).filter((text) => text !== undefined);
+  }
+
+  #scanBlocks(key: string, { branch, first, last }: Stretch, blocksMax: number, reverse: boolean): Promise<string[]> {
+    const [gte, lt] = [this.#blockKey(key, [branch, first]), this.#blockKey(key, [branch, last + BLOCK_SEQS])];
+    // The second limit exceeds the stretch's blocks, because a read that reaches its limit costs an extra check.
+    const limit = Math.min(blocksMax, Math.ceil((last - first) / BLOCK_SEQS) + 2);
+    return this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
   }
 
   #change(name: string): Channel {

@@ -65,10 +65,6 @@ export class EntryLog {
     return this.get(position) ?? this.#failMissing(position);
   }
 
-  row(position: Position): Row {
-    return this.loadRow(position).row;
-  }
-
   /** As `loadRow`, but loads the whole entry. */
   load(position: Position): StoredEntry {
     return this.loadRest(position[0], this.loadRow(position));
