@@ -6,8 +6,8 @@ import { announcementOf, useDir, useProcess } from "../../../test/support/fixtur
 import { shardfeed } from "../../../test/support/processes.js";
 
 const CASES = [
-  ["", ["--heap-growing-percent=40", "--max-semi-space-size=8"]],
-  ["--max-semi-space-size=32", ["--heap-growing-percent=40"]],
+  ["", ["--heap-growing-percent=40", "--initial-old-space-size=40", "--max-semi-space-size=8"]],
+  ["--max-semi-space-size=32", ["--heap-growing-percent=40", "--initial-old-space-size=40"]],
 ];
 
 test.each(CASES)("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_OPTIONS, flags) => {

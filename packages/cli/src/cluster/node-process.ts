@@ -24,10 +24,11 @@ const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072
 
 /**
  * Keeps V8's heap close to what a node uses. By default the young generation grows to 32 MiB or more at the first burst
- * of work, and the old one by up to 300% between collections. The second flag is omitted if NODE_OPTIONS sets it, since
- * it would override the operator's value. bin/shardfeed.js gives its own process the same flags.
+ * of work, and the old one by up to 300% between collections. V8 counts buffers against the old one, so without its
+ * minimum size every 8 MiB of traffic would cause a full collection. The last flag is omitted if NODE_OPTIONS sets it,
+ * since it would override the operator's value. bin/shardfeed.js gives its own process the same flags.
  */
-const HEAP_FLAGS = ["--heap-growing-percent=40"];
+const HEAP_FLAGS = ["--heap-growing-percent=40", "--initial-old-space-size=40"];
 if (!/max.semi.space.size/.test(process.env.NODE_OPTIONS ?? "")) HEAP_FLAGS.push("--max-semi-space-size=8");
 
 export class NodeProcess {

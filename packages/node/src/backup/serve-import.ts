@@ -6,12 +6,12 @@ import { ApiError, type Branch, type Clock, decodeRow, yieldToEventLoop, ZERO } 
 import { type DecodedBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Slices } from "../replication/replicator.js";
-import type { StoredEntry } from "../storage/entry-log.js";
+import { blobsOf, type StoredEntry } from "../storage/entry-log.js";
 
 type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">;
 
 /** A full batch takes this many turns of the event loop, because a node that is silent for long is taken for dead. */
-const STEPS_PER_BATCH = 8;
+const STEPS_PER_BATCH = 2;
 
 /** Batches take turns, so that only one is decoded at a time. */
 export async function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
@@ -59,7 +59,7 @@ async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
 function storeBlobs(copy: Parts, entries: readonly StoredEntry[], inline: ReadonlyMap<string, string>): void {
   const { storage, blobs } = copy;
   checkRestoring(copy);
-  for (const blob of entries.flatMap(({ row }) => row.extras.blobs ?? [])) {
+  for (const blob of blobsOf(entries)) {
     if (blobs.has(blob)) continue;
     const base64 = inline.get(blob);
     if (base64 === undefined) throw refuseAsBehind(copy, "an attachment of this batch");

@@ -80,6 +80,12 @@ export class CopyStorage {
     if (this.status !== "discarded") this.commits.enlist(this.participant);
   }
 
+  /** Resolves once a commit has stored the copy's present state. */
+  commitState(): Promise<void> {
+    this.markDirty();
+    return this.commits.synced();
+  }
+
   assertOpen(): void {
     if (this.closed) throw this.closedRefusal();
   }

@@ -106,6 +106,7 @@ export class Copy {
     const family = (prefix: string): KeyFamily => new KeyFamily(host.families, prefix, state.log.isEmpty);
     const channels = new ChannelIndex(storage, keys, state.log, family(keys.channel("")), host.writtenChannels);
     channels.unflushed = { ...bookkeeping.unflushed };
+    channels.isStoreBehind = !isZero(channels.unflushed);
     const entries = new EntryLog(storage, keys, { blobs, channels }, host.tuning.lookUps);
     const sweeps = new SweepQueue(storage, bookkeeping.sweeps);
     const records = family(keys.document(""));
@@ -161,7 +162,7 @@ export class Copy {
     const isRestored = replica.database.settings.restoring && !database.settings.restoring;
     replica.database = database;
     if (isRestored) {
-      // This has the channels' clocks written, which the restore has put off.
+      // This has the part of the channel index written that the restore has put off.
       this.storage.markDirty();
       finishRestore(replica);
       this.#review();
@@ -224,6 +225,7 @@ export class Copy {
     if ((database.settings.restoring || this.isBeingFilled) && isZero(state.trimmed))
       this.channels.flushLazily(state.applied);
     else this.channels.flush();
+    const hasPutOffChannels = !isZero(this.channels.unflushed);
     sweeps.flush(state.applied);
     const bookkeeping = {
       slot: storage.keys.slot,
@@ -240,6 +242,7 @@ export class Copy {
     this.collector.onDurableSaved();
     return () => {
       if (storage.closed && storage.status !== "sealed") return;
+      this.channels.isStoreBehind = hasPutOffChannels;
       replica.apply({ kind: "sync", clock: state.applied });
       if (storage.closed) return;
       this.syncedVersion = database.version;

@@ -76,14 +76,18 @@ const [DELETED, NEEDS_MERGE] = [1, 2];
 /** The most `replaced` positions that a record keeps. An entry that it forgets is only shown until it is swept. */
 export const REPLACED_KEPT = 32;
 
-/** The JSON of a `StoredRecord`. It is spelled out, since `JSON.stringify` is slow on nested lists. */
+/**
+ * The JSON of a `StoredRecord`. It is spelled out, since `JSON.stringify` is slow on nested lists. The last step is a
+ * join, because V8 keeps a concatenation as a tree, which each garbage collection would copy until the commit.
+ */
 function encodeRecord({ rev, deleted, bytes, needsMerge }: Summary, { heads, replaced, removals }: Positions): string {
   const flags = (deleted ? DELETED : 0) | (needsMerge ? NEEDS_MERGE : 0);
-  const left = removals.length > 0 ? JSON.stringify(removals) : "[]";
-  return `[${JSON.stringify(rev)},${flags},${bytes},${encodePositions(heads)},${encodePositions(replaced)},${left}]`;
+  const left = removals.length > 0 ? `${JSON.stringify(removals)}]` : "[]]";
+  return [`[${JSON.stringify(rev)}`, flags, bytes, encodePositions(heads), encodePositions(replaced), left].join();
 }
 
 function encodePositions(positions: readonly Position[]): string {
+  if (positions.length === 0) return "[]";
   let items = "";
   for (const position of positions) items += `${items && ","}["${position[0]}",${position[1]}]`;
   return `[${items}]`;

@@ -1,4 +1,4 @@
-/** Works out the channels' clocks that a copy had not yet written when its node stopped in a restore or a split. */
+/** Works out the part of the channel index that was not yet written when the node stopped in a restore or a split. */
 import type { Copy } from "./copy.js";
 
 type Parts = Pick<Copy, "replica" | "storage" | "entries" | "channels">;

@@ -22,7 +22,7 @@ import type { DocumentIndex } from "../copy/documents.js";
 import type { Replica } from "../copy/replica.js";
 import type { Throttle } from "../copy/throttle.js";
 import type { Blobs } from "../storage/blobs.js";
-import type { StoredEntry } from "../storage/entry-log.js";
+import { blobsOf, type StoredEntry } from "../storage/entry-log.js";
 import { EarlyPushes, type Push } from "./early-pushes.js";
 import type { Quorum } from "./quorum.js";
 import { survey } from "./survey.js";
@@ -171,10 +171,7 @@ export class Replicator {
   }
 
   #missingBlobs(entries: readonly StoredEntry[]): string[] {
-    const missing: string[] = [];
-    for (const { row } of entries)
-      if (row.extras.blobs) missing.push(...row.extras.blobs.filter((blob) => !this.parts.blobs.has(blob)));
-    return missing;
+    return blobsOf(entries).filter((blob) => !this.parts.blobs.has(blob));
   }
 
   /** When this resolves, the copy has every attachment that the entries name. */

@@ -22,17 +22,17 @@ export async function servePull(copy: Parts, asker: Params<"pull">): Promise<Res
   const { replica } = copy;
   if (!mayAnswerPull(replica.state, asker)) throw replica.refusal("behind", "is older than the last trim");
   replica.learn(undefined, replica.log.frontier(asker.trimmed));
-  const batch = await readForPull(copy, asker.clock);
+  const batch = await readForPull(copy, asker.clock, copy.host.tuning.pullEntries);
   const slices = batch.slices.map(({ branch, entries }) => ({ branch, entries: entries.map(({ text }) => text) }));
   return { ...batch, slices };
 }
 
 /** The next batch for a copy that holds the unfolded `clock`. */
-export async function readForPull(copy: Parts, clock: Clock): Promise<PulledBatch> {
+export async function readForPull(copy: Parts, clock: Clock, entries: number): Promise<PulledBatch> {
   const { replica } = copy;
   const { log } = replica;
   const held = replica.synced;
-  const budget = { entries: copy.host.tuning.pullEntries, bytes: PULL_BYTES, extraBytes };
+  const budget = { entries, bytes: PULL_BYTES, extraBytes };
   const options = { ...budget, source: logSource(copy), whole: true, removalMarkers: true };
   const { slices, reached, snapshotEnd } = await scan(copy, log.frontier(clock), held, options);
   // The asker may not know the latest branches, so it is sent unfolded clocks.

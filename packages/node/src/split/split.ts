@@ -10,7 +10,7 @@ import type { Result } from "@shardfeed/wire";
 import { BackgroundTask } from "../copy/background-task.js";
 import type { Copy } from "../copy/copy.js";
 import { type PulledBatch, readForPull } from "../replication/serve-pull.js";
-import type { StoredEntry } from "../storage/entry-log.js";
+import { blobsOf, type StoredEntry } from "../storage/entry-log.js";
 import { copyBlobs, copyOldRevisions, copyTrimNotes, lacksTrimNotes } from "./inheritance.js";
 
 export interface SplitEvents {
@@ -24,6 +24,8 @@ export interface SplitEvents {
 const FOLLOW_MS = 25;
 /** Children are prepared if they lack only what was written within this time. It bounds the pause at the flip. */
 const LAG_MS_MAX = 250;
+/** A batch is this many times smaller than a pull, so that it is stored before it can reach V8's old generation. */
+const BATCHES_PER_PULL = 2;
 const IDLE_MS = 1000;
 /** After this long, a range that is still being filled lets the node's other splits have a turn. */
 const TURN_MS = 10_000;
@@ -178,10 +180,10 @@ export class Split {
     this.isShortOfDisk = !this.isSealed && (await storage.store.freeBytes()) < DISK_RESERVE_BYTES;
     if (this.isShortOfDisk) throw replica.refusal("absent", "has too little disk");
     const beganAt = replica.env.now();
-    const batch = await readForPull(parent, replica.log.unfold(this.reached));
+    const batch = await readForPull(parent, replica.log.unfold(this.reached), Math.ceil(parent.host.tuning.pullEntries / BATCHES_PER_PULL));
     const shares = this.#divide(batch);
     for (const [child, slices] of shares) {
-      const blobs = slices.flatMap(({ entries }) => entries.flatMap(({ row }) => row.extras.blobs ?? []));
+      const blobs = slices.flatMap(({ entries }) => blobsOf(entries));
       if (blobs.length > 0 && !(await copyBlobs(parent, child, blobs)))
         throw replica.refusal("behind", "dropped an attachment while its copy was being split");
       if (checkBatchAge(child.replica.state, batch) !== "apply") this.#tell("onDiverged");

@@ -40,13 +40,19 @@ export interface Block {
 /** `through` is the seq up to which the blocks are complete. */
 type Page = { readonly blocks: Block[]; readonly through: number };
 
+interface Disk extends Pick<GroupCommit, "get" | "put" | "delete" | "store"> {
+  hasRetiredChannels: boolean;
+  /** Resolves once a commit has stored the copy's present state. */
+  commitState(): Promise<void>;
+}
+
 export const BLOCK_SEQS = 1024;
 /** The code of a block's first posting. It keeps postings clear of control characters. */
 const FIRST_CODE = 0x20;
 const NAME_LENGTH_MAX = 100;
 /** Fewer blocks than this are looked up one by one, which is quicker than an iterator on the thread pool. */
 const LOOKED_UP_BLOCKS = 12;
-/** The stored clocks of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
+/** The stored index of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
 const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
@@ -84,15 +90,17 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 }
 
 export class ChannelIndex {
-  /** The channels that have changed since their clocks were last put into a commit. */
+  /** The channels that have changed since their clocks and open blocks were last put into a commit. */
   #changed: Map<string, Channel> | undefined;
   /** The lowest seq on each branch that has been added since then. It is stored with the copy's state. */
   unflushed: Record<BranchId, number> = {};
+  /** Whether the store lacks postings of entries that are synced, because the last commit put them off. */
+  isStoreBehind = false;
   /** For each search for empty channels that is under way, those that have not changed since it chose them. */
   readonly #candidates = new Set<Set<string>>();
 
   constructor(
-    private readonly disk: Pick<GroupCommit, "get" | "put" | "delete" | "store"> & { hasRetiredChannels: boolean },
+    private readonly disk: Disk,
     private readonly keys: CopyKeys,
     private readonly log: FailoverLog,
     private readonly storedClocks: KeyFamily,
@@ -105,6 +113,7 @@ export class ChannelIndex {
   }
 
   has(channel: string, position: Position, removal: boolean): boolean {
+    this.#putOpenBlock(this.#changed?.get(channel));
     const block = this.disk.get(this.#blockKey(keyName(channel), position)) ?? "";
     return findPosting(block, position[1], removal) >= 0;
   }
@@ -113,19 +122,24 @@ export class ChannelIndex {
     const [branch, seq] = position;
     const channel = this.#change(name);
     if (seq < (this.unflushed[branch] ?? Number.POSITIVE_INFINITY)) this.unflushed[branch] = seq;
-    const key = this.#blockKey(channel.key, position);
     const base = seq - (seq % BLOCK_SEQS);
     const latest = channel.clock[branch];
-    // In a sparse channel most entries begin a new block. The channel's clock shows that without a look-up.
-    const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
-    const block = (isNew ? undefined : this.disk.get(key)) ?? `${base}:`;
-    if (findPosting(block, seq, removal) < 0) this.disk.put(key, block + encodePosting(seq, removal));
+    if (channel.open?.base !== base || channel.open.branch !== branch) {
+      this.#putOpenBlock(channel);
+      // In a sparse channel most entries begin a new block. The channel's clock shows that without a look-up.
+      const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
+      const text = (isNew ? undefined : this.disk.get(this.#blockKey(channel.key, position))) ?? `${base}:`;
+      channel.open = { branch, base, text };
+    }
+    const { open } = channel;
+    if (findPosting(open.text, seq, removal) < 0) open.text += encodePosting(seq, removal);
     // After a loss an old entry may be stored again. It must not put back a branch that the frontier already implies.
     if (latest === undefined && this.log.covers(channel.clock, branch, seq)) return;
     channel.clock[branch] = Math.max(latest ?? 0, seq);
   }
 
   delete(channel: string, position: Position, removal: boolean): void {
+    this.#putOpenBlock(this.#changed?.get(channel));
     const key = this.#blockKey(keyName(channel), position);
     const block = this.disk.get(key) ?? "";
     const at = findPosting(block, position[1], removal);
@@ -144,6 +158,11 @@ export class ChannelIndex {
 
   /** Reads up to `blocksMax` blocks from one end of a synced stretch. */
   async read(channel: string, stretch: Stretch, blocksMax: number, reverse: boolean): Promise<Page> {
+    // A reader can arrive between the end of a restore or a split and the commit that follows it.
+    if (this.isStoreBehind) {
+      this.flush();
+      await this.disk.commitState();
+    }
     const { first, last } = stretch;
     const key = keyName(channel);
     const count = Math.floor(last / BLOCK_SEQS) - Math.floor(first / BLOCK_SEQS) + 1;
@@ -193,7 +212,7 @@ export class ChannelIndex {
 
   /**
    * Takes the place of `flush` while a restore or a split fills the copy, when every commit would write the same
-   * channels' clocks again. They stay in memory while `recoverChannels` could soon work them out after a crash.
+   * clocks and open blocks again. They stay in memory while `recoverChannels` could soon work them out after a crash.
    */
   flushLazily(applied: Clock): void {
     const isRecoverable = Object.entries(this.unflushed).every(
@@ -223,6 +242,7 @@ export class ChannelIndex {
 
   flush(): void {
     for (const channel of this.#changed?.values() ?? []) {
+      this.#putOpenBlock(channel);
       channel.clock = this.log.frontier(channel.clock);
       const trimmed = channel.trimmed === ZERO ? ZERO : this.log.frontier(channel.trimmed);
       this.storedClocks.put(channel.key, encodeClocks(channel.clock, trimmed));
@@ -251,6 +271,13 @@ export class ChannelIndex {
     return this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
   }
 
+  #putOpenBlock(channel: Channel | undefined): void {
+    if (!channel?.open) return;
+    const { branch, base, text } = channel.open;
+    this.disk.put(this.#blockKey(channel.key, [branch, base]), text);
+    channel.open = undefined;
+  }
+
   #change(name: string): Channel {
     this.#changed ??= new Map();
     if (this.#candidates.size > 0) for (const unchanged of this.#candidates) unchanged.delete(name);
@@ -270,7 +297,7 @@ export class ChannelIndex {
     const { clock, trimmed: own } = named ?? retired ?? { clock: {}, trimmed: ZERO };
     // If release 0.1.0 has brought a retired channel back into use, the record under its name lacks the earlier trims.
     const trimmed = retired ? this.log.join(own, retired.trimmed) : own;
-    return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed };
+    return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed, open: undefined };
   }
 
   #stored(key: string): ChannelClocks | undefined {

@@ -22,6 +22,13 @@ const INLINE_LENGTH_MAX = 2048;
 /** Enough for a full batch of ordinary documents. A batch of smaller documents takes several reads. */
 const READ_ENTRIES_MAX = 640;
 
+/** The attachments that the entries name. Most name none, for which `flatMap` would be several times as slow. */
+export function blobsOf(entries: readonly StoredEntry[]): string[] {
+  const blobs: string[] = [];
+  for (const { row } of entries) if (row.extras.blobs) for (const blob of row.extras.blobs) blobs.push(blob);
+  return blobs;
+}
+
 export class EntryLog {
   /** The entries that no other entry of their document implies. A scan returns them without a further look-up. */
   readonly heads: PositionSet;

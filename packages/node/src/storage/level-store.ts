@@ -9,13 +9,8 @@ import { OperatorError } from "@shardfeed/core";
 import type { ChainedBatch, ClassicLevel, Iterator } from "classic-level";
 import { Level } from "level";
 import pLimit from "p-limit";
-import {
-  appendChecksum,
-  appendChecksumBytes,
-  appendChecksumInPlace,
-  verifyChecksum,
-  verifyChecksumBytes,
-} from "./integrity/checksum.js";
+import { CommitBatch } from "./commit-batch.js";
+import { verifyChecksum, verifyChecksumBytes } from "./integrity/checksum.js";
 import { CommitCountFile } from "./integrity/commit-count.js";
 import { isDamage, recordDamage, toOperatorError } from "./integrity/damage.js";
 import { checkDirectory } from "./integrity/directory.js";
@@ -27,7 +22,8 @@ import { type Changes, type KeyRange, type ReadOptions, type Store, successor, u
 import { WriteQueue } from "./write-queue.js";
 
 const MIB = 1024 * 1024;
-const TUNING = { writeBufferSize: 6 * MIB, cacheSize: 4 * MIB, maxFileSize: 8 * MIB };
+/** A larger write buffer means less compaction and more memory. A larger block is quicker to write and slower to read. */
+const TUNING = { writeBufferSize: 12 * MIB, cacheSize: 4 * MIB, maxFileSize: 8 * MIB, blockSize: 8192 };
 /** `getSync` truncates a long string key before a multi-byte character, so such keys are passed as bytes. */
 const BYTE_KEY = { keyEncoding: "buffer", valueEncoding: "utf8" } as const;
 const BYTE_VALUE = { valueEncoding: "buffer" } as const;
@@ -104,6 +100,7 @@ async function open(dir: string, options: object): Promise<ClassicLevel> {
 
 class LevelStore implements Store {
   readonly #scrubber: Scrubber;
+  readonly #commitBatch: CommitBatch;
   /** Every call that writes or flushes must go through this queue, and every snapshot must be registered with it. */
   readonly #writes = new WriteQueue();
   /** With one write and one compaction at a time, syncs that hang can hold only two of libuv's four threads. */
@@ -122,6 +119,7 @@ class LevelStore implements Store {
     private commits: number,
     onFailure?: (error: Error) => void,
   ) {
+    this.#commitBatch = new CommitBatch(db);
     this.#scrubber = new Scrubber(dir, (error) => {
       if (this.#failure) return;
       const failure = this.#fail(error);
@@ -199,16 +197,14 @@ class LevelStore implements Store {
   write(changes: Changes): Promise<void> {
     return this.#guard(async () => {
       if (changes.size === 0) return;
-      const batch = this.db.batch();
-      // Unlike a loop, `forEach` allocates no pair for each key.
-      changes.forEach((value, key) => {
-        if (value === undefined) batch.del(key);
-        else if (typeof value === "string") putEncoded(batch, key, appendChecksumInPlace(value));
-        else batch.put<string, Buffer>(key, appendChecksumBytes(value), BYTE_VALUE);
-      });
       const commits = ++this.commits;
-      batch.put<Buffer, string>(COMMITS_KEY, appendChecksum(String(commits)), BYTE_KEY);
-      await this.#writes.run(() => batch.write({ sync: true }));
+      const batch = this.#commitBatch;
+      await this.#writes.run(() => {
+        // Unlike a loop, `forEach` allocates no pair for each key.
+        changes.forEach((value, key) => void (value === undefined ? batch.delete(key) : batch.put(key, value)));
+        batch.put(COMMITS_KEY, String(commits));
+        return batch.write();
+      });
       if (!this.#closed) this.countFile.set(commits);
     });
   }
@@ -344,15 +340,6 @@ class LevelStore implements Store {
     this.#failure = toOperatorError(this.dir, error);
     return this.#failure;
   }
-}
-
-/**
- * Calls the method that a LevelDB binding implements, which copies the value at once. The public `put` only adds hooks
- * and encodings, and allocates some 300 bytes for each key. The batch does not count this key, and is not written
- * unless it counts one, so it must get another through `put`.
- */
-function putEncoded(batch: Batch, key: string, value: string | Uint8Array): void {
-  (batch as Batch & { _put(key: string, value: string | Uint8Array): void })._put(key, value);
 }
 
 function ignore(): void {}

@@ -8,6 +8,14 @@ export interface Channel {
   /** Updated in place, because a new object for each write would survive into V8's old generation. */
   clock: Record<BranchId, number>;
   trimmed: Clock;
+  /** The block that postings are being added to, while that is newer here than in the store. */
+  open: OpenBlock | undefined;
+}
+
+export interface OpenBlock {
+  readonly branch: BranchId;
+  readonly base: number;
+  text: string;
 }
 
 const CHANNELS_MAX = 10_000;

@@ -4,35 +4,47 @@ import { Damage } from "./damage.js";
 
 const CHECKSUM_LENGTH = 5;
 const MISMATCH = "a value fails its checksum";
-/** Below the least of these lengths, making views of the bytes costs more than it saves. */
-const IN_PLACE_LENGTH = { min: 128, max: 16 * 1024 };
+const IN_PLACE_LENGTH_MAX = 16 * 1024;
 /** A UTF-16 unit takes at most three bytes. */
-const scratchMemory = new ArrayBuffer(3 * IN_PLACE_LENGTH.max + CHECKSUM_LENGTH);
+const scratchMemory = new ArrayBuffer(3 * IN_PLACE_LENGTH_MAX + CHECKSUM_LENGTH);
 const scratch = Buffer.from(scratchMemory);
+/** The views of the scratch memory's start, by their length. For a short value, making one costs more than the sum. */
+const views = new Array<Uint8Array | undefined>(1024).fill(undefined);
 
-function encodeChecksum(value: string | Uint8Array): string {
-  const crc = crc32(value);
-  return String.fromCharCode(crc & 127, (crc >>> 7) & 127, (crc >>> 14) & 127, (crc >>> 21) & 127, crc >>> 28);
+function scratchView(length: number): Uint8Array {
+  if (length >= views.length) return new Uint8Array(scratchMemory, 0, length);
+  views[length] ??= new Uint8Array(scratchMemory, 0, length);
+  return views[length];
+}
+
+function writeChecksum(target: Uint8Array, at: number, crc: number): void {
+  for (let i = 0; i < CHECKSUM_LENGTH; i++) target[at + i] = (crc >>> (7 * i)) & 127;
 }
 
 export function appendChecksum(value: string): string {
-  return value + encodeChecksum(value);
+  return Buffer.from(appendChecksumInPlace(value)).toString();
 }
 
 /**
- * As `appendChecksum`, but a text of middling length is encoded only once, into bytes that the next call overwrites. A
- * string is encoded for its checksum, copied to append that, and then measured and encoded again by LevelDB's binding.
+ * Gives bytes that the next call may overwrite. That way a text is encoded only once. As a string it would be encoded
+ * for its checksum, copied to append that, and then measured and encoded again by LevelDB's binding.
  */
-export function appendChecksumInPlace(value: string): string | Uint8Array {
-  if (value.length < IN_PLACE_LENGTH.min || value.length > IN_PLACE_LENGTH.max) return appendChecksum(value);
+export function appendChecksumInPlace(value: string): Uint8Array {
+  if (value.length > IN_PLACE_LENGTH_MAX) {
+    const stored = Buffer.allocUnsafe(Buffer.byteLength(value) + CHECKSUM_LENGTH);
+    const end = stored.write(value);
+    writeChecksum(stored, end, crc32(stored.subarray(0, end)));
+    return stored;
+  }
   const end = scratch.write(value);
-  const checksum = encodeChecksum(new Uint8Array(scratchMemory, 0, end));
-  for (let i = 0; i < CHECKSUM_LENGTH; i++) scratch[end + i] = checksum.charCodeAt(i);
-  return new Uint8Array(scratchMemory, 0, end + CHECKSUM_LENGTH);
+  writeChecksum(scratch, end, crc32(scratchView(end)));
+  return scratchView(end + CHECKSUM_LENGTH);
 }
 
 export function appendChecksumBytes(value: Uint8Array): Buffer {
-  return Buffer.concat([value, Buffer.from(encodeChecksum(value))]);
+  const stored = Buffer.concat([value], value.length + CHECKSUM_LENGTH);
+  writeChecksum(stored, value.length, crc32(value));
+  return stored;
 }
 
 export function verifyChecksum(stored: string): string {
@@ -46,6 +58,7 @@ export function verifyChecksum(stored: string): string {
 
 export function verifyChecksumBytes(stored: Buffer): Buffer {
   const value = stored.subarray(0, -CHECKSUM_LENGTH);
-  if (stored.toString("latin1", value.length) !== encodeChecksum(value)) throw new Damage(MISMATCH);
+  const crc = stored.subarray(value.length).reduceRight((sum, byte) => sum * 128 + byte, 0);
+  if (stored.length < CHECKSUM_LENGTH || crc !== crc32(value)) throw new Damage(MISMATCH);
   return value;
 }
