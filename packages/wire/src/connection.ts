@@ -48,7 +48,7 @@ export function clockSkewMs(env: Env, connections: readonly Connection[]): numbe
 }
 
 function peerDates(connections: readonly Connection[]): number[] {
-  return connections.flatMap(({ peerDate }) => peerDate ?? []);
+  return connections.map(({ peerDate }) => peerDate).filter((date) => date !== undefined);
 }
 
 /** A connection closes itself when the peer falls silent, and is never reopened. */

@@ -126,7 +126,7 @@ export function removalMarkerOf(row: Row, removed: readonly string[]): { text: s
 
 function encodeRow(stamp: Stamp, deleted: boolean, idJson: string, revJson: string, extras: Extras): string {
   const { seq, time, previous, born } = stamp;
-  const extrasJson = JSON.stringify(extras);
+  const extrasJson = extras === NO_EXTRAS ? "" : JSON.stringify(extras);
   const jsonFields = `${idJson}\t${revJson}\t${extrasJson === "{}" ? "" : extrasJson}`;
   return `${seq}\t${time}\t${previous}\t${seq - born}\t${deleted ? "d" : ""}\t${jsonFields}`;
 }
@@ -170,15 +170,17 @@ export function revsReplaced(row: Row, successor: Row): string[] {
   return leafRevs(row).filter((rev) => !surviving.has(rev));
 }
 
-/** Some of an entry's leaves. Usually that is only the winner, for which the histories need not even be parsed. */
-export function leavesWithoutHistory(text: string, row: Row, revs: readonly string[]): Leaf[] {
+/** Makes an unstamped entry of each of some leaves. Usually that is only the winner, which needs no parsing. */
+export function entriesWithoutHistory(text: string, row: Row, revs: readonly string[]): [rev: string, text: string][] {
   const rev = revOf(row);
-  if (revs.length === 1 && revs[0] === rev && !row.extras.blobs)
-    return [{ rev, deleted: row.deleted, ancestors: [], writes: [], body: winnerBody(text, row), attachments: [] }];
+  if (revs.length === 1 && revs[0] === rev && !row.extras.blobs) {
+    const unstamped = encodeRow(UNSTAMPED, row.deleted, row.idJson, row.revJson, NO_EXTRAS);
+    return [[rev, `${unstamped}\t${winnerBody(text, row)}\t[[[],[],[]]]`]];
+  }
   const wanted = new Set(revs);
-  return decodeLeaves(text, row).flatMap((leaf) =>
-    wanted.has(leaf.rev) ? { ...leaf, ancestors: [], writes: [] } : [],
-  );
+  return decodeLeaves(text, row)
+    .filter((leaf) => wanted.has(leaf.rev))
+    .map((leaf) => [leaf.rev, encodeEntry(UNSTAMPED, idOf(row), [{ ...leaf, ancestors: [], writes: [] }])]);
 }
 
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {

@@ -45,6 +45,8 @@ export const SKEW_MS_MAX = 2000;
  * one wrong clock is outvoted. With an even count the earlier of the middle two wins: a late trim does less harm.
  */
 export function agreedDate(own: number, peers: readonly number[]): number {
+  // Every write asks for the time, and clocks nearly always agree.
+  if (peers.every((date) => Math.abs(date - own) < SKEW_MS_MAX)) return own;
   const median = [own, ...peers].sort((a, b) => a - b)[peers.length >> 1] as number;
   return Math.abs(median - own) < SKEW_MS_MAX ? own : median;
 }

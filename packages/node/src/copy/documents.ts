@@ -19,9 +19,9 @@ import {
   type Removal,
   type Row,
   repeatsTwin,
-  revOf,
   revsReplaced,
   sameLeaves,
+  stringOf,
   UNSTAMPED,
 } from "@shardfeed/core";
 import type { OldRevisions } from "../gc/old-revisions.js";
@@ -41,9 +41,8 @@ interface Parts {
   readonly oldRevisions: Pick<OldRevisions, "keep">;
 }
 
-/** The document as its merged heads give it. The first three members describe the winning revision. */
+/** The document as its merged heads give it. The first two members describe the winning revision. */
 interface Summary {
-  readonly rev: string;
   readonly deleted: boolean;
   readonly bytes: number;
   /** The heads have different leaves, so the owner must write an entry that has them all (rule 5). */
@@ -59,7 +58,10 @@ interface Positions {
 }
 
 /** What a copy knows of a document without reading its entries. */
-export type DocumentRecord = Summary & Positions;
+export type DocumentRecord = Summary & Positions & { readonly rev: string };
+
+/** A row has its revision as JSON, which is also how a record stores it. */
+type NewSummary = Summary & { readonly revJson: string };
 
 type StoredRecord = [
   rev: string,
@@ -80,10 +82,11 @@ export const REPLACED_KEPT = 32;
  * The JSON of a `StoredRecord`. It is spelled out, since `JSON.stringify` is slow on nested lists. The last step is a
  * join, because V8 keeps a concatenation as a tree, which each garbage collection would copy until the commit.
  */
-function encodeRecord({ rev, deleted, bytes, needsMerge }: Summary, { heads, replaced, removals }: Positions): string {
+function encodeRecord(summary: NewSummary, { heads, replaced, removals }: Positions): string {
+  const { revJson, deleted, bytes, needsMerge } = summary;
   const flags = (deleted ? DELETED : 0) | (needsMerge ? NEEDS_MERGE : 0);
   const left = removals.length > 0 ? `${JSON.stringify(removals)}]` : "[]]";
-  return [`[${JSON.stringify(rev)}`, flags, bytes, encodePositions(heads), encodePositions(replaced), left].join();
+  return [`[${revJson}`, flags, bytes, encodePositions(heads), encodePositions(replaced), left].join();
 }
 
 function encodePositions(positions: readonly Position[]): string {
@@ -138,7 +141,8 @@ export class DocumentIndex {
 
   /** Whether the record says of the document what its heads do. */
   isSummaryRight(record: DocumentRecord): boolean {
-    const { rev, deleted, bytes, needsMerge } = this.#summarise(record.heads, undefined);
+    const { revJson, deleted, bytes, needsMerge } = this.#summarise(record.heads, undefined);
+    const rev = stringOf(revJson);
     return (
       rev === record.rev && deleted === record.deleted && bytes === record.bytes && needsMerge === record.needsMerge
     );
@@ -228,19 +232,19 @@ export class DocumentIndex {
     if (before?.heads.length) countDocument(this.counts, before, -1);
   }
 
-  #summarise(heads: readonly Position[], latest: StoredEntry | undefined): Summary {
+  #summarise(heads: readonly Position[], latest: StoredEntry | undefined): NewSummary {
     // Most writes leave one head without attachments, whose row says all that is needed.
     if (heads.length === 1 && latest && !latest.row.extras.blobs) {
       const { text, row } = latest;
       const bytes = text.indexOf("\t", row.length + 1) - row.length - 1;
-      return { rev: revOf(row), deleted: row.deleted, bytes, needsMerge: false };
+      return { revJson: row.revJson, deleted: row.deleted, bytes, needsMerge: false };
     }
     const trees = this.#trees(this.loadHeads({ heads }));
     const [winner] = mergeTrees(trees);
-    if (!winner) return { rev: "", deleted: true, bytes: 0, needsMerge: false };
+    if (!winner) return { revJson: '""', deleted: true, bytes: 0, needsMerge: false };
     const bytes = winner.attachments.reduce((sum, { length }) => sum + length, winner.body.length);
     const needsMerge = trees.some((tree) => !sameLeaves(tree, trees[0] ?? []));
-    return { rev: winner.rev, deleted: winner.deleted, bytes, needsMerge };
+    return { revJson: JSON.stringify(winner.rev), deleted: winner.deleted, bytes, needsMerge };
   }
 
   /** Of a `_local` document's heads only the last in scan order counts, so it never needs a merge. */

@@ -7,10 +7,10 @@ import type { Leaf } from "@shardfeed/core";
 import {
   decodeLeaves,
   encodeEntry,
+  entriesWithoutHistory,
   generationOf,
   isHiddenDatabase,
   isOnPath,
-  leavesWithoutHistory,
   UNSTAMPED,
 } from "@shardfeed/core";
 import type { CopyStorage } from "../copy/copy-storage.js";
@@ -47,8 +47,7 @@ export class OldRevisions {
     const { replica } = this.parts;
     // No replicator reads a hidden database, and the consumers' one is rewritten with every batch.
     if (replica.local || isHiddenDatabase(replica.database.name)) return;
-    for (const leaf of leavesWithoutHistory(text, row, revs))
-      this.keepEntry(id, leaf.rev, encodeEntry(UNSTAMPED, id, [leaf]));
+    for (const [rev, kept] of entriesWithoutHistory(text, row, revs)) this.keepEntry(id, rev, kept);
   }
 
   keepEntry(id: string, rev: string, text: string): void {

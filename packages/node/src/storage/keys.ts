@@ -59,7 +59,14 @@ export function splitNumbered(key: string): { prefix: string; branch: BranchId; 
 }
 
 export class CopyKeys {
-  constructor(readonly slot: string) {}
+  /** Every write makes these two kinds of key, so their beginnings are put together once. */
+  readonly #entries: string;
+  readonly #postings: string;
+
+  constructor(readonly slot: string) {
+    this.#entries = `${slot}.e`;
+    this.#postings = `${slot}.n`;
+  }
 
   get all(): KeyRange {
     return withPrefix(`${this.slot}.`);
@@ -82,7 +89,7 @@ export class CopyKeys {
   }
 
   entry(branch: BranchId, seq: number): string {
-    return `${this.slot}.e${branch}${sortable(seq)}`;
+    return this.#entries + branch + sortable(seq);
   }
 
   entryRest(branch: BranchId, seq: number): string {
@@ -106,11 +113,11 @@ export class CopyKeys {
   }
 
   channelBlock(name: string, branch: BranchId, block: number): string {
-    return `${this.slot}.n${name}${branch}${sortable(block)}`;
+    return this.#postings + name + branch + sortable(block);
   }
 
   channelBlocks(name: string): KeyRange {
-    return withPrefix(`${this.slot}.n${name}`);
+    return withPrefix(this.#postings + name);
   }
 
   blob(sha256: string): string {

@@ -23,7 +23,7 @@ import { WriteQueue } from "./write-queue.js";
 
 const MIB = 1024 * 1024;
 /** A larger write buffer means less compaction and more memory. A larger block is quicker to write and slower to read. */
-const TUNING = { writeBufferSize: 12 * MIB, cacheSize: 4 * MIB, maxFileSize: 8 * MIB, blockSize: 8192 };
+const TUNING = { writeBufferSize: 16 * MIB, cacheSize: 4 * MIB, maxFileSize: 8 * MIB, blockSize: 8192 };
 /** `getSync` truncates a long string key before a multi-byte character, so such keys are passed as bytes. */
 const BYTE_KEY = { keyEncoding: "buffer", valueEncoding: "utf8" } as const;
 const BYTE_VALUE = { valueEncoding: "buffer" } as const;
