@@ -104,14 +104,25 @@ function summarise(writes) {
   return { count: times.length, medianMs: median(times), longestMs: quantile(times, 1) };
 }
 
+async function checkWhole({ server, path, ledger }) {
+  checkFeed(ledger, [await server.http.send(server.http.prepare("GET", `${path}/_changes`))]);
+}
+
+/** The split alone, of a `db` with q=4. */
+export async function measureSplit(db) {
+  await db.server.settle(SETTLE_MS_MAX);
+  const cost = await timeSplit(db, 8);
+  await checkWhole(db);
+  return cost;
+}
+
 /** `db` has q=4. The feed is checked at the end, unless a write has failed and so left its document in doubt. */
 export async function measureReshard(db) {
-  const { server, path, ledger } = db;
+  const { server } = db;
   await server.settle(SETTLE_MS_MAX);
   const rebuild = await costOf(server, await beginRebuild(db));
   const quietSplit = await timeSplit(db, 8);
   const writes = await timeWrites(db, 16);
-  if (writes.failures.length === 0)
-    checkFeed(ledger, [await server.http.send(server.http.prepare("GET", `${path}/_changes`))]);
+  if (writes.failures.length === 0) await checkWhole(db);
   return { rebuild, split: quietSplit, writes };
 }

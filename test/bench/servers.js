@@ -19,6 +19,7 @@ const LOG_LENGTH_MAX = 2000;
 class Server {
   #prefix = `bench-${randomBytes(4).toString("hex")}`;
   #created = 0;
+  nodes = NODES;
   #paths = [];
 
   /** `roles` has a list of process ids under each name. */
@@ -43,10 +44,11 @@ class Server {
 
   async createDatabase(q = 4) {
     const path = `/${this.#prefix}-${this.#created++}`;
+    const n = this.nodes.length;
     this.#paths.push(path);
-    await this.ask("PUT", `${path}?q=${q}&n=${NODES.length}`, { status: 201 });
+    await this.ask("PUT", `${path}?q=${q}&n=${n}`, { status: 201 });
     const { cluster } = await this.ask("GET", path);
-    if (cluster?.q !== q || cluster.n !== NODES.length) wrong(`${this.name} did not give q=${q}, n=3`, cluster);
+    if (cluster?.q !== q || cluster.n !== n) wrong(`${this.name} did not give q=${q}, n=${n}`, cluster);
     return { server: this, path, ledger: new Ledger() };
   }
 
@@ -83,9 +85,10 @@ class Shardfeed extends Server {
   #port;
   #processes = [];
 
-  constructor(port, profile) {
+  constructor(port, profile, nodeCount) {
     const admin = `admin:${randomBytes(8).toString("hex")}`;
     super("Shardfeed", `http://${admin}@127.0.0.1:${port}`, {});
+    this.nodes = NODES.slice(0, nodeCount);
     this.#port = port;
     this.#env = { SHARDFEED_ADMIN: admin, SHARDFEED_SECRET: randomBytes(16).toString("hex") };
     if (profile === undefined) return;
@@ -95,15 +98,15 @@ class Shardfeed extends Server {
   }
 
   async start() {
-    const cluster = this.#run("cluster", "--dir", this.#dir, "--port", this.#port, "--nodes", NODES.length);
+    const cluster = this.#run("cluster", "--dir", this.#dir, "--port", this.#port, "--nodes", this.nodes.length);
     await cluster.printed(/Data is in/);
-    const nodes = NODES.map((name) => Number(readFileSync(join(this.#dir, `${name}.pid`), "utf8")));
+    const nodes = this.nodes.map((name) => Number(readFileSync(join(this.#dir, `${name}.pid`), "utf8")));
     this.roles = { coordinator: [cluster.pid], nodes };
   }
 
   /** Kills the last node and starts it on an empty directory. Resolves with its name once it listens. */
   async replaceNode() {
-    const name = NODES.at(-1);
+    const name = this.nodes.at(-1);
     const port = JSON.parse(readFileSync(join(this.#dir, "node-ports.json"), "utf8")).at(-1);
     process.kill(this.roles.nodes.pop(), "SIGKILL");
     await this.#processes[0].printed(new RegExp(`${name} was killed`));
@@ -117,7 +120,7 @@ class Shardfeed extends Server {
 
   /** The size of all the nodes' directories. */
   diskBytes() {
-    return sum(NODES.map((name) => bytesIn(join(this.#dir, name))));
+    return sum(this.nodes.map((name) => bytesIn(join(this.#dir, name))));
   }
 
   /** Stops cleanly, since profiles are written on exit. */
@@ -140,9 +143,9 @@ class Shardfeed extends Server {
 }
 
 /** Runs `work` with a new `shardfeed cluster`. */
-export async function withShardfeed({ profile }, work) {
+export async function withShardfeed({ profile, nodeCount = NODES.length }, work) {
   const { ports, release } = await reservePorts(1);
-  const server = new Shardfeed(ports[0], profile);
+  const server = new Shardfeed(ports[0], profile, nodeCount);
   try {
     await server.start();
     return await work(server);

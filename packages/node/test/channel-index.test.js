@@ -1,14 +1,24 @@
 // The channel index, over a map in place of the store.
 import { FailoverLog } from "@shardfeed/core";
 import { expect, test } from "vitest";
-import { ChannelIndex } from "../dist/storage/channel-index.js";
+import { ChannelIndex, forEachPosting } from "../dist/storage/channel-index.js";
 import { KeyFamily } from "../dist/storage/key-family.js";
 import { CopyKeys } from "../dist/storage/keys.js";
 import { WrittenChannels } from "../dist/storage/written-channels.js";
 
+/** Reads of ranges see only what `commitState` has synced. */
 function createIndex(log) {
   const stored = new Map();
-  const disk = { get: (key) => stored.get(key), put: (key, value) => stored.set(key, value) };
+  let synced = [];
+  const disk = {
+    get: (key) => stored.get(key),
+    put: (key, value) => stored.set(key, value),
+    delete: (key) => stored.delete(key),
+    commitState: async () => {
+      synced = [...stored].sort(([a], [b]) => (a < b ? -1 : 1));
+    },
+    store: { values: async ({ gte, lt }) => synced.filter(([key]) => key >= gte && key < lt).map((row) => row[1]) },
+  };
   const keys = new CopyKeys("10");
   const clocks = new KeyFamily({ disk, hashes: { seed: 1, bytesLeft: 1024 } }, keys.channel(""), true);
   return new ChannelIndex(disk, keys, log, clocks, new WrittenChannels());
@@ -35,4 +45,32 @@ test("old entries that are stored again, as after a loss, leave the postings of 
   }
   expect(commits.flat().filter((position) => !index.has("red", position, false))).toEqual([]);
   expect(index.clocks("red").clock).toEqual({ b: 2001 });
+});
+
+function createFilledIndex(seqs) {
+  const log = new FailoverLog();
+  log.add({ uuid: "a", first: 1, base: {} });
+  const index = createIndex(log);
+  for (const seq of seqs) index.add("red", ["a", seq], false);
+  index.flushLazily({ a: seqs.at(-1) });
+  return index;
+}
+
+test.each([2000, 20_000])("a reader of %i seqs gets the postings that a long copy has put off", async (last) => {
+  const index = createFilledIndex([3, 1500, last]);
+  index.isStoreBehind = true;
+  const { blocks } = await index.read("red", { branch: "a", first: 1, last }, 512, false);
+  const seqs = [];
+  for (const block of blocks) forEachPosting(block, (seq) => seqs.push(seq));
+  expect(seqs).toEqual([3, 1500, last]);
+});
+
+test("a posting that has been put off can be looked up, and stays deleted", () => {
+  const index = createFilledIndex([3, 4]);
+  expect(index.has("red", ["a", 4], false)).toBe(true);
+  index.add("red", ["a", 5], false);
+  index.delete("red", ["a", 5], false);
+  index.add("red", ["a", 6], false);
+  index.flush();
+  expect([3, 4, 5, 6].filter((seq) => index.has("red", ["a", seq], false))).toEqual([3, 4, 6]);
 });

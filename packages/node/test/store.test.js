@@ -60,9 +60,20 @@ describe.each(Object.keys(DISKS))("the %s store", (kind) => {
 
   test("keeps values of any length whose characters take several bytes", async () => {
     const store = await useStore();
-    const values = [127, 128, 16_384, 16_385].flatMap((length) => ["x", "é", "€"].map((char) => char.repeat(length)));
+    const values = [1, 1018, 1019, 1023, 1024, 16_384, 16_385].flatMap((length) =>
+      ["x", "é", "€"].map((char) => char.repeat(length)),
+    );
     await store.write(new Map(values.map((value, at) => [`k${at}`, value])));
     expect(values.map((_, at) => store.get(`k${at}`))).toEqual(values);
+  });
+
+  test.each([10, 3_000_000])("does not repeat a write of %i bytes with a later one", async (length) => {
+    const store = await useStore();
+    await store.write(changes({ "a.1": "x".repeat(length) }));
+    await store.clear(withPrefix("a."));
+    await store.write(changes({ b: "1" }));
+    await store.write(changes({ c: "2" }));
+    expect((await store.entries(ALL)).map(([key]) => key)).toEqual(["b", "c"]);
   });
 
   test("stops at the value that passes the byte limit, and always gives one", async () => {
@@ -136,4 +147,11 @@ describe.each(Object.keys(DISKS))("the %s store", (kind) => {
     });
     await fc.assert(property, { seed: 1, numRuns: 50 });
   });
+});
+
+test("LevelDB refuses a write that waited while the store closed", async () => {
+  const store = await openLevelStore(useDir());
+  const closing = store.close();
+  await expect(store.write(changes({ a: "1" }))).rejects.toThrow("not open");
+  await closing;
 });

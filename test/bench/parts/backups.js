@@ -1,6 +1,6 @@
 // Measures `shardfeed backup` and `shardfeed restore`, and exits with 1 if they miss a target.
 //
-//   node test/bench/parts/backups.js [--documents 100000] [--rounds 3]
+//   node test/bench/parts/backups.js [--documents 100000] [--rounds 5]
 //   node test/bench/parts/backups.js --growth [--sizes 100000,1000000]
 import assert from "node:assert/strict";
 import { loadavg } from "node:os";
@@ -19,7 +19,7 @@ const { values } = parseArgs({
   options: {
     growth: { type: "boolean" },
     documents: { type: "string", default: "100000" },
-    rounds: { type: "string", default: "3" },
+    rounds: { type: "string", default: "5" },
     sizes: { type: "string", default: "100000,1000000" },
   },
 });

@@ -6,7 +6,7 @@ import { loadavg } from "node:os";
 import { parseArgs } from "node:util";
 import { filledDatabase } from "../backups.js";
 import { show, table } from "../report.js";
-import { measureReshard } from "../reshard.js";
+import { measureReshard, measureSplit } from "../reshard.js";
 import { withShardfeed } from "../servers.js";
 
 const RATIO_MAX = 2;
@@ -20,8 +20,13 @@ const { rebuild, split, writes } = await withShardfeed({}, async (server) =>
   measureReshard(await filledDatabase(server, documents)),
 );
 
-const costRow = (title, figure, target = "") => {
-  const [rebuilt, divided] = [rebuild[figure], split[figure]];
+// A rebuild keeps one node busy and a split all three, so with few cores their ratio also measures the lack of them.
+const alone = await withShardfeed({ nodeCount: 1 }, async (server) =>
+  measureSplit(await filledDatabase(server, documents)),
+);
+
+const costRow = (title, figure, target = "", cost = split) => {
+  const [rebuilt, divided] = [rebuild[figure], cost[figure]];
   return [title, show(rebuilt, "s"), show(divided, "s"), show(divided / rebuilt, "×"), target];
 };
 const writeRow = (title, { count, medianMs, longestMs }) => [
@@ -40,6 +45,7 @@ const tables = [
       costRow("CPU of all processes", "cpu"),
       costRow("Time until quiet", "secondsUntilQuiet"),
       costRow("CPU until quiet", "cpuUntilQuiet"),
+      costRow("Time, if one node splits alone", "seconds", "", alone),
     ],
   ),
   table(

@@ -180,7 +180,11 @@ export class Split {
     this.isShortOfDisk = !this.isSealed && (await storage.store.freeBytes()) < DISK_RESERVE_BYTES;
     if (this.isShortOfDisk) throw replica.refusal("absent", "has too little disk");
     const beganAt = replica.env.now();
-    const batch = await readForPull(parent, replica.log.unfold(this.reached), Math.ceil(parent.host.tuning.pullEntries / BATCHES_PER_PULL));
+    const batch = await readForPull(
+      parent,
+      replica.log.unfold(this.reached),
+      Math.ceil(parent.host.tuning.pullEntries / BATCHES_PER_PULL),
+    );
     const shares = this.#divide(batch);
     for (const [child, slices] of shares) {
       const blobs = slices.flatMap(({ entries }) => blobsOf(entries));
