@@ -44,6 +44,6 @@ test("a range stays with an owner that was rebuilt after a trim, when that sends
 });
 
 test("a child works out its channels' clocks after a crash in the middle of its filling", async () => {
-  const { stdout } = await runSimulation("--seed", "306", "--kinds", "crash,reshard");
+  const { stdout } = await runSimulation("--seed", "318", "--kinds", "crash,reshard");
   expect(stdout).toMatch(/reshard to \{"q".*crash.*passed/s);
 });
