@@ -19,6 +19,7 @@ import {
 import type { GroupCommit } from "./group-commit.js";
 import type { KeyFamily } from "./key-family.js";
 import type { CopyKeys } from "./keys.js";
+import { type Posting, PostingQueue } from "./posting-queue.js";
 import { readPages } from "./store.js";
 import type { Channel, WrittenChannels } from "./written-channels.js";
 
@@ -54,6 +55,8 @@ const NAME_LENGTH_MAX = 100;
 const LOOKED_UP_BLOCKS = 12;
 /** The stored index of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
 const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
+/** This many queued postings take about as much memory as one channel. */
+const POSTINGS_PER_CHANNEL = 10;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 export function keyName(channel: string): string {
@@ -90,7 +93,9 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 }
 
 export class ChannelIndex {
-  /** The channels that have changed since their clocks and open blocks were last put into a commit. */
+  /** Whatever reads postings or clocks indexes these first. */
+  readonly #queue = new PostingQueue();
+  /** The channels that have changed since their clocks were last put into a commit. */
   #changed: Map<string, Channel> | undefined;
   /** The lowest seq on each branch that has been added since then. It is stored with the copy's state. */
   unflushed: Record<BranchId, number> = {};
@@ -108,38 +113,26 @@ export class ChannelIndex {
   ) {}
 
   clocks(name: string): ChannelClocks {
+    this.#indexQueued();
     const { clock, trimmed } = this.#changed?.get(name) ?? this.written.get(this.keys.slot, name) ?? this.#load(name);
     return { clock: { ...clock }, trimmed };
   }
 
   has(channel: string, position: Position, removal: boolean): boolean {
-    this.#putOpenBlock(this.#changed?.get(channel));
+    this.#indexQueued();
     const block = this.disk.get(this.#blockKey(keyName(channel), position)) ?? "";
     return findPosting(block, position[1], removal) >= 0;
   }
 
   add(name: string, position: Position, removal: boolean): void {
     const [branch, seq] = position;
-    const channel = this.#change(name);
+    this.#keepFromRetiring(name);
     if (seq < (this.unflushed[branch] ?? Number.POSITIVE_INFINITY)) this.unflushed[branch] = seq;
-    const base = seq - (seq % BLOCK_SEQS);
-    const latest = channel.clock[branch];
-    if (channel.open?.base !== base || channel.open.branch !== branch) {
-      this.#putOpenBlock(channel);
-      // In a sparse channel most entries begin a new block. The channel's clock shows that without a look-up.
-      const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
-      const text = (isNew ? undefined : this.disk.get(this.#blockKey(channel.key, position))) ?? `${base}:`;
-      channel.open = { branch, base, text };
-    }
-    const { open } = channel;
-    if (findPosting(open.text, seq, removal) < 0) open.text += encodePosting(seq, removal);
-    // After a loss an old entry may be stored again. It must not put back a branch that the frontier already implies.
-    if (latest === undefined && this.log.covers(channel.clock, branch, seq)) return;
-    channel.clock[branch] = Math.max(latest ?? 0, seq);
+    this.#queue.add(name, position, removal);
   }
 
   delete(channel: string, position: Position, removal: boolean): void {
-    this.#putOpenBlock(this.#changed?.get(channel));
+    this.#indexQueued();
     const key = this.#blockKey(keyName(channel), position);
     const block = this.disk.get(key) ?? "";
     const at = findPosting(block, position[1], removal);
@@ -212,13 +205,14 @@ export class ChannelIndex {
 
   /**
    * Takes the place of `flush` while a restore or a split fills the copy, when every commit would write the same
-   * clocks and open blocks again. They stay in memory while `recoverChannels` could soon work them out after a crash.
+   * blocks and clocks again. They stay in memory while `recoverChannels` could soon work them out after a crash.
    */
   flushLazily(applied: Clock): void {
     const isRecoverable = Object.entries(this.unflushed).every(
       ([branch, seq]) => (applied[branch] ?? Number.POSITIVE_INFINITY) - seq < DEFERRED_SEQS_MAX,
     );
-    if (!this.#changed || !isRecoverable || !this.written.defer(this.keys.slot, this.#changed.size)) this.flush();
+    const held = (this.#changed?.size ?? 0) + this.#queue.size / POSTINGS_PER_CHANNEL;
+    if (held === 0 || !isRecoverable || !this.written.defer(this.keys.slot, held)) this.flush();
   }
 
   /** Yields the trimmed clocks that are on disk, a page at a time. */
@@ -241,8 +235,8 @@ export class ChannelIndex {
   }
 
   flush(): void {
+    this.#indexQueued();
     for (const channel of this.#changed?.values() ?? []) {
-      this.#putOpenBlock(channel);
       channel.clock = this.log.frontier(channel.clock);
       const trimmed = channel.trimmed === ZERO ? ZERO : this.log.frontier(channel.trimmed);
       this.storedClocks.put(channel.key, encodeClocks(channel.clock, trimmed));
@@ -271,16 +265,39 @@ export class ChannelIndex {
     return this.disk.store.values({ gte, lt, reverse, limit, bytesMax: 2 ** 30 });
   }
 
-  #putOpenBlock(channel: Channel | undefined): void {
-    if (!channel?.open) return;
-    const { branch, base, text } = channel.open;
-    this.disk.put(this.#blockKey(channel.key, [branch, base]), text);
-    channel.open = undefined;
+  #indexQueued(): void {
+    if (this.#queue.size > 0) this.#queue.drain((name, postings) => this.#index(this.#change(name), postings));
+  }
+
+  /** Postings that follow each other in one block share its look-up and its write. */
+  #index(channel: Channel, postings: readonly Posting[]): void {
+    let block: { readonly branch: BranchId; readonly base: number; readonly key: string; text: string } | undefined;
+    for (const { position, removal } of postings) {
+      const [branch, seq] = position;
+      const base = seq - (seq % BLOCK_SEQS);
+      const latest = channel.clock[branch];
+      if (block?.base !== base || block.branch !== branch) {
+        if (block) this.disk.put(block.key, block.text);
+        const key = this.#blockKey(channel.key, position);
+        // In a sparse channel most entries begin a new block. The channel's clock shows that without a look-up.
+        const isNew = latest === undefined ? isZero(channel.clock) : latest < base;
+        block = { branch, base, key, text: (isNew ? undefined : this.disk.get(key)) ?? `${base}:` };
+      }
+      if (findPosting(block.text, seq, removal) < 0) block.text += encodePosting(seq, removal);
+      // After a loss an old entry may be stored again. It must not put back a branch that the frontier already implies.
+      if (latest !== undefined || !this.log.covers(channel.clock, branch, seq))
+        channel.clock[branch] = Math.max(latest ?? 0, seq);
+    }
+    if (block) this.disk.put(block.key, block.text);
+  }
+
+  #keepFromRetiring(name: string): void {
+    if (this.#candidates.size > 0) for (const unchanged of this.#candidates) unchanged.delete(name);
   }
 
   #change(name: string): Channel {
     this.#changed ??= new Map();
-    if (this.#candidates.size > 0) for (const unchanged of this.#candidates) unchanged.delete(name);
+    this.#keepFromRetiring(name);
     let channel = this.#changed.get(name) ?? this.written.get(this.keys.slot, name);
     if (!channel) {
       channel = this.#load(name);
@@ -297,7 +314,7 @@ export class ChannelIndex {
     const { clock, trimmed: own } = named ?? retired ?? { clock: {}, trimmed: ZERO };
     // If release 0.1.0 has brought a retired channel back into use, the record under its name lacks the earlier trims.
     const trimmed = retired ? this.log.join(own, retired.trimmed) : own;
-    return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed, open: undefined };
+    return { key, clock, trimmed: isZero(trimmed) ? ZERO : trimmed };
   }
 
   #stored(key: string): ChannelClocks | undefined {

@@ -8,14 +8,6 @@ export interface Channel {
   /** Updated in place, because a new object for each write would survive into V8's old generation. */
   clock: Record<BranchId, number>;
   trimmed: Clock;
-  /** The block that postings are being added to, while that is newer here than in the store. */
-  open: OpenBlock | undefined;
-}
-
-export interface OpenBlock {
-  readonly branch: BranchId;
-  readonly base: number;
-  text: string;
 }
 
 const CHANNELS_MAX = 10_000;
@@ -26,7 +18,7 @@ export class WrittenChannels {
   widePostings = 0;
   readonly #bySlot = new Map<string, Map<string, Channel>>();
   #size = 0;
-  /** For each slot, how many channels have a newer clock in memory than on disk. */
+  /** For each slot, how much of its index is only in memory, counted in channels. */
   readonly #deferred = new Map<string, number>();
 
   get(slot: string, name: string): Channel | undefined {
@@ -44,7 +36,7 @@ export class WrittenChannels {
     this.#bySlot.set(slot, (this.#bySlot.get(slot) ?? new Map<string, Channel>()).set(name, channel));
   }
 
-  /** Notes how many channels' clocks a copy leaves unwritten. Returns false if the node as a whole has too many. */
+  /** Notes how much of its index a copy leaves unwritten. Returns false if the node as a whole has too much. */
   defer(slot: string, channels: number): boolean {
     this.#deferred.set(slot, channels);
     return [...this.#deferred.values()].reduce((sum, count) => sum + count) <= CHANNELS_MAX;
