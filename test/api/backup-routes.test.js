@@ -151,6 +151,7 @@ test.each([
   ["no header", () => "hello\n"],
   ["a cut", (text) => text.slice(0, -5)],
   ["a damaged entry", (text) => text.replace('\t"a"\t', "\t'a'\t")],
+  ["entries out of order", (text) => text.replace("\n3\t", "\n2\t")],
   ["no branch", (text) => text.replace(/"branches":\[.*?}\],/, '"branches":[],')],
   ["an entry beyond its end", (text) => text.replace(/("reached":\{"\w+":)3/, "$12")],
 ])("a batch with %s is refused, and harms no node", async (_, damage) => {

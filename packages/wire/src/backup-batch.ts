@@ -5,7 +5,7 @@
  *     {"bytes":N,"large":…,"from":…,"reached":…,"branches":…,"slices":…,"blobs":…}   the header
  *     N bytes                                                                        the entries, one a line
  */
-import { type Branch, type BranchId, badRequest, type Clock, checkedSeqOf } from "@shardfeed/core";
+import { type Branch, type BranchId, badRequest, type Clock } from "@shardfeed/core";
 import * as v from "valibot";
 import { Lines } from "./lines.js";
 import { branch, branchId, clock } from "./shapes.js";
@@ -24,7 +24,7 @@ export interface BackupBatch<Entries = readonly string[]> {
   readonly large: readonly (readonly [string, number])[];
 }
 
-/** A batch that has been read and checked. */
+/** A batch whose header has been checked. Its entries are still bytes, and the reader must check each one. */
 export type DecodedBatch = BackupBatch<Lines>;
 
 const sha256 = v.pipe(text, v.regex(/^[0-9a-f]{64}$/));
@@ -47,7 +47,7 @@ export function encodeBackupBatch({ large, from, reached, branches, slices, blob
   return Buffer.concat([Buffer.from(`${first}\n`), body]);
 }
 
-/** Fails with `bad_request` unless the batch and each of its entries are well formed. */
+/** Fails with `bad_request` unless the header is well formed, and agrees with the lines that follow it. */
 export function decodeBackupBatch(bytes: Uint8Array): DecodedBatch {
   const buffer = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   const bodyAt = buffer.indexOf("\n") + 1;
@@ -60,12 +60,6 @@ export function decodeBackupBatch(bytes: Uint8Array): DecodedBatch {
   const slices = output.slices.map(([uuid, length]) => {
     const entries = lines.slice(taken, taken + length);
     taken += length;
-    let previous = 0;
-    for (let at = 0; at < entries.length; at++) {
-      const seq = checkedSeqOf(entries.text(at));
-      if (seq <= previous) throw malformedBatch("an entry is damaged or out of order");
-      previous = seq;
-    }
     return { branch: uuid, entries };
   });
   if (taken !== lines.length) throw malformedBatch("it does not have as many entries as its header says");

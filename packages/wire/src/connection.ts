@@ -1,6 +1,6 @@
 /** Requests and notices over an authenticated link: batching into frames, heartbeats, timeouts and dispatch. */
 import { ApiError, agreedDate, type Env, SKEW_MS_MAX, STATUS_PROTOCOL } from "@shardfeed/core";
-import { decodeFrame, encode } from "./codec.js";
+import { decodeFrame, encode, REUSED_BYTES_MIN, release } from "./codec.js";
 import { decodeFailure, encodeFailure, Refusal, Unanswered } from "./failures.js";
 import type { Remote } from "./handshake.js";
 import { type Method, NOTICES, type Notice, type NoticeKind, type Params, REQUESTS, type Result } from "./messages.js";
@@ -145,12 +145,13 @@ export class Connection {
     const [first, second] = this.#outbox;
     if (!first || !this.open) return;
     this.#transmit(second ? Buffer.concat(this.#outbox) : first);
+    if (second) this.#outbox.forEach(release);
     this.#outbox = [];
     this.#outboxBytes = 0;
   }
 
   #transmit(frame: Uint8Array): void {
-    this.link.send(frame);
+    this.link.send(frame, frame.length < REUSED_BYTES_MIN ? undefined : () => release(frame));
     // A task that a pause cut in two can send before the requests that piled up meanwhile are read.
     const now = this.env.now();
     if (now - this.#lastSentAt <= OWN_SILENCE_MS_FATAL) this.#lastSentAt = now;

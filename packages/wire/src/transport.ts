@@ -14,7 +14,8 @@ export interface LinkEvents {
 export interface Link {
   /** Sets or replaces the receiver. The first call must come before any `await`, or events may be lost. */
   attach(events: LinkEvents): void;
-  send(frame: Uint8Array): void;
+  /** `onDone` may be called, once, when the link will not read the frame again. */
+  send(frame: Uint8Array, onDone?: () => void): void;
   /** Closes at once; `closed` is not called on this side. */
   close(): void;
   /** The bytes passed to `send` that the network has not taken yet. */

@@ -109,8 +109,9 @@ class WebSocketLink implements Link {
     this.#events = events;
   }
 
-  send(frame: Uint8Array): void {
-    if (this.socket.readyState === WebSocket.OPEN) this.socket.send(frame);
+  send(frame: Uint8Array, onDone?: () => void): void {
+    if (this.socket.readyState === WebSocket.OPEN) this.socket.send(frame, onDone);
+    else onDone?.();
   }
 
   close(): void {

@@ -32,17 +32,23 @@ export function isBody(text: string): boolean {
 
 /** Returns the seq of a well-formed entry or removal marker, and 0 for any other text. */
 export function checkedSeqOf(text: string): number {
+  return checkedRowOf(text)?.seq ?? 0;
+}
+
+/** Returns the row of a well-formed entry or removal marker. */
+export function checkedRowOf(text: string): Row | undefined {
   if (text.length <= PLAIN_LENGTH_MAX && PLAIN_ENTRY.test(text)) {
-    const { seq, born } = decodeRow(text);
-    return born >= 0 ? seq : 0;
+    const row = decodeRow(text);
+    return row.born >= 0 ? row : undefined;
   }
-  if (!ROW.test(text) || text.includes("\n")) return 0;
+  if (!ROW.test(text) || text.includes("\n")) return undefined;
   try {
     const row = decodeRow(text);
-    return isRow(row) && (row.isRemovalMarker ? row.length === text.length : hasLeaves(text, row)) ? row.seq : 0;
+    const isWellFormed = isRow(row) && (row.isRemovalMarker ? row.length === text.length : hasLeaves(text, row));
+    return isWellFormed ? row : undefined;
   } catch {
     // One of its fields is not JSON.
-    return 0;
+    return undefined;
   }
 }
 

@@ -6,7 +6,8 @@
  * That is the msgpack array `[version, payload]`. The header and the identity make 12 bytes, so every word (see
  * token-words.ts) falls on whole base64 characters. The checksum also covers N. It detects damage, and is no signature.
  */
-import { Packr } from "msgpackr";
+// This entry point leaves out the native add-on, which tokens do not need and which slows the start of every command.
+import { Packr } from "msgpackr/pack";
 import type { RestoreOrigin } from "../backup/origin.js";
 import { ancestorOf } from "../cluster/range.js";
 import { assert, badRequest } from "../errors.js";

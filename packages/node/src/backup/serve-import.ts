@@ -2,7 +2,7 @@
  * Stores a backup's batches in a database that is being restored. The coordinator sends each batch to every copy. A
  * copy that has missed one pulls it from its peers.
  */
-import { ApiError, type Branch, type Clock, decodeRow, yieldToEventLoop, ZERO } from "@shardfeed/core";
+import { ApiError, type Branch, type Clock, checkedRowOf, yieldToEventLoop, ZERO } from "@shardfeed/core";
 import { type DecodedBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Slices } from "../replication/replicator.js";
@@ -40,8 +40,9 @@ async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
   const inline = new Map(batch.blobs);
   const end = replica.log.unfold(batch.reached);
   for (const { branch, entries: texts } of batch.slices) {
+    const check = entryCheck(replica.log.branch(branch).first, end[branch] ?? 0);
     for (let at = 0; at < texts.length; at += stepEntries) {
-      const entries = texts.slice(at, at + stepEntries).map((text) => ({ text, row: decodeRow(text) }));
+      const entries = texts.slice(at, at + stepEntries).map(check);
       const reached = replica.log.upTo(end, [branch, (entries.at(-1) as StoredEntry).row.seq]);
       // A step that replaces large entries can take several commits.
       while (!replica.hasApplied(reached)) {
@@ -98,28 +99,27 @@ function checkRestoring({ replica }: Parts): void {
 }
 
 /** The state machine asserts these things, and a file must not be able to stop a node. */
-function checkBranches({ replica: { log } }: Parts, { branches, reached, slices }: DecodedBatch): void {
+function checkBranches({ replica: { log } }: Parts, { branches, reached }: DecodedBatch): void {
   const added = new Map<string, Branch>();
   const find = (uuid: string): Branch | undefined => (log.has(uuid) ? log.branch(uuid) : added.get(uuid));
-  /** The highest seq that `reached` stands for on each branch. */
-  const lasts = new Map(Object.entries(reached));
   const isOnBranch = ([uuid, seq]: [string, number]): boolean => seq >= (find(uuid)?.first ?? Number.POSITIVE_INFINITY);
   for (const branch of branches) {
     if (!Object.entries(branch.base).every(isOnBranch)) throw malformedBatch("a branch comes before its base");
     added.set(branch.uuid, branch);
   }
-  if (![...lasts].every(isOnBranch)) throw malformedBatch("it ends on a branch that it does not describe");
-  for (const uuid of lasts.keys()) {
-    for (const [parent, seq] of Object.entries(find(uuid)?.base ?? ZERO)) {
-      lasts.set(parent, Math.max(seq, lasts.get(parent) ?? 0));
-    }
-  }
-  for (const { branch, entries } of slices) {
-    const isWithin = (seq: number): boolean => isOnBranch([branch, seq]) && seq <= (lasts.get(branch) ?? 0);
-    // Decoding the batch has shown that a slice's seqs rise, so the others lie between these two.
-    const ends = entries.length === 0 ? [] : [entries.text(0), entries.text(entries.length - 1)];
-    if (!ends.every((text) => isWithin(decodeRow(text).seq))) throw malformedBatch("an entry lies outside it");
-  }
+  if (!Object.entries(reached).every(isOnBranch)) throw malformedBatch("it ends on a branch that it does not describe");
+}
+
+/** Makes the function that reads a slice's entries in turn. Their seqs must rise, and lie from `first` to `last`. */
+function entryCheck(first: number, last: number): (text: string) => StoredEntry {
+  let previous = 0;
+  return (text) => {
+    const row = checkedRowOf(text);
+    if (!row || row.seq <= previous) throw malformedBatch("an entry is damaged or out of order");
+    if (row.seq < first || row.seq > last) throw malformedBatch("an entry lies outside it");
+    previous = row.seq;
+    return { text, row };
+  };
 }
 
 /** A step counts all that comes before it in scan order as stored, so an earlier slice that came later would be lost. */
