@@ -5,9 +5,10 @@ import { expect, test } from "vitest";
 import { announcementOf, useDir, useProcess } from "../../../test/support/fixtures.js";
 import { shardfeed } from "../../../test/support/processes.js";
 
+const ALWAYS = ["--heap-growing-percent=40", "--initial-old-space-size=40", "--no-allocation-site-pretenuring"];
 const CASES = [
-  ["", ["--heap-growing-percent=40", "--initial-old-space-size=40", "--max-semi-space-size=8"]],
-  ["--max-semi-space-size=32", ["--heap-growing-percent=40", "--initial-old-space-size=40"]],
+  ["", [...ALWAYS, "--max-semi-space-size=8"].toSorted()],
+  ["--max-semi-space-size=32", ALWAYS],
 ];
 
 test.each(CASES)("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_OPTIONS, flags) => {
@@ -18,7 +19,7 @@ test.each(CASES)("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_
   process.kill(pids.node1, "SIGKILL");
   const [, command] = await cluster.printed(/node1 was killed.*\n(.+)\n/);
 
-  expect(command.match(/--[\w-]+=\d+/g)).toEqual(flags);
+  expect(command.match(/--(?:[\w-]+=\d+|no-[\w-]+)/g).toSorted()).toEqual(flags);
 });
 
 test.each(CASES)("with NODE_OPTIONS=%j, the command replaces its shell with Node and %j", async (given, flags) => {

@@ -22,13 +22,16 @@ const WITHHELD_VARIABLES = [
 /** Without these, glibc keeps freed memory in an arena for each thread, and soon keeps freed large buffers too. */
 const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072", MALLOC_TRIM_THRESHOLD_: "1048576" };
 
-/**
- * Keeps V8's heap close to what a node uses. By default the young generation grows to 32 MiB or more at the first burst
- * of work, and the old one by up to 300% between collections. V8 counts buffers against the old one, so without its
- * minimum size every 8 MiB of traffic would cause a full collection. The last flag is omitted if NODE_OPTIONS sets it,
- * since it would override the operator's value. bin/shardfeed.js gives its own process the same flags.
- */
-const HEAP_FLAGS = ["--heap-growing-percent=40", "--initial-old-space-size=40"];
+/** bin/shardfeed.js gives its own process the same flags. */
+const HEAP_FLAGS = [
+  // By default the old generation grows by up to 300% between collections.
+  "--heap-growing-percent=40",
+  // V8 counts buffers against the old generation, so without a minimum every 8 MiB of them would cause a collection.
+  "--initial-old-space-size=40",
+  // Entries that wait for a commit look long-lived to V8, which then makes all later ones in the old generation.
+  "--no-allocation-site-pretenuring",
+];
+// By default the young generation grows to 32 MiB or more at the first burst. A flag would override NODE_OPTIONS.
 if (!/max.semi.space.size/.test(process.env.NODE_OPTIONS ?? "")) HEAP_FLAGS.push("--max-semi-space-size=8");
 
 export class NodeProcess {
