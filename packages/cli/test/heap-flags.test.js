@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { announcementOf, useDir, useProcess } from "../../../test/support/fixtures.js";
 import { shardfeed } from "../../../test/support/processes.js";
 
-const ALWAYS = ["--heap-growing-percent=40", "--initial-old-space-size=40", "--no-allocation-site-pretenuring"];
+const ALWAYS = ["--heap-growing-percent=40", "--initial-old-space-size=36", "--no-allocation-site-pretenuring"];
 const CASES = [
   ["", [...ALWAYS, "--max-semi-space-size=8"].toSorted()],
   ["--max-semi-space-size=32", ALWAYS],

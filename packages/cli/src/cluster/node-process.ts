@@ -27,7 +27,7 @@ const HEAP_FLAGS = [
   // By default the old generation grows by up to 300% between collections.
   "--heap-growing-percent=40",
   // V8 counts buffers against the old generation, so without a minimum every 8 MiB of them would cause a collection.
-  "--initial-old-space-size=40",
+  "--initial-old-space-size=36",
   // Entries that wait for a commit look long-lived to V8, which then makes all later ones in the old generation.
   "--no-allocation-site-pretenuring",
 ];
