@@ -31,7 +31,7 @@ export function encode(message: unknown): Buffer {
 
 /** Says that nothing will read a result of `encode` again. Call it at most once. If it is left out, only reuse is lost. */
 export function release(bytes: Uint8Array): void {
-  if (bytes.length >= REUSED_BYTES_MIN && lent.delete(bytes.buffer)) spare.push(bytes.buffer);
+  if (lent.delete(bytes.buffer)) spare.push(bytes.buffer);
 }
 
 /** A frame is any number of messages, end to end. Throws if it is not msgpack. */

@@ -28,7 +28,6 @@ export class PostingQueue {
 
   /** Empties the queue. It gives the channels in the order of their names, and their postings as they were added. */
   drain(visit: (name: string, postings: Posting[]) => void): void {
-    if (this.size === 0) return;
     const [names, branches, seqs] = [this.#names, this.#branches, this.#seqs];
     [this.#names, this.#branches, this.#seqs] = [[], [], []];
     const byName = new Map<string, number[]>();

@@ -5,7 +5,7 @@
  */
 import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { appendChecksum } from "./checksum.js";
+import { appendChecksum, appendChecksumInPlace } from "./checksum.js";
 import { Damage } from "./damage.js";
 
 const DIGITS = 16;
@@ -26,7 +26,8 @@ export class CommitCountFile {
   }
 
   set(commits: number): void {
-    writeSync(this.#fd, appendChecksum(String(commits).padStart(DIGITS, "0")), 0);
+    const bytes = appendChecksumInPlace(String(commits).padStart(DIGITS, "0"));
+    writeSync(this.#fd, bytes, 0, bytes.length, 0);
   }
 
   close(): void {
