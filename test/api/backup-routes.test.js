@@ -163,6 +163,18 @@ test.each([
   expect((await http.post(restore, backup.end)).status).toBe(200);
 });
 
+test("a long batch whose damage shows late is stored whole when it is sent again", async () => {
+  await db.write(makeIds("d", 1500));
+  await backup.run(http, "/db");
+  const restore = await backup.begin(http, "/copy");
+  // A node stores 1,000 entries at a time, and would take the last of those to have passed the next 400.
+  const body = backup.logs.at(-1).batches[0].toString().replace("\n1000\t", "\n1400\t");
+  expect(await http.request("POST", `${restore}/0`, { body, headers: BINARY })).toMatchObject({ status: 400 });
+  await backup.load(http, restore);
+  await http.post(restore, backup.end);
+  expect(await idsSince(0)).toEqual((await db.changes()).results.map(({ id }) => id));
+});
+
 test("a setting that this release does not know is refused, and only the server's admin may ask", async () => {
   const head = await http.read("/db/_backup");
   const { body } = await http.put("/copy/_restore", { ...head, settings: { ...head.settings, future: true } });

@@ -1,14 +1,13 @@
 // The channel index, over a map in place of the store.
 import { FailoverLog } from "@shardfeed/core";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { ChannelIndex, forEachPosting } from "../dist/storage/channel-index.js";
 import { KeyFamily } from "../dist/storage/key-family.js";
 import { CopyKeys } from "../dist/storage/keys.js";
 import { WrittenChannels } from "../dist/storage/written-channels.js";
 
 /** Reads of ranges see only what `commitState` has synced. */
-function createIndex(log) {
-  const stored = new Map();
+function createIndex(log, stored = new Map()) {
   let synced = [];
   const disk = {
     get: (key) => stored.get(key),
@@ -47,10 +46,43 @@ test("old entries that are stored again, as after a loss, leave the postings of 
   expect(index.clocks("red").clock).toEqual({ b: 2001 });
 });
 
-function createFilledIndex(seqs) {
+function oneBranch() {
   const log = new FailoverLog();
   log.add({ uuid: "a", first: 1, base: {} });
-  const index = createIndex(log);
+  return log;
+}
+
+test("clients' postings reach the commit as they come, so that its size counts them", () => {
+  const stored = new Map();
+  const index = createIndex(oneBranch(), stored);
+  for (let seq = 1; seq <= 1000; seq++) index.add(`user${seq}`, ["a", seq], false);
+  expect(stored.size).toBeGreaterThan(700);
+});
+
+test.each([
+  [100, false],
+  [11_000, true],
+])("with 11,000 postings in %i channels, whether a long copy writes its index at once is %s", (channels, isWritten) => {
+  const index = createIndex(oneBranch());
+  index.flushLazily({});
+  for (let at = 0; at < 11_000; at++) index.add(`user${at % channels}`, ["a", 1 + Math.floor(at / 110)], false);
+  index.flushLazily({ a: 100 });
+  expect(index.unflushed).toEqual(isWritten ? {} : { a: 1 });
+});
+
+test("a long copy writes each block once, before its end", () => {
+  const stored = new Map();
+  const set = vi.spyOn(stored, "set");
+  const index = createIndex(oneBranch(), stored);
+  for (let seq = 1; seq <= 10_000; seq++) {
+    if (seq % 1000 === 1) index.flushLazily({ a: seq - 1 });
+    index.add("red", ["a", seq], false);
+  }
+  expect([stored.size, set.mock.calls.length]).toEqual([8, 8]);
+});
+
+function createFilledIndex(seqs) {
+  const index = createIndex(oneBranch());
   for (const seq of seqs) index.add("red", ["a", seq], false);
   index.flushLazily({ a: seqs.at(-1) });
   return index;

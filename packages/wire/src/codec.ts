@@ -8,7 +8,7 @@ const SCRATCH_BYTES = { first: 8192, keptMax: 2 * 1024 * 1024 };
 
 /** From this size on, a message's memory comes fresh from the kernel, and brings the next full collection nearer. */
 export const REUSED_BYTES_MIN = 128 * 1024;
-const REUSED_BUFFERS_MAX = 4;
+const REUSED_BUFFERS_MAX = 6;
 
 /** The memory of large messages is used again once `release` has given it back. */
 const spare: ArrayBufferLike[] = [];
@@ -21,15 +21,21 @@ export function encode(message: unknown): Buffer {
     msgpack.useBuffer(Buffer.allocUnsafeSlow(SCRATCH_BYTES.first));
     return packed;
   }
-  if (packed.length < REUSED_BYTES_MIN || lent.size >= REUSED_BUFFERS_MAX) return Buffer.from(packed);
+  return copyToReusedMemory(packed) ?? Buffer.from(packed);
+}
+
+/** Gives undefined if that is not worthwhile for so few or so many bytes, or if all of the memory is in use. */
+export function copyToReusedMemory(bytes: Uint8Array): Buffer | undefined {
+  const { length } = bytes;
+  if (length < REUSED_BYTES_MIN || length > SCRATCH_BYTES.keptMax || lent.size >= REUSED_BUFFERS_MAX) return undefined;
   const memory = spare.pop() ?? new ArrayBuffer(SCRATCH_BYTES.keptMax);
   lent.add(memory);
-  const copy = Buffer.from(memory, 0, packed.length);
-  copy.set(packed);
+  const copy = Buffer.from(memory, 0, length);
+  copy.set(bytes);
   return copy;
 }
 
-/** Says that nothing will read a result of `encode` again. Call it at most once. If it is left out, only reuse is lost. */
+/** Says that nothing will read a copy or an encoding again. Call it at most once, or its memory could be lent twice. */
 export function release(bytes: Uint8Array): void {
   if (lent.delete(bytes.buffer)) spare.push(bytes.buffer);
 }

@@ -1,8 +1,10 @@
 /** How processes talk to each other: messages, connections and their transport, and what they share of metrics. */
 export * from "./backup-batch.js";
 export * from "./backup-shapes.js";
+export { copyToReusedMemory, release } from "./codec.js";
 export * from "./connection.js";
 export * from "./failures.js";
+export type { Lines } from "./lines.js";
 export { describeMachine } from "./machine.js";
 export * from "./messages.js";
 export * from "./metrics.js";

@@ -3,6 +3,7 @@
  * the event loop would reach V8's old generation, and a steady supply of those causes one full collection after another.
  */
 const NEWLINE = 0x0a;
+const DIGIT_ZERO = 0x30;
 
 export class Lines {
   /** `starts` has the offset of each line, and then the offset after the last line's break. */
@@ -24,6 +25,16 @@ export class Lines {
 
   text(index: number): string {
     return this.bytes.toString("utf8", this.starts[index], (this.starts[index + 1] as number) - 1);
+  }
+
+  /** The number with which a line begins, or 0. */
+  leadingNumber(index: number): number {
+    let value = 0;
+    for (let at = this.starts[index] as number; ; at++) {
+      const digit = (this.bytes[at] as number) - DIGIT_ZERO;
+      if (digit < 0 || digit > 9) return value;
+      value = value * 10 + digit;
+    }
   }
 
   slice(from: number, to: number): Lines {

@@ -3,7 +3,16 @@
  * copy that has missed one pulls it from its peers.
  */
 import { ApiError, type Branch, type Clock, checkedRowOf, yieldToEventLoop, ZERO } from "@shardfeed/core";
-import { type DecodedBatch, decodeBackupBatch, malformedBatch, type Params, type Result } from "@shardfeed/wire";
+import {
+  copyToReusedMemory,
+  type DecodedBatch,
+  decodeBackupBatch,
+  type Lines,
+  malformedBatch,
+  type Params,
+  type Result,
+  release,
+} from "@shardfeed/wire";
 import type { Copy } from "../copy/copy.js";
 import type { Slices } from "../replication/replicator.js";
 import { blobsOf, type StoredEntry } from "../storage/entry-log.js";
@@ -12,15 +21,23 @@ type Parts = Pick<Copy, "host" | "replica" | "storage" | "blobs" | "replicator">
 
 /** A full batch takes this many turns of the event loop, because a node that is silent for long is taken for dead. */
 const STEPS_PER_BATCH = 2;
+const DAMAGED_ENTRY = "an entry is damaged or out of order";
 
 /** Batches take turns, so that only one is decoded at a time. */
-export async function serveImport(copy: Parts, { batch }: Params<"import">): Promise<Result<"import">> {
-  await copy.host.throttle.untilRoom();
-  return copy.host.imports(async () => {
-    await yieldToEventLoop(copy.host.env);
-    await storeBatch(copy, batch);
+export async function serveImport(copy: Parts, params: Params<"import">): Promise<Result<"import">> {
+  // The callers hold on to `params`, and through it they would keep the message's own memory for the whole wait.
+  const reused = copyToReusedMemory(params.batch);
+  if (reused) params.batch = reused;
+  try {
+    await copy.host.throttle.untilRoom();
+    await copy.host.imports(async () => {
+      await yieldToEventLoop(copy.host.env);
+      await storeBatch(copy, params.batch);
+    });
     return {};
-  });
+  } finally {
+    if (reused) release(reused);
+  }
 }
 
 async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
@@ -35,14 +52,13 @@ async function storeBatch(copy: Parts, bytes: Uint8Array): Promise<void> {
   checkBranches(copy, batch);
   // This adds only the branches, without which the batch's end cannot be unfolded.
   advance(copy, batch, ZERO, []);
-  checkOrder(copy, batch);
+  const end = replica.log.unfold(batch.reached);
+  checkOrder(copy, batch, end);
   const stepEntries = Math.ceil(host.tuning.pullEntries / STEPS_PER_BATCH);
   const inline = new Map(batch.blobs);
-  const end = replica.log.unfold(batch.reached);
   for (const { branch, entries: texts } of batch.slices) {
-    const check = entryCheck(replica.log.branch(branch).first, end[branch] ?? 0);
     for (let at = 0; at < texts.length; at += stepEntries) {
-      const entries = texts.slice(at, at + stepEntries).map(check);
+      const entries = texts.slice(at, at + stepEntries).map(checkedEntry);
       const reached = replica.log.upTo(end, [branch, (entries.at(-1) as StoredEntry).row.seq]);
       // A step that replaces large entries can take several commits.
       while (!replica.hasApplied(reached)) {
@@ -110,24 +126,31 @@ function checkBranches({ replica: { log } }: Parts, { branches, reached }: Decod
   if (!Object.entries(reached).every(isOnBranch)) throw malformedBatch("it ends on a branch that it does not describe");
 }
 
-/** Makes the function that reads a slice's entries in turn. Their seqs must rise, and lie from `first` to `last`. */
-function entryCheck(first: number, last: number): (text: string) => StoredEntry {
-  let previous = 0;
-  return (text) => {
-    const row = checkedRowOf(text);
-    if (!row || row.seq <= previous) throw malformedBatch("an entry is damaged or out of order");
-    if (row.seq < first || row.seq > last) throw malformedBatch("an entry lies outside it");
-    previous = row.seq;
-    return { text, row };
-  };
+function checkedEntry(text: string): StoredEntry {
+  const row = checkedRowOf(text);
+  if (!row) throw malformedBatch(DAMAGED_ENTRY);
+  return { text, row };
 }
 
-/** A step counts all that comes before it in scan order as stored, so an earlier slice that came later would be lost. */
-function checkOrder({ replica: { log } }: Parts, { slices }: DecodedBatch): void {
+/**
+ * A step counts all that comes before it in scan order as stored, and an earlier entry that came later would be lost. So
+ * the order of the whole batch is checked before its first step, and a batch that is refused later can be sent again.
+ */
+function checkOrder({ replica: { log } }: Parts, { slices }: DecodedBatch, end: Clock): void {
   let previous: string | undefined;
-  for (const { branch } of slices) {
+  for (const { branch, entries } of slices) {
     const isInOrder = log.has(branch) && (previous === undefined || log.compare([previous, 0], [branch, 0]) < 0);
     if (!isInOrder) throw malformedBatch("its branches are out of order");
+    checkSeqs(entries, log.branch(branch).first, end[branch] ?? 0);
     previous = branch;
+  }
+}
+
+function checkSeqs(entries: Lines, first: number, last: number): void {
+  for (let [index, previous] = [0, 0]; index < entries.length; index++) {
+    const seq = entries.leadingNumber(index);
+    if (seq <= previous) throw malformedBatch(DAMAGED_ENTRY);
+    if (seq < first || seq > last) throw malformedBatch("an entry lies outside it");
+    previous = seq;
   }
 }

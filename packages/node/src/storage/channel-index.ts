@@ -56,7 +56,11 @@ const LOOKED_UP_BLOCKS = 12;
 /** The stored index of a copy that is being filled may lack the entries of this many of a branch's last seqs. */
 const DEFERRED_SEQS_MAX = 32 * BLOCK_SEQS;
 /** This many queued postings take about as much memory as one channel. */
-const POSTINGS_PER_CHANNEL = 10;
+const POSTINGS_PER_CHANNEL = 20;
+/** Queued postings do not count towards the size of a commit, so there must be few. */
+const QUEUED_MAX = 256;
+/** A copy that is being filled goes on to the end of a block after this many, so that it writes each block once. */
+const LAZILY_QUEUED_MIN = 4000;
 
 /** A channel's name as it appears in keys, where none may be long or be a prefix of another. */
 export function keyName(channel: string): string {
@@ -77,6 +81,10 @@ function encodeClocks(clock: Clock, trimmed: Clock): string {
   return `{"clock":${encodeClock(clock)},"trimmed":${encodeClock(trimmed)}}`;
 }
 
+function blockOf(seq: number): number {
+  return Math.floor(seq / BLOCK_SEQS);
+}
+
 function encodePosting(seq: number, removal: boolean): string {
   return String.fromCharCode(FIRST_CODE + 2 * (seq % BLOCK_SEQS) + Number(removal));
 }
@@ -95,6 +103,7 @@ export function forEachPosting({ base, postings }: Block, visit: (seq: number, r
 export class ChannelIndex {
   /** Whatever reads postings or clocks indexes these first. */
   readonly #queue = new PostingQueue();
+  #isLazy = false;
   /** The channels that have changed since their clocks were last put into a commit. */
   #changed: Map<string, Channel> | undefined;
   /** The lowest seq on each branch that has been added since then. It is stored with the copy's state. */
@@ -128,6 +137,9 @@ export class ChannelIndex {
     const [branch, seq] = position;
     this.#keepFromRetiring(name);
     if (seq < (this.unflushed[branch] ?? Number.POSITIVE_INFINITY)) this.unflushed[branch] = seq;
+    const { size, lastSeq } = this.#queue;
+    const isDue = this.#isLazy ? size >= LAZILY_QUEUED_MIN && blockOf(seq) !== blockOf(lastSeq) : size >= QUEUED_MAX;
+    if (isDue) this.#indexQueued();
     this.#queue.add(name, position, removal);
   }
 
@@ -158,7 +170,7 @@ export class ChannelIndex {
     }
     const { first, last } = stretch;
     const key = keyName(channel);
-    const count = Math.floor(last / BLOCK_SEQS) - Math.floor(first / BLOCK_SEQS) + 1;
+    const count = blockOf(last) - blockOf(first) + 1;
     const texts =
       count < Math.min(blocksMax, LOOKED_UP_BLOCKS)
         ? this.#lookUpBlocks(key, stretch, count, reverse)
@@ -211,8 +223,9 @@ export class ChannelIndex {
     const isRecoverable = Object.entries(this.unflushed).every(
       ([branch, seq]) => (applied[branch] ?? Number.POSITIVE_INFINITY) - seq < DEFERRED_SEQS_MAX,
     );
-    const held = (this.#changed?.size ?? 0) + this.#queue.size / POSTINGS_PER_CHANNEL;
+    const held = (this.#changed?.size ?? 0) + this.#queue.channels + this.#queue.size / POSTINGS_PER_CHANNEL;
     if (held === 0 || !isRecoverable || !this.written.defer(this.keys.slot, held)) this.flush();
+    this.#isLazy = true;
   }
 
   /** Yields the trimmed clocks that are on disk, a page at a time. */
@@ -243,6 +256,7 @@ export class ChannelIndex {
     }
     this.#changed = undefined;
     this.unflushed = {};
+    this.#isLazy = false;
     this.written.onFlushed(this.keys.slot);
   }
 
@@ -329,6 +343,6 @@ export class ChannelIndex {
   }
 
   #blockKey(key: string, [branch, seq]: Position): string {
-    return this.keys.channelBlock(key, branch, Math.floor(seq / BLOCK_SEQS));
+    return this.keys.channelBlock(key, branch, blockOf(seq));
   }
 }
