@@ -265,7 +265,7 @@ export class MergedFeed implements Feed {
       const left = position.left(range);
       if (left === 0) continue;
       const held = position.heldBytes(range);
-      length += position.take(range, Math.min(share, left, this.#remaining), lengthMax, sink);
+      length += position.take(range, Math.min(share, left, this.#remaining), lengthMax - length, sink);
       this.#remaining -= left - position.left(range);
       this.#emittedBytes += held - position.heldBytes(range);
       // The next range is also the first to be fetched when there is room for only one batch.
