@@ -37,7 +37,7 @@ function whyForbidden(name, importer, specifier) {
     return importedFile(importer, specifier).startsWith(`..${sep}`) ? "it is outside the package" : undefined;
   }
   if (name === "client") return "client runs in browsers, and has no dependencies";
-  const ours = /^@shardfeed\/(.+)/.exec(specifier)?.[1];
+  const ours = /^@shardfeed\/([^/]+)/.exec(specifier)?.[1];
   if (ours && !MAY_IMPORT[name].includes(ours)) return `${name} may import only [${MAY_IMPORT[name].join(", ")}]`;
   if (name === "core" && IO.test(specifier)) return "core does no I/O";
   return undefined;

@@ -12,6 +12,8 @@ const SETTLE_MS_MAX = 10_000;
 /** `load` prepares all its requests first, so a large database is loaded in steps. */
 const LOAD_STEP = 100_000;
 const CHANGED_ONE_IN = 100;
+/** Updates leave LevelDB with compactions that any later read may set off, so one run says little of a backup's cost. */
+const INCREMENTAL_RUNS = 5;
 const COUCHBACKUP = join(ROOT, "node_modules/@cloudant/couchbackup/bin");
 
 /** Each tool gives the command lines that save a database in `dir`, and restore it from there under another name. */
@@ -87,9 +89,10 @@ export async function filledDatabase(server, documents) {
   return db;
 }
 
-/** The changed documents are spread evenly over the log. */
-async function changeFew({ server, path, ledger }) {
-  const numbers = Array.from({ length: Math.ceil(ledger.count / CHANGED_ONE_IN) }, (_, at) => at * CHANGED_ONE_IN);
+/** The changed documents are spread evenly over the log, from the number `first` on. */
+async function changeFew({ server, path, ledger }, first) {
+  const length = Math.ceil((ledger.count - first) / CHANGED_ONE_IN);
+  const numbers = Array.from({ length }, (_, at) => first + at * CHANGED_ONE_IN);
   for (let at = 0; at < numbers.length; at += BULK.size) {
     const batch = numbers.slice(at, at + BULK.size);
     const body = `{"docs":[${batch.map((number) => ledger.next(number))}]}`;
@@ -101,13 +104,16 @@ async function changeFew({ server, path, ledger }) {
   }
 }
 
-/** The costs of a full backup, of a second run after 1% of the documents changed, and of restoring the two. */
+/** The costs of a full backup, of several runs that each follow a change to 1% of it, and of restoring them all. */
 export function measureChain(db) {
   return withDir(async (dir) => {
     const full = await timeBackup(TOOLS.shardfeed, db, dir);
-    await changeFew(db);
-    const incremental = await timeBackup(TOOLS.shardfeed, db, dir);
-    return { full, incremental, restore: await timeRestore(TOOLS.shardfeed, db, dir) };
+    const incrementals = [];
+    for (let run = 0; run < INCREMENTAL_RUNS; run++) {
+      await changeFew(db, run);
+      incrementals.push(await timeBackup(TOOLS.shardfeed, db, dir));
+    }
+    return { full, incrementals, restore: await timeRestore(TOOLS.shardfeed, db, dir) };
   });
 }
 

@@ -33,8 +33,8 @@ test("the backups' benchmark runs each command, and finds every restored documen
     const db = await filledDatabase(server, 300);
     const { shardfeed, couchbackup } = await compareTools(db, 1);
     expect([shardfeed.length, couchbackup.length]).toEqual([1, 1]);
-    const { full, incremental } = await measureChain(db);
-    expect(incremental.bytes).toBeLessThan(full.bytes);
+    const { full, incrementals } = await measureChain(db);
+    for (const { bytes } of incrementals) expect(bytes).toBeLessThan(full.bytes);
   });
 });
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 ///bin/sh -c :; case $NODE_OPTIONS in *max?semi?space?size*) young= ;; *) young=--max-semi-space-size=8 ;; esac
-///bin/sh -c :; old="--heap-growing-percent=40 --initial-old-space-size=36 --no-allocation-site-pretenuring"
+///bin/sh -c :; old="--heap-growing-percent=40 --initial-old-space-size=48 --no-allocation-site-pretenuring"
 ///bin/sh -c :; exec node $young $old "$0" "$@"
 
 // The `shardfeed` command. This file is committed and executable, because npm links it before anything is built.

@@ -1,5 +1,5 @@
 /** The entry point of the `shardfeed` command. */
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import { buildProgram } from "./program.js";
 import { CommandError, EXIT } from "./terminal/exit.js";
 import { printError } from "./terminal/output.js";

@@ -5,9 +5,9 @@ import { expect, test } from "vitest";
 import { announcementOf, useDir, useProcess } from "../../../test/support/fixtures.js";
 import { shardfeed } from "../../../test/support/processes.js";
 
-const ALWAYS = ["--heap-growing-percent=40", "--initial-old-space-size=36", "--no-allocation-site-pretenuring"];
+const ALWAYS = ["--heap-growing-percent=40", "--no-allocation-site-pretenuring"];
 const CASES = [
-  ["", [...ALWAYS, "--max-semi-space-size=8"].toSorted()],
+  ["", [...ALWAYS, "--max-semi-space-size=8"]],
   ["--max-semi-space-size=32", ALWAYS],
 ];
 
@@ -19,7 +19,9 @@ test.each(CASES)("with NODE_OPTIONS=%j, a node is started with %j", async (NODE_
   process.kill(pids.node1, "SIGKILL");
   const [, command] = await cluster.printed(/node1 was killed.*\n(.+)\n/);
 
-  expect(command.match(/--(?:[\w-]+=\d+|no-[\w-]+)/g).toSorted()).toEqual(flags);
+  expect(command.match(/--(?:[\w-]+=\d+|no-[\w-]+)/g).toSorted()).toEqual(
+    [...flags, "--initial-old-space-size=36"].toSorted(),
+  );
 });
 
 test.each(CASES)("with NODE_OPTIONS=%j, the command replaces its shell with Node and %j", async (given, flags) => {
@@ -30,6 +32,6 @@ test.each(CASES)("with NODE_OPTIONS=%j, the command replaces its shell with Node
   const command = useProcess(shardfeed(["--version"], { asCommand: true, env }));
 
   const [line] = await command.printed(/\{.*\}/);
-  expect(JSON.parse(line)).toEqual({ pid: command.pid, flags });
+  expect(JSON.parse(line)).toEqual({ pid: command.pid, flags: [...flags, "--initial-old-space-size=48"].toSorted() });
   expect((await command.ended()).code).toBe(0);
 });

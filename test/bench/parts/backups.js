@@ -49,7 +49,11 @@ async function compare() {
   print(table([`${show(documents)} documents`, "Shardfeed", "couchbackup", "Ratio"], rows));
 }
 
-function figuresOf({ full, incremental, restore }) {
+/** What each later run cost, in per cent of the full one. */
+const percentsOf = ({ full, incrementals }, figure) => incrementals.map((cost) => (100 * cost[figure]) / full[figure]);
+
+function figuresOf(chain) {
+  const { full, restore } = chain;
   const common = (step, { seconds, cpu, commandPeak, serverPeak }) => ({
     [`${step}: time, s`]: seconds,
     [`${step}: CPU of all processes, s`]: cpu,
@@ -57,12 +61,13 @@ function figuresOf({ full, incremental, restore }) {
     [`${step}: server's peak RSS, MiB`]: serverPeak.rss,
     [`${step}: the same without mapped files`]: serverPeak.anonymous,
   });
-  const percent = (figure) => (100 * incremental[figure]) / full[figure];
+  const percent = (figure) => median(percentsOf(chain, figure));
   return {
     ...common("Full backup", full),
     "Full backup: size, MB": full.bytes / 1e6,
     "After 1% changed: time, % of full": percent("seconds"),
     "After 1% changed: CPU, % of full": percent("cpu"),
+    "After 1% changed: the same, at most": Math.max(...percentsOf(chain, "cpu")),
     "After 1% changed: size, % of full": percent("bytes"),
     ...common("Restore", restore),
   };
@@ -78,8 +83,8 @@ async function growth() {
     misses.push(`The memory of \`${command}\` grows by more than ${MEMORY_GROWTH_MAX}×.`);
   }
   for (const figure of ["seconds", "cpu", "bytes"]) {
-    if (100 * last.incremental[figure] < INCREMENTAL_PERCENT_MAX * last.full[figure]) continue;
-    misses.push(`At the last size, the second run is not under ${INCREMENTAL_PERCENT_MAX}% of the first in ${figure}.`);
+    if (median(percentsOf(last, figure)) < INCREMENTAL_PERCENT_MAX) continue;
+    misses.push(`At the last size, a later run is not under ${INCREMENTAL_PERCENT_MAX}% of the first in ${figure}.`);
   }
 }
 

@@ -1,6 +1,6 @@
 /** `shardfeed backup`: adds a run to each database's chain, or starts a new chain where the last cannot go on. */
 import { join } from "node:path";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import { databasePath, HttpError, hasStatus } from "../client/client.js";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { pluralize } from "../terminal/output.js";

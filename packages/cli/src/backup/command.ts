@@ -1,5 +1,5 @@
 /** The definition of `shardfeed backup`. */
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import { type Command, Option } from "commander";
 import { addClientCommand, RETRY_FOR } from "../client/options.js";
 import { integerIn, nonEmpty } from "../terminal/flags.js";

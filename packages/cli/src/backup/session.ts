@@ -1,7 +1,7 @@
 /** What `backup` and `restore` share while they run: the server, the retries, the lanes and the terminal. */
 import { setMaxListeners } from "node:events";
 import { RetryBudget } from "@shardfeed/client";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import type { Client } from "../client/client.js";
 import { type ClientOptions, createClient } from "../client/options.js";
 import { CommandError, EXIT } from "../terminal/exit.js";

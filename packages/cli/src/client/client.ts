@@ -5,7 +5,7 @@
 import type { IncomingMessage, OutgoingHttpHeaders, RequestOptions } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { type Fetch, refusalOf, type ShardfeedError } from "@shardfeed/client";
-import { messageOf } from "@shardfeed/core";
+import { messageOf } from "@shardfeed/core/basics";
 import { CommandError, EXIT } from "../terminal/exit.js";
 import { parseJson } from "./parse-json.js";
 
@@ -27,8 +27,8 @@ export interface RequestParts {
   readonly query?: Readonly<Record<string, string>>;
   /** Sent as JSON. A string or a Buffer is sent as it is. */
   readonly body?: object | string | undefined;
-  /** Makes a body that is too large to hold. `headers` must give its type and length. */
-  readonly stream?: () => AsyncIterable<Uint8Array>;
+  /** Makes a body in pieces. `headers` must give its type and length. */
+  readonly stream?: () => AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
   readonly headers?: OutgoingHttpHeaders | undefined;
   /** How long the server may stay silent before the request fails. 0 means no limit. */
   readonly silenceMs?: number;

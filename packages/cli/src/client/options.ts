@@ -1,5 +1,5 @@
 /** The flags of the commands that talk to a server. No error message repeats a URL, which may hold a password. */
-import { messageOf, OperatorError, readJson } from "@shardfeed/core";
+import { messageOf, OperatorError, readJson } from "@shardfeed/core/basics";
 import { type Command, Option } from "commander";
 import { readSettingFile } from "../server/secrets.js";
 import { readAdmin } from "../server/settings.js";

@@ -22,7 +22,7 @@ const WITHHELD_VARIABLES = [
 /** Without these, glibc keeps freed memory in an arena for each thread, and soon keeps freed large buffers too. */
 const MALLOC_SETTINGS = { MALLOC_ARENA_MAX: "2", MALLOC_MMAP_THRESHOLD_: "131072", MALLOC_TRIM_THRESHOLD_: "1048576" };
 
-/** bin/shardfeed.js gives its own process the same flags. */
+/** bin/shardfeed.js gives its own process the same flags, with a higher minimum for a coordinator's larger heap. */
 const HEAP_FLAGS = [
   // By default the old generation grows by up to 300% between collections.
   "--heap-growing-percent=40",

@@ -1,5 +1,5 @@
 /** The definition of `shardfeed mirror`. */
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import { type Command, Option } from "commander";
 import { RETRY_FOR } from "../client/options.js";
 import { nonEmpty } from "../terminal/flags.js";

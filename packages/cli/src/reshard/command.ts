@@ -1,5 +1,5 @@
 /** The definition of `shardfeed reshard`. */
-import { LIMITS } from "@shardfeed/core";
+import { LIMITS } from "@shardfeed/core/basics";
 import { type Command, Option } from "commander";
 import { addClientCommand, TIMEOUT_SECONDS_MAX } from "../client/options.js";
 import { integerIn, nonEmpty } from "../terminal/flags.js";

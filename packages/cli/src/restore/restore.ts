@@ -1,6 +1,6 @@
 /** `shardfeed restore`: checks a chain's files, fills a hidden database from them, and makes it visible at the end. */
 import { basename } from "node:path";
-import { messageOf, OperatorError } from "@shardfeed/core";
+import { messageOf, OperatorError } from "@shardfeed/core/basics";
 import { formatBytes } from "../backup/report.js";
 import { inLanes, Session, type SessionOptions } from "../backup/session.js";
 import { type Chain, filesOf, readChain, runAt } from "../backup/store/chain.js";

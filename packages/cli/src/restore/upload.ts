@@ -1,5 +1,4 @@
 /** Sends a chain's batches and attachments to a database that is being restored. */
-import { BINARY_TYPE } from "@shardfeed/core";
 import { inLanes, type Session } from "../backup/session.js";
 import { type Batch, inChunks, readBatches } from "../backup/store/batches.js";
 import type { Chain } from "../backup/store/chain.js";
@@ -11,7 +10,7 @@ import { pluralize } from "../terminal/output.js";
 
 /** The route takes an attachment in chunks of exactly this size. */
 const CHUNK_BYTES = 512 * 1024;
-const HEADERS = { "content-type": BINARY_TYPE };
+const HEADERS = { "content-type": "application/octet-stream" };
 
 export class Upload {
   #entries = 0;
@@ -52,7 +51,8 @@ export class Upload {
     const { session, chain } = this;
     const path = `${this.path}/${log.range}`;
     const digests = batch.large.map(([digest]) => digest);
-    const parts = { query: { local: String(log.local) }, body: batch.bytes, headers: HEADERS, signal };
+    const headers = { ...HEADERS, "content-length": batch.length };
+    const parts = { query: { local: String(log.local) }, stream: () => batch.parts, headers, signal };
     const send = async (attachments: readonly string[]): Promise<void> => {
       for (const digest of attachments) await this.#sendAttachment(path, digest, signal);
       await session.retry(signal, () => session.client.json("POST", path, parts));
@@ -63,7 +63,7 @@ export class Upload {
       return send(digests);
     });
     for (const digest of digests) sent.add(digest);
-    this.#entries += countLines(batch.bytes) - 1;
+    this.#entries += batch.entries;
     const detail = pluralize(this.#entries, "change");
     session.report.progress(`Restoring ${this.db}`, this.#entries, chain.entries, detail);
   }
@@ -78,10 +78,4 @@ export class Upload {
       await session.retry(signal, () => session.client.json("PUT", `${path}/${digest}`, parts));
     }
   }
-}
-
-function countLines(bytes: Buffer): number {
-  let lines = 0;
-  for (let at = bytes.indexOf(0x0a); at >= 0; at = bytes.indexOf(0x0a, at + 1)) lines++;
-  return lines;
 }

@@ -4,7 +4,7 @@
  */
 import { closeSync, openSync, readSync } from "node:fs";
 import { getSystemErrorMap } from "node:util";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 
 /** This is enough for a bundle of every public certificate authority. */
 const FILE_BYTES_MAX = 1024 * 1024;

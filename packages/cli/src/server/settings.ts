@@ -1,6 +1,6 @@
 /** Settings from environment variables. No message repeats a password or a secret. */
 import { isatty } from "node:tty";
-import { messageOf, OperatorError } from "@shardfeed/core";
+import { messageOf, OperatorError } from "@shardfeed/core/basics";
 import { addOrigin, addSubnet, type Subnet } from "../terminal/flags.js";
 import { type Credentials, readConfidential, readCredentials } from "./secrets.js";
 

@@ -1,5 +1,5 @@
 /** The exit statuses of the commands, and the error that carries one. */
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 
 /** Each status is documented in docs/reference/commands.md. */
 export const EXIT = {

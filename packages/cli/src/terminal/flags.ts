@@ -1,6 +1,7 @@
 /** Parsers for the values of flags. */
 import { isIP } from "node:net";
-import { isNodeName, type Member, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core";
+import type { Member } from "@shardfeed/core";
+import { isNodeName, NODE_NAME_RULE, parseNodeAddress } from "@shardfeed/core/basics";
 import { InvalidArgumentError } from "commander";
 
 export const PORT_MAX = 65_535;

@@ -1,5 +1,5 @@
 /** Cuts streams of bytes into a log's batches, or an attachment's chunks. Only a batch's first line is looked into. */
-import { LIMITS } from "@shardfeed/core";
+import { LIMITS } from "@shardfeed/core/basics";
 import * as v from "valibot";
 import type { LocatedFile } from "./chain.js";
 import { DamageError } from "./errors.js";
@@ -12,25 +12,30 @@ const header = v.pipe(
   v.object({
     bytes: v.pipe(count, v.maxValue(LIMITS.backupBatchBytesMax)),
     large: v.array(v.tuple([v.pipe(v.string(), v.regex(/^[0-9a-f]{64}$/)), count])),
+    slices: v.array(v.tuple([v.string(), count])),
   }),
 );
 
 export interface BatchHeader {
   /** Of the whole batch, with its first line. */
   readonly length: number;
+  readonly entries: number;
   /** The SHA-256 and the length of each attachment that is kept apart from the batch. */
   readonly large: readonly (readonly [string, number])[];
 }
 
 export interface Batch extends BatchHeader {
-  readonly bytes: Buffer;
+  /** Its bytes, in the pieces in which they were read. Joining them would take fresh memory for each batch. */
+  readonly parts: readonly Buffer[];
 }
 
 /** Reads the first line of a batch. Undefined if it is not one. */
 export function parseBatchHeader(start: Buffer): BatchHeader | undefined {
   const bodyAt = start.indexOf("\n") + 1;
   const parsed = v.safeParse(header, start.toString("utf8", 0, bodyAt));
-  return parsed.success ? { length: bodyAt + parsed.output.bytes, large: parsed.output.large } : undefined;
+  if (!parsed.success) return undefined;
+  const { bytes, large, slices } = parsed.output;
+  return { length: bodyAt + bytes, entries: slices.reduce((sum, [, entries]) => sum + entries, 0), large };
 }
 
 export async function* readBatches(file: LocatedFile): AsyncGenerator<Batch> {
@@ -50,7 +55,7 @@ export async function* readBatches(file: LocatedFile): AsyncGenerator<Batch> {
         if (!current) throw malformed();
       }
       if (held !== current?.length) continue;
-      const batch = { ...current, bytes: Buffer.concat(parts) };
+      const batch = { ...current, parts };
       [parts, held, current] = [[], 0, undefined];
       yield batch;
     }

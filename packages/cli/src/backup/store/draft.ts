@@ -10,7 +10,7 @@ import { mkdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import { DRAFT_NAME, hasCode, listNames, MANIFEST_FILE, sha256Of } from "./layout.js";
 import { encodeManifest, type Manifest } from "./manifest.js";
 import { DIRECTORY_MODE, FILE_MODE, syncDirectory } from "./write-file.js";

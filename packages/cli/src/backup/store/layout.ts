@@ -5,7 +5,7 @@
 import { createHash } from "node:crypto";
 import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 
 const READABLE_LENGTH_MAX = 100;
 const DATABASE_FOLDER = /^[a-z0-9_-]+(\.[0-9a-f]{16})?$/;

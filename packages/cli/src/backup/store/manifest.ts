@@ -4,7 +4,7 @@
  */
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { OperatorError } from "@shardfeed/core";
+import { OperatorError } from "@shardfeed/core/basics";
 import * as v from "valibot";
 import { DamageError } from "./errors.js";
 import { hasCode, MANIFEST_FILE, RUN_NAME, sha256Of } from "./layout.js";

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { createReadStream, statSync } from "node:fs";
 import { pipeline } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { messageOf } from "@shardfeed/core";
+import { messageOf } from "@shardfeed/core/basics";
 import type { LocatedFile } from "./chain.js";
 import { DamageError } from "./errors.js";
 
