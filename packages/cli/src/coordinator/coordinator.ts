@@ -4,6 +4,7 @@ import { Coordinator } from "@shardfeed/coordinator";
 import { type Logger, type Member, OperatorError } from "@shardfeed/core";
 import { serveHttp } from "@shardfeed/http";
 import { describeMachine, WebSocketNetwork } from "@shardfeed/wire";
+import { tuneCompiler } from "../server/compiler.js";
 import { realEnv } from "../server/env.js";
 import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
@@ -98,6 +99,7 @@ export async function startService(parts: CoordinatorParts, lifetime: Lifetime, 
 
 /** Starts the HTTP server, and resolves with its URL. */
 export async function serve(options: HttpOptions, lifetime: Lifetime): Promise<string> {
+  tuneCompiler();
   const server = await serveHttp(options);
   lifetime.defer(() => server.close());
   return `${options.certificate ? "https" : "http"}://${formatAddress(options.host, server.port)}`;

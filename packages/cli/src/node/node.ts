@@ -2,6 +2,7 @@
 import { OperatorError } from "@shardfeed/core";
 import { openLevelStore, StorageNode } from "@shardfeed/node";
 import { WebSocketNetwork } from "@shardfeed/wire";
+import { tuneCompiler } from "../server/compiler.js";
 import { realEnv } from "../server/env.js";
 import { prepareDirectory } from "../server/files.js";
 import type { Lifetime } from "../server/lifetime.js";
@@ -42,5 +43,6 @@ export async function startNode(options: NodeOptions, lifetime: Lifetime): Promi
   routes.lifecycle = node.lifecycle;
   lifetime.defer(() => node.stop());
   lifetime.defer(() => node.lifecycle.drain());
+  tuneCompiler();
   print(`Node ${name} is listening on ${address}`);
 }

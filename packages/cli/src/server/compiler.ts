@@ -1,0 +1,19 @@
+/**
+ * Settings of V8's compilers for a server. For the first seconds of each kind of work, optimising its code takes a third
+ * of a process's CPU. These make that cheaper, and the code no slower: docs/measurements.md has the figures.
+ */
+import { setFlagsFromString } from "node:v8";
+
+const FLAGS = [
+  // A function is otherwise compiled once more for each caller that inlines it, and again whenever that is deoptimised.
+  "--max-inlined-bytecode-size=100",
+  "--max-inlined-bytecode-size-cumulative=150",
+  "--no-turbo-loop-peeling",
+  // Each function leaves the interpreter as soon as it is due, without waiting for others.
+  "--no-baseline-batch-compilation",
+];
+
+/** The flags only steer later compilations, so they are safe to set while the process runs. */
+export function tuneCompiler(): void {
+  for (const flag of FLAGS) setFlagsFromString(flag);
+}
