@@ -4,7 +4,7 @@ import { checkDocument, checkWritten, jsonOf } from "./checks.js";
 import { idOf } from "./documents.js";
 import { inParallel } from "./http.js";
 import { HEARTBEAT_MS, Listeners } from "./listeners.js";
-import { measure, Stopwatch } from "./measure.js";
+import { measure, median, Stopwatch } from "./measure.js";
 import { memoryOf, sum } from "./proc.js";
 import { growthTable, show } from "./report.js";
 import { conflicts, histories } from "./revisions.js";
@@ -13,6 +13,7 @@ import { overload, rebuild } from "./stress.js";
 import { feedPass, hearingPass, load, PAGE_ROWS, preparePut, WORKLOADS } from "./workloads.js";
 
 const READS = ["feed", "docs", "pages", "selector", "channel"];
+const Q_TURNS = 5;
 const CREATING_AT_ONCE = 8;
 const QUIET_MS_MAX = 600_000;
 /** A node is idle for a moment between two rounds of giving space back. */
@@ -111,12 +112,19 @@ async function replaced(server, plan) {
   return { "written once": fresh, "nine in ten replaced": await figuresOf(READS, db, plan) };
 }
 
+/** The two databases take turns, since the machine's speed drifts by more than the difference that is looked for. */
 async function q64(server, plan) {
-  const columns = {};
-  // Otherwise q=4 would pay for the compiler's warming up.
-  await figuresOf(["bulk", ...READS], { server, q: 16 }, plan);
-  for (const q of [4, 64]) columns[`q=${q}`] = await figuresOf(Object.keys(WORKLOADS), { server, q }, plan);
-  return columns;
+  const sides = [4, 64].map((q) => ({ db: { server, q }, figures: {} }));
+  for (const name of Object.keys(WORKLOADS)) {
+    for (let turn = 0; turn < plan.count(Q_TURNS); turn++) {
+      for (const { db, figures } of sides) {
+        const found = Object.entries(await figuresOf([name], db, plan));
+        for (const [title, figure] of found) figures[title] = [...(figures[title] ?? []), figure];
+      }
+    }
+  }
+  const medians = (figures) => Object.entries(figures).map(([title, all]) => [title, median(all)]);
+  return Object.fromEntries(sides.map(({ db, figures }) => [`q=${db.q}`, Object.fromEntries(medians(figures))]));
 }
 
 /** The cost of doing nothing for `ms`, and then of a write that `pass` makes. */
