@@ -43,7 +43,10 @@ async function withDir(work) {
   }
 }
 
-/** `cpu` is the seconds of the command and the server together, until the server is quiet again. Peaks are in MiB. */
+/**
+ * `cpu` is the seconds of the command and the server together until the server is quiet again, and `cpuAtExit` until the
+ * command has ended. Peaks are in MiB.
+ */
 function timeCommand(server, [command, ...args]) {
   return withDir(async (dir) => {
     const env = {
@@ -58,11 +61,19 @@ function timeCommand(server, [command, ...args]) {
       await run(command, args, { env, timeoutMs: COMMAND_MS_MAX });
       return { seconds: (performance.now() - began) / 1000 };
     });
+    const serverCpu = cpuSecondsOf(server.pids()) - cpuBefore;
     // Work that the server has put off, such as LevelDB's compactions, is part of the cost.
     await server.settle(SETTLE_MS_MAX);
     const own = JSON.parse(readFileSync(env.BENCH_USAGE_FILE, "utf8"));
     const cpu = own.cpu + cpuSecondsOf(server.pids()) - cpuBefore;
-    return { seconds, cpu, commandCpu: own.cpu, commandPeak: own.peak, serverPeak: peak };
+    return {
+      seconds,
+      cpu,
+      cpuAtExit: own.cpu + serverCpu,
+      commandCpu: own.cpu,
+      commandPeak: own.peak,
+      serverPeak: peak,
+    };
   });
 }
 
