@@ -222,7 +222,12 @@ export const REQUESTS = {
   },
   /** Reads one batch of the feed: from a reader's place, from either end, or from a time. */
   scan: {
-    params: routed({ from: v.union([place, v.picklist(["zero", "now"]), time]), ...scanRequest.entries }),
+    params: routed({
+      from: v.union([place, v.picklist(["zero", "now"]), time]),
+      ...scanRequest.entries,
+      // Without documents, the node may read this much, and `bytesMax` limits only the rows. Release 0.1.0 ignores it.
+      readBytesMax: v.optional(count),
+    }),
     result: batch,
   },
   /** Reads the durable entries after a backup's place, as `scan` would for a reader. Needs `BACKUP_PROTOCOL`. */

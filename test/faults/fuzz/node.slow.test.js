@@ -145,6 +145,27 @@ test("malformed frames and damaged requests leave the node serving", { timeout: 
   expect(await readBack(copy)).toBeGreaterThan(0);
 });
 
+test.each([
+  ["long bodies and short ids", "d", 1000, [15, 17]],
+  ["short bodies and long ids", "d".repeat(1000), 0, [3, 5]],
+])("with %s, a scan of rows stops at the first of its two limits", async (_, prefix, bodyLength, [least, most]) => {
+  const copy = await newCopy();
+  const body = JSON.stringify({ text: "x".repeat(bodyLength) });
+  const entries = Array.from({ length: 40 }, (_, at) =>
+    encodeEntry({ seq: at + 1, time: 1, previous: 0, born: at + 1 }, prefix + at, [{ ...leaf("2-c"), body }]),
+  );
+  await send(async (node) => {
+    node.notify("push", { copy, branch, after: 0, entries });
+    await node.call("inspect", { copy });
+  });
+
+  const limits = { bytesMax: 4000, readBytesMax: 16_000 };
+  const { runs } = await call("scan", { copy, ...scan, ...limits, view: { ...view, includeDocs: false } });
+
+  expect(runs[0].seqs.length).toBeGreaterThanOrEqual(least);
+  expect(runs[0].seqs.length).toBeLessThanOrEqual(most);
+});
+
 test("a damaged push is refused, or stores what can be read", { timeout: TIMEOUT_MS }, async () => {
   const random = seeded();
   const copy = await newCopy();

@@ -20,6 +20,8 @@ export interface RangeSource {
 
 const BATCH_ROWS_MAX = 2000;
 const BATCH_BYTES_MIN = 1024;
+/** A row is mostly a quarter of its entry or less. A scan of rows alone may read that much more, within these limits. */
+const READ_BYTES = { perRowByte: 4, perRow: 1024, max: 256 * 1024 };
 /** Looking up one channel costs a node about as much as sending this many bytes. */
 const CHANNEL_EFFORT = 1024;
 /** A filter may read much and return nothing. Each scan is charged this, so that it does not stay a light reader. */
@@ -127,21 +129,29 @@ export class RangeReader {
     return batch;
   }
 
+  /** With many ranges the batches are short, and each would otherwise bring only a fraction of the rows that fit. */
+  #readBytesMax({ limit, bytesMax, view }: ScanRequest): number | undefined {
+    if (view.includeDocs || view.filter || view.channels || view.change || this.source.reads.crowded) return undefined;
+    const bytes = Math.min(READ_BYTES.perRowByte * bytesMax, READ_BYTES.perRow * limit, READ_BYTES.max);
+    return bytes > bytesMax ? bytes : undefined;
+  }
+
   #scan(request: ScanRequest, shared: boolean, skipRows?: () => boolean): Promise<Batch> {
     const { router, reads, account, env, db, range, view } = this.source;
     const from = this.from;
     const readAt = env.now();
+    const readBytesMax = shared ? undefined : this.#readBytesMax(request);
     return reads.send({
       account,
       shared,
       target: { db, range, intent: { kind: this.#hasFetched ? "continue" : "resume", node: this.node } },
-      bytes: request.bytesMax,
+      bytes: readBytesMax ?? request.bytesMax,
       unbounded: view.includeDocs,
       kind: view.filter ? "filter" : "scan",
       effort: (view.channels?.length ?? 0) * CHANNEL_EFFORT + (view.filter && !shared ? FILTER_EFFORT : 0),
       lengthOf: ({ rows }) => rows.length,
       attempt: async (connection, to): Promise<Batch> => {
-        const params = { ...to, from, ...request, limit: skipRows?.() ? 0 : request.limit };
+        const params = { ...to, from, ...request, readBytesMax, limit: skipRows?.() ? 0 : request.limit };
         return toBatch(await connection.call("scan", params), router, db, connection, readAt);
       },
     });

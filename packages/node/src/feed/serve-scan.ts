@@ -195,14 +195,14 @@ function sourceOf(copy: FeedParts, channels: readonly string[] | undefined, desc
   return isWholeLog ? logSource(copy, descending) : new ChannelSource(copy, channels, descending);
 }
 
-function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanOptions {
+function scanOptions(copy: FeedParts, { limit, bytesMax, readBytesMax, view }: Request): ScanOptions {
   const { channels, descending, includeDocs, attachments } = view;
   const extraBytes = ({ text, row }: StoredEntry): number => {
     // A removal marker has no body, but its row may be given the document as it is now.
     if (row.isRemovalMarker) return copy.documents.record(idOf(row))?.bytes ?? 0;
     return attachments && row.extras.blobs ? attachedBytes(decodeLeaves(text, row).slice(0, 1)) : 0;
   };
-  return {
+  const options: ScanOptions = {
     source: sourceOf(copy, channels, descending),
     entries: limit,
     bytes: bytesMax,
@@ -211,5 +211,13 @@ function scanOptions(copy: FeedParts, { limit, bytesMax, view }: Request): ScanO
     // An earlier layer may be of channels, and then gets its 410 only once a deletion has been purged.
     untilPurged: !!channels || !!view.change,
     extraBytes: includeDocs && (attachments || channels) ? extraBytes : undefined,
+  };
+  if (readBytesMax === undefined || includeDocs) return options;
+  // One budget keeps both limits: an entry costs its own length, or its row's share of `bytesMax` if that is more.
+  const scale = readBytesMax / Math.max(bytesMax, 1);
+  return {
+    ...options,
+    bytes: readBytesMax,
+    extraBytes: ({ text, row }) => Math.max(0, scale * row.length - text.length),
   };
 }
