@@ -141,6 +141,8 @@ export class Client {
       if (silenceMs > 0) outgoing.on("timeout", () => outgoing.destroy(new Error(`silent for ${silenceMs / 1000} s`)));
       if (stream) pipeline(stream, outgoing).catch(reject);
       else outgoing.end(typeof body === "object" && !Buffer.isBuffer(body) ? JSON.stringify(body) : body);
+      // After an early refusal Node never asks for the rest of a body in pieces, and the connection would stay open.
+      outgoing.on("response", (response) => response.on("end", () => outgoing.writableEnded || outgoing.destroy()));
     });
   }
 

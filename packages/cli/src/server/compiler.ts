@@ -1,6 +1,6 @@
 /**
- * Settings of V8's compilers for a server. With the defaults, optimising takes up to a third of a process's CPU for the
- * first seconds of each kind of work. These make it cheaper: docs/measurements.md has the figures.
+ * Settings of V8's compilers for a server. With the defaults, optimising takes much of a process's CPU for the first
+ * seconds of each kind of work. These make it cheaper, and docs/measurements.md says what that gains.
  */
 import { setFlagsFromString } from "node:v8";
 
