@@ -6,3 +6,4 @@ export * from "./cluster/node-names.js";
 export * from "./errors.js";
 export * from "./limits.js";
 export * from "./text/json.js";
+export * from "./text/media-types.js";

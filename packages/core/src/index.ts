@@ -45,6 +45,7 @@ export { compileSelector, type Selector } from "./selector/selector.js";
 export * from "./text/characters.js";
 export * from "./text/json.js";
 export * from "./text/logged-url.js";
+export * from "./text/media-types.js";
 export * from "./text/portable-json.js";
 export * from "./text/time.js";
 export * from "./text/values.js";

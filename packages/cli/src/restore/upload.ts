@@ -1,4 +1,5 @@
 /** Sends a chain's batches and attachments to a database that is being restored. */
+import { BINARY_TYPE } from "@shardfeed/core/basics";
 import { inLanes, type Session } from "../backup/session.js";
 import { type Batch, inChunks, readBatches } from "../backup/store/batches.js";
 import type { Chain } from "../backup/store/chain.js";
@@ -10,7 +11,7 @@ import { pluralize } from "../terminal/output.js";
 
 /** The route takes an attachment in chunks of exactly this size. */
 const CHUNK_BYTES = 512 * 1024;
-const HEADERS = { "content-type": "application/octet-stream" };
+const HEADERS = { "content-type": BINARY_TYPE };
 
 export class Upload {
   #entries = 0;

@@ -4,10 +4,9 @@ import { gunzipSync } from "node:zlib";
 import { ApiError, BadMemberError, badRequest, excerpt, LimitError, messageOf } from "../errors.js";
 import { LIMITS } from "../limits.js";
 import { booleanOf, type JsonReader, stringOf } from "../text/json.js";
+import { BINARY_TYPE } from "../text/media-types.js";
 import type { AttachmentEdit } from "./edit.js";
 import { type Attachment, generationOf, isOnPath, type RevisionPath } from "./revisions.js";
-
-export const BINARY_TYPE = "application/octet-stream";
 
 const FIELDS = new Set([
   "content_type",

@@ -14,7 +14,7 @@ const NONE = -1;
 export class PostingQueue {
   /** Each channel's last posting, as an index into the lists. */
   #last = new Map<string, number>();
-  /** Three lists, because a long copy queues tens of thousands, and an object for each would burden the collector. */
+  /** Three lists, because a long copy queues thousands, and an object for each would burden the collector. */
   #previous: number[] = [];
   #branches: BranchId[] = [];
   /** Negative for a removal. */
