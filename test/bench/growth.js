@@ -114,6 +114,8 @@ async function replaced(server, plan) {
 
 /** The two databases take turns, since the machine's speed drifts by more than the difference that is looked for. */
 async function q64(server, plan) {
+  // Otherwise q=4 would pay for the compiler's warming up.
+  await figuresOf(["bulk", ...READS], { server, q: 16 }, plan);
   const sides = [4, 64].map((q) => ({ db: { server, q }, figures: {} }));
   for (const name of Object.keys(WORKLOADS)) {
     for (let turn = 0; turn < plan.count(Q_TURNS); turn++) {
