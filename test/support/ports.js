@@ -1,5 +1,6 @@
 // Hands out loopback ports, so that tests in different processes never get the same one.
 import { randomInt } from "node:crypto";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:net";
 
 /** @typedef {{ ports: number[], release: () => Promise<void> }} Reservation */
@@ -10,6 +11,16 @@ const FIRST_PORT = 20_000;
 const BLOCK_SIZE = 32;
 const BLOCKS = 375;
 const ATTEMPTS_MAX = 100;
+const FIXTURES = new URL("../fixtures/", import.meta.url);
+
+/** @param {number} port */
+const lockOf = (port) => port - ((port - FIRST_PORT) % BLOCK_SIZE);
+
+/** A fixture's test waits for the block that its nodes remember, and a shared cluster would hold it for the whole run. */
+const FIXTURE_LOCKS = readdirSync(FIXTURES)
+  .map((name) => new URL(`${name}/answers.json`, FIXTURES))
+  .filter((file) => existsSync(file))
+  .map((file) => lockOf(JSON.parse(readFileSync(file, "utf8")).ports[0]));
 
 /**
  * Listens on a loopback port and serves nothing.
@@ -41,6 +52,7 @@ export async function reservePorts(count) {
   if (count >= BLOCK_SIZE) throw new Error(`At most ${BLOCK_SIZE - 1} ports can be reserved at once`);
   for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
     const lock = FIRST_PORT + randomInt(BLOCKS) * BLOCK_SIZE;
+    if (FIXTURE_LOCKS.includes(lock)) continue;
     const release = await occupy(lock);
     if (!release) continue;
     const ports = Array.from({ length: count }, (_, index) => lock + 1 + index);
@@ -55,5 +67,5 @@ export async function reservePorts(count) {
  * @param {number} port
  */
 export function reserveBlockOf(port) {
-  return occupy(port - ((port - FIRST_PORT) % BLOCK_SIZE));
+  return occupy(lockOf(port));
 }
