@@ -3,6 +3,7 @@ import { mayPullSlowly } from "@shardfeed/core";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { env as realEnv } from "../../coordinator/test/env.js";
 import { Throttle } from "../dist/copy/throttle.js";
+import { Collector } from "../dist/gc/collector.js";
 import { Compactor } from "../dist/gc/compactor.js";
 import { slotName } from "../dist/storage/keys.js";
 
@@ -45,6 +46,28 @@ describe("the throttle", () => {
   ])("judges a copy that is %s", (_, now, expected) => {
     expect(mayPullSlowly({ applied: {}, held: { a: 100_000 } }, now, 6000)).toBe(expected);
   });
+});
+
+test("a copy whose writes keep no old revisions compacts only once it has replaced nothing for five minutes", async () => {
+  const compactedAt = [];
+  const storage = { garbageBytes: 0, keys: {}, markDirty() {} };
+  const sweeper = { hasWork: true, step: async () => false };
+  const collector = new Collector({
+    replica: { env },
+    storage,
+    sweeper,
+    oldRevisions: { expire: async () => {} },
+    documents: { counts: { bodyBytes: 0 } },
+    compactor: { compact: () => compactedAt.push(Date.now()) },
+  });
+  for (let writes = 0; writes < 10; writes++) {
+    await vi.advanceTimersByTimeAsync(1000);
+    storage.garbageBytes += 2 ** 20;
+    sweeper.sweptAt = Date.now();
+    collector.review();
+  }
+  await vi.runAllTimersAsync();
+  expect(compactedAt).toEqual([10_000 + 300_000]);
 });
 
 describe("the compactor", () => {

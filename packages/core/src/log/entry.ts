@@ -184,7 +184,7 @@ export function entriesWithoutHistory(text: string, row: Row, revs: readonly str
 }
 
 export function decodeLeaves(text: string, row: Row = decodeRow(text)): Leaf[] {
-  const stored = JSON.parse(text.slice(text.lastIndexOf("\t") + 1)) as StoredLeaf[];
+  const stored = JSON.parse(text.slice(text.indexOf("\t", row.length + 1) + 1)) as StoredLeaf[];
   return stored.map(([ancestors, writes, attachments, body], index) => {
     const [rev, deleted] = row.extras.others?.[index - 1] ?? [revOf(row), row.deleted];
     return { rev, deleted, ancestors, writes, body: body ?? winnerBody(text, row), attachments };

@@ -26,6 +26,8 @@ const SWEEP_DELAY_MS = 200;
 /** The durable clock grows just after a commit. Under writes the next commit saves it, so one of its own can wait. */
 const SAVE_DELAY_MS = 1000;
 const GARBAGE_BYTES_MIN = 128 * 1024;
+/** Writes make LevelDB compact by itself, so a copy asks for it only once it has replaced nothing for this long. */
+const QUIET_MS = 5 * 60_000;
 
 export class Collector {
   readonly #task: BackgroundTask;
@@ -75,14 +77,17 @@ export class Collector {
   }
 
   async #run(): Promise<void> {
-    const { oldRevisions, blobs } = this.parts;
+    const { replica, sweeper, oldRevisions, blobs } = this.parts;
     this.saveDurable();
     await this.#sweepAll();
     await oldRevisions.expire(blobs, false);
     const { expiresInMs } = oldRevisions;
     if (expiresInMs !== undefined) this.#task.schedule(expiresInMs);
-    // While old revisions are kept, there have been recent writes, and those make LevelDB compact by itself.
-    else if (this.#hasMuchGarbage()) void this.#freeSpace();
+    if (expiresInMs !== undefined || !this.#hasMuchGarbage()) return;
+    // A new conflict or a `_local` document replaces an entry and leaves no old revision to wait for.
+    const quietInMs = sweeper.sweptAt + QUIET_MS - replica.env.now();
+    if (quietInMs > 0) this.#task.schedule(quietInMs);
+    else void this.#freeSpace();
   }
 
   #hasMuchGarbage(): boolean {

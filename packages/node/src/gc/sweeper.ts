@@ -34,6 +34,9 @@ function groupByEntry(garbage: readonly Garbage[]): Iterable<{ position: Positio
 }
 
 export class Sweeper {
+  /** When a replaced entry was last deleted, by the monotonic clock. */
+  sweptAt = Number.NEGATIVE_INFINITY;
+
   constructor(private readonly parts: Parts) {}
 
   get hasWork(): boolean {
@@ -57,6 +60,7 @@ export class Sweeper {
       sweeps.removeOldest();
       replica.apply({ kind: "sweep", clock });
     }
+    if (deletions > 0) this.sweptAt = replica.env.now();
     return deletions > 0;
   }
 
