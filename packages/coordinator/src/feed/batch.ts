@@ -11,7 +11,7 @@ export interface Batch extends Result<"scan"> {
   readonly readAt: number;
   readonly count: number;
   /** Set if the last `count` rows are from a later scan, which was requested at `readAt`. */
-  readonly later?: Pick<Batch, "readAt" | "count">;
+  readonly later?: Pick<Batch, "readAt" | "count"> | undefined;
 }
 
 export function toBatch(
@@ -22,21 +22,33 @@ export function toBatch(
   readAt: number,
 ): Batch {
   const count = scanned.runs.reduce((sum, { seqs }) => sum + seqs.length, 0);
-  return { ...scanned, connection, readAt, nodeIndex: router.indexOf(db, connection.peer), count };
+  const nodeIndex = router.indexOf(db, connection.peer);
+  // Every member is named, so that all batches have one shape and V8 reads them quickly.
+  const { from, passedBefore, rollback, runs, rows, firstAt, reached, passed, pending, adrift } = scanned;
+  const later = undefined;
+  return {
+    from,
+    passedBefore,
+    rollback,
+    runs,
+    rows,
+    firstAt,
+    reached,
+    passed,
+    pending,
+    adrift,
+    connection,
+    readAt,
+    nodeIndex,
+    count,
+    later,
+  };
 }
 
 /** The batch as it would be if the scan had stopped before its first row. */
 export function withoutRows(batch: Batch): Batch {
   const { from, passedBefore, pending, count } = batch;
   return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
-}
-
-/** What is left of a batch once all its rows have been sent. */
-export function afterRows(batch: Batch): Batch {
-  const { reached, passed, readAt } = batch;
-  const isEmpty = batch.count === 0 && batch.from === reached && batch.rollback === undefined;
-  const at = { from: reached, passedBefore: passed, readAt: batch.later?.readAt ?? readAt };
-  return isEmpty ? batch : { ...batch, ...at, rollback: undefined, runs: [], rows: "", count: 0 };
 }
 
 /** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first while it has its rows. */

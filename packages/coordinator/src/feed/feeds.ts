@@ -13,7 +13,9 @@ import {
   LIMITS,
   rangeName,
   rangeOf,
+  TokenWriter,
   tokenFor,
+  tokenIdentity,
   tokenText,
 } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
@@ -21,11 +23,10 @@ import { internalAccount } from "../routing/read-budget.js";
 import type { ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
-import type { Batch } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
 import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
-import { ReadAhead } from "./read-ahead.js";
+import { type Opening, ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 
 interface OpenFeed {
@@ -87,7 +88,7 @@ export class Feeds implements FeedService {
     const isForeign = !token && (since === "foreign" || typeof since === "object");
     const start = since === "now" || typeof since === "number" ? since : "zero";
     // Rows that were read ahead are found by the token and the view, neither of which has the earlier layers.
-    const paging = !!token && view.paging && Number.isFinite(options.limit) && !options.change;
+    const paging = view.paging && !view.descending && Number.isFinite(options.limit) && !options.change;
     const { account = internalAccount(env) } = options;
 
     let feed: MergedFeed | undefined;
@@ -115,19 +116,22 @@ export class Feeds implements FeedService {
       }
       return readers;
     };
-    const page = { view, limit: options.limit, readers: openReaders(db, token) };
-    const batches = await this.#readAhead.begin(paging ? tokenText(token) : undefined, page).catch((error) => {
+    const { limit, seqInterval } = options;
+    const page = { db, view, account, limit, seqInterval, readers: openReaders(db, token) };
+    const opening = await this.#readAhead.begin(paging && token ? tokenText(token) : undefined, page).catch((error) => {
       unsubscribe();
       throw error;
     });
-    const rollback = describeRollback(db, batches, isForeign);
+    const rollback = describeRollback(db, opening.batches, isForeign);
     if (rollback) this.rollbacks++;
-    const first = initialPosition(db, token, batches, !!rollback, options);
+    const first = opening.inherited?.position ?? positionAt(db, token, options);
+    for (const [range, batch] of opening.batches) first.begin(range, batch);
+    if (!token || rollback) first.recount();
     let position = first;
     const release = (): void => {
       unsubscribe();
       if (feed && this.#open.delete(feed) && paging && feed.ended === "limit" && position === first)
-        this.#readAhead.keep(position.token, page, position.unsent());
+        this.#readAhead.keep(page, opening, position);
     };
     const split = (record: DatabaseRecord): void => {
       unsubscribe();
@@ -167,8 +171,6 @@ export class Feeds implements FeedService {
     return { tail, cancel };
   }
 }
-
-type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
 
 /** Whether the token was given out in the middle of a snapshot, so that the reader has more pages to come. */
 function isPaging({ ranges }: Token): boolean {
@@ -212,24 +214,15 @@ function withChange(view: View, { change }: FeedOptions, range: number, q: numbe
 }
 
 /** A range that the feed does not read keeps the place that it had in the token. */
-function initialPosition(
-  db: DatabaseRecord,
-  token: Token | undefined,
-  batches: FirstBatches,
-  rolledBack: boolean,
-  { seqInterval, limit }: FeedOptions,
-): FeedPosition {
+function positionAt(db: DatabaseRecord, token: Token | undefined, { seqInterval, limit }: FeedOptions): FeedPosition {
   const ranges = db.placement.map(
     (nodes, range) => token?.ranges[range] ?? { node: db.nodes.indexOf(nodes[0] ?? ""), place: BEGINNING },
   );
-  const passed = token && !rolledBack ? token.passed : batches.reduce((sum, [, batch]) => sum + batch.passedBefore, 0);
-  const position = new FeedPosition(db, ranges, passed, seqInterval, limit);
-  for (const [range, batch] of batches) position.begin(range, batch);
-  return position;
+  return new FeedPosition(new TokenWriter(tokenIdentity(db.uuid), ranges), token?.passed ?? 0, seqInterval, limit);
 }
 
 /** Lists the ranges that were rolled back. A token from another database rolls every range back to zero. */
-function describeRollback(db: DatabaseRecord, batches: FirstBatches, isForeign: boolean): Feed["rollback"] {
+function describeRollback(db: DatabaseRecord, batches: Opening["batches"], isForeign: boolean): Feed["rollback"] {
   const seqs = batches.flatMap(([range, { rollback }]) =>
     isForeign || rollback !== undefined ? [[rangeName(range, db.q), rollback ?? 0]] : [],
   );

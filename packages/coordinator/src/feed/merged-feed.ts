@@ -95,6 +95,10 @@ export class MergedFeed implements Feed {
     for (;;) {
       if (this.ended) return false;
       if (this.#error) throw this.#error;
+      if (this.#canPassRanges()) {
+        this.#emitRows(this.#runMin, sink);
+        return !this.ended;
+      }
       const position = this.#position;
       const active = this.#refill();
       if (active.length === 0) {
@@ -141,7 +145,7 @@ export class MergedFeed implements Feed {
 
   pending(): number {
     const isUnread = (state: RangeState): boolean =>
-      this.#timers.has(state) || !!state.next?.count || !this.#position.hasBegun(state.range);
+      this.#timers.has(state) || !!state.next?.count || !this.#position.progressIn(state.range);
     const unread = this.#ranges.filter(isUnread).length;
     const cutShort = this.ended === "rollback" || this.ended === "trimmed";
     return Math.max(this.#position.pending, unread, Number(cutShort));
@@ -187,6 +191,12 @@ export class MergedFeed implements Feed {
 
   #canFetch(state: RangeState): boolean {
     return state.reader.hasMore && !this.#timers.has(state);
+  }
+
+  /** A page of many ranges takes rows from only a few, so it fetches none while those at hand can fill it. */
+  #canPassRanges(): boolean {
+    if (this.#runMin === 1) return false;
+    return this.#ranges.reduce((rows, { range }) => rows + this.#position.left(range), 0) >= this.#remaining;
   }
 
   /** Moves each range that has used up its batch to the next one, starts fetches, and returns the active ranges. */

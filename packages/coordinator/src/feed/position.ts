@@ -2,15 +2,15 @@
  * Tracks a feed's place in every range, and turns batches into rows with tokens. The position moves only as rows are
  * emitted, so a token never passes a row that was not sent.
  */
-import type { DatabaseRecord, Place, RangeToken } from "@shardfeed/core";
+import type { DatabaseRecord, Place } from "@shardfeed/core";
 import { advancePlace, decodeToken, isZero, TokenWriter, tokenIdentity, widenToken } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
-import { afterRows, type Batch } from "./batch.js";
+import { type Batch, joinBatches } from "./batch.js";
 
 /** How far the feed has got in a range's current batch. `run`, `index` and `offset` locate the next row. */
 interface Cursor {
-  readonly batch: Batch;
+  batch: Batch;
   left: number;
   run: number;
   index: number;
@@ -19,23 +19,24 @@ interface Cursor {
   passed: number;
 }
 
+export type Progress = Readonly<Pick<Cursor, "batch" | "left" | "offset">>;
+
 const COUCHDB_DEFAULT_LIMIT = 1e16;
 
 export class FeedPosition {
   readonly #writer: TokenWriter;
-  readonly #cursors: (Cursor | undefined)[] = [];
+  #cursors: (Cursor | undefined)[] = [];
   #passed: number;
   /** How many more rows go without a token before one has it. */
   #untilToken: number;
 
   constructor(
-    db: DatabaseRecord,
-    ranges: readonly RangeToken[],
+    writer: TokenWriter,
     passed: number,
     private readonly seqInterval: number,
     limit = Number.POSITIVE_INFINITY,
   ) {
-    this.#writer = new TokenWriter(tokenIdentity(db.uuid), ranges);
+    this.#writer = writer;
     this.#passed = passed;
     // As in CouchDB, a row has a token when the rows that the limit still allows are a multiple of the interval.
     this.#untilToken = (Number.isFinite(limit) ? limit : COUCHDB_DEFAULT_LIMIT) % seqInterval;
@@ -58,14 +59,21 @@ export class FeedPosition {
       return descending && cursor?.left ? { ...parent, place: unreadBackwards(cursor) } : parent;
     });
     const { ranges, passed } = widenToken({ ...token, ranges: parents }, db.q);
-    const position = new FeedPosition(db, ranges, passed, this.seqInterval);
+    const position = new FeedPosition(new TokenWriter(tokenIdentity(db.uuid), ranges), passed, this.seqInterval);
     position.#untilToken = this.#untilToken;
     return position;
   }
 
-  /** After a split, a range has no batch until its first fetch ends. */
-  hasBegun(range: number): boolean {
-    return this.#cursors[range] !== undefined;
+  /** The same position, with its unsent rows, for the reader's next page. This one stays as it is. */
+  continued(seqInterval: number, limit: number): FeedPosition {
+    const position = new FeedPosition(this.#writer.copy(), this.#passed, seqInterval, limit);
+    position.#cursors = this.#cursors.slice();
+    return position;
+  }
+
+  /** After a split or a `drop`, a range has no batch until its next fetch ends. */
+  progressIn(range: number): Progress | undefined {
+    return this.#cursors[range];
   }
 
   get pending(): number {
@@ -87,6 +95,11 @@ export class FeedPosition {
     return cursor?.left === 0 && isZero(cursor.batch.reached.end);
   }
 
+  /** Takes the token's N from the ranges' own counts, as a reader must that is new or was rolled back. */
+  recount(): void {
+    this.#passed = this.#cursors.reduce((sum, cursor) => sum + (cursor?.passed ?? 0), 0);
+  }
+
   /** Goes on to a range's next batch. */
   begin(range: number, batch: Batch): void {
     const cursor = { batch, left: batch.count, run: 0, index: 0, offset: 0, passed: batch.passedBefore };
@@ -95,19 +108,23 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** The rows that have not been emitted, as one batch for each range that has any or has been read to its end. */
-  unsent(): Map<number, Batch> {
-    const unsent = new Map<number, Batch>();
-    this.#cursors.forEach((cursor, range) => {
-      if (cursor?.left) unsent.set(range, unsentPart(cursor));
-      else if (cursor?.batch.pending === 0) unsent.set(range, afterRows(cursor.batch));
-    });
-    return unsent;
+  /** Adds the rows that follow the range's current batch. It passes no write, so the range can still be dropped. */
+  extend(range: number, batch: Batch): void {
+    const cursor = this.#cursors[range] as Cursor;
+    if (cursor.left > 0) this.begin(range, joinBatches(unsentPart(cursor), batch));
+    else if (batch.count > 0) this.begin(range, batch);
+  }
+
+  /** Discards a range's unsent rows. Its place stays before them. */
+  drop(range: number): void {
+    this.#cursors[range] = undefined;
   }
 
   /** Emits the next `count` rows of a range, stopping early once past `lengthMax`. Returns the length of their text. */
   take(range: number, count: number, lengthMax: number, sink: RowSink): number {
-    const cursor = this.#cursors[range] as Cursor;
+    // The cursor is replaced rather than changed, since an earlier page's position may share it.
+    const cursor = copyOf(this.#cursors[range] as Cursor);
+    this.#cursors[range] = cursor;
     const { rows, runs, reached, passed } = cursor.batch;
     let length = 0;
     for (let taken = 0; taken < count && length < lengthMax; taken++) {
@@ -128,7 +145,7 @@ export class FeedPosition {
       sink(seq, row);
     }
     // The text is released here, so that an idle feed does not keep its last batch in memory.
-    if (cursor.left === 0) this.#cursors[range] = { ...cursor, batch: { ...cursor.batch, rows: "", runs: [] } };
+    if (cursor.left === 0) cursor.batch = { ...cursor.batch, rows: "", runs: [] };
     return length;
   }
 
@@ -143,6 +160,11 @@ export class FeedPosition {
     this.#passed += passed - cursor.passed;
     cursor.passed = passed;
   }
+}
+
+/** A spread would give the copy another shape, which slows every read of a cursor in V8. */
+function copyOf({ batch, left, run, index, offset, passed }: Cursor): Cursor {
+  return { batch, left, run, index, offset, passed };
 }
 
 function passedAfter({ seqs, passed, passedAlong }: Run, index: number): number {

@@ -1,27 +1,45 @@
 /**
- * Spares a paging reader a request to every range for every page. A fetch reads several pages' worth, and the rows that
- * a page did not send are cached under its last token. They last 0.5 s, or until this coordinator writes.
+ * Spares a paging reader a request to every range for every page. A fetch reads several pages' worth, and the position
+ * at which a page ends is cached under its last token, with the rows that it did not send. Those last 0.5 s, or until
+ * this coordinator writes.
  */
-import type { Env, Place } from "@shardfeed/core";
+import type { DatabaseRecord, Env, Place } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
 import { LRUCache } from "lru-cache";
 import { allOf } from "../all-of.js";
+import type { ReadAccount } from "../routing/read-budget.js";
 import type { Router } from "../routing/router.js";
-import { type Batch, joinBatches } from "./batch.js";
-import { rowsPerRange } from "./page-share.js";
+import type { FeedOptions } from "../service.js";
+import type { Batch } from "./batch.js";
+import { rowsPerRange, runMin } from "./page-share.js";
+import type { FeedPosition, Progress } from "./position.js";
 import { batchBytesMax, type RangeReader } from "./range-reader.js";
 
 /** One request for a feed, with a reader for each of its ranges. */
-export interface Page {
+export interface Page extends Pick<FeedOptions, "limit" | "seqInterval"> {
+  readonly db: DatabaseRecord;
   readonly view: View;
-  readonly limit: number;
+  readonly account: ReadAccount;
   readonly readers: ReadonlyMap<number, RangeReader>;
 }
 
 /** A background fetch of the rows that follow a cached batch. `batch` stays unset if it fails or is too long. */
 interface Prefetch {
+  readonly after: Place;
   readonly done: Promise<void>;
   batch?: Batch;
+}
+
+/** What one page leaves to the next. The prefetches are by range. */
+interface Leftovers {
+  readonly position: FeedPosition;
+  readonly prefetches: Map<number, Prefetch>;
+}
+
+/** How a page begins: with what it may use of the page before, and a first batch of each range that this leaves out. */
+export interface Opening {
+  readonly inherited: Leftovers | undefined;
+  readonly batches: readonly (readonly [range: number, batch: Batch])[];
 }
 
 /** How many pages one fetch reads. */
@@ -31,104 +49,133 @@ const AGE_MS_MAX = 500;
 const QUIET_MS = 50;
 const CACHED_PAGES_MAX = 256;
 const CACHED_LENGTH_MAX = 16 * 1024 * 1024;
+/** About what a cached position takes for each range, beside its rows. */
+const RANGE_LENGTH = 1024;
 /** A batch ends with the entry that takes it past the bytes requested, so a prefetch may be this much longer. */
 const PREFETCH_OVERSHOOT = 1.25;
 
-const cacheKey = (token: string, { view }: Page): string => token + JSON.stringify(view);
-const prefetchLengthMax = ({ source }: RangeReader): number => PREFETCH_OVERSHOOT * batchBytesMax(source.db);
+/** A token does not tell the database, since a restored one takes the tokens of its origin. */
+function cacheKey(token: string, { db, view, readers }: Page): string {
+  return `${db.uuid} ${readers.size < db.q ? [...readers.keys()] : ""} ${token}${JSON.stringify(view)}`;
+}
+
+const prefetchLengthMax = (db: DatabaseRecord): number => PREFETCH_OVERSHOOT * batchBytesMax(db);
 
 export class ReadAhead {
-  /** Unsent rows by range. The cache has no `ttl`, which would use the real clock: `#isFresh` checks their age. */
-  readonly #cache = new LRUCache<string, Map<number, Batch>>({ max: CACHED_PAGES_MAX, maxSize: CACHED_LENGTH_MAX });
-  /** The key is the `reached` of a cached batch, which stays the same object while pages take the batch's rows. */
-  readonly #prefetches = new WeakMap<Place, Prefetch>();
+  /** The cache has no `ttl`, which would use the real clock: `#isFresh` checks the age of the rows. */
+  readonly #cache = new LRUCache<string, Leftovers>({ max: CACHED_PAGES_MAX, maxSize: CACHED_LENGTH_MAX });
 
   constructor(
     private readonly router: Pick<Router, "changedAt">,
     private readonly env: Env,
   ) {}
 
-  /** Gets the first batch of each range. Pages are read ahead only for a paging reader, which passes its `token`. */
-  async begin(token: string | undefined, page: Page): Promise<[range: number, batch: Batch][]> {
-    const { limit, readers } = page;
-    const cached = token === undefined ? undefined : await this.#take(cacheKey(token, page), page);
-    const batches = new Map<number, Batch>();
-    const fetches: Promise<void>[] = [];
+  /** Gets the first rows of each range. Pages are read ahead only for a paging reader, which passes its `token`. */
+  async begin(token: string | undefined, page: Page): Promise<Opening> {
+    const { db, limit, readers } = page;
+    const inherited = token === undefined ? undefined : await this.#take(cacheKey(token, page), page);
+    const fetches: Promise<[range: number, batch: Batch]>[] = [];
     for (const [range, reader] of readers) {
-      const keep = (batch: Batch): void => void batches.set(range, reader.keep(batch, 0, "ahead"));
-      const batch = cached?.get(range);
-      const rows = Math.ceil(limit / readers.size) * (token && this.#isQuiet(reader) ? PAGES_AHEAD : 1);
-      if (batch) keep(reader.resume(batch));
-      else fetches.push(reader.begin(Math.max(rows, rowsPerRange(limit, readers.size))).then(keep));
+      const cached = inherited?.position.progressIn(range);
+      if (cached) {
+        reader.resume(cached.batch);
+        continue;
+      }
+      const rows = Math.ceil(limit / readers.size) * (token && this.#isQuiet(db, range) ? PAGES_AHEAD : 1);
+      const fetched = reader.begin(Math.max(rows, rowsPerRange(limit, readers.size)));
+      fetches.push(fetched.then((batch) => [range, reader.keep(batch, 0, "ahead")]));
     }
-    // `#take` counted on all the cached rows. If some found no room, this page could be the last after all.
-    if ([...batches].some(([range, batch]) => batch !== cached?.get(range)))
-      for (const [range, { connection }] of batches) readers.get(range)?.wake(connection.peer);
-    await allOf(fetches);
-    return [...readers.keys()].map((range) => [range, batches.get(range) as Batch]);
+    return { inherited, batches: await allOf(fetches) };
   }
 
-  /** Takes out of the cache the batches that a page may use, each joined with what has been prefetched behind it. */
-  async #take(key: string, { limit, readers }: Page): Promise<Map<number, Batch> | undefined> {
+  /** Caches the position at which a page ended, which must not move again. */
+  keep(page: Page, { inherited }: Opening, position: FeedPosition): void {
+    const { db, readers } = page;
+    const prefetches = inherited?.prefetches ?? new Map<number, Prefetch>();
+    let [rows, size] = [0, db.q * RANGE_LENGTH];
+    for (const range of readers.keys()) {
+      const progress = position.progressIn(range) as Progress;
+      // Only a reader that has come back in time for cached rows is likely to do so again.
+      if (inherited && this.#isLow(progress, page)) this.#prefetch(progress.batch, range, page, prefetches);
+      rows += progress.left;
+      size += position.heldBytes(range);
+    }
+    size = Math.ceil(size + prefetches.size * prefetchLengthMax(db));
+    if (rows > 0) this.#cache.set(cacheKey(position.token, page), { position, prefetches }, { size });
+  }
+
+  /** Takes a position out of the cache, and charges the page for those of its rows that the page may use. */
+  async #take(key: string, page: Page): Promise<Leftovers | undefined> {
     const cached = this.#cache.get(key);
     if (!cached) return undefined;
     this.#cache.delete(key);
-    for (const [range, batch] of cached) {
-      const prefetch = this.#prefetches.get(batch.reached);
-      const isNeeded = batch.count <= rowsPerRange(limit, readers.size);
-      if (prefetch && isNeeded && this.#isFresh(batch, readers.get(range))) await prefetch.done;
-      if (prefetch?.batch) cached.set(range, joinBatches(batch, prefetch.batch));
-    }
-    let rows = 0;
+    const leftovers = { ...cached, position: cached.position.continued(page.seqInterval, page.limit) };
+    await this.#joinPrefetches(leftovers, page);
     // This comes after the waits, during which a range may have changed.
-    for (const [range, batch] of cached) {
-      if (this.#isFresh(batch, readers.get(range))) rows += batch.count;
-      else cached.delete(range);
-    }
-    // Only the nodes may say that a feed has no more rows, so its last page is never served from the cache.
-    if (rows <= limit) for (const [range, { pending }] of cached) if (pending === 0) cached.delete(range);
-    return cached;
+    const bytes = this.#dropUnusable(leftovers, page);
+    return bytes > 0 && page.account.tryTake(bytes, "ahead") ? leftovers : undefined;
   }
 
-  /** Caches the rows that a page did not send, under the page's last token. */
-  keep(token: string, page: Page, unsent: Map<number, Batch>): void {
-    const key = cacheKey(token, page);
-    this.#cache.delete(key);
-    if (![...unsent.values()].some(({ count }) => count > 0)) return;
-    let size = key.length;
-    for (const [range, batch] of unsent) {
-      const reader = page.readers.get(range) as RangeReader;
-      this.#prefetchIfLow(batch, reader, page);
-      size += batch.rows.length + (this.#prefetches.has(batch.reached) ? prefetchLengthMax(reader) : 0);
+  async #joinPrefetches({ position, prefetches }: Leftovers, { db, limit, readers }: Page): Promise<void> {
+    // Where there are many ranges, a page can pass by those whose rows are still on their way.
+    const neededRows = runMin(limit, readers.size) > 1 ? -1 : rowsPerRange(limit, readers.size);
+    for (const [range, prefetch] of prefetches) {
+      const progress = position.progressIn(range) as Progress;
+      const isUseful = prefetch.after === progress.batch.reached && this.#isFresh(progress, db, range, this.env.now());
+      if (isUseful && progress.left <= neededRows) await prefetch.done;
+      if (isUseful && prefetch.batch) position.extend(range, prefetch.batch);
+      if (!isUseful || prefetch.batch) prefetches.delete(range);
     }
-    this.#cache.set(key, unsent, { size: Math.ceil(size) });
   }
 
-  /** Starts the next fetch once half of a batch is used, so that it arrives while the client reads the other half. */
-  #prefetchIfLow(cached: Batch, reader: RangeReader, { limit, readers }: Page): void {
-    const { db, reads } = reader.source;
-    const isLow =
-      cached.count < (limit / readers.size) * (PAGES_AHEAD / 2) && cached.rows.length < batchBytesMax(db) / 2;
-    if (!isLow || cached.pending === 0 || this.#prefetches.has(cached.reached)) return;
-    if (reads.crowded || !this.#isQuiet(reader)) return;
+  /** Returns the length of the batches that are kept. */
+  #dropUnusable({ position, prefetches }: Leftovers, { db, limit, readers }: Page): number {
+    const now = this.env.now();
+    let [rows, bytes] = [0, 0];
+    for (const range of readers.keys()) {
+      const progress = position.progressIn(range) as Progress;
+      if (this.#isFresh(progress, db, range, now)) rows += progress.left;
+      else position.drop(range);
+    }
+    const mayBeLast = rows <= limit;
+    const mayPassRanges = !mayBeLast && runMin(limit, readers.size) > 1;
+    for (const range of readers.keys()) {
+      const progress = position.progressIn(range);
+      const isUsedUp = progress?.left === 0 && !(mayPassRanges && prefetches.has(range));
+      // Only the nodes may say that a feed has no more rows, so its last page is never served from the cache.
+      if (progress?.batch.pending === 0 ? mayBeLast : isUsedUp) position.drop(range);
+      bytes += position.heldBytes(range);
+    }
+    return bytes;
+  }
+
+  /** The next fetch starts once half of a batch is used, so that it arrives while the client reads the other half. */
+  #isLow({ batch, left, offset }: Progress, { db, limit, readers }: Page): boolean {
+    const isFew = left < (limit / readers.size) * (PAGES_AHEAD / 2);
+    return isFew && batch.pending > 0 && batch.rows.length - offset < batchBytesMax(db) / 2;
+  }
+
+  #prefetch(cached: Batch, range: number, { db, limit, readers }: Page, prefetches: Leftovers["prefetches"]): void {
+    const reader = readers.get(range) as RangeReader;
+    if (prefetches.get(range)?.after === cached.reached) return;
+    if (reader.source.reads.crowded || !this.#isQuiet(db, range)) return;
     const accept = (batch: Batch): void => {
       const follows = batch.connection === cached.connection && batch.rollback === undefined;
-      if (follows && batch.rows.length <= prefetchLengthMax(reader)) prefetch.batch = batch;
+      if (follows && batch.rows.length <= prefetchLengthMax(db)) prefetch.batch = batch;
     };
     const fetched = reader.after(cached).fetch(rowsPerRange(limit, readers.size) * PAGES_AHEAD);
     // A failure is ignored here. The page that needs the rows fetches them itself, and reports any error.
-    const prefetch: Prefetch = { done: fetched.then(accept, () => undefined) };
-    this.#prefetches.set(cached.reached, prefetch);
+    const prefetch: Prefetch = { after: cached.reached, done: fetched.then(accept, () => undefined) };
+    prefetches.set(range, prefetch);
   }
 
-  /** A range has no `reader` if the page that left the batch was of other ranges than this one is. */
-  #isFresh({ readAt, connection }: Batch, reader: RangeReader | undefined): boolean {
-    if (!reader || !connection.open) return false;
-    return readAt > Math.max(this.router.changedAt(reader.source.db, reader.source.range), this.env.now() - AGE_MS_MAX);
+  #isFresh({ batch, left }: Progress, db: DatabaseRecord, range: number, now: number): boolean {
+    const { readAt } = batch.later && left <= batch.later.count ? batch.later : batch;
+    return batch.connection.open && readAt > now - AGE_MS_MAX && readAt > this.router.changedAt(db, range);
   }
 
   /** In a range that is being written to, rows that were read ahead would only be discarded. */
-  #isQuiet({ source }: RangeReader): boolean {
-    return this.router.changedAt(source.db, source.range) < this.env.now() - QUIET_MS;
+  #isQuiet(db: DatabaseRecord, range: number): boolean {
+    return this.router.changedAt(db, range) < this.env.now() - QUIET_MS;
   }
 }

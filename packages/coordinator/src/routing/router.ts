@@ -52,6 +52,8 @@ export class Router {
   /** How many reads were served by a copy other than the reader's own. */
   substitutions = 0;
   readonly #ownerships = new Map<string, OwnerHint>();
+  /** The names of each record's copies. Every page looks all of them up, and a new string would be hashed each time. */
+  readonly #copyNames = new WeakMap<DatabaseRecord, string[]>();
 
   constructor(
     private readonly cluster: Pick<Cluster, "connection" | "configure">,
@@ -119,7 +121,12 @@ export class Router {
   }
 
   changedAt(db: DatabaseRecord, range: number): number {
-    return this.#ownerships.get(copyName(db, range, false))?.changedAt ?? Number.NEGATIVE_INFINITY;
+    let names = this.#copyNames.get(db);
+    if (!names) {
+      names = db.placement.map((_, each) => copyName(db, each, false));
+      this.#copyNames.set(db, names);
+    }
+    return this.#ownerships.get(names[range] as string)?.changedAt ?? Number.NEGATIVE_INFINITY;
   }
 
   async send<T>(target: Target, attempt: Attempt<T>): Promise<T> {

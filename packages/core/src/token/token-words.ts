@@ -67,17 +67,41 @@ const HEX_PAIRS = Array.from({ length: 256 }, (_, byte) => byte.toString(16).pad
 const hexOfByte = (bits: number): string => HEX_PAIRS[bits & 0xff] as string;
 const hexOfWord = (word: number): string => hexOfByte(word >> 16) + hexOfByte(word >> 8) + hexOfByte(word);
 
+/** A reader's next token differs in a few ranges, and building a place costs many times as much as finding it here. */
+const recentRanges = new Map<number, { readonly words: readonly number[]; readonly token: RangeToken }>();
+const RECENT = { rangesMax: 2048, wordsMax: 16 };
+
 /** Reads one range, taking words from `next`. */
-export function fromWords(next: () => number): RangeToken {
+export function readRange(next: () => number): RangeToken {
+  const words: number[] = [];
+  for (let flags = 0; !(flags & LAST); ) {
+    const first = next();
+    flags = first >> 16;
+    words.push(first);
+    if (!(flags & (SAME_BRANCH | CLOCK | END | START))) break;
+    for (let more = flags & SAME_BRANCH ? 1 : 4; more > 0; more--) words.push(next());
+  }
+  const key = words.reduce((hash, word) => (Math.imul(hash, 0x01000193) + word) & 0x3fffffff, 0);
+  const known = recentRanges.get(key);
+  if (known?.words.length === words.length && known.words.every((word, at) => word === words[at])) return known.token;
+  const token = fromWords(words);
+  if (recentRanges.size >= RECENT.rangesMax) recentRanges.clear();
+  if (words.length <= RECENT.wordsMax) recentRanges.set(key, { words, token });
+  return token;
+}
+
+function fromWords(words: readonly number[]): RangeToken {
+  let at = 0;
+  const next = (): number => words[at++] as number;
   const clock: Record<BranchId, number> = {};
   const end: Record<BranchId, number> = {};
   const start: Record<BranchId, number> = {};
   const folded: BranchId[] = [];
   let node = 0;
   let branch: BranchId | undefined;
-  for (let flags = 0; !(flags & LAST); ) {
+  while (at < words.length) {
     let word = next();
-    flags = word >> 16;
+    const flags = word >> 16;
     if (!(flags & SAME_BRANCH)) {
       node = (word >> 8) & NODE_INDEX_MAX;
       if (!(flags & (CLOCK | END | START))) break;

@@ -16,7 +16,7 @@ import type { BranchId } from "../log/clock.js";
 import { parseTime } from "../text/time.js";
 import { type Coverage, decodeCoverage } from "./coverage.js";
 import { advancePlace, type Place } from "./place.js";
-import { damagedTokenError, fromWords, type RangeToken, toWords, WORD } from "./token-words.js";
+import { damagedTokenError, type RangeToken, readRange, toWords, WORD } from "./token-words.js";
 
 const TOKEN_VERSION = 1;
 
@@ -37,17 +37,17 @@ const IDENTITY_BYTES = 7;
 const CHECKSUM_BYTES = 6;
 /** The msgpack bytes for an array of two, the version, and the type "bin 16", whose length follows. */
 const ENVELOPE = [0x92, TOKEN_VERSION, 0xc5];
-const ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-/** The two base64url characters for every value of 12 bits. */
-const PAIRS = Array.from({ length: 4096 }, (_, bits) => ALPHABET.charAt(bits >> 6) + ALPHABET.charAt(bits & 63));
+const DIGITS = Buffer.from("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_");
 const msgpack = new Packr({ useRecords: false, structuredClone: false });
 
 export function tokenIdentity(databaseUuid: string): string {
   return databaseUuid.slice(0, IDENTITY_BYTES * 2);
 }
 
+const digitOf = (word: number, shift: number): number => DIGITS[(word >> shift) & 63] as number;
+
 function encodeWord(word: number): string {
-  return (PAIRS[word >> 12] as string) + (PAIRS[word & 4095] as string);
+  return String.fromCharCode(digitOf(word, 18), digitOf(word, 12), digitOf(word, 6), digitOf(word, 0));
 }
 
 function mix(hash: number, word: number): number {
@@ -58,21 +58,26 @@ function mix(hash: number, word: number): number {
 
 /** `sum` adds up the hashes of the header and of each range, so one range can change without rehashing the others. */
 function encodeChecksum(sum: number, passed: number): string {
-  const hash = mix(mix(sum | 0, passed % WORD), Math.floor(passed / WORD));
+  const hash = mix(mix(sum | 0, passed & (WORD - 1)), Math.floor(passed / WORD));
   return encodeWord(hash >>> 8) + encodeWord(mix(hash, 0) >>> 8);
 }
 
-/** One range's words as text, with their hash. The prefix is every word but the last. */
+/** One range's words as text, with their hash. */
 interface Segment {
-  range: number;
-  token: RangeToken;
+  readonly text: string;
+  readonly hash: number;
+  readonly stem: Stem;
+}
+
+/** What stays of a segment while its range moves along one branch. The text and the hash leave out the last word. */
+interface Stem {
+  readonly range: number;
+  readonly token: RangeToken;
   /** The branch whose seq is the last word. Below the seq `patchBelow`, a step along it changes no other word. */
-  moving: BranchId | undefined;
-  patchBelow: number;
-  prefix: string;
-  prefixHash: number;
-  text: string;
-  hash: number;
+  readonly moving: BranchId | undefined;
+  readonly patchBelow: number;
+  readonly text: string;
+  readonly hash: number;
 }
 
 /** The token's text on either side of one range, and the sum of the hashes of all that text. */
@@ -84,7 +89,7 @@ type Header = { characters: number; text: string; hash: number };
 /** Writes the token for each row of a feed. A step along a branch re-encodes only one word and the checksum. */
 export class TokenWriter {
   /** A range is encoded only when a token is first needed, because most are `set` again before that. */
-  readonly #segments: (Segment | undefined)[] = [];
+  #segments: (Segment | undefined)[] = [];
   /** Cached for the range that moved last, because rows come in runs from one range. */
   #context: Context | undefined;
   #moved = 0;
@@ -94,6 +99,14 @@ export class TokenWriter {
     private readonly identity: string,
     private readonly ranges: readonly RangeToken[],
   ) {}
+
+  /** A writer that goes on from the same token by itself. */
+  copy(): TokenWriter {
+    const writer = new TokenWriter(this.identity, this.ranges);
+    writer.#segments = this.#segments.slice();
+    writer.#header = this.#header;
+    return writer;
+  }
 
   /** Replaces one range's part. `moving` is the branch along which `advance` will then move it, if any. */
   set(range: number, token: RangeToken, moving?: BranchId): void {
@@ -106,16 +119,15 @@ export class TokenWriter {
   }
 
   advance(range: number, seq: number): void {
-    const segment = this.#segments[range];
-    assert(segment?.moving, "a range advances along a branch that was named");
-    if (seq >= segment.patchBelow) {
-      const { node, place } = segment.token;
-      this.set(range, { node, place: advancePlace(place, segment.moving, seq) }, segment.moving);
+    const stem = this.#segments[range]?.stem;
+    assert(stem?.moving, "a range advances along a branch that was named");
+    if (seq >= stem.patchBelow) {
+      const { node, place } = stem.token;
+      this.set(range, { node, place: advancePlace(place, stem.moving, seq) }, stem.moving);
       return;
     }
     if (this.#context?.range !== range) this.#context = undefined;
-    segment.text = segment.prefix + encodeWord(seq % WORD);
-    segment.hash = mix(segment.prefixHash, seq % WORD);
+    this.#segments[range] = segmentOf(stem, seq % WORD);
     this.#moved = range;
   }
 
@@ -151,12 +163,12 @@ function encodeHeader(identity: string, characters: number): Header {
   return { characters, text: bytes.toString("base64url"), hash: bytes.reduce(mix, 0) };
 }
 
-/** The listeners of a range come to rest at the same place, and so do a reader's pages in a range that they pass by. */
+/** The listeners of a range come to rest at the same place. */
 const restingSegments = new WeakMap<Place, Segment>();
 
 function restingSegment(token: RangeToken, range: number): Segment {
   const known = restingSegments.get(token.place);
-  if (known?.range === range && known.token.node === token.node) return known;
+  if (known?.stem.range === range && known.stem.token.node === token.node) return known;
   const segment = encodeSegment(token, range, undefined);
   restingSegments.set(token.place, segment);
   return segment;
@@ -165,22 +177,17 @@ function restingSegment(token: RangeToken, range: number): Segment {
 function encodeSegment(token: RangeToken, range: number, moving: BranchId | undefined): Segment {
   const words = toWords(token, moving);
   const last = words.pop() as number;
-  const prefix = words.map(encodeWord).join("");
-  const prefixHash = words.reduce(mix, mix(1, range));
+  const text = words.map(encodeWord).join("");
+  const hash = words.reduce(mix, mix(1, range));
   const { clock, end, start } = token.place;
   const seq = moving === undefined ? 0 : (clock[moving] ?? 0);
   const nextWord = seq - (seq % WORD) + WORD;
   const patchBelow = moving === undefined ? 0 : Math.min(nextWord, end[moving] ?? nextWord, start[moving] ?? nextWord);
-  return {
-    range,
-    token,
-    moving,
-    patchBelow,
-    prefix,
-    prefixHash,
-    text: prefix + encodeWord(last),
-    hash: mix(prefixHash, last),
-  };
+  return segmentOf({ range, token, moving, patchBelow, text, hash }, last);
+}
+
+function segmentOf(stem: Stem, lastWord: number): Segment {
+  return { text: stem.text + encodeWord(lastWord), hash: mix(stem.hash, lastWord), stem };
 }
 
 export function encodeToken({ passed, identity, ranges }: Token): string {
@@ -233,7 +240,7 @@ function decodeOrdinary(text: string): Token {
   };
   do {
     hash = mix(1, ranges.length);
-    ranges.push(fromWords(next));
+    ranges.push(readRange(next));
     sum = (sum + hash) | 0;
   } while (offset < checksumAt);
   // Base64 decoding ignores one character beyond a multiple of four, so an inserted one could otherwise go unnoticed.
