@@ -83,6 +83,8 @@ function compareLeaves(a: Leaf, b: Leaf): number {
 
 /** The tree with `leaf` added, winner first. A revision that the tree already has keeps its body. */
 export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
+  // A revision without history that no path holds can change no other leaf, so a wide tree is spared the passes below.
+  if (leaf.ancestors.length === 0 && !leaves.some((other) => isOnPath(other, leaf.rev))) return inserted(leaves, leaf);
   const added = leaves.reduce(lengthenPath, leaf);
   const others = leaves.filter((other) => other.rev === leaf.rev || !isOnPath(added, other.rev));
   const kept = others.map((other) => lengthenPath(other, added));
@@ -90,7 +92,17 @@ export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
   // A longer path may show that one leaf was another's ancestor all along.
   const lengthened = kept.filter((other, index) => other !== others[index]);
   const remaining = kept.filter((other) => !lengthened.some((path) => path !== other && isOnPath(path, other.rev)));
-  return (known ? remaining : [...remaining, added]).sort(compareLeaves);
+  return known ? remaining : inserted(remaining, added);
+}
+
+function inserted(sorted: readonly Leaf[], leaf: Leaf): Leaf[] {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (compareLeaves(sorted[middle] as Leaf, leaf) <= 0) low = middle + 1;
+    else high = middle;
+  }
+  return sorted.toSpliced(low, 0, leaf);
 }
 
 /** Continues `leaf`'s path beyond its oldest known revision, if `other` knows what came before that. */

@@ -12,6 +12,7 @@ const STRINGS = listPattern(STRING_PATTERN);
 const PLAIN_ENTRY = new RegExp(
   `${ROW.source}(?:\\{"channels":${STRINGS}\\})?\\t${objectPattern(3)}\\t\\[\\[${STRINGS},${STRINGS},\\[\\]\\]\\]$`,
 );
+const PLAIN_BODY = new RegExp(`^${objectPattern(3)}$`);
 /** This bounds the stack that matching takes, and the time that is lost on an entry which does not match. */
 const PLAIN_LENGTH_MAX = 4096;
 const BLOB = /^[0-9a-f]{64}$/;
@@ -21,6 +22,7 @@ const isBlob = (value: unknown): boolean => isString(value) && BLOB.test(value);
 
 /** Whether `text` is a JSON object that can be spliced into an entry and into a row of a feed. */
 export function isBody(text: string): boolean {
+  if (text.length <= PLAIN_LENGTH_MAX && PLAIN_BODY.test(text)) return true;
   if (!text.startsWith("{") || !text.endsWith("}") || text.includes("\t") || text.includes("\n")) return false;
   try {
     JSON.parse(text);
@@ -65,7 +67,8 @@ function isRow({ born, extras }: Row): boolean {
 }
 
 function hasLeaves(text: string, { length, extras }: Row): boolean {
-  const tab = text.lastIndexOf("\t");
+  const tab = text.indexOf("\t", length + 1);
+  if (tab < 0 || text.includes("\t", tab + 1)) return false;
   const leaves: unknown = JSON.parse(text.slice(tab + 1));
   return (
     isBody(text.slice(length + 1, tab)) &&

@@ -166,8 +166,11 @@ export function leafRevs(row: Row): string[] {
 /** The leaves of an entry that its successor does not have. */
 export function revsReplaced(row: Row, successor: Row): string[] {
   if (!row.extras.others && !successor.extras.others) return row.revJson === successor.revJson ? [] : [revOf(row)];
-  const surviving = new Set(leafRevs(successor));
-  return leafRevs(row).filter((rev) => !surviving.has(rev));
+  const [before, after] = [leafRevs(row), leafRevs(successor)];
+  // Both lists are sorted alike. So one walk shows that a write has only added leaves, without hashing them all.
+  if (after.reduce((found, rev) => found + Number(rev === before[found]), 0) === before.length) return [];
+  const surviving = new Set(after);
+  return before.filter((rev) => !surviving.has(rev));
 }
 
 /** Makes an unstamped entry of each of some leaves. Usually that is only the winner, which needs no parsing. */

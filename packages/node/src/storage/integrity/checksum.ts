@@ -4,7 +4,7 @@ import { Damage } from "./damage.js";
 
 const CHECKSUM_LENGTH = 5;
 const MISMATCH = "a value fails its checksum";
-const IN_PLACE_LENGTH_MAX = 16 * 1024;
+const IN_PLACE_LENGTH_MAX = 512 * 1024;
 /** A UTF-16 unit takes at most three bytes. */
 const scratchMemory = new ArrayBuffer(3 * IN_PLACE_LENGTH_MAX + CHECKSUM_LENGTH);
 const scratch = Buffer.from(scratchMemory);
