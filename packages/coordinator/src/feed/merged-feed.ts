@@ -95,8 +95,9 @@ export class MergedFeed implements Feed {
     for (;;) {
       if (this.ended) return false;
       if (this.#error) throw this.#error;
-      if (this.#canPassRanges()) {
-        this.#emitRows(this.#runMin, sink);
+      const atHand = this.#rangesAtHand();
+      if (atHand > 0) {
+        this.#emitRows(Math.max(this.#runMin, Math.ceil(this.#remaining / atHand)), sink);
         return !this.ended;
       }
       const position = this.#position;
@@ -193,10 +194,19 @@ export class MergedFeed implements Feed {
     return state.reader.hasMore && !this.#timers.has(state);
   }
 
-  /** A page of many ranges takes rows from only a few, so it fetches none while those at hand can fill it. */
-  #canPassRanges(): boolean {
-    if (this.#runMin === 1) return false;
-    return this.#ranges.reduce((rows, { range }) => rows + this.#position.left(range), 0) >= this.#remaining;
+  /**
+   * A page of many ranges takes rows from only a few, so it fetches none while the rows at hand can fill it. Returns
+   * how many ranges then have any, and otherwise 0.
+   */
+  #rangesAtHand(): number {
+    if (this.#runMin === 1) return 0;
+    let [rows, ranges] = [0, 0];
+    for (const { range } of this.#ranges) {
+      const left = this.#position.left(range);
+      rows += left;
+      if (left > 0) ranges++;
+    }
+    return rows >= this.#remaining ? ranges : 0;
   }
 
   /** Moves each range that has used up its batch to the next one, starts fetches, and returns the active ranges. */

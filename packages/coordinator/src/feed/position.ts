@@ -95,7 +95,7 @@ export class FeedPosition {
     return cursor?.left === 0 && isZero(cursor.batch.reached.end);
   }
 
-  /** Takes the token's N from the ranges' own counts, as a reader must that is new or was rolled back. */
+  /** Takes the token's N from the ranges' own counts, for a reader that is new or was rolled back. */
   recount(): void {
     this.#passed = this.#cursors.reduce((sum, cursor) => sum + (cursor?.passed ?? 0), 0);
   }
@@ -108,7 +108,7 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** Adds the rows that follow the range's current batch. It passes no write, so the range can still be dropped. */
+  /** Adds the rows that follow the range's current batch. N does not change, so `drop` is still safe. */
   extend(range: number, batch: Batch): void {
     const cursor = this.#cursors[range] as Cursor;
     if (cursor.left > 0) this.begin(range, joinBatches(unsentPart(cursor), batch));

@@ -1,7 +1,7 @@
 /**
  * Spares a paging reader a request to every range for every page. A fetch reads several pages' worth, and the position
- * at which a page ends is cached under its last token, with the rows that it did not send. Those last 0.5 s, or until
- * this coordinator writes.
+ * at which a page ends is cached under its last token, with the rows that it did not send. Those are valid for 0.5 s, or
+ * until this coordinator writes.
  */
 import type { DatabaseRecord, Env, Place } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
@@ -11,7 +11,7 @@ import type { ReadAccount } from "../routing/read-budget.js";
 import type { Router } from "../routing/router.js";
 import type { FeedOptions } from "../service.js";
 import type { Batch } from "./batch.js";
-import { rowsPerRange, runMin } from "./page-share.js";
+import { firstRange, rowsPerRange, runMin } from "./page-share.js";
 import type { FeedPosition, Progress } from "./position.js";
 import { batchBytesMax, type RangeReader } from "./range-reader.js";
 
@@ -27,6 +27,7 @@ export interface Page extends Pick<FeedOptions, "limit" | "seqInterval"> {
 interface Prefetch {
   readonly after: Place;
   readonly done: Promise<void>;
+  isOver: boolean;
   batch?: Batch;
 }
 
@@ -36,7 +37,7 @@ interface Leftovers {
   readonly prefetches: Map<number, Prefetch>;
 }
 
-/** How a page begins: with what it may use of the page before, and a first batch of each range that this leaves out. */
+/** How a page begins: with what it may use of the page before, and a first batch of each range that has nothing there. */
 export interface Opening {
   readonly inherited: Leftovers | undefined;
   readonly batches: readonly (readonly [range: number, batch: Batch])[];
@@ -54,7 +55,7 @@ const RANGE_LENGTH = 1024;
 /** A batch ends with the entry that takes it past the bytes requested, so a prefetch may be this much longer. */
 const PREFETCH_OVERSHOOT = 1.25;
 
-/** A token does not tell the database, since a restored one takes the tokens of its origin. */
+/** A token does not identify the database, since a restored one takes the tokens of its origin. */
 function cacheKey(token: string, { db, view, readers }: Page): string {
   return `${db.uuid} ${readers.size < db.q ? [...readers.keys()] : ""} ${token}${JSON.stringify(view)}`;
 }
@@ -91,17 +92,18 @@ export class ReadAhead {
   /** Caches the position at which a page ended, which must not move again. */
   keep(page: Page, { inherited }: Opening, position: FeedPosition): void {
     const { db, readers } = page;
-    const prefetches = inherited?.prefetches ?? new Map<number, Prefetch>();
-    let [rows, size] = [0, db.q * RANGE_LENGTH];
+    const key = cacheKey(position.token, page);
+    const leftovers = { position, prefetches: inherited?.prefetches ?? new Map<number, Prefetch>() };
+    let [rows, size] = [0, key.length + db.q * RANGE_LENGTH];
     for (const range of readers.keys()) {
-      const progress = position.progressIn(range) as Progress;
-      // Only a reader that has come back in time for cached rows is likely to do so again.
-      if (inherited && this.#isLow(progress, page)) this.#prefetch(progress.batch, range, page, prefetches);
-      rows += progress.left;
+      rows += position.left(range);
       size += position.heldBytes(range);
     }
-    size = Math.ceil(size + prefetches.size * prefetchLengthMax(db));
-    if (rows > 0) this.#cache.set(cacheKey(position.token, page), { position, prefetches }, { size });
+    // Only a reader that has come back in time for cached rows is likely to do so again.
+    if (inherited) this.#prefetchLowRanges(leftovers, page, rows);
+    const prefetches = leftovers.prefetches.size;
+    if (rows + prefetches === 0) return;
+    this.#cache.set(key, leftovers, { size: Math.ceil(size + prefetches * prefetchLengthMax(db)) });
   }
 
   /** Takes a position out of the cache, and charges the page for those of its rows that the page may use. */
@@ -112,24 +114,24 @@ export class ReadAhead {
     const leftovers = { ...cached, position: cached.position.continued(page.seqInterval, page.limit) };
     await this.#joinPrefetches(leftovers, page);
     // This comes after the waits, during which a range may have changed.
-    const bytes = this.#dropUnusable(leftovers, page);
+    const bytes = this.#dropUnusable(leftovers.position, page);
     return bytes > 0 && page.account.tryTake(bytes, "ahead") ? leftovers : undefined;
   }
 
   async #joinPrefetches({ position, prefetches }: Leftovers, { db, limit, readers }: Page): Promise<void> {
-    // Where there are many ranges, a page can pass by those whose rows are still on their way.
+    // Where there are many ranges, a page can skip those whose rows are still on their way.
     const neededRows = runMin(limit, readers.size) > 1 ? -1 : rowsPerRange(limit, readers.size);
     for (const [range, prefetch] of prefetches) {
       const progress = position.progressIn(range) as Progress;
       const isUseful = prefetch.after === progress.batch.reached && this.#isFresh(progress, db, range, this.env.now());
       if (isUseful && progress.left <= neededRows) await prefetch.done;
       if (isUseful && prefetch.batch) position.extend(range, prefetch.batch);
-      if (!isUseful || prefetch.batch) prefetches.delete(range);
+      if (!isUseful || prefetch.isOver) prefetches.delete(range);
     }
   }
 
-  /** Returns the length of the batches that are kept. */
-  #dropUnusable({ position, prefetches }: Leftovers, { db, limit, readers }: Page): number {
+  /** Drops the ranges that are stale, or that the page must hear from again. Returns the length of the others. */
+  #dropUnusable(position: FeedPosition, { db, limit, readers }: Page): number {
     const now = this.env.now();
     let [rows, bytes] = [0, 0];
     for (const range of readers.keys()) {
@@ -141,7 +143,7 @@ export class ReadAhead {
     const mayPassRanges = !mayBeLast && runMin(limit, readers.size) > 1;
     for (const range of readers.keys()) {
       const progress = position.progressIn(range);
-      const isUsedUp = progress?.left === 0 && !(mayPassRanges && prefetches.has(range));
+      const isUsedUp = progress?.left === 0 && !mayPassRanges;
       // Only the nodes may say that a feed has no more rows, so its last page is never served from the cache.
       if (progress?.batch.pending === 0 ? mayBeLast : isUsedUp) position.drop(range);
       bytes += position.heldBytes(range);
@@ -149,24 +151,23 @@ export class ReadAhead {
     return bytes;
   }
 
-  /** The next fetch starts once half of a batch is used, so that it arrives while the client reads the other half. */
-  #isLow({ batch, left, offset }: Progress, { db, limit, readers }: Page): boolean {
-    const isFew = left < (limit / readers.size) * (PAGES_AHEAD / 2);
-    return isFew && batch.pending > 0 && batch.rows.length - offset < batchBytesMax(db) / 2;
-  }
-
-  #prefetch(cached: Batch, range: number, { db, limit, readers }: Page, prefetches: Leftovers["prefetches"]): void {
-    const reader = readers.get(range) as RangeReader;
-    if (prefetches.get(range)?.after === cached.reached) return;
-    if (reader.source.reads.crowded || !this.#isQuiet(db, range)) return;
-    const accept = (batch: Batch): void => {
-      const follows = batch.connection === cached.connection && batch.rollback === undefined;
-      if (follows && batch.rows.length <= prefetchLengthMax(db)) prefetch.batch = batch;
-    };
-    const fetched = reader.after(cached).fetch(rowsPerRange(limit, readers.size) * PAGES_AHEAD);
-    // A failure is ignored here. The page that needs the rows fetches them itself, and reports any error.
-    const prefetch: Prefetch = { after: cached.reached, done: fetched.then(accept, () => undefined) };
-    prefetches.set(range, prefetch);
+  /**
+   * Where there are many ranges, only a few are read ahead at a time. Fetching for all would load the nodes in one
+   * burst, with more rows than most readers take before they expire.
+   */
+  #prefetchLowRanges({ position, prefetches }: Leftovers, page: Page, rowsHeld: number): void {
+    const { db, limit, readers } = page;
+    const fetchRows = rowsPerRange(limit, readers.size) * PAGES_AHEAD;
+    const rowsMax = runMin(limit, readers.size) > 1 ? limit * PAGES_AHEAD : Number.POSITIVE_INFINITY;
+    const first = firstRange(position.passed, limit, db.q);
+    for (let step = 0; step < db.q && rowsHeld + prefetches.size * fetchRows < rowsMax; step++) {
+      const range = (first + step) % db.q;
+      const progress = position.progressIn(range);
+      if (!progress || !isLow(progress, page) || prefetches.get(range)?.after === progress.batch.reached) continue;
+      const reader = readers.get(range) as RangeReader;
+      if (!reader.source.reads.crowded && this.#isQuiet(db, range))
+        prefetches.set(range, startPrefetch(reader, progress.batch, fetchRows));
+    }
   }
 
   #isFresh({ batch, left }: Progress, db: DatabaseRecord, range: number, now: number): boolean {
@@ -178,4 +179,25 @@ export class ReadAhead {
   #isQuiet(db: DatabaseRecord, range: number): boolean {
     return this.router.changedAt(db, range) < this.env.now() - QUIET_MS;
   }
+}
+
+/** The next fetch starts once half of a batch is used, so that it arrives while the client reads the other half. */
+function isLow({ batch, left, offset }: Progress, { db, limit, readers }: Page): boolean {
+  const isFew = left < (limit / readers.size) * (PAGES_AHEAD / 2);
+  return isFew && batch.pending > 0 && batch.rows.length - offset < batchBytesMax(db) / 2;
+}
+
+function startPrefetch(reader: RangeReader, cached: Batch, rows: number): Prefetch {
+  const settle = (batch: Batch | undefined): void => {
+    const follows = batch?.connection === cached.connection && batch.rollback === undefined;
+    prefetch.isOver = true;
+    if (follows && batch.rows.length <= prefetchLengthMax(reader.source.db)) prefetch.batch = batch;
+  };
+  // A failure is ignored here. The page that needs the rows fetches them itself, and reports any error.
+  const fetched = reader
+    .after(cached)
+    .fetch(rows)
+    .catch(() => undefined);
+  const prefetch: Prefetch = { after: cached.reached, done: fetched.then(settle), isOver: false };
+  return prefetch;
 }

@@ -81,7 +81,7 @@ function compareLeaves(a: Leaf, b: Leaf): number {
   );
 }
 
-/** The tree with `leaf` added, winner first. A revision that the tree already has keeps its body. */
+/** Adds `leaf` to a tree that is sorted, winner first. A revision that the tree already has keeps its body. */
 export function addLeaf(leaves: readonly Leaf[], leaf: Leaf): readonly Leaf[] {
   // A revision without history that no path holds can change no other leaf, so a wide tree is spared the passes below.
   if (leaf.ancestors.length === 0 && !leaves.some((other) => isOnPath(other, leaf.rev))) return inserted(leaves, leaf);

@@ -167,7 +167,7 @@ export function leafRevs(row: Row): string[] {
 export function revsReplaced(row: Row, successor: Row): string[] {
   if (!row.extras.others && !successor.extras.others) return row.revJson === successor.revJson ? [] : [revOf(row)];
   const [before, after] = [leafRevs(row), leafRevs(successor)];
-  // Both lists are sorted alike. So one walk shows that a write has only added leaves, without hashing them all.
+  // If `before` is a subsequence of `after`, nothing was replaced. One walk shows that, without hashing every leaf.
   if (after.reduce((found, rev) => found + Number(rev === before[found]), 0) === before.length) return [];
   const surviving = new Set(after);
   return before.filter((rev) => !surviving.has(rev));

@@ -100,7 +100,7 @@ export class TokenWriter {
     private readonly ranges: readonly RangeToken[],
   ) {}
 
-  /** A writer that goes on from the same token by itself. */
+  /** An independent copy, which goes on from the same token. */
   copy(): TokenWriter {
     const writer = new TokenWriter(this.identity, this.ranges);
     writer.#segments = this.#segments.slice();

@@ -19,6 +19,8 @@ const BUFFERED_LENGTH_MIN = 32 * 1024;
 const PIECE_LENGTH_MAX = 512 * 1024;
 /** After writing a piece this long, the response yields to other requests. */
 const TURN_LENGTH_MIN = 16 * 1024;
+/** Nothing waits for a first piece up to this long, so a response of two pieces takes one system call. */
+const OPENING_LENGTH_MAX = 128 * 1024;
 
 function jsonHeaders(more: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders {
   return {
@@ -94,8 +96,10 @@ export class ReplyStream {
 
   /** Sends at once. Resolves once the client can take more, or has gone. */
   async write(piece: string | Uint8Array): Promise<void> {
+    const isOpening = !this.#sink && typeof piece === "string" && piece.length <= OPENING_LENGTH_MAX;
     const sink = this.#start(true);
     if (this.#buffered) sink.write(this.#takeBuffered());
+    if (isOpening) return void sink.write(piece, encodingOf(piece));
     let rest = piece;
     do {
       const end = typeof rest === "string" ? pieceEnd(rest) : rest.length;

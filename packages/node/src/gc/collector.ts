@@ -41,7 +41,8 @@ export class Collector {
   review(): void {
     const { replica, sweeper, oldRevisions } = this.parts;
     const saveInMs = replica.durable === this.#savedDurable ? undefined : SAVE_DELAY_MS;
-    const dueInMs = sweeper.hasWork ? SWEEP_DELAY_MS : (saveInMs ?? oldRevisions.expiresInMs);
+    const idleInMs = oldRevisions.expiresInMs ?? (this.#hasMuchGarbage() ? QUIET_MS : undefined);
+    const dueInMs = sweeper.hasWork ? SWEEP_DELAY_MS : (saveInMs ?? idleInMs);
     if (dueInMs !== undefined) this.#task.schedule(dueInMs);
   }
 
