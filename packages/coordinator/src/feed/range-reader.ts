@@ -150,8 +150,9 @@ export class RangeReader {
       kind: view.filter ? "filter" : "scan",
       effort: (view.channels?.length ?? 0) * CHANNEL_EFFORT + (view.filter && !shared ? FILTER_EFFORT : 0),
       lengthOf: ({ rows }) => rows.length,
-      attempt: async (connection, to): Promise<Batch> => {
-        const params = { ...to, from, ...request, readBytesMax, limit: skipRows?.() ? 0 : request.limit };
+      attempt: async (connection, { copy, route }): Promise<Batch> => {
+        const limit = skipRows?.() ? 0 : request.limit;
+        const params = { copy, route, from, limit, bytesMax: request.bytesMax, view, readBytesMax };
         return toBatch(await connection.call("scan", params), router, db, connection, readAt);
       },
     });

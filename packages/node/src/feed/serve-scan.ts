@@ -114,11 +114,18 @@ async function readForwards(copy: FeedParts, place: Place, request: Request): Pr
   // A reader whose channels are changing began with its first layer, and needs every deletion since.
   const [firstLayer] = layerPlaces(request.view);
   const selected = maker.select(scanned.slices, firstLayer ? replica.log.frontier(firstLayer.start) : scanned.start);
-  const rows = await maker.render(selected, placeAt, request.bytesMax);
-  const before = { from: placeAt(from), passedBefore: passedAt(replica, from) };
-  const after = { reached: placeAt(reached), passed: passedAt(replica, reached) };
-  const firstAt = selected[0]?.entries[0]?.row.time;
-  return { ...before, ...rows, ...after, pending, firstAt, adrift: !holdsPlace(replica, place) };
+  const { runs, rows } = await maker.render(selected, placeAt, request.bytesMax);
+  return {
+    from: placeAt(from),
+    passedBefore: passedAt(replica, from),
+    runs,
+    rows,
+    reached: placeAt(reached),
+    passed: passedAt(replica, reached),
+    pending,
+    firstAt: selected[0]?.entries[0]?.row.time,
+    adrift: !holdsPlace(replica, place),
+  };
 }
 
 /** Scans on from a place that `checkPlace` has passed, for a feed or a backup. */
