@@ -87,6 +87,22 @@ test("pages of a database with many ranges count down exactly, and resume from a
     expect(idsOf((await db.changes({ since: rows[at].seq })).results)).toEqual(idsOf(rows.slice(at + 1)));
 });
 
+test("a first sync of many ranges resumes from any row, in ranges that it has finished or not begun", async () => {
+  const db = await createDatabase(cluster.http, "first-sync", { q: 16, n: 3 });
+  const ids = makeIds("doc", 400);
+  await db.load(ids);
+  await db.untilReplicated();
+  const { results: rows } = await db.changes();
+  expect(rows[0].seq.length).toBeLessThan(rows.at(-1).seq.length / 2);
+  const late = makeIds("late", 40);
+  await db.load(late);
+  for (let at = 0; at < rows.length; at += 19) {
+    const { results } = await db.changes({ since: rows[at].seq });
+    expect(idsOf([...rows.slice(0, at + 1), ...results])).toEqual([...ids, ...late].sort());
+    expect(prefixOf(results.at(-1).seq)).toBe(440);
+  }
+});
+
 test("a write to a range that the reader has finished comes before the feed's end", async () => {
   const db = await createDatabase(cluster.http, "finished-range", { q: 2, n: 3 });
   const [early, late] = makeIds("few", 50).filter((id) => rangeOf(id, 2) === 0);

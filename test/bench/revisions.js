@@ -67,9 +67,9 @@ export function histories(server, plan) {
 }
 
 /** Each write adds one more conflicting revision to a document that has about that many. */
-export function conflicts(server, plan) {
+function compareConflicts(server, plan, unit, bodyOfLeaf) {
   const [documents, count] = [plan.count(10), plan.count(200)];
-  const leaf = (document, number) => ({ _id: `doc${document}`, _rev: `1-${hashOf(number)}`, ...bodyOf(number, 1) });
+  const leaf = (document, number) => ({ _id: `doc${document}`, _rev: `1-${hashOf(number)}`, ...bodyOfLeaf(number) });
   const prepare = async (leaves) => {
     const db = await server.createDatabase();
     for (let document = 0; document < documents; document++) {
@@ -78,5 +78,13 @@ export function conflicts(server, plan) {
     }
     return (number) => replicate(db, [leaf(number % documents, leaves + number)]);
   };
-  return compareWrites(server, plan, { sizes: [100, 900], unit: "leaves", count, prepare });
+  return compareWrites(server, plan, { sizes: [100, 900], unit, count, prepare });
+}
+
+/** Tiny bodies show what the number of leaves costs, apart from the bytes that they hold. */
+export async function conflicts(server, plan) {
+  return {
+    ...(await compareConflicts(server, plan, "leaves", (number) => bodyOf(number, 1))),
+    ...(await compareConflicts(server, plan, "tiny leaves", (number) => ({ number }))),
+  };
 }

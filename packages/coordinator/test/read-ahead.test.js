@@ -1,4 +1,4 @@
-// Pages over scripted ranges, on a clock that the test moves, to count what they ask of the nodes.
+// Feeds over scripted ranges, on a clock that the test moves, to see what they ask of the nodes and keep in tokens.
 import { BEGINNING, DEFAULT_SETTINGS, parseSince, tokenIdentity } from "@shardfeed/core";
 import { expect, test } from "vitest";
 import { Feeds } from "../dist/feed/feeds.js";
@@ -18,7 +18,7 @@ function database(name, q, settings) {
 function scan({ db, range }, { from, limit }, { shows = () => true, reach = WRITES }) {
   const placeAt = (seq) => {
     const end = seq < WRITES ? { [BRANCH]: WRITES } : {};
-    return { ...BEGINNING, clock: seq > 0 ? { [BRANCH]: seq } : {}, end };
+    return { ...BEGINNING, clock: seq > 0 ? { [BRANCH]: seq } : {}, end, start: end };
   };
   const before = from.clock?.[BRANCH] ?? 0;
   const seqs = [];
@@ -33,13 +33,13 @@ function scan({ db, range }, { from, limit }, { shows = () => true, reach = WRIT
 function arrange(databases, script = {}) {
   const world = { now: 1000, scans: 0 };
   const env = { ...realEnv, now: () => world.now };
-  const call = async (_, { target, ...params }) => {
+  const call = async (_, { copy, ...params }) => {
     world.scans++;
-    return scan(target, params, script);
+    return scan(copy, params, script);
   };
   const connection = { peer: "a", open: true, call };
   const router = {
-    send: (target, attempt) => attempt(connection, { target }),
+    send: (target, attempt) => attempt(connection, { copy: target }),
     changedAt: () => 0,
     indexOf: () => 0,
     latest: (db) => db,
@@ -49,11 +49,11 @@ function arrange(databases, script = {}) {
   const feeds = new Feeds(router, new ReadQueue(router, env, () => false), catalog, env);
   const page = async (db, since, options) => {
     const feed = await feeds.open(db, { ...PLAIN_FEED, since: parseSince(since), limit: 100, live: false, ...options });
-    const ids = [];
-    while (await feed.read((_, row) => ids.push(JSON.parse(row).id)));
+    const rows = [];
+    while (await feed.read((_, row) => rows.push(JSON.parse(row))));
     feed.close();
     await new Promise(setImmediate);
-    return { feed, ids, since: feed.lastSeq(), pending: feed.pending() };
+    return { feed, rows, ids: rows.map(({ id }) => id), since: feed.lastSeq(), pending: feed.pending() };
   };
   /** Reads all pages, each `gapMs` after the one before. */
   const readAll = async (db, gapMs, options) => {
@@ -124,4 +124,27 @@ test("a page's trailer stays as it was when another reader goes on from its toke
   await page(db, second.since);
   expect(world.scans).toBe(scans);
   expect([second.feed.lastSeq(), second.feed.pending()]).toEqual([second.since, second.pending]);
+});
+
+test("a first sync of 64 ranges has few of them under way in any token, and resumes from each", async () => {
+  const db = database("a", 64);
+  const { page } = arrange([db]);
+  const { rows, ids } = await page(db, "0", { limit: Infinity });
+  expect(new Set(ids).size).toBe(64 * WRITES);
+  for (const at of [0, 299, 300, 9999, 19_000]) {
+    const underWay = parseSince(rows[at].seq).ranges.filter(({ place }) => place.end[BRANCH]);
+    expect(underWay.length).toBeLessThanOrEqual(4);
+    const rest = await page(db, rows[at].seq, { limit: Infinity, seqInterval: 1000 });
+    expect(rest.ids.toSorted()).toEqual(ids.slice(at + 1).toSorted());
+  }
+});
+
+test.each([
+  ["`active_only`", { activeOnly: true }],
+  ["a backfill", { change: { held: [] } }],
+])("with %s, even the first token has a `start` and an `end` for every range", async (_, options) => {
+  const db = database("a", 64);
+  const { rows } = await arrange([db]).page(db, "0", { limit: 10, ...options });
+  const bounds = parseSince(rows[0].seq).ranges.map(({ place }) => [place.start[BRANCH], place.end[BRANCH]]);
+  expect(bounds).toEqual(Array(64).fill([WRITES, WRITES]));
 });

@@ -1,6 +1,6 @@
 // The check of an entry that arrives from another process.
 
-import { checkedSeqOf } from "@shardfeed/core";
+import { checkedSeqOf, isBody } from "@shardfeed/core";
 import { expect, test } from "vitest";
 
 const FIELDS = {
@@ -42,4 +42,11 @@ test.each(Object.keys(FIELDS))("damage to the %s is judged alike in a short entr
   const entries = [...neighboursOf(FIELDS[field])].map((text) => entryOf({ ...FIELDS, [field]: text }));
   expect(entries.filter((entry) => checkedSeqOf(entry) !== checkedSeqOf(entry.replace('"id"', longId)))).toEqual([]);
   expect(new Set(entries.map(checkedSeqOf))).toEqual(new Set([0, 7]));
+});
+
+test("a short body, which is only matched, is judged as a long one that is parsed", () => {
+  const padded = (text) => text.replace('"a"', JSON.stringify("a".repeat(5000)));
+  const bodies = [...neighboursOf(FIELDS.body)].filter((text) => text.includes('"a"'));
+  expect(bodies.filter((text) => isBody(text) !== isBody(padded(text)))).toEqual([]);
+  expect(new Set(bodies.map(isBody))).toEqual(new Set([false, true]));
 });

@@ -1,6 +1,6 @@
-// The entries that keep a replaced revision.
+// Which revisions an entry replaces, and the entries that keep them.
 import { expect, test } from "vitest";
-import { decodeRow, encodeEntry, entriesWithoutHistory, UNSTAMPED } from "../dist/index.js";
+import { decodeRow, encodeEntry, entriesWithoutHistory, revsReplaced, UNSTAMPED } from "../dist/index.js";
 
 const STAMP = { seq: 9, time: 1234, previous: 4, born: 2, channels: ["red"] };
 const leaf = (rev, deleted) => ({
@@ -25,4 +25,16 @@ test.each([
   const kept = picks.map((index) => leaves[index]);
   const revs = kept.map(({ rev }) => rev);
   expect(entriesWithoutHistory(text, decodeRow(text), revs)).toEqual(kept.map((each) => bare(id, each)));
+});
+
+test.each([
+  ["c a", "d c b a", []],
+  ["c b a", "a c b", []],
+  ["c b a", "d c a", ["1-b"]],
+  ["c b a", "c b", ["1-a"]],
+  ["b", "c", ["1-b"]],
+])("the leaves %s, followed by %s, lose %j", (before, after, lost) => {
+  const leavesOf = (hashes) => hashes.split(" ").map((hash) => leaf(`1-${hash}`, false));
+  const rowOf = (hashes) => decodeRow(encodeEntry(STAMP, "id", leavesOf(hashes)));
+  expect(revsReplaced(rowOf(before), rowOf(after))).toEqual(lost);
 });

@@ -1,5 +1,5 @@
 /** A batch is the rows that one scan of one range returned, together with where and when they were read. */
-import type { DatabaseRecord } from "@shardfeed/core";
+import { BEGINNING, type DatabaseRecord, isZero } from "@shardfeed/core";
 import type { Connection, Result } from "@shardfeed/wire";
 import type { Router } from "../routing/router.js";
 
@@ -49,6 +49,11 @@ export function toBatch(
 export function withoutRows(batch: Batch): Batch {
   const { from, passedBefore, pending, count } = batch;
   return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
+}
+
+/** A reader that has had nothing of a range gets a new `start` and `end` when it returns, so its token needs none. */
+export function withBareBeginning(batch: Batch): Batch {
+  return isZero(batch.from.clock) ? { ...batch, from: BEGINNING } : batch;
 }
 
 /** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first while it has its rows. */

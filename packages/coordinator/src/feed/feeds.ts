@@ -23,7 +23,9 @@ import { internalAccount } from "../routing/read-budget.js";
 import type { ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
+import { withBareBeginning } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
+import { syncsInOrder } from "./page-share.js";
 import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
 import { type Opening, ReadAhead } from "./read-ahead.js";
@@ -125,7 +127,9 @@ export class Feeds implements FeedService {
     const rollback = describeRollback(db, opening.batches, isForeign);
     if (rollback) this.rollbacks++;
     const first = opening.inherited?.position ?? positionAt(db, token, options);
-    for (const [range, batch] of opening.batches) first.begin(range, batch);
+    // `active_only` needs each range's `start` from the first request, and a backfill with no `end` counts as finished.
+    const isBare = syncsInOrder(db.q) && !view.activeOnly && !options.change;
+    for (const [range, batch] of opening.batches) first.begin(range, isBare ? withBareBeginning(batch) : batch);
     if (!token || rollback) first.recount();
     let position = first;
     const release = (): void => {

@@ -4,7 +4,7 @@ import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
 import type { Feed, FeedEnd, FeedOptions, RowSink } from "../service.js";
 import type { Batch } from "./batch.js";
-import { firstRange, runMin } from "./page-share.js";
+import { firstRange, runMin, syncsInOrder } from "./page-share.js";
 import type { FeedPosition } from "./position.js";
 import type { RangeReader } from "./range-reader.js";
 
@@ -273,12 +273,19 @@ export class MergedFeed implements Feed {
     else this.#error = error;
   }
 
+  /** A first sync is finite, so going back to its earliest range starves no other. A page has its own way. */
+  #firstRange(): number {
+    if (Number.isFinite(this.#remaining) || !syncsInOrder(this.#ranges.length)) return this.#nextRange;
+    const syncing = this.#ranges.findIndex(({ range }) => this.#position.isSyncing(range));
+    return syncing < 0 ? this.#nextRange : syncing;
+  }
+
   #emitRows(share: number, sink: RowSink): void {
     const { account, reads } = this.parts;
     const position = this.#position;
     const lengthMax = Math.min(reads.crowded ? CROWDED_BYTES : READ_LENGTH_MAX, account.allowance);
     let length = 0;
-    let next = this.#nextRange;
+    let next = this.#firstRange();
     for (let visited = 0; visited < this.#ranges.length && length < lengthMax && this.#remaining > 0; visited++) {
       const { range } = this.#ranges[next] as RangeState;
       next = (next + 1) % this.#ranges.length;

@@ -1,9 +1,10 @@
-/** How the rows of a page are shared among a database's ranges. */
+/** How the rows of a response are shared among a database's ranges. */
 import { rangeOf } from "@shardfeed/core";
 
 /** A page takes its rows from this many ranges at least, if they have any. */
 const RANGES_MIN = 4;
 const RUN_ROWS = 25;
+const SYNC_IN_ORDER_RANGES_MIN = 16;
 
 /**
  * The fewest rows that a page takes from a range, if that has them. Moving a range's place costs as much as many rows,
@@ -25,4 +26,12 @@ export function rowsPerRange(limit: number, ranges: number): number {
  */
 export function firstRange(passed: number, limit: number, ranges: number): number {
   return runMin(limit, ranges) > 1 ? rangeOf(String(passed), ranges) : passed % ranges;
+}
+
+/**
+ * Whether a first sync takes the ranges a few at a time. A range adds 28 characters to every row's token while it is
+ * being read, but 20 once it is finished and only 4 until it is begun.
+ */
+export function syncsInOrder(ranges: number): boolean {
+  return ranges >= SYNC_IN_ORDER_RANGES_MIN;
 }

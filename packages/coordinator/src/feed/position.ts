@@ -90,6 +90,12 @@ export class FeedPosition {
     return this.#cursors[range]?.batch.rows.length ?? 0;
   }
 
+  /** Whether the range has rows at hand from a first sync, which lasts until the reader has passed its `start`. */
+  isSyncing(range: number): boolean {
+    const cursor = this.#cursors[range];
+    return !!cursor?.left && !isZero((cursor.batch.runs[cursor.run] as Run).place.start);
+  }
+
   isConsistent(range: number): boolean {
     const cursor = this.#cursors[range];
     return cursor?.left === 0 && isZero(cursor.batch.reached.end);
