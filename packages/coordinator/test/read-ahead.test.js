@@ -47,8 +47,10 @@ function arrange(databases, script = {}) {
   };
   const catalog = { databases: new Map(databases.map((db) => [db.name, db])), onDatabase() {} };
   const feeds = new Feeds(router, new ReadQueue(router, env, () => false), catalog, env);
+  const open = (db, since, options) =>
+    feeds.open(db, { ...PLAIN_FEED, since: parseSince(since), limit: 100, live: false, ...options });
   const page = async (db, since, options) => {
-    const feed = await feeds.open(db, { ...PLAIN_FEED, since: parseSince(since), limit: 100, live: false, ...options });
+    const feed = await open(db, since, options);
     const rows = [];
     while (await feed.read((_, row) => rows.push(JSON.parse(row))));
     feed.close();
@@ -62,9 +64,10 @@ function arrange(databases, script = {}) {
       pages.push(await page(db, pages.at(-1)?.since ?? "0", options));
       world.now += gapMs;
     }
-    return { ids: pages.flatMap(({ ids }) => ids), passed: parseSince(pages.at(-1).since).passed };
+    const tokens = pages.map(({ since }) => since);
+    return { ids: pages.flatMap(({ ids }) => ids), tokens, passed: parseSince(pages.at(-1).since).passed };
   };
-  return { world, page, readAll };
+  return { world, open, page, readAll };
 }
 
 test("a quick reader of 64 ranges scans each about three times: to begin, for the rest, and to end", async () => {
@@ -139,6 +142,14 @@ test("a first sync of 64 ranges has few of them under way in any token, and resu
   }
 });
 
+test.each([1, 600])("a first sync in pages %i ms apart has few ranges under way, and always one", async (gap) => {
+  const db = database("a", 64);
+  const { tokens } = await arrange([db]).readAll(db, gap);
+  const underWay = (token) => parseSince(token).ranges.filter(({ place }) => place.end[BRANCH]).length;
+  expect(Math.max(...tokens.map(underWay))).toBeLessThanOrEqual(12);
+  expect(tokens.filter((token) => underWay(token) === 0)).toEqual([tokens.at(-1)]);
+});
+
 test.each([
   ["`active_only`", { activeOnly: true }],
   ["a backfill", { change: { held: [] } }],
@@ -147,4 +158,16 @@ test.each([
   const { rows } = await arrange([db]).page(db, "0", { limit: 10, ...options });
   const bounds = parseSince(rows[0].seq).ranges.map(({ place }) => [place.start[BRANCH], place.end[BRANCH]]);
   expect(bounds).toEqual(Array(64).fill([WRITES, WRITES]));
+});
+
+test.each([
+  [900, 64],
+  [1100, 128],
+])("a first sync that takes %i ms scans 64 ranges %i times, so that none ends up far behind", async (ms, scans) => {
+  const db = database("a", 64);
+  const { world, open } = arrange([db]);
+  const feed = await open(db, "0", { limit: Infinity });
+  world.now += ms;
+  while (await feed.read(() => {}));
+  expect([world.scans, feed.pending()]).toEqual([scans, 0]);
 });

@@ -14,6 +14,9 @@ export interface Batch extends Result<"scan"> {
   readonly later?: Pick<Batch, "readAt" | "count"> | undefined;
 }
 
+/** The batches with which a feed opens, in the order of its ranges. */
+export type FirstBatches = readonly (readonly [range: number, batch: Batch])[];
+
 export function toBatch(
   scanned: Result<"scan">,
   router: Pick<Router, "indexOf">,
@@ -51,9 +54,17 @@ export function withoutRows(batch: Batch): Batch {
   return { ...batch, runs: [], rows: "", count: 0, reached: from, passed: passedBefore, pending: pending + count };
 }
 
-/** A reader that has had nothing of a range gets a new `start` and `end` when it returns, so its token needs none. */
-export function withBareBeginning(batch: Batch): Batch {
-  return isZero(batch.from.clock) ? { ...batch, from: BEGINNING } : batch;
+/**
+ * Leaves `start` and `end` out of the place before each batch that begins at zero, since a reader that has had nothing
+ * of a range gets new ones when it returns. The last such batch keeps them, so that the token shows an unfinished sync.
+ */
+export function withBareBeginnings(batches: FirstBatches): FirstBatches {
+  const isUnbegun = ({ count, from }: Batch): boolean => count > 0 && isZero(from.clock);
+  const last = batches.findLastIndex(([, batch]) => isUnbegun(batch));
+  return batches.map(([range, batch], at) => [
+    range,
+    at < last && isUnbegun(batch) ? { ...batch, from: BEGINNING } : batch,
+  ]);
 }
 
 /** Joins two consecutive batches from one copy. The result keeps the `readAt` of the first while it has its rows. */

@@ -23,12 +23,12 @@ import { internalAccount } from "../routing/read-budget.js";
 import type { ReadQueue } from "../routing/read-queue.js";
 import type { Router } from "../routing/router.js";
 import type { Feed, FeedCounts, FeedOptions, FeedService } from "../service.js";
-import { withBareBeginning } from "./batch.js";
+import { type FirstBatches, withBareBeginnings } from "./batch.js";
 import { MergedFeed } from "./merged-feed.js";
 import { syncsInOrder } from "./page-share.js";
 import { FeedPosition } from "./position.js";
 import { RangeReader } from "./range-reader.js";
-import { type Opening, ReadAhead } from "./read-ahead.js";
+import { ReadAhead } from "./read-ahead.js";
 import { Tail, type TailListener } from "./tail.js";
 
 interface OpenFeed {
@@ -127,9 +127,11 @@ export class Feeds implements FeedService {
     const rollback = describeRollback(db, opening.batches, isForeign);
     if (rollback) this.rollbacks++;
     const first = opening.inherited?.position ?? positionAt(db, token, options);
+    // A bare range has no `start` or `end` in the token until it sends a row.
     // `active_only` needs each range's `start` from the first request, and a backfill with no `end` counts as finished.
-    const isBare = syncsInOrder(db.q) && !view.activeOnly && !options.change;
-    for (const [range, batch] of opening.batches) first.begin(range, isBare ? withBareBeginning(batch) : batch);
+    const isBare = syncsInOrder(limit, page.readers.size, view.includeDocs) && !view.activeOnly && !options.change;
+    for (const [range, batch] of isBare ? withBareBeginnings(opening.batches) : opening.batches)
+      first.begin(range, batch);
     if (!token || rollback) first.recount();
     let position = first;
     const release = (): void => {
@@ -226,7 +228,7 @@ function positionAt(db: DatabaseRecord, token: Token | undefined, { seqInterval,
 }
 
 /** Lists the ranges that were rolled back. A token from another database rolls every range back to zero. */
-function describeRollback(db: DatabaseRecord, batches: Opening["batches"], isForeign: boolean): Feed["rollback"] {
+function describeRollback(db: DatabaseRecord, batches: FirstBatches, isForeign: boolean): Feed["rollback"] {
   const seqs = batches.flatMap(([range, { rollback }]) =>
     isForeign || rollback !== undefined ? [[rangeName(range, db.q), rollback ?? 0]] : [],
   );

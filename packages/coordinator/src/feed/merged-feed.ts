@@ -1,4 +1,4 @@
-/** Merges the batches of a database's ranges into one feed, taking rows from the ranges round-robin. */
+/** Merges the batches of a database's ranges into one feed: round-robin, or in order as `syncsInOrder` says. */
 import { ApiError, type Env, type ReadNeed } from "@shardfeed/core";
 import type { ReadAccount } from "../routing/read-budget.js";
 import { CROWDED_BYTES, type ReadQueue } from "../routing/read-queue.js";
@@ -37,6 +37,7 @@ export interface FeedParts {
 const READ_LENGTH_MAX = 96 * 1024;
 const RETRY_MS = 500;
 const RECHECK_MS = 1000;
+const REVISIT_AGE_MS = 1000;
 
 function statesOf(readers: Lanes["readers"]): RangeState[] {
   return [...readers].map(([range, reader]) => ({ range, reader, fetching: false, failing: false }));
@@ -50,6 +51,8 @@ export class MergedFeed implements Feed {
   #remaining: number;
   #nextRange: number;
   readonly #runMin: number;
+  readonly #syncsInOrder: boolean;
+  #hasRevisited = false;
   /** The length of the batches that the last `read` finished. They count as held until the next `read`. */
   #emittedBytes = 0;
   #error: unknown;
@@ -67,6 +70,7 @@ export class MergedFeed implements Feed {
     this.#position = position;
     this.#remaining = parts.options.limit;
     this.#runMin = runMin(this.#remaining, this.#ranges.length);
+    this.#syncsInOrder = syncsInOrder(this.#remaining, this.#ranges.length, parts.options.includeDocs);
     this.#nextRange = firstRange(position.passed, this.#remaining, this.#ranges.length);
     if (this.#remaining === 0) this.ended = "limit";
   }
@@ -103,6 +107,7 @@ export class MergedFeed implements Feed {
       const position = this.#position;
       const active = this.#refill();
       if (active.length === 0) {
+        if (this.#revisitEarlyRanges()) continue;
         reads.markCaughtUp(account);
         return false;
       }
@@ -273,11 +278,26 @@ export class MergedFeed implements Feed {
     else this.#error = error;
   }
 
-  /** A first sync is finite, so going back to its earliest range starves no other. A page has its own way. */
+  /** A first sync is finite, so going back to its earliest range starves no other. */
   #firstRange(): number {
-    if (Number.isFinite(this.#remaining) || !syncsInOrder(this.#ranges.length)) return this.#nextRange;
+    if (!this.#syncsInOrder) return this.#nextRange;
     const syncing = this.#ranges.findIndex(({ range }) => this.#position.isSyncing(range));
     return syncing < 0 ? this.#nextRange : syncing;
+  }
+
+  /**
+   * A sync in order finishes its first ranges long before its last. They are read once more at its end, or `last_seq`
+   * would be that old in them, and a trim made meanwhile would refuse it. Tells whether there were any.
+   */
+  #revisitEarlyRanges(): boolean {
+    if (!this.#syncsInOrder || this.#hasRevisited || this.parts.options.live) return false;
+    this.#hasRevisited = true;
+    const before = this.parts.env.now() - REVISIT_AGE_MS;
+    for (const { range, reader } of this.#ranges) {
+      const batch = this.#position.progressIn(range)?.batch;
+      if (batch && batch.readAt < before) reader.wake(batch.connection.peer);
+    }
+    return this.#ranges.some(({ reader }) => reader.hasMore);
   }
 
   #emitRows(share: number, sink: RowSink): void {

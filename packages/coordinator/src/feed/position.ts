@@ -93,7 +93,9 @@ export class FeedPosition {
   /** Whether the range has rows at hand from a first sync, which lasts until the reader has passed its `start`. */
   isSyncing(range: number): boolean {
     const cursor = this.#cursors[range];
-    return !!cursor?.left && !isZero((cursor.batch.runs[cursor.run] as Run).place.start);
+    if (!cursor?.left) return false;
+    const { from, runs } = cursor.batch;
+    return isZero(from.clock) || !isZero((runs[cursor.run] as Run).place.start);
   }
 
   isConsistent(range: number): boolean {
@@ -114,11 +116,10 @@ export class FeedPosition {
     else this.#move(range, cursor, batch.reached, batch.passed);
   }
 
-  /** Adds the rows that follow the range's current batch. N does not change, so `drop` is still safe. */
+  /** Adds the batch that follows the range's current one. If either has rows, N stays as it is, so `drop` is safe. */
   extend(range: number, batch: Batch): void {
     const cursor = this.#cursors[range] as Cursor;
-    if (cursor.left > 0) this.begin(range, joinBatches(unsentPart(cursor), batch));
-    else if (batch.count > 0) this.begin(range, batch);
+    this.begin(range, cursor.left > 0 ? joinBatches(unsentPart(cursor), batch) : batch);
   }
 
   /** Discards a range's unsent rows. Its place stays before them. */

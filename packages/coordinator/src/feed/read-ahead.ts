@@ -10,8 +10,8 @@ import { allOf } from "../all-of.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { Router } from "../routing/router.js";
 import type { FeedOptions } from "../service.js";
-import type { Batch } from "./batch.js";
-import { firstRange, rowsPerRange, runMin } from "./page-share.js";
+import type { Batch, FirstBatches } from "./batch.js";
+import { firstRange, rowsPerRange, runMin, syncsInOrder } from "./page-share.js";
 import type { FeedPosition, Progress } from "./position.js";
 import { batchBytesMax, type RangeReader } from "./range-reader.js";
 
@@ -40,7 +40,7 @@ interface Leftovers {
 /** How a page begins: with what it may use of the page before, and a first batch of each range that has nothing there. */
 export interface Opening {
   readonly inherited: Leftovers | undefined;
-  readonly batches: readonly (readonly [range: number, batch: Batch])[];
+  readonly batches: FirstBatches;
 }
 
 /** How many pages one fetch reads. */
@@ -125,8 +125,12 @@ export class ReadAhead {
       const progress = position.progressIn(range) as Progress;
       const isUseful = prefetch.after === progress.batch.reached && this.#isFresh(progress, db, range, this.env.now());
       if (isUseful && progress.left <= neededRows) await prefetch.done;
-      if (isUseful && prefetch.batch) position.extend(range, prefetch.batch);
-      if (!isUseful || prefetch.isOver) prefetches.delete(range);
+      const { batch, isOver } = prefetch;
+      // One that has brought nothing stays while the range has rows, so that no page starts it again.
+      if (isUseful && !batch && !(isOver && progress.left === 0)) continue;
+      prefetches.delete(range);
+      if (isUseful && batch && batch.count + progress.left > 0) position.extend(range, batch);
+      else if (isUseful) position.drop(range);
     }
   }
 
@@ -135,8 +139,8 @@ export class ReadAhead {
     const now = this.env.now();
     let [rows, bytes] = [0, 0];
     for (const range of readers.keys()) {
-      const progress = position.progressIn(range) as Progress;
-      if (this.#isFresh(progress, db, range, now)) rows += progress.left;
+      const progress = position.progressIn(range);
+      if (progress && this.#isFresh(progress, db, range, now)) rows += progress.left;
       else position.drop(range);
     }
     const mayBeLast = rows <= limit;
@@ -156,14 +160,21 @@ export class ReadAhead {
    * burst, with more rows than most readers take before they expire.
    */
   #prefetchLowRanges({ position, prefetches }: Leftovers, page: Page, rowsHeld: number): void {
-    const { db, limit, readers } = page;
+    const { db, view, limit, readers } = page;
     const fetchRows = rowsPerRange(limit, readers.size) * PAGES_AHEAD;
     const rowsMax = runMin(limit, readers.size) > 1 ? limit * PAGES_AHEAD : Number.POSITIVE_INFINITY;
-    const first = firstRange(position.passed, limit, db.q);
-    for (let step = 0; step < db.q && rowsHeld + prefetches.size * fetchRows < rowsMax; step++) {
+    // A first sync takes the ranges in their order, so the rows of the later ones are not yet of any use.
+    const inOrder =
+      syncsInOrder(limit, readers.size, view.includeDocs) &&
+      [...readers.keys()].some((range) => position.isSyncing(range));
+    const first = inOrder ? 0 : firstRange(position.passed, limit, db.q);
+    let rows = inOrder ? 0 : rowsHeld;
+    for (let step = 0; step < db.q && rows + prefetches.size * fetchRows < rowsMax; step++) {
       const range = (first + step) % db.q;
       const progress = position.progressIn(range);
-      if (!progress || !isLow(progress, page) || prefetches.get(range)?.after === progress.batch.reached) continue;
+      if (!progress) continue;
+      if (inOrder) rows += progress.left;
+      if (!isLow(progress, db, fetchRows) || prefetches.get(range)?.after === progress.batch.reached) continue;
       const reader = readers.get(range) as RangeReader;
       if (!reader.source.reads.crowded && this.#isQuiet(db, range))
         prefetches.set(range, startPrefetch(reader, progress.batch, fetchRows));
@@ -182,9 +193,8 @@ export class ReadAhead {
 }
 
 /** The next fetch starts once half of a batch is used, so that it arrives while the client reads the other half. */
-function isLow({ batch, left, offset }: Progress, { db, limit, readers }: Page): boolean {
-  const isFew = left < (limit / readers.size) * (PAGES_AHEAD / 2);
-  return isFew && batch.pending > 0 && batch.rows.length - offset < batchBytesMax(db) / 2;
+function isLow({ batch, left, offset }: Progress, db: DatabaseRecord, fetchRows: number): boolean {
+  return batch.pending > 0 && left < fetchRows / 2 && batch.rows.length - offset < batchBytesMax(db) / 2;
 }
 
 function startPrefetch(reader: RangeReader, cached: Batch, rows: number): Prefetch {

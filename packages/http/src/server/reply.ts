@@ -19,7 +19,7 @@ const BUFFERED_LENGTH_MIN = 32 * 1024;
 const PIECE_LENGTH_MAX = 512 * 1024;
 /** After writing a piece this long, the response yields to other requests. */
 const TURN_LENGTH_MIN = 16 * 1024;
-/** Nothing waits for a first piece up to this long, so a response of two pieces takes one system call. */
+/** A first piece up to this long is written without waiting for `drain`, so a page's two pieces share a system call. */
 const OPENING_LENGTH_MAX = 128 * 1024;
 
 function jsonHeaders(more: OutgoingHttpHeaders | undefined): OutgoingHttpHeaders {
@@ -94,7 +94,7 @@ export class ReplyStream {
     return this.res.destroyed || (this.res.headersSent && this.res.req.method === "HEAD");
   }
 
-  /** Sends at once. Resolves once the client can take more, or has gone. */
+  /** Sends at once. Resolves once the client can take more or has gone, except for a short first piece. */
   async write(piece: string | Uint8Array): Promise<void> {
     const isOpening = !this.#sink && typeof piece === "string" && piece.length <= OPENING_LENGTH_MAX;
     const sink = this.#start(true);
