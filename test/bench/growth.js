@@ -7,7 +7,7 @@ import { HEARTBEAT_MS, Listeners } from "./listeners.js";
 import { measure, median, Stopwatch } from "./measure.js";
 import { memoryOf, sum } from "./proc.js";
 import { growthTable, show } from "./report.js";
-import { conflicts, histories } from "./revisions.js";
+import { conflicts, histories, tinyConflicts } from "./revisions.js";
 import { withShardfeed } from "./servers.js";
 import { overload, rebuild } from "./stress.js";
 import { feedPass, hearingPass, load, PAGE_ROWS, preparePut, WORKLOADS } from "./workloads.js";
@@ -207,7 +207,18 @@ async function deletions(server, plan) {
   };
 }
 
-const ITEMS = { updates, histories, conflicts, replaced, q64, deletions, listeners, databases, overload };
+const ITEMS = {
+  updates,
+  histories,
+  conflicts,
+  "tiny-conflicts": tinyConflicts,
+  replaced,
+  q64,
+  deletions,
+  listeners,
+  databases,
+  overload,
+};
 export const GROWTH_NAMES = ["sizes", "rebuild", ...Object.keys(ITEMS)];
 
 /** Each item has a new cluster, so that its memory and idle CPU are its own. */

@@ -67,7 +67,7 @@ export function histories(server, plan) {
 }
 
 /** Each write adds one more conflicting revision to a document that has about that many. */
-function compareConflicts(server, plan, unit, bodyOfLeaf) {
+function compareConflicts(server, plan, bodyOfLeaf) {
   const [documents, count] = [plan.count(10), plan.count(200)];
   const leaf = (document, number) => ({ _id: `doc${document}`, _rev: `1-${hashOf(number)}`, ...bodyOfLeaf(number) });
   const prepare = async (leaves) => {
@@ -78,13 +78,10 @@ function compareConflicts(server, plan, unit, bodyOfLeaf) {
     }
     return (number) => replicate(db, [leaf(number % documents, leaves + number)]);
   };
-  return compareWrites(server, plan, { sizes: [100, 900], unit, count, prepare });
+  return compareWrites(server, plan, { sizes: [100, 900], unit: "leaves", count, prepare });
 }
 
+export const conflicts = (server, plan) => compareConflicts(server, plan, (number) => bodyOf(number, 1));
+
 /** Tiny bodies show what the number of leaves costs, apart from the bytes that they hold. */
-export async function conflicts(server, plan) {
-  return {
-    ...(await compareConflicts(server, plan, "leaves", (number) => bodyOf(number, 1))),
-    ...(await compareConflicts(server, plan, "tiny leaves", (number) => ({ number }))),
-  };
-}
+export const tinyConflicts = (server, plan) => compareConflicts(server, plan, (number) => ({ number }));
