@@ -29,7 +29,7 @@ export function firstRange(passed: number, limit: number, ranges: number): numbe
 }
 
 /**
- * Whether a first sync takes the ranges in their order, a few at a time. A range adds 28 characters to every row's token
+ * Whether a first sync takes the ranges in their order, a few at a time. A range adds 28 characters to each row's token
  * while it is being read, but 20 once it is finished and only 4 until it is begun. Without a limit, the first batches
  * of the later ranges wait for most of the sync, and documents that old may have lost their attachments or been erased.
  */

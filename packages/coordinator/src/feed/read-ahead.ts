@@ -1,7 +1,7 @@
 /**
  * Spares a paging reader a request to every range for every page. A fetch reads several pages' worth, and the position
- * at which a page ends is cached under its last token, with the rows that it did not send. Those are valid for 0.5 s, or
- * until this coordinator writes.
+ * at which a page ends is cached under its last token, with the rows that it did not send. Those are valid for 0.5 s,
+ * or until this coordinator writes.
  */
 import type { DatabaseRecord, Env, Place } from "@shardfeed/core";
 import type { View } from "@shardfeed/wire";
@@ -37,7 +37,7 @@ interface Leftovers {
   readonly prefetches: Map<number, Prefetch>;
 }
 
-/** How a page begins: with what it may use of the page before, and a first batch of each range that has nothing there. */
+/** A page begins with what it may use of the page before, and a first batch of each range that has nothing there. */
 export interface Opening {
   readonly inherited: Leftovers | undefined;
   readonly batches: FirstBatches;
