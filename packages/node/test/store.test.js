@@ -60,7 +60,7 @@ describe.each(Object.keys(DISKS))("the %s store", (kind) => {
 
   test("keeps values of any length whose characters take several bytes", async () => {
     const store = await useStore();
-    const values = [1, 1018, 1019, 1023, 1024, 16_384, 16_385].flatMap((length) =>
+    const values = [1, 1018, 1019, 1023, 1024, 16_384, 16_385, 524_288, 524_289].flatMap((length) =>
       ["x", "é", "€"].map((char) => char.repeat(length)),
     );
     await store.write(new Map(values.map((value, at) => [`k${at}`, value])));
