@@ -75,3 +75,8 @@ export function joinBatches(first: Batch, second: Batch): Batch {
   const later = { readAt: second.readAt, count: second.count };
   return { ...first, runs, rows: first.rows + second.rows, count, reached, passed, pending, later };
 }
+
+/** When the oldest of a batch's last `left` rows was requested. */
+export function readAtOf({ readAt, later }: Batch, left: number): number {
+  return later && left <= later.count ? later.readAt : readAt;
+}

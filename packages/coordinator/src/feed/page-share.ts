@@ -15,6 +15,11 @@ export function runMin(limit: number, ranges: number): number {
   return run > limit / ranges ? run : 1;
 }
 
+/** Whether a page takes its rows from only some of the ranges. */
+export function skipsRanges(limit: number, ranges: number): boolean {
+  return runMin(limit, ranges) > 1;
+}
+
 /** How many rows a page expects from a range that it takes any from. */
 export function rowsPerRange(limit: number, ranges: number): number {
   return Math.min(limit, Math.max(runMin(limit, ranges), Math.ceil(limit / ranges)));
@@ -25,7 +30,7 @@ export function rowsPerRange(limit: number, ranges: number): number {
  * `limit=1` starves none. With runs, N could rise by the same multiple of `ranges` on every page, so it is hashed.
  */
 export function firstRange(passed: number, limit: number, ranges: number): number {
-  return runMin(limit, ranges) > 1 ? rangeOf(String(passed), ranges) : passed % ranges;
+  return skipsRanges(limit, ranges) ? rangeOf(String(passed), ranges) : passed % ranges;
 }
 
 /**
@@ -35,5 +40,5 @@ export function firstRange(passed: number, limit: number, ranges: number): numbe
  */
 export function syncsInOrder(limit: number, ranges: number, includeDocs: boolean): boolean {
   if (ranges < SYNC_IN_ORDER_RANGES_MIN) return false;
-  return Number.isFinite(limit) ? runMin(limit, ranges) > 1 : !includeDocs;
+  return Number.isFinite(limit) ? skipsRanges(limit, ranges) : !includeDocs;
 }

@@ -6,7 +6,7 @@ import type { DatabaseRecord, Place } from "@shardfeed/core";
 import { advancePlace, decodeToken, isZero, TokenWriter, tokenIdentity, widenToken } from "@shardfeed/core";
 import type { Run } from "@shardfeed/wire";
 import type { RowSink } from "../service.js";
-import { type Batch, joinBatches } from "./batch.js";
+import { type Batch, joinBatches, readAtOf } from "./batch.js";
 
 /** How far the feed has got in a range's current batch. `run`, `index` and `offset` locate the next row. */
 interface Cursor {
@@ -195,6 +195,6 @@ function unsentPart(cursor: Cursor): Batch {
   const last = index > 0 ? current : batch.runs[run - 1];
   const from = last ? advancePlace(last.place, last.branch, last.seqs.at(index - 1) as number) : batch.from;
   const rows = batch.rows.slice(offset);
-  const { readAt } = batch.later && left <= batch.later.count ? batch.later : batch;
+  const readAt = readAtOf(batch, left);
   return { ...batch, from, passedBefore: passed, rollback: undefined, runs, rows, count: left, readAt };
 }

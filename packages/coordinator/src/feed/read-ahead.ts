@@ -10,8 +10,8 @@ import { allOf } from "../all-of.js";
 import type { ReadAccount } from "../routing/read-budget.js";
 import type { Router } from "../routing/router.js";
 import type { FeedOptions } from "../service.js";
-import type { Batch, FirstBatches } from "./batch.js";
-import { firstRange, rowsPerRange, runMin, syncsInOrder } from "./page-share.js";
+import { type Batch, type FirstBatches, readAtOf } from "./batch.js";
+import { firstRange, rowsPerRange, skipsRanges, syncsInOrder } from "./page-share.js";
 import type { FeedPosition, Progress } from "./position.js";
 import { batchBytesMax, type RangeReader } from "./range-reader.js";
 
@@ -120,7 +120,7 @@ export class ReadAhead {
 
   async #joinPrefetches({ position, prefetches }: Leftovers, { db, limit, readers }: Page): Promise<void> {
     // Where there are many ranges, a page can skip those whose rows are still on their way.
-    const neededRows = runMin(limit, readers.size) > 1 ? -1 : rowsPerRange(limit, readers.size);
+    const neededRows = skipsRanges(limit, readers.size) ? -1 : rowsPerRange(limit, readers.size);
     for (const [range, prefetch] of prefetches) {
       const progress = position.progressIn(range) as Progress;
       const isUseful = prefetch.after === progress.batch.reached && this.#isFresh(progress, db, range, this.env.now());
@@ -144,7 +144,7 @@ export class ReadAhead {
       else position.drop(range);
     }
     const mayBeLast = rows <= limit;
-    const mayPassRanges = !mayBeLast && runMin(limit, readers.size) > 1;
+    const mayPassRanges = !mayBeLast && skipsRanges(limit, readers.size);
     for (const range of readers.keys()) {
       const progress = position.progressIn(range);
       const isUsedUp = progress?.left === 0 && !mayPassRanges;
@@ -162,7 +162,7 @@ export class ReadAhead {
   #prefetchLowRanges({ position, prefetches }: Leftovers, page: Page, rowsHeld: number): void {
     const { db, view, limit, readers } = page;
     const fetchRows = rowsPerRange(limit, readers.size) * PAGES_AHEAD;
-    const rowsMax = runMin(limit, readers.size) > 1 ? limit * PAGES_AHEAD : Number.POSITIVE_INFINITY;
+    const rowsMax = skipsRanges(limit, readers.size) ? limit * PAGES_AHEAD : Number.POSITIVE_INFINITY;
     // A first sync takes the ranges in their order, so the rows of the later ones are not yet of any use.
     const inOrder =
       syncsInOrder(limit, readers.size, view.includeDocs) &&
@@ -182,7 +182,7 @@ export class ReadAhead {
   }
 
   #isFresh({ batch, left }: Progress, db: DatabaseRecord, range: number, now: number): boolean {
-    const { readAt } = batch.later && left <= batch.later.count ? batch.later : batch;
+    const readAt = readAtOf(batch, left);
     return batch.connection.open && readAt > now - AGE_MS_MAX && readAt > this.router.changedAt(db, range);
   }
 
